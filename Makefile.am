@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: BSD-2-Clause
+ACLOCAL_AMFLAGS = -I config
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
+AM_CFLAGS = -std=gnu11 $(WARNING_CFLAGS)
+
+bin_PROGRAMS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+noinst_PROGRAMS =
+noinst_LTLIBRARIES =
+dist_man_MANS =
+EXTRA_DIST = autogen.sh
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_keel.h
+
+include prov/keel/Makefile.include
+include sim/Makefile.include
+include fabtests/Makefile.include

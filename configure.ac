@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: BSD-2-Clause
+AC_PREREQ([2.69])
+AC_INIT([keel], [0.1.0])
+AC_CONFIG_AUX_DIR([config])
+AC_CONFIG_MACRO_DIR([config])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+
+AC_ARG_ENABLE([werror],
+	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AC_ARG_ENABLE([sanitizers],
+	[AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
+		[build the provider and its tests with -fsanitize=LIST (address,undefined)])])
+
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wvla"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+AS_CASE([$enable_sanitizers],
+	[yes], [SANITIZERS=address,undefined],
+	[no], [SANITIZERS=],
+	[SANITIZERS=$enable_sanitizers])
+AS_IF([test -n "$SANITIZERS"],
+	[SANITIZER_FLAGS="-fsanitize=$SANITIZERS -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZERS])
+AC_SUBST([SANITIZER_FLAGS])
+
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
+	[AC_MSG_ERROR([libfabric 1.17 or later is missing: install libfabric-dev])])
+PKG_CHECK_MODULES([VERBS], [libibverbs], [],
+	[AC_MSG_ERROR([libibverbs is missing: install libibverbs-dev])])
+PKG_CHECK_MODULES([MLX5], [libmlx5], [],
+	[AC_MSG_ERROR([libmlx5 is missing: install libibverbs-dev])])
+AC_CHECK_HEADER([uthash.h], [],
+	[AC_MSG_ERROR([uthash is missing: install uthash-dev])])
+PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
+	[AC_MSG_WARN([the unit tests are left out: install libcriterion-dev])])
+AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
