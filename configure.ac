@@ -41,6 +41,15 @@ AC_CHECK_HEADER([uthash.h], [],
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
 	[AC_MSG_WARN([the unit tests are left out: install libcriterion-dev])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes],
+	[AC_MSG_WARN([the MPI test is left out: install libopenmpi-dev])])
+AM_CONDITIONAL([HAVE_OPEN_MPI], [test "$have_open_mpi" = yes])
+PKG_CHECK_MODULES([UCX], [ucx], [have_ucx=yes],
+	[AC_MSG_WARN([UCX is left out of the benchmarks: install libucx-dev])])
+AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
+AC_CHECK_HEADER([valgrind/callgrind.h], [have_callgrind=yes],
+	[AC_MSG_WARN([the instruction counts are left out: install valgrind])])
+AM_CONDITIONAL([HAVE_CALLGRIND], [test "$have_callgrind" = yes])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
