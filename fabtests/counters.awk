@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: BSD-2-Clause
+#
+# Reads the lines of FI_KEEL_STATS=1, prints each process's traffic, and fails unless it took the
+# expected paths. Variables:
+#
+#   processes   how many processes must have used keel
+#   paths       what each must have used, and nothing else: "mlx5 shm" is both, "mlx5|verbs" either
+
+function complain(text) {
+	print "keel's counters: " text >"/dev/stderr"
+	failed = 1
+}
+
+function check_paths(process,    wanted, i, path, packets) {
+	for (i = split(paths, wanted); i > 0; i--) {
+		packets = 0
+		for (path in is_path) {
+			if (path ~ wanted[i])
+				packets += total[process, path "_packets"]
+		}
+		if (!packets)
+			complain("process " process " sent no packet by " wanted[i])
+	}
+	for (path in is_path) {
+		if (!index(paths, path) && total[process, path "_packets"])
+			complain("process " process " sent packets by " path)
+	}
+}
+
+function print_traffic(process,    i) {
+	printf "  %-22s", process
+	for (i = 1; i <= column_count; i++)
+		printf " %*d", length(columns[i]), total[process, columns[i]]
+	print ""
+}
+
+BEGIN {
+	is_path["shm"] = is_path["verbs"] = is_path["mlx5"] = 1
+	heading = "mlx5_packets verbs_packets shm_packets eager_sends segmented_sends rendezvous_sends"
+	column_count = split(heading, columns)
+}
+
+# A process prints one line for each of its endpoints.
+/^keel: stats / {
+	split("", field)
+	for (i = 3; i <= NF; i++) {
+		split($i, pair, "=")
+		field[pair[1]] = pair[2]
+	}
+	process = field["host"] ":" field["pid"]
+	if (!seen[process]++)
+		order[++process_count] = process
+	for (name in field)
+		total[process, name] += field[name]
+}
+
+END {
+	printf "keel's counters:\n  %-22s %s\n", "process", heading
+	for (i = 1; i <= process_count; i++)
+		print_traffic(order[i])
+	fflush()
+	for (i = 1; i <= process_count; i++)
+		check_paths(order[i])
+	if (process_count != processes)
+		complain(process_count + 0 " processes used keel, not " processes)
+	exit failed
+}
