@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+#
+# Running checks under time limits, and adding up their results.
+
+# shellcheck source=scripts/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+log_dir=$build_dir/test-logs
+total_passed=0 total_failed=0 total_skipped=0
+failed_checks=()
+
+# count_cases LOG STATUS: sets passed, failed and skipped. A check counts as one case, unless it
+# prints a tally of its own.
+count_cases() {
+	local tally
+
+	passed=0 failed=0 skipped=0
+	if tally=$(grep -xE '[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped' "$1" | tail -n 1); then
+		read -r passed _ failed _ skipped _ <<<"$tally"
+	elif (($2 == 0)); then
+		passed=1
+	elif (($2 == skip_status)); then
+		skipped=1
+	fi
+	# A tally does not excuse a bad exit status, and a check that ran nothing has not passed.
+	if (($2 != 0 && $2 != skip_status || passed + skipped == 0)); then
+		((failed)) || failed=1
+	fi
+}
+
+# report VERDICT NAME SECONDS REMARK
+report() {
+	printf '%-4s  %-28s %4d s%s\n' "$1" "$2" "$3" "${4:+  $4}"
+}
+
+# check NAME SECONDS COMMAND...
+check() {
+	local name=$1 limit=$(($2 * ${KEEL_TIME_SCALE:-1})) log=$log_dir/$1.log start=$SECONDS
+	local status=0 remark='' passed failed skipped
+
+	mkdir -p "$log_dir"
+	run_limited "$limit" "${@:3}" >"$log" 2>&1 || status=$?
+	count_cases "$log" "$status"
+	((total_passed += passed, total_failed += failed, total_skipped += skipped)) || true
+
+	((passed + failed + skipped == 1)) || remark="($passed ok, $failed failed, $skipped skipped)"
+	((SECONDS - start < limit)) || remark="stopped at its time limit"
+	if ((failed)); then
+		report FAIL "$name" $((SECONDS - start)) "$remark"
+		tail -n 40 "$log" | sed 's/^/      | /'
+		failed_checks+=("$name")
+	elif ((passed)); then
+		report PASS "$name" $((SECONDS - start)) "$remark"
+	else
+		report SKIP "$name" $((SECONDS - start)) "$(tail -n 1 "$log")"
+	fi
+}
+
+# Prints the closing line; fails if any check did.
+finish_tally() {
+	((total_failed == 0)) || echo "Failed: ${failed_checks[*]}. The logs are in $log_dir."
+	echo "$total_passed passed, $total_failed failed, $total_skipped skipped"
+	((total_failed == 0))
+}
