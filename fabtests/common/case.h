@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Named test cases. Every rank of a case is a fresh process that runs the case's body:
+ *
+ *	CASE(topic, name, .ranks = 4, .environment = {"FI_KEEL_SRQ_SIZE=4"})
+ *	{
+ *		struct endpoint *endpoint = endpoint_start(SETUP());
+ *		...
+ *	}
+ *
+ * When the body returns, the harness waits for all ranks, proves the path and closes what is open.
+ */
+#ifndef HARNESS_CASE_H
+#define HARNESS_CASE_H
+
+#include <stdbool.h>
+
+#include "util.h"
+
+#define MAX_RANKS 8
+
+/* What --path0 must name, or the case is skipped. */
+enum link {
+	ANY_LINK,
+	FABRIC_LINK,
+	SAME_NODE_LINK,
+};
+
+struct test_case {
+	const char *name;
+	void (*run)(void);
+	int ranks;
+	int seconds; /* the time limit, before --time-scale */
+	enum link link;
+	bool keel_only;
+	bool no_traffic; /* nothing passes between the sides, so there is no path to prove */
+	const char *environment[4];
+	struct test_case *next;
+};
+
+/* Sorted by name. */
+extern struct test_case *all_cases;
+
+void case_register(struct test_case *test);
+
+#define CASE(topic, title, ...)                                                          \
+	static void topic##_##title(void);                                               \
+	__attribute__((constructor)) static void register_##topic##_##title(void)        \
+	{                                                                                \
+		static struct test_case test = {                                         \
+			.name = #topic "." #title, .run = topic##_##title, __VA_ARGS__}; \
+		case_register(&test);                                                    \
+	}                                                                                \
+	static void topic##_##title(void)
+
+#endif

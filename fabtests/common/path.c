@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "path.h"
+
+#include "check.h"
+#include "group.h"
+
+static bool path_used;
+
+uint64_t counter(struct endpoint *endpoint, const char *name)
+{
+	uint64_t value;
+
+	if (endpoint->keel->counter(endpoint->ep, name, &value))
+		FAIL("keel has no counter named %s", name);
+	return value;
+}
+
+uint64_t fabric_packets(struct endpoint *endpoint)
+{
+	return counter(endpoint, "verbs_packets") + counter(endpoint, "mlx5_packets");
+}
+
+struct fi_keel_peer peer_state(struct endpoint *endpoint, int peer)
+{
+	struct fi_keel_peer state = {.size = sizeof(state)};
+
+	CHECK_OK(endpoint->keel->peer(endpoint->ep, endpoint->peers[peer], &state));
+	return state;
+}
+
+bool over_fabric(struct endpoint *endpoint, int connected_peer)
+{
+	struct fi_keel_peer state = peer_state(endpoint, connected_peer);
+
+	CHECK_EQUAL(state.state, FI_KEEL_PEER_CONNECTED);
+	return state.path != FI_KEEL_PATH_SHM;
+}
+
+/* Returns whether any peer on the other side is connected. */
+static bool check_peers(struct endpoint *endpoint, enum fi_keel_path wanted)
+{
+	bool connected = false;
+
+	for (int peer = 0; peer < ranks; peer++) {
+		struct fi_keel_peer state;
+
+		if (side_of(peer) == side_of(rank) || endpoint->peers[peer] == FI_ADDR_NOTAVAIL)
+			continue;
+		state = peer_state(endpoint, peer);
+		if (state.state != FI_KEEL_PEER_CONNECTED)
+			continue;
+		if (state.path != wanted)
+			FAIL("rank %d is reached by %s, not by %s", peer, path_name(state.path),
+			     path_name(wanted));
+		connected = true;
+	}
+	return connected;
+}
+
+void path_check(struct endpoint *endpoint)
+{
+	static const char *const counters[] = {
+		[FI_KEEL_PATH_SHM] = "shm_packets",
+		[FI_KEEL_PATH_VERBS] = "verbs_packets",
+		[FI_KEEL_PATH_MLX5] = "mlx5_packets",
+	};
+	enum fi_keel_path wanted = options.sides[side_of(rank)].path;
+
+	if (!wanted || !on_keel())
+		return;
+	if (check_peers(endpoint, wanted) && counter(endpoint, counters[wanted]))
+		path_used = true;
+	/* Shared memory is left out: it serves the rank itself and the others on its side. */
+	for (enum fi_keel_path path = FI_KEEL_PATH_VERBS; path <= FI_KEEL_PATH_MLX5; path++)
+		if (path != wanted && counter(endpoint, counters[path]))
+			FAIL("%s is not 0 on the %s path", counters[path], path_name(wanted));
+}
+
+void path_check_used(void)
+{
+	if (options.keel && options.sides[0].path && options.sides[1].path &&
+	    !sum_over_ranks(path_used))
+		FAIL("no rank sent a packet to the other side");
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Small things that every part of the harness uses. */
+#ifndef HARNESS_UTIL_H
+#define HARNESS_UTIL_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+/* Zeroed memory; fails the case where there is none. */
+void *allocate(size_t size);
+
+double seconds_now(void);
+void sleep_milliseconds(int milliseconds);
+
+/* Advances state. Ranks that start from the same state draw the same numbers. */
+uint64_t random_next(uint64_t *state);
+
+/* A number that depends on --seed and key alone. */
+uint64_t random_from(uint64_t key);
+
+#endif
