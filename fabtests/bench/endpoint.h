@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Tagged messages to one peer. fabric.c implements this with libfabric and ucx.c with UCX, so that
+ * every stack is measured by the same loop. Any failure ends the program.
+ */
+#ifndef KEEL_BENCH_ENDPOINT_H
+#define KEEL_BENCH_ENDPOINT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* How many messages a benchmark sends in a row, and the most that one poll completes. */
+#define WINDOW 32
+
+struct address {
+	_Alignas(uint64_t) uint8_t bytes[4096];
+};
+
+/*
+ * The calls are chosen when the endpoint opens and return the library's own status, so that
+ * hardly an instruction of the benchmark's is counted as the library's.
+ */
+struct endpoint {
+	/* Returns 0 if the message has gone, 1 if poll() will complete it, or -errno. */
+	ssize_t (*send)(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag);
+	/* Returns 0 or -errno; poll() will complete it. */
+	ssize_t (*post_receive)(struct endpoint *endpoint, void *data, size_t size, uint64_t tag);
+	/* Returns how many operations have completed, or -errno: -EAGAIN also means none. */
+	ssize_t (*poll)(struct endpoint *endpoint);
+	/* Operations that poll() has yet to complete; kept by the account_ functions. */
+	size_t pending;
+};
+
+/*
+ * stack is a libfabric provider, or a list of UCX's transports. call says how to send: "inject"
+ * (a plain send if message_size is too large for that), and for libfabric also "injectdata", with
+ * directed receives, or "senddata", with those and delivery-complete.
+ */
+struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
+void endpoint_address(struct endpoint *endpoint, struct address *address);
+void endpoint_connect(struct endpoint *endpoint, const struct address *peer);
+void endpoint_close(struct endpoint *endpoint);
+
+/* The name and version of the library that is loaded. */
+void print_library_version(void);
+
+#endif

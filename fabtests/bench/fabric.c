@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The benchmarks' endpoint over libfabric, set up as an MPI would: one tagged CQ, no locks. */
+#include <stdio.h>
+#include <string.h>
+
+#include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+
+#include "support.h"
+
+#define MUST(call) must_succeed(call, #call)
+
+/* Where an MPI puts the sender's rank. */
+#define CQ_DATA 1
+
+struct fabric_endpoint {
+	struct endpoint calls;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+	fi_addr_t peer;
+	struct fi_cq_tagged_entry completions[WINDOW];
+};
+
+static void must_succeed(int status, const char *call)
+{
+	if (status)
+		errx(EXIT_FAILURE, "%s: %s", call, fi_strerror(-status));
+}
+
+static struct fabric_endpoint *from_calls(struct endpoint *endpoint)
+{
+	return (struct fabric_endpoint *)endpoint;
+}
+
+static ssize_t inject(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	return fi_tinject(self->ep, data, size, self->peer, tag);
+}
+
+static ssize_t inject_data(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	return fi_tinjectdata(self->ep, data, size, CQ_DATA, self->peer, tag);
+}
+
+static ssize_t send_plain(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+	ssize_t status = fi_tsend(self->ep, data, size, NULL, self->peer, tag, self);
+
+	return status ? status : 1;
+}
+
+static ssize_t send_data(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+	ssize_t status = fi_tsenddata(self->ep, data, size, NULL, CQ_DATA, self->peer, tag, self);
+
+	return status ? status : 1;
+}
+
+static ssize_t receive_from_any(struct endpoint *endpoint, void *data, size_t size, uint64_t tag)
+{
+	return fi_trecv(from_calls(endpoint)->ep, data, size, NULL, FI_ADDR_UNSPEC, tag, 0, data);
+}
+
+static ssize_t receive_directed(struct endpoint *endpoint, void *data, size_t size, uint64_t tag)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	return fi_trecv(self->ep, data, size, NULL, self->peer, tag, 0, data);
+}
+
+static ssize_t read_completions(struct endpoint *endpoint)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	return fi_cq_read(self->cq, self->completions, WINDOW);
+}
+
+static const struct call_form {
+	const char *name;
+	struct endpoint calls;
+	uint64_t caps;
+	uint64_t send_flags;
+	size_t cq_data_size;
+} call_forms[] = {
+	{
+		.name = "inject",
+		.calls = {.send = inject, .post_receive = receive_from_any},
+	},
+	{
+		.name = "injectdata",
+		.calls = {.send = inject_data, .post_receive = receive_directed},
+		.caps = FI_DIRECTED_RECV,
+		.cq_data_size = 4,
+	},
+	{
+		.name = "senddata",
+		.calls = {.send = send_data, .post_receive = receive_directed},
+		.caps = FI_DIRECTED_RECV,
+		.cq_data_size = 4,
+		.send_flags = FI_DELIVERY_COMPLETE,
+	},
+};
+
+static const struct call_form *find_call_form(const char *name)
+{
+	for (size_t i = 0; i < sizeof(call_forms) / sizeof(call_forms[0]); i++) {
+		if (!strcmp(call_forms[i].name, name))
+			return &call_forms[i];
+	}
+	errx(EXIT_FAILURE, "unknown call '%s'", name);
+}
+
+static struct fi_info *find_provider(const char *name, const struct call_form *form)
+{
+	struct fi_info *hints = fi_allocinfo(), *info;
+
+	if (!hints)
+		errx(EXIT_FAILURE, "cannot allocate hints");
+	hints->caps = FI_TAGGED | form->caps;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->tx_attr->msg_order = FI_ORDER_SAS;
+	hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->tx_attr->op_flags = form->send_flags;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->cq_data_size = form->cq_data_size;
+	hints->fabric_attr->prov_name = strdup(name);
+	MUST(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	fi_freeinfo(hints);
+	return info;
+}
+
+struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
+{
+	const struct call_form *form = find_call_form(call);
+	struct fabric_endpoint *self = allocate(sizeof(*self));
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+
+	self->info = find_provider(stack, form);
+	self->calls = form->calls;
+	self->calls.poll = read_completions;
+	if (self->calls.send == inject && message_size > self->info->tx_attr->inject_size)
+		self->calls.send = send_plain;
+
+	MUST(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
+	MUST(fi_domain(self->fabric, self->info, &self->domain, NULL));
+	MUST(fi_av_open(self->domain, &av_attr, &self->av, NULL));
+	MUST(fi_cq_open(self->domain, &cq_attr, &self->cq, NULL));
+	MUST(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+	MUST(fi_ep_bind(self->ep, &self->av->fid, 0));
+	MUST(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT | FI_RECV));
+	MUST(fi_enable(self->ep));
+	return &self->calls;
+}
+
+void endpoint_address(struct endpoint *endpoint, struct address *address)
+{
+	size_t size = sizeof(address->bytes);
+
+	MUST(fi_getname(&from_calls(endpoint)->ep->fid, address->bytes, &size));
+}
+
+void endpoint_connect(struct endpoint *endpoint, const struct address *peer)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	if (fi_av_insert(self->av, peer->bytes, 1, &self->peer, 0, NULL) != 1)
+		errx(EXIT_FAILURE, "cannot insert the peer's address");
+}
+
+void endpoint_close(struct endpoint *endpoint)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+
+	MUST(fi_close(&self->ep->fid));
+	MUST(fi_close(&self->cq->fid));
+	MUST(fi_close(&self->av->fid));
+	MUST(fi_close(&self->domain->fid));
+	MUST(fi_close(&self->fabric->fid));
+	fi_freeinfo(self->info);
+	free(self);
+}
+
+void print_library_version(void)
+{
+	printf("libfabric %u.%u\n", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+}

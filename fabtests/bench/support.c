@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "support.h"
+
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Page-aligned, zeroed, and already backed by memory. */
+void *allocate(size_t size)
+{
+	void *memory;
+
+	if (posix_memalign(&memory, sysconf(_SC_PAGESIZE), size))
+		errx(EXIT_FAILURE, "cannot allocate %zu bytes", size);
+	return memset(memory, 0, size);
+}
+
+size_t parse_number(const char *text, size_t lowest, size_t highest)
+{
+	char *end;
+	size_t number = strtoul(text, &end, 10);
+
+	if (end == text || *end || number < lowest || number > highest)
+		errx(EXIT_FAILURE, "'%s' is not a number from %zu to %zu", text, lowest, highest);
+	return number;
+}
+
+double seconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec + now.tv_nsec * 1e-9;
+}

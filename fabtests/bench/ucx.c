@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The benchmarks' endpoint over UCX: tags only, one thread, default settings. */
+#include <stdio.h>
+#include <string.h>
+
+#include <ucp/api/ucp.h>
+
+#include "support.h"
+
+#define MUST(call) must_succeed(call, #call)
+
+struct ucx_endpoint {
+	struct endpoint calls;
+	ucp_context_h context;
+	ucp_worker_h worker;
+	ucp_ep_h peer;
+	ucp_request_param_t send_parameters;
+	ucp_request_param_t receive_parameters;
+	/* Since the last poll. */
+	ssize_t completed;
+};
+
+static void must_succeed(ucs_status_t status, const char *call)
+{
+	if (status != UCS_OK)
+		errx(EXIT_FAILURE, "%s: %s", call, ucs_status_string(status));
+}
+
+static struct ucx_endpoint *from_calls(struct endpoint *endpoint)
+{
+	return (struct ucx_endpoint *)endpoint;
+}
+
+static void complete(void *request, ucs_status_t status, void *endpoint)
+{
+	must_succeed(status, "an operation");
+	from_calls(endpoint)->completed++;
+	ucp_request_free(request);
+}
+
+static void complete_receive(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+			     void *endpoint)
+{
+	(void)info;
+	complete(request, status, endpoint);
+}
+
+static ssize_t send_tagged(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+	void *request = ucp_tag_send_nbx(self->peer, data, size, tag, &self->send_parameters);
+
+	if (!request)
+		return 0;
+	return UCS_PTR_IS_ERR(request) ? -EIO : 1;
+}
+
+static ssize_t receive_tagged(struct endpoint *endpoint, void *data, size_t size, uint64_t tag)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+	void *request = ucp_tag_recv_nbx(self->worker, data, size, tag, UINT64_MAX,
+					 &self->receive_parameters);
+
+	return UCS_PTR_IS_ERR(request) ? -EIO : 0;
+}
+
+static ssize_t progress(struct endpoint *endpoint)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+	ssize_t completed;
+
+	ucp_worker_progress(self->worker);
+	completed = self->completed;
+	self->completed = 0;
+	return completed;
+}
+
+static ucp_context_h open_context(const char *transports)
+{
+	ucp_params_t parameters = {
+		.field_mask = UCP_PARAM_FIELD_FEATURES,
+		.features = UCP_FEATURE_TAG,
+	};
+	ucp_context_h context;
+	ucp_config_t *config;
+
+	MUST(ucp_config_read(NULL, NULL, &config));
+	MUST(ucp_config_modify(config, "TLS", transports));
+	MUST(ucp_init(&parameters, config, &context));
+	ucp_config_release(config);
+	return context;
+}
+
+struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
+{
+	const uint32_t with_callback = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+	struct ucx_endpoint *self = allocate(sizeof(*self));
+	ucp_worker_params_t parameters = {
+		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+		.thread_mode = UCS_THREAD_MODE_SINGLE,
+	};
+
+	/* UCX has one call for all sizes, and itself decides whether to inject. */
+	(void)message_size;
+	if (strcmp(call, "inject") != 0)
+		errx(EXIT_FAILURE, "UCX has no call '%s'", call);
+
+	self->calls = (struct endpoint){send_tagged, receive_tagged, progress, 0};
+	self->send_parameters = (ucp_request_param_t){
+		.op_attr_mask = with_callback,
+		.cb.send = complete,
+		.user_data = self,
+	};
+	self->receive_parameters = (ucp_request_param_t){
+		.op_attr_mask = with_callback | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+		.cb.recv = complete_receive,
+		.user_data = self,
+	};
+	self->context = open_context(stack);
+	MUST(ucp_worker_create(self->context, &parameters, &self->worker));
+	return &self->calls;
+}
+
+void endpoint_address(struct endpoint *endpoint, struct address *address)
+{
+	ucp_worker_h worker = from_calls(endpoint)->worker;
+	ucp_address_t *own;
+	size_t size;
+
+	MUST(ucp_worker_get_address(worker, &own, &size));
+	if (size > sizeof(address->bytes))
+		errx(EXIT_FAILURE, "UCX's address has %zu bytes, too many", size);
+	memcpy(address->bytes, own, size);
+	ucp_worker_release_address(worker, own);
+}
+
+void endpoint_connect(struct endpoint *endpoint, const struct address *peer)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+	ucp_ep_params_t parameters = {
+		.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+		.address = (const ucp_address_t *)peer->bytes,
+	};
+
+	MUST(ucp_ep_create(self->worker, &parameters, &self->peer));
+}
+
+/* Destroying the worker closes its connection without waiting for the peer. */
+void endpoint_close(struct endpoint *endpoint)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+
+	ucp_worker_destroy(self->worker);
+	ucp_cleanup(self->context);
+	free(self);
+}
+
+void print_library_version(void)
+{
+	unsigned int major, minor, release;
+
+	ucp_get_version(&major, &minor, &release);
+	printf("UCX %u.%u\n", major, minor);
+}
