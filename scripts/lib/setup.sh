@@ -77,6 +77,11 @@ build_tree() {
 	quietly make -C "$1" -j "$(nproc)"
 }
 
+# build_tests DIRECTORY: the programs that only make check builds.
+build_tests() {
+	quietly make -C "$1" -j "$(nproc)" check TESTS=
+}
+
 # set_up [PACKAGE...]: installs these and the build's own packages, and builds.
 set_up() {
 	install_packages "${build_packages[@]}" "$@"
