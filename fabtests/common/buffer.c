@@ -98,7 +98,7 @@ void buffer_create(struct buffer *buffer, size_t length, size_t count, uint64_t 
 	};
 	buffer->memory = malloc(buffer->memory_size);
 	CHECK(buffer->memory);
-	memset(buffer->memory, GUARD_BYTE, buffer->memory_size);
+	buffer_clear(buffer);
 	for (size_t i = 0; i < count; i++) {
 		size_t size = left;
 
@@ -124,6 +124,11 @@ void buffer_fill(struct buffer *buffer, uint64_t seed)
 {
 	for (size_t i = 0, position = 0; i < buffer->count; position += buffer->pieces[i++].iov_len)
 		pattern_fill(buffer->pieces[i].iov_base, buffer->pieces[i].iov_len, seed, position);
+}
+
+void buffer_clear(struct buffer *buffer)
+{
+	memset(buffer->memory, GUARD_BYTE, buffer->memory_size);
 }
 
 void buffer_scribble(struct buffer *buffer)

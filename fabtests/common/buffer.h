@@ -22,6 +22,7 @@ void buffer_create(struct buffer *buffer, size_t length, size_t count, uint64_t 
 void buffer_destroy(struct buffer *buffer);
 
 void buffer_fill(struct buffer *buffer, uint64_t seed);
+void buffer_clear(struct buffer *buffer); /* back to how it was created */
 void buffer_scribble(struct buffer *buffer);
 
 /* The first bytes must be the seed's pattern, and the rest and all guards as they were created. */

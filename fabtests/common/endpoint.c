@@ -47,6 +47,7 @@ static void find_info(struct endpoint *endpoint)
 
 	if (result == -FI_ENODATA) {
 		require_feature(!setup->caps, fi_tostr(&setup->caps, FI_TYPE_CAPS));
+		require_feature(!setup->order, fi_tostr(&setup->order, FI_TYPE_MSG_ORDER));
 		require_feature(!setup->thread_safe, "FI_THREAD_SAFE");
 		require_feature(!setup->send_flags, fi_tostr(&setup->send_flags, FI_TYPE_OP_FLAGS));
 	}
@@ -100,6 +101,22 @@ static void open_cq(struct endpoint *endpoint)
 	endpoint_own(endpoint, &endpoint->cq->fid);
 }
 
+static void bind_cntrs(struct endpoint *endpoint)
+{
+	for (size_t bit = 0; bit < COUNT_OF(endpoint->cntrs); bit++) {
+		struct fi_cntr_attr attributes = {.events = FI_CNTR_EVENTS_COMP,
+						  .wait_obj = endpoint->setup.wait};
+
+		if (!(endpoint->setup.counted >> bit & 1))
+			continue;
+		CHECK_OFFERED(
+			fi_cntr_open(endpoint->domain, &attributes, &endpoint->cntrs[bit], NULL),
+			"counters");
+		endpoint_own(endpoint, &endpoint->cntrs[bit]->fid);
+		CHECK_OK(fi_ep_bind(endpoint->ep, &endpoint->cntrs[bit]->fid, 1ULL << bit));
+	}
+}
+
 static void open_ep(struct endpoint *endpoint)
 {
 	const struct setup *setup = &endpoint->setup;
@@ -110,6 +127,7 @@ static void open_ep(struct endpoint *endpoint)
 	CHECK_OK(fi_ep_bind(endpoint->ep, &endpoint->cq->fid,
 			    setup->cq_directions |
 				    (setup->selective ? FI_SELECTIVE_COMPLETION : 0)));
+	bind_cntrs(endpoint);
 	if (setup->before_enable)
 		setup->before_enable(endpoint);
 	CHECK_OK(fi_enable(endpoint->ep));

@@ -23,13 +23,14 @@ struct setup {
 	uint64_t without_caps; /* out of BASE_CAPS */
 	uint64_t order;	       /* beyond FI_ORDER_SAS */
 	uint64_t send_flags, receive_flags;
+	uint64_t counted; /* each of FI_SEND, FI_READ and the like gets a counter: see cntr_for() */
 	int mr_mode;
 	bool thread_safe;
 	bool selective;
 	bool unpolled; /* progress() passes it by: the case reads the CQ itself */
 	enum fi_av_type av_type;
 	enum fi_cq_format cq_format;
-	enum fi_wait_obj wait;
+	enum fi_wait_obj wait; /* of the CQ and the counters */
 	size_t cq_size;
 	uint64_t cq_directions; /* FI_TRANSMIT or FI_RECV, if before_enable binds the other */
 	struct endpoint *domain_of, *av_of, *cq_of; /* to share with; they are closed last */
@@ -50,6 +51,7 @@ struct endpoint {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *cq;
+	struct fid_cntr *cntrs[64]; /* by the number of the flag's bit */
 	struct fid_ep *ep;
 	struct fi_keel_ops *keel;	     /* NULL with another provider */
 	struct address addresses[MAX_RANKS]; /* by rank */
@@ -78,6 +80,11 @@ void endpoint_own(struct endpoint *endpoint, struct fid *object);
 void endpoint_exchange(struct endpoint *endpoint);
 struct endpoint *endpoint_start(const struct setup *setup);
 void endpoint_finish_all(void);
+
+static inline struct fid_cntr *cntr_for(const struct endpoint *endpoint, uint64_t flag)
+{
+	return endpoint->cntrs[__builtin_ctzll(flag)];
+}
 
 static inline fi_addr_t address_of(const struct endpoint *endpoint, int peer)
 {

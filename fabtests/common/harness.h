@@ -14,5 +14,6 @@
 #include "path.h"
 #include "protocol.h"
 #include "rank.h"
+#include "region.h"
 
 #endif

@@ -29,7 +29,7 @@ static uint64_t kind_of(const struct message *message)
 	return message->untagged ? FI_MSG : FI_TAGGED;
 }
 
-static bool is_silent(const struct transfer *transfer, uint64_t default_flags)
+bool transfer_is_silent(const struct transfer *transfer, uint64_t default_flags)
 {
 	const struct message *message = &transfer->message;
 	uint64_t flags = message->call == CALL_MESSAGE ? message->flags : default_flags;
@@ -53,7 +53,7 @@ struct transfer *transfer_create(struct endpoint *endpoint, const struct message
 	if (message->flags)
 		transfer->message.call = CALL_MESSAGE;
 	transfer->operation.may_fail = message->may_fail;
-	transfer->operation.silent = is_silent(transfer, endpoint->setup.receive_flags);
+	transfer->operation.silent = transfer_is_silent(transfer, endpoint->setup.receive_flags);
 	/* The rank makes the two ends of a transfer cut their vectors differently. */
 	buffer_create(&transfer->buffer, message->length, pieces,
 		      message_seed(message) * MAX_RANKS + rank);
@@ -65,7 +65,7 @@ struct transfer *transfer_create_outgoing(struct endpoint *endpoint, const struc
 	struct transfer *transfer = transfer_create(endpoint, message);
 
 	buffer_fill(&transfer->buffer, message_seed(message));
-	transfer->operation.silent = is_silent(transfer, endpoint->setup.send_flags);
+	transfer->operation.silent = transfer_is_silent(transfer, endpoint->setup.send_flags);
 	if (!is_injected(message))
 		transfer->operation.outgoing = &transfer->buffer;
 	return transfer;

@@ -54,6 +54,9 @@ ssize_t try_receive(struct transfer *transfer, int source);
 void transfer_accepted(struct transfer *transfer);
 void transfer_destroy(struct transfer *transfer);
 
+/* Whether success makes no entry, given the endpoint's default flags for the direction. */
+bool transfer_is_silent(const struct transfer *transfer, uint64_t default_flags);
+
 /* Waits for the entry with these flags, unless none is due, and frees the transfer. */
 void transfer_finish(struct transfer *transfer, uint64_t entry_flags);
 

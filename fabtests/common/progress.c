@@ -8,6 +8,8 @@
 #define POLLS_PER_YIELD 8
 #define A_WHILE_SECONDS 0.02
 
+static _Thread_local struct endpoint *only_endpoint;
+
 static size_t entry_size(enum fi_cq_format format)
 {
 	switch (format) {
@@ -63,14 +65,22 @@ static size_t deliver_error(struct endpoint *endpoint)
 	return 1;
 }
 
-size_t progress_endpoint(struct endpoint *endpoint)
+static ssize_t read_entries(struct fid_cq *cq, void *entries, fi_addr_t *sources, int timeout)
+{
+	if (timeout)
+		return sources ? fi_cq_sreadfrom(cq, entries, BATCH, sources, NULL, timeout)
+			       : fi_cq_sread(cq, entries, BATCH, NULL, timeout);
+	return sources ? fi_cq_readfrom(cq, entries, BATCH, sources)
+		       : fi_cq_read(cq, entries, BATCH);
+}
+
+size_t progress_endpoint(struct endpoint *endpoint, int timeout)
 {
 	size_t size = entry_size(endpoint->setup.cq_format);
 	bool with_sources = endpoint->setup.caps & FI_SOURCE;
 	struct fi_cq_tagged_entry entries[BATCH];
 	fi_addr_t sources[BATCH];
-	ssize_t count = with_sources ? fi_cq_readfrom(endpoint->cq, entries, BATCH, sources)
-				     : fi_cq_read(endpoint->cq, entries, BATCH);
+	ssize_t count = read_entries(endpoint->cq, entries, with_sources ? sources : NULL, timeout);
 
 	if (count == -FI_EAGAIN)
 		return 0;
@@ -88,13 +98,20 @@ size_t progress_endpoint(struct endpoint *endpoint)
 	return count;
 }
 
+void progress_only(struct endpoint *endpoint)
+{
+	only_endpoint = endpoint;
+}
+
 size_t progress(void)
 {
 	size_t count = 0;
 
+	if (only_endpoint)
+		return progress_endpoint(only_endpoint, 0);
 	for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next)
 		if (!endpoint->setup.unpolled && !endpoint->setup.cq_of)
-			count += progress_endpoint(endpoint);
+			count += progress_endpoint(endpoint, 0);
 	return count;
 }
 

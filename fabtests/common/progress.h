@@ -23,11 +23,14 @@ struct operation {
 			 fi_addr_t source);
 };
 
-/* Reads the endpoint's CQ once, and returns the number of entries. */
-size_t progress_endpoint(struct endpoint *endpoint);
+/* Reads the endpoint's CQ once, and returns the number of entries. Blocks unless timeout is 0. */
+size_t progress_endpoint(struct endpoint *endpoint, int timeout);
 
-/* The same for all open endpoints. */
+/* The same for all open endpoints, without blocking. */
 size_t progress(void);
+
+/* Keeps the calling thread's progress() to one endpoint. */
+void progress_only(struct endpoint *endpoint);
 
 /* One turn of a waiting loop: progress that yields the processor now and then. */
 void spin(void);
