@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Closing returns whatever the peer does, still delivers accepted sends, and leaves nothing behind.
+ */
+#include <dirent.h>
+
+#include "harness.h"
+
+#define UNFINISHED 4
+
+static size_t entries_in(const char *path)
+{
+	DIR *folder = opendir(path);
+	size_t count = 0;
+
+	CHECK(folder);
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count;
+}
+
+/* Leaves a posted receive, a claimed message, and sends of which the peer has taken none. */
+static void leave_unfinished(struct endpoint *endpoint, struct transfer *transfers[UNFINISHED])
+{
+	transfers[0] = post_receive(endpoint, partner(),
+				    MESSAGE(.tag = 9, .length = 100, .may_fail = true));
+	transfers[1] = post_send(endpoint, partner(),
+				 MESSAGE(.tag = 1, .length = 40000, .may_fail = true));
+	transfers[2] = post_send(endpoint, partner(),
+				 MESSAGE(.tag = 2, .length = 200000, .may_fail = true));
+	send_message(endpoint, partner(), MESSAGE(.tag = 3, .length = 10));
+	greet_partner(endpoint);
+	transfers[3] =
+		post_receive(endpoint, partner(),
+			     MESSAGE(.tag = 3, .flags = FI_PEEK | FI_CLAIM, .pieces = NO_PIECES));
+	await(&transfers[3]->operation);
+	barrier();
+}
+
+/* first is ANY_RANK where both close at once. Otherwise the other waits, in the given way. */
+static void close_in_order(int first, void (*wait)(void))
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *transfers[UNFINISHED];
+
+	step("rank %d first, the other %s", first, wait == barrier ? "polling" : "asleep");
+	leave_unfinished(endpoint, transfers);
+	if (first == partner())
+		wait();
+	endpoint_close(endpoint);
+	if (first != partner())
+		wait();
+	buffer_check(&transfers[0]->buffer, 0, 0);
+	for (int i = 0; i < UNFINISHED; i++)
+		transfer_destroy(transfers[i]);
+}
+
+CASE(closing, in_every_order, .seconds = 40, .environment = {EVERY_PROTOCOL})
+{
+	size_t descriptors;
+
+	close_in_order(ANY_RANK, barrier);
+	/* Libraries may keep what they opened the first time, but nothing may add up. */
+	descriptors = entries_in("/proc/self/fd");
+	for (int first = 0; first < ranks; first++) {
+		close_in_order(first, barrier);
+		close_in_order(first, quiet_barrier);
+	}
+	CHECK_EQUAL(entries_in("/proc/self/fd"), descriptors);
+}
+
+/* The receiver is already in its launcher's barrier, and reads its messages only afterwards. */
+CASE(closing, delivers_to_a_sleeping_peer, .keel_only = true)
+{
+	const struct message messages[] = {{.length = 8, .call = CALL_INJECT},
+					   {.length = 3000},
+					   {.length = 4096, .call = CALL_INJECT}};
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	greet_partner(endpoint);
+	quiet_barrier();
+	for (size_t i = 0; i < COUNT_OF(messages) && !rank; i++)
+		send_message(endpoint, 1, &messages[i]);
+	if (!rank)
+		endpoint_close(endpoint);
+	quiet_barrier();
+	for (size_t i = 0; i < COUNT_OF(messages) && rank; i++)
+		receive_message(endpoint, 0, &messages[i]);
+}
+
+/* The sender still waits for acknowledgements. Their loss would look like a dead peer. */
+CASE(closing, right_after_the_last_receive, .keel_only = true)
+{
+	const struct message messages[] = {
+		{.length = 8}, {.length = 300000}, {.length = 8, .flags = FI_DELIVERY_COMPLETE}};
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	enum fi_keel_peer_state state;
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	barrier();
+	output_forget();
+	for (size_t i = 0; i < COUNT_OF(messages); i++)
+		(rank ? receive_message : send_message)(endpoint, partner(), &messages[i]);
+	if (rank) {
+		endpoint_close(endpoint);
+		return;
+	}
+	while ((state = peer_state(endpoint, 1).state) == FI_KEEL_PEER_CONNECTED)
+		spin();
+	CHECK_EQUAL(state, FI_KEEL_PEER_CLOSED);
+	spin_a_while();
+	CHECK(!FIND_OUTPUT("keel:"));
+}
+
+CASE(closing, without_a_connection, .keel_only = true, .no_traffic = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *send;
+
+	step("closing must not connect");
+	if (rank)
+		endpoint_close(endpoint);
+	barrier();
+	if (rank)
+		return;
+	spin_a_while();
+	CHECK_EQUAL(counter(endpoint, "connections"), 0);
+
+	step("closing while a peer that has gone is asked to connect");
+	send = transfer_create_outgoing(
+		endpoint, MESSAGE(.length = 8, .flags = FI_TRANSMIT_COMPLETE, .may_fail = true));
+	try_send(send, 1);
+	spin_a_while();
+	CHECK(!send->operation.done || send->operation.entry.err);
+	endpoint_close(endpoint);
+	transfer_destroy(send);
+}
+
+CASE(closing, objects_in_use_stay_open)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	CHECK_RETURNS(fi_close(&endpoint->cq->fid), -FI_EBUSY);
+	CHECK_RETURNS(fi_close(&endpoint->av->fid), -FI_EBUSY);
+	CHECK_RETURNS(fi_close(&endpoint->domain->fid), -FI_EBUSY);
+	CHECK_RETURNS(fi_close(&endpoint->fabric->fid), -FI_EBUSY);
+	greet_partner(endpoint);
+}
