@@ -4,12 +4,12 @@
  * instructions inside the measured_ functions. Once connected, it calls the library nowhere else,
  * so acknowledgements and buffer refills are counted too.
  */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
 #include <valgrind/callgrind.h>
 
-#include "idle.h"
 #include "support.h"
 
 #define WARM_UP_MESSAGES 1024
@@ -59,7 +59,17 @@ static MEASURED ssize_t measured_empty_poll(struct endpoint *endpoint)
 	return endpoint->poll(endpoint);
 }
 
-/* Waiting first means that no poll spins: the counts do not depend on the simulator's speed. */
+/* Waiting before each poll means that none spins: the simulator's speed changes no count. */
+static void wait_for_idle_adapters(void)
+{
+	static int (*wait_idle)(void);
+
+	if (!wait_idle)
+		wait_idle = dlsym(RTLD_DEFAULT, "keel_sim_wait_idle");
+	if (!wait_idle || wait_idle())
+		errx(EXIT_FAILURE, "cannot wait for the adapters: run this under keel-sim");
+}
+
 static void poll_receiver(struct pair *pair)
 {
 	wait_for_idle_adapters();
