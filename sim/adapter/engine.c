@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Drives the adapters. A pass costs in proportion to doorbell registers and busy QPs only. */
+#include "adapter/adapter.h"
+
+struct engine engine = {.read_delay = 200 * MICROSECOND};
+
+static TAILQ_HEAD(, qp) ready_qps = TAILQ_HEAD_INITIALIZER(ready_qps);
+static unsigned int ready_count;
+static LIST_HEAD(, qp) waiting_qps;
+static uint64_t earliest_wake = NEVER, held_datagram_due = NEVER;
+
+void engine_ready(struct qp *qp)
+{
+	if (qp->ready)
+		return;
+	qp->ready = true;
+	ready_count++;
+	TAILQ_INSERT_TAIL(&ready_qps, qp, ready_link);
+}
+
+void engine_wake_at(struct qp *qp, uint64_t time, bool delayed)
+{
+	if (time <= engine.now) {
+		engine_ready(qp);
+		return;
+	}
+	if (!qp->waiting) {
+		LIST_INSERT_HEAD(&waiting_qps, qp, waiting_link);
+		qp->waiting = true;
+		qp->delayed = false;
+		qp->wake_at = NEVER;
+	}
+	qp->delayed |= delayed;
+	qp->wake_at = MIN(qp->wake_at, time);
+	earliest_wake = MIN(earliest_wake, time);
+}
+
+void engine_forget(struct qp *qp)
+{
+	if (qp->ready) {
+		TAILQ_REMOVE(&ready_qps, qp, ready_link);
+		ready_count--;
+	}
+	if (qp->waiting)
+		LIST_REMOVE(qp, waiting_link);
+	qp->ready = qp->waiting = false;
+}
+
+static void wake_due_qps(void)
+{
+	struct qp *qp;
+
+	if (earliest_wake > engine.now)
+		return;
+	earliest_wake = NEVER;
+	LIST_FOREACH(qp, &waiting_qps, waiting_link) {
+		if (qp->wake_at <= engine.now)
+			engine_ready(qp);
+		else
+			earliest_wake = MIN(earliest_wake, qp->wake_at);
+	}
+}
+
+/* Each turn asks again for whatever wake-up the QP still needs. */
+static void run_qp(struct qp *qp)
+{
+	engine_forget(qp);
+	if (qp_adapter(qp)->death || qp_space(qp)->gone)
+		return;
+	if (qp->state == IBV_QPS_RTS && qp->type == IBV_QPT_RC)
+		requester_run(qp);
+	else if (qp->state == IBV_QPS_RTS)
+		datagram_run(qp);
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
+		qp_flush(qp);
+}
+
+static bool sample(struct context *context, bool thorough)
+{
+	bool armed;
+
+	if (!context->started || context->adapter->death || context->space->gone)
+		return false;
+	armed = doorbell_collect_arming(context);
+	if (armed)
+		completion_check_arming(context);
+	return context->model->sample(context, thorough) || armed;
+}
+
+static void run_ready_qps(void)
+{
+	for (unsigned int turns = ready_count; turns && ready_count; turns--)
+		run_qp(TAILQ_FIRST(&ready_qps));
+}
+
+void engine_publish(void)
+{
+	held_datagram_due = datagram_release_held();
+	dma_finish();
+	completion_announce();
+}
+
+bool engine_pass(bool thorough)
+{
+	struct context *context;
+	bool busy = false;
+
+	engine.now = clock_now();
+	LIST_FOREACH(context, &engine.contexts, link)
+		busy |= sample(context, thorough);
+	busy |= ready_count != 0;
+	wake_due_qps();
+	run_ready_qps();
+	engine_publish();
+	return busy;
+}
+
+/* A doorbell reaches a real adapter before a later command does. */
+void engine_catch_up(struct context *context)
+{
+	engine.now = clock_now();
+	if (sample(context, true))
+		run_ready_qps();
+	engine_publish();
+}
+
+uint64_t engine_next_deadline(void)
+{
+	return ready_count ? 0 : MIN(earliest_wake, held_datagram_due);
+}
+
+/* A QP that waits for its retry or RNR timer counts as idle: it may wait for ever. */
+bool engine_idle(void)
+{
+	const struct qp *qp;
+
+	if (ready_count || held_datagram_due != NEVER)
+		return false;
+	LIST_FOREACH(qp, &waiting_qps, waiting_link)
+		if (qp->delayed)
+			return false;
+	return true;
+}

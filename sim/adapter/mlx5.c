@@ -1,0 +1,434 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The ConnectX-4 and later family: its driver ABI, doorbell records, WQEs and CQEs. */
+#include "adapter/adapter.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <infiniband/mlx5dv.h>
+#include <rdma/mlx5-abi.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_SEND_WQE 512
+#define MAX_RECEIVE_WQE 512
+#define MAX_SEND_BLOCKS 32768
+#define REGISTERS_PER_PAGE 2
+#define MAX_STATIC_REGISTERS 512
+#define DYNAMIC_REGISTERS 510
+#define FIRST_REGISTER 0x800
+#define RECORD_PAGE_SIZE 4096
+#define RECORD_PAGE_BATCH 256
+#define SHORT_ADDRESS_VECTOR 16
+#define UNARMED_SEQUENCE 3
+
+/* Doorbell records are packed into pages, so one read of a page serves many QPs. */
+struct record_page {
+	LIST_ENTRY(record_page) link;
+	uint64_t address;
+	unsigned int users;
+	size_t start, end; /* the part that has held a send record */
+	uint32_t copy[RECORD_PAGE_SIZE / sizeof(uint32_t)];
+};
+
+static size_t page_offset(enum mlx5_ib_mmap_cmd command, size_t index)
+{
+	return (command << 8 | index) * getpagesize();
+}
+
+static size_t static_page_offset(const struct context *context, size_t index)
+{
+	return page_offset(context->uncached_doorbells ? MLX5_IB_MMAP_NC_PAGE
+						       : MLX5_IB_MMAP_REGULAR_PAGE,
+			   index);
+}
+
+static size_t register_in_page(const struct context *context, uint32_t number)
+{
+	return FIRST_REGISTER + number % REGISTERS_PER_PAGE * 2 * context->adapter->blueflame;
+}
+
+static size_t static_register_offset(const struct context *context, uint32_t number)
+{
+	return static_page_offset(context, number / REGISTERS_PER_PAGE) +
+	       register_in_page(context, number);
+}
+
+static int start_context(struct context *context, struct driver_data data)
+{
+	const struct mlx5_ib_alloc_ucontext_req_v2 *request = data.in;
+	struct mlx5_ib_alloc_ucontext_resp *response = data.out;
+	const struct adapter *adapter = context->adapter;
+
+	/* libmlx5 asks for DEVX first, and tries again without. */
+	if (request->flags || request->max_cqe_version < 1)
+		return EOPNOTSUPP;
+	if (!request->total_num_bfregs || request->total_num_bfregs > MAX_STATIC_REGISTERS ||
+	    request->num_low_latency_bfregs >= request->total_num_bfregs)
+		return EINVAL;
+	context->register_count = roundup(request->total_num_bfregs, REGISTERS_PER_PAGE);
+	context->exclusive_register_count = request->num_low_latency_bfregs;
+	doorbell_watch_arming(context, static_page_offset(context, 0) + MLX5_CQ_DOORBELL);
+	*response = (struct mlx5_ib_alloc_ucontext_resp){
+		.qp_tab_size = 1 << 18,
+		.bf_reg_size = 2 * adapter->blueflame,
+		/* A count here makes the library map registers by offset rather than by ioctl. */
+		.tot_bfregs = context->register_count,
+		.cache_line_size = 64,
+		.max_sq_desc_sz = MAX_SEND_WQE,
+		.max_rq_desc_sz = MAX_RECEIVE_WQE,
+		.max_send_wqebb = adapter->max_qp_wr,
+		.max_recv_wr = adapter->max_qp_wr,
+		.max_srq_recv_wr = adapter->max_srq_wr + 1,
+		.num_ports = adapter->port_count,
+		.response_length = sizeof(*response),
+		.cqe_version = 1,
+		.cmds_supp_uhw =
+			MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+		.log_uar_size = __builtin_ctz(getpagesize()),
+		.num_uars_per_page = 1,
+		.num_dyn_bfregs = DYNAMIC_REGISTERS,
+	};
+	return 0;
+}
+
+static int create_cq(struct cq *cq, struct driver_data data)
+{
+	const struct mlx5_ib_create_cq *request = data.in;
+	struct mlx5_ib_create_cq_resp *response = data.out;
+	/* The first arming can store all zeroes, so the record must start as something else. */
+	uint32_t unarmed = htobe32(UNARMED_SEQUENCE << 28);
+
+	if ((request->cqe_size != 64 && request->cqe_size != 128) || request->cqe_comp_en)
+		return EINVAL;
+	cq->buffer = request->buf_addr;
+	cq->record = request->db_addr;
+	cq->entry_size = request->cqe_size;
+	cq->fired_sequence = UNARMED_SEQUENCE;
+	response->cqn = cq->object.handle + 1;
+	if (!dma_write_now(cq->object.context->space, &unarmed, cq->record + sizeof(unarmed),
+			   sizeof(unarmed)))
+		return EFAULT;
+	return 0;
+}
+
+static int create_srq(struct srq *srq, struct driver_data data)
+{
+	const struct mlx5_ib_create_srq *request = data.in;
+	struct mlx5_ib_create_srq_resp *response = data.out;
+
+	srq->queue.buffer = request->buf_addr;
+	srq->queue.record = request->db_addr;
+	response->srqn = srq->object.handle + 1;
+	return request->flags ? EOPNOTSUPP : 0;
+}
+
+/*
+ * As in Linux: the last registers go to one QP each, because libmlx5 takes no lock for them;
+ * after that QPs share the middle ones; register 0, without BlueFlame, is the last resort.
+ */
+static uint32_t choose_register(struct context *context)
+{
+	uint32_t shared_end = context->register_count - context->exclusive_register_count;
+	uint32_t best = 0, fewest = UINT32_MAX;
+
+	for (uint32_t number = shared_end; number < context->register_count; number++)
+		if (!doorbell_find(context, static_register_offset(context, number)))
+			return number;
+	for (uint32_t number = 1; number < shared_end; number++) {
+		struct doorbell *doorbell =
+			doorbell_find(context, static_register_offset(context, number));
+		uint32_t users = doorbell ? doorbell->qp_count : 0;
+
+		if (users < fewest) {
+			fewest = users;
+			best = number;
+		}
+	}
+	return best;
+}
+
+static void watch_record(struct qp *qp, uint64_t address)
+{
+	struct context *context = qp->object.context;
+	size_t offset = address % RECORD_PAGE_SIZE;
+	struct record_page *page;
+
+	LIST_FOREACH(page, &context->record_pages, link)
+		if (page->address == address - offset)
+			break;
+	if (!page) {
+		page = allocate(sizeof(*page));
+		page->address = address - offset;
+		page->start = offset;
+		LIST_INSERT_HEAD(&context->record_pages, page, link);
+	}
+	page->users++;
+	page->start = MIN(page->start, offset);
+	page->end = MAX(page->end, offset + sizeof(uint32_t));
+	qp->send_queue.record_page = page;
+	qp->send_queue.record_copy = &page->copy[offset / sizeof(uint32_t)];
+}
+
+static int create_qp(struct qp *qp, struct driver_data data)
+{
+	const uint32_t known_flags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
+				     MLX5_QP_FLAG_BFREG_INDEX;
+	const struct mlx5_ib_create_qp *request = data.in;
+	struct mlx5_ib_create_qp_resp *response = data.out;
+	struct receive_queue *receives = &qp->receive_queue;
+	struct send_queue *sends = &qp->send_queue;
+	struct context *context = qp->object.context;
+	uint32_t number = request->bfreg_index;
+	bool has_blueflame = context->adapter->blueflame;
+	size_t offset;
+
+	if (request->flags & ~known_flags)
+		return EOPNOTSUPP;
+	if (request->sq_wqe_count > MAX_SEND_BLOCKS || !powerof2(request->sq_wqe_count) ||
+	    !powerof2(request->rq_wqe_count) || request->rq_wqe_shift > 9 || request->db_addr % 8)
+		return EINVAL;
+	if (request->flags & MLX5_QP_FLAG_BFREG_INDEX) {
+		if (number >= DYNAMIC_REGISTERS)
+			return EINVAL;
+		offset = page_offset(MLX5_IB_MMAP_ALLOC_WC, number / REGISTERS_PER_PAGE) +
+			 register_in_page(context, number);
+	} else {
+		number = choose_register(context);
+		offset = static_register_offset(context, number);
+		has_blueflame &= number != 0;
+		/* The library's table has four entries a page, of which two are for it to use. */
+		response->bfreg_index =
+			number / REGISTERS_PER_PAGE * 4 + number % REGISTERS_PER_PAGE;
+	}
+	qp->user_index = request->uidx;
+	qp->scatter_receives =
+		qp->type == IBV_QPT_RC && (request->flags & MLX5_QP_FLAG_SCATTER_CQE);
+	qp->scatter_reads = qp->scatter_receives &&
+			    (qp->signal_all || (request->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE));
+	receives->buffer = request->buf_addr;
+	receives->record = request->db_addr;
+	receives->entries = request->rq_wqe_count;
+	receives->stride = 1 << request->rq_wqe_shift;
+	sends->buffer = request->buf_addr + receives->entries * receives->stride;
+	sends->entries = sends->capacity = request->sq_wqe_count;
+	sends->stride = MLX5_SEND_WQE_BB;
+	watch_record(qp, request->db_addr + MLX5_SND_DBR * sizeof(uint32_t));
+	doorbell_attach(qp, offset, has_blueflame, UINT64_MAX);
+	return 0;
+}
+
+static void destroy_qp(struct qp *qp)
+{
+	struct record_page *page = qp->send_queue.record_page;
+
+	if (page && !--page->users) {
+		LIST_REMOVE(page, link);
+		free(page);
+	}
+}
+
+/* Returns the size of the address vector, which has a short form without the GID. */
+static size_t parse_address(const struct qp *qp, struct request *request, size_t room)
+{
+	struct mlx5_wqe_av vector = {0};
+	bool roce = port_is_roce(qp->port);
+
+	memcpy(&vector, request->wqe + sizeof(struct mlx5_wqe_ctrl_seg), MIN(room, sizeof(vector)));
+	request->remote_qp = be32toh(vector.dqp_dct) & 0xffffff;
+	request->qkey = be32toh(vector.key.qkey.qkey);
+	request->path.lid = be16toh(vector.rlid);
+	request->path.service_level = (vector.stat_rate_sl & 0xf) >> roce;
+	if (!(be32toh(vector.dqp_dct) & MLX5_EXTENDED_UD_AV))
+		return SHORT_ADDRESS_VECTOR;
+	request->path.global = roce || (be32toh(vector.grh_gid_fl) >> 30 & 1);
+	request->path.gid_index = be32toh(vector.grh_gid_fl) >> 20;
+	request->path.hop_limit = vector.hop_limit;
+	request->path.traffic_class = vector.tclass;
+	memcpy(&request->path.gid, vector.rgid, sizeof(vector.rgid));
+	return sizeof(vector);
+}
+
+static const char *parse_wqe(const struct qp *qp, struct request *request, size_t size)
+{
+	struct mlx5_wqe_ctrl_seg control;
+	size_t offset = sizeof(control);
+	const char *flaw;
+	uint32_t first;
+
+	memcpy(&control, request->wqe, sizeof(control));
+	first = be32toh(control.opmod_idx_opcode);
+	request->opcode = first;
+	request->signalled = control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE;
+	request->solicited = control.fm_ce_se & MLX5_WQE_CTRL_SOLICITED;
+	request->fenced = (control.fm_ce_se & 0xe0) > MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
+	request->immediate = control.imm;
+	if ((uint16_t)(first >> 8) != request->index)
+		return "its index field is not its place in the queue";
+	if (be32toh(control.qpn_ds) >> 8 != qp->number)
+		return "it names another QP";
+	if (first >> 24 || (be32toh(control.qpn_ds) & 0xc0) || (control.fm_ce_se & 0x11) ||
+	    (control.fm_ce_se & 0xe0) > MLX5_WQE_CTRL_FENCE)
+		return "reserved bits are set";
+	flaw = request_check_opcode(qp, request);
+	if (flaw || request->opcode == OPCODE_NOP)
+		return flaw;
+	if (qp->type == IBV_QPT_UD)
+		offset += parse_address(qp, request, size - offset);
+	else
+		offset += request_parse_remote(request, size);
+	return request_parse_segments(request, offset, size, false);
+}
+
+static bool read_blocks(struct qp *qp, uint8_t *copy, uint32_t blocks)
+{
+	const struct send_queue *queue = &qp->send_queue;
+	size_t start = queue->fetched % queue->entries * queue->stride;
+	size_t length = blocks * queue->stride;
+	size_t before_wrap = MIN(length, queue->entries * queue->stride - start);
+	struct dma_range ranges[] = {
+		{copy, queue->buffer + start, before_wrap},
+		{copy + before_wrap, queue->buffer, length - before_wrap},
+	};
+
+	return dma_read_ranges(qp_space(qp), ranges, before_wrap < length ? 2 : 1);
+}
+
+static void fetch_wqes(struct qp *qp, uint32_t blocks)
+{
+	static uint8_t copy[MAX_SEND_BLOCKS * MLX5_SEND_WQE_BB];
+	struct send_queue *queue = &qp->send_queue;
+
+	if (!send_queue_admits(qp, blocks) || !read_blocks(qp, copy, blocks))
+		return;
+	for (uint32_t done = 0, used; done < blocks; done += used) {
+		const uint8_t *wqe = copy + done * queue->stride;
+		size_t size = 16 * (wqe[7] & 0x3f);
+		struct request *request;
+		const char *flaw = NULL;
+
+		used = howmany(size, queue->stride);
+		if (!size || size > MAX_SEND_WQE)
+			flaw = "its size is 0, or above the 512 bytes that the adapter allows";
+		else if (used > blocks - done)
+			flaw = "the doorbell record stops short of its end";
+		if (flaw) {
+			size = sizeof(struct mlx5_wqe_ctrl_seg);
+			used = blocks - done;
+		}
+		request = request_create(wqe, size);
+		request->index = queue->fetched;
+		request->next_index = queue->fetched += used;
+		doorbell_remember(qp, wqe, size, !done);
+		send_queue_add(qp, request, flaw ? flaw : parse_wqe(qp, request, size));
+	}
+}
+
+static bool read_records(struct context *context)
+{
+	struct dma_range ranges[RECORD_PAGE_BATCH];
+	struct record_page *page;
+	size_t count = 0;
+
+	LIST_FOREACH(page, &context->record_pages, link) {
+		ranges[count++] =
+			(struct dma_range){(uint8_t *)page->copy + page->start,
+					   page->address + page->start, page->end - page->start};
+		if (count < RECORD_PAGE_BATCH && LIST_NEXT(page, link))
+			continue;
+		if (!dma_read_ranges(context->space, ranges, count))
+			return false;
+		count = 0;
+	}
+	return true;
+}
+
+/* Doorbells overwrite each other, so they only wake the adapter; the records say what is new. */
+static bool sample(struct context *context, bool thorough)
+{
+	struct doorbell *doorbell;
+	bool rung = false;
+	struct qp *qp;
+
+	(void)thorough;
+	LIST_FOREACH(doorbell, &context->doorbells, link)
+		rung |= doorbell_collect(doorbell);
+	if (!rung || !read_records(context))
+		return rung;
+	LIST_FOREACH(doorbell, &context->doorbells, link) {
+		if (!doorbell->rung)
+			continue;
+		LIST_FOREACH(qp, &doorbell->qps, send_queue.doorbell_link) {
+			uint16_t blocks =
+				be32toh(*qp->send_queue.record_copy) - qp->send_queue.fetched;
+
+			/* The library clears the record only after the QP has been reset. */
+			if (blocks && qp->state != IBV_QPS_RESET)
+				fetch_wqes(qp, blocks);
+		}
+		doorbell_judge(context, doorbell, true);
+	}
+	return true;
+}
+
+static uint8_t format_receive(const struct completion *completion, struct mlx5_cqe64 *cqe)
+{
+	cqe->slid = htobe16(completion->source_lid);
+	cqe->flags_rqpn = htobe32(completion->has_grh << 28 | completion->service_level << 24 |
+				  completion->source_qp);
+	if (completion->opcode == OPCODE_SEND) {
+		cqe->imm_inval_pkey = htobe32(completion->qp->attributes.pkey_index);
+		return MLX5_CQE_RESP_SEND;
+	}
+	cqe->imm_inval_pkey = completion->immediate;
+	return completion->opcode == OPCODE_SEND_IMMEDIATE ? MLX5_CQE_RESP_SEND_IMM
+							   : MLX5_CQE_RESP_WR_IMM;
+}
+
+static void format_cqe(const struct cq *cq, const struct completion *completion, uint8_t *entry)
+{
+	uint8_t *place = entry + cq->entry_size - sizeof(struct mlx5_cqe64);
+	uint8_t kind, send_opcode = completion->is_send ? completion->opcode : 0;
+	struct mlx5_cqe64 cqe = {0};
+
+	if (completion->syndrome) {
+		completion_scramble(&cqe, sizeof(cqe));
+		completion_scramble(&send_opcode, sizeof(send_opcode));
+		kind = completion->is_send ? MLX5_CQE_REQ_ERR : MLX5_CQE_RESP_ERR;
+	} else {
+		cqe.byte_cnt = htobe32(completion->length);
+		kind = completion->is_send ? MLX5_CQE_REQ : format_receive(completion, &cqe);
+	}
+	cqe.srqn_uidx = htobe32(completion->qp->user_index);
+	cqe.sop_drop_qpn = htobe32((uint32_t)send_opcode << 24 | completion->qp->number);
+	cqe.wqe_counter = htobe16(completion->index);
+	cqe.op_own = kind << 4 | completion->solicited << 1 | !!(cq->produced & cq->entries);
+	if (completion->scattered)
+		cqe.op_own |=
+			completion->length <= 32 ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
+	memcpy(place, &cqe, sizeof(cqe));
+	if (completion->syndrome) {
+		place[offsetof(struct mlx5_err_cqe, syndrome)] = completion->syndrome;
+		place[offsetof(struct mlx5_err_cqe, vendor_err_synd)] =
+			completion_vendor_code(completion);
+	} else if (completion->scattered) {
+		/* The data takes the place of the first 32 bytes, source address included. */
+		if (completion->length <= 32)
+			memset(place, 0xa5, 32);
+		memcpy(completion->length <= 32 ? place : entry, completion->scattered,
+		       completion->length);
+	}
+}
+
+const struct model mlx5_model = {
+	.doorbell_pages = (MLX5_IB_MMAP_ALLOC_WC + 1) << 8,
+	.max_sge = 30,
+	.solicited_arm_command = MLX5_CQ_DB_REQ_NOT_SOL >> 24,
+	.start_context = start_context,
+	.create_cq = create_cq,
+	.create_srq = create_srq,
+	.create_qp = create_qp,
+	.destroy_qp = destroy_qp,
+	.sample = sample,
+	.format_cqe = format_cqe,
+};

@@ -1,0 +1,247 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Writes each host's /sys, /dev and /proc files under ROOT/hosts/INDEX. */
+#include "protocol.h"
+#include "topology/topology.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PCI_NAME "0000:%02x:00.0"
+#define PCI_PATH "devices/pci0000:00/" PCI_NAME
+#define FIRST_BUS 0xe0
+#define PATH_SIZE 256
+
+static int root_fd;
+
+/* Opens a directory below another, making it and its parents as needed. */
+PRINTF_LIKE(2) static int enter(int parent, const char *format, ...)
+{
+	char path[PATH_SIZE];
+	va_list arguments;
+	int fd;
+
+	va_start(arguments, format);
+	vsnprintf(path, sizeof(path), format, arguments);
+	va_end(arguments);
+	for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
+		*slash = '\0';
+		mkdirat(parent, path, 0755);
+	}
+	mkdirat(parent, path, 0755);
+	fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0)
+		die("cannot make the temporary directory %s: %s", path, strerror(errno));
+	return fd;
+}
+
+/* A file that exists is replaced in one step: programs may be reading it. */
+PRINTF_LIKE(3) static void put(int directory, const char *name, const char *format, ...)
+{
+	int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+	int fd = openat(directory, name, flags, 0644);
+	bool replace = fd < 0 && errno == EEXIST;
+	va_list arguments;
+
+	if (replace)
+		fd = openat(directory, ".new", flags, 0644);
+	va_start(arguments, format);
+	if (fd < 0 || vdprintf(fd, format, arguments) < 0 || close(fd) ||
+	    (replace && renameat(directory, ".new", directory, name)))
+		die("cannot write the temporary file %s: %s", name, strerror(errno));
+	va_end(arguments);
+}
+
+PRINTF_LIKE(3) static void put_link(int directory, const char *name, const char *format, ...)
+{
+	char target[PATH_SIZE];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(target, sizeof(target), format, arguments);
+	va_end(arguments);
+	if (symlinkat(target, directory, name))
+		die("cannot make the temporary link %s: %s", name, strerror(errno));
+}
+
+static void put_gid(int directory, unsigned int index, const struct port *port)
+{
+	const struct gid_entry *entry = &port->gids[index];
+	char name[32], text[41];
+
+	for (size_t i = 0; i < 8; i++)
+		sprintf(text + 5 * i, "%04x%c", ntohs(entry->address.s6_addr16[i]),
+			i < 7 ? ':' : '\n');
+	sprintf(name, "gids/%u", index);
+	put(directory, name, "%s", text);
+	sprintf(name, "gid_attrs/types/%u", index);
+	put(directory, name, entry->version == 2 ? "RoCE v2\n" : "IB/RoCE v1\n");
+	sprintf(name, "gid_attrs/ndevs/%u", index);
+	/* libibverbs looks the interface up, so it has to be one that every machine has. */
+	if (entry->version && port_is_roce(port))
+		put(directory, name, "lo\n");
+	else
+		unlinkat(directory, name, 0);
+}
+
+static int enter_port(const struct port *port)
+{
+	return enter(root_fd, "hosts/%u/sys/class/infiniband/%s/ports/%u",
+		     port->adapter->host->index, port->adapter->name, port->number);
+}
+
+void sysfs_update_port(const struct port *port, bool gids_too)
+{
+	static const char *const states[] = {"NOP", "DOWN", "INIT", "ARMED", "ACTIVE"};
+	int directory = enter_port(port);
+
+	put(directory, "state", "%d: %s\n", (int)port->state, states[port->state]);
+	put(directory, "phys_state", port->state == IBV_PORT_DOWN ? "2: Polling\n" : "5: LinkUp\n");
+	put(directory, "lid", "0x%" PRIx64 "\n", port->lid);
+	for (unsigned int i = 0; gids_too && i < MAX_GIDS; i++)
+		put_gid(directory, i, port);
+	close(directory);
+}
+
+static void create_port(const struct port *port)
+{
+	static const char *const link_layers[] = {"Unknown", "InfiniBand", "Ethernet"};
+	static const char *const folders[] = {"gids", "gid_attrs/types", "gid_attrs/ndevs",
+					      "pkeys"};
+	int directory = enter_port(port);
+	char name[32];
+
+	for (size_t i = 0; i < ARRAY_LENGTH(folders); i++)
+		close(enter(directory, "%s", folders[i]));
+	put(directory, "link_layer", "%s\n", link_layers[port->link_layer]);
+	put(directory, "rate", "%" PRIu64 " Gb/sec\n", port->rate);
+	for (unsigned int i = 0; i < MAX_PKEYS; i++) {
+		sprintf(name, "pkeys/%u", i);
+		put(directory, name, "0x%04x\n", port->pkeys[i]);
+	}
+	close(directory);
+	sysfs_update_port(port, true);
+}
+
+static void put_guid(int directory, const char *name, uint64_t guid)
+{
+	put(directory, name, "%04x:%04x:%04x:%04x\n", (uint16_t)(guid >> 48),
+	    (uint16_t)(guid >> 32), (uint16_t)(guid >> 16), (uint16_t)guid);
+}
+
+static void create_adapter(int host_fd, const struct adapter *adapter)
+{
+	unsigned int bus = FIRST_BUS + adapter->index, part = adapter_part_id(adapter);
+	int pci = enter(host_fd, "sys/" PCI_PATH, bus);
+	int device = enter(pci, "infiniband/%s", adapter->name);
+	int class = enter(host_fd, "sys/class/infiniband");
+	int verbs = enter(host_fd, "sys/class/infiniband_verbs/uverbs%u", adapter->uverbs_number);
+	char node[64];
+
+	put(pci, "vendor", "0x15b3\n");
+	put(pci, "device", "0x%04x\n", part);
+	put(pci, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00\n", part);
+	put(pci, "numa_node", "-1\n");
+	put_link(device, "device", "../../../" PCI_NAME, bus);
+	put(device, "node_type", "1: CA\n");
+	put(device, "node_desc", "%s %s\n", adapter->host->name, adapter->name);
+	put(device, "fw_ver", "%s\n", adapter->firmware);
+	put(device, "hca_type", "MT%u\n", part);
+	put(device, "board_id", "KEEL_SIM\n");
+	put_guid(device, "node_guid", adapter->guid);
+	put_guid(device, "sys_image_guid", adapter->guid);
+	put_link(class, adapter->name, "../../" PCI_PATH "/infiniband/%s", bus, adapter->name);
+	put(verbs, "ibdev", "%s\n", adapter->name);
+	put(verbs, "abi_version", adapter->family == FAMILY_MLX5 ? "1\n" : "4\n");
+	put(verbs, "dev", "%u:%u\n", SIM_UVERBS_MAJOR,
+	    SIM_UVERBS_FIRST_MINOR + adapter->uverbs_number);
+	put_link(verbs, "device", "../../../" PCI_PATH, bus);
+	sprintf(node, "dev/infiniband/uverbs%u", adapter->uverbs_number);
+	put(host_fd, node, "\n");
+	close(verbs);
+	close(class);
+	close(device);
+	close(pci);
+	for (unsigned int i = 0; i < adapter->port_count; i++)
+		create_port(&adapter->ports[i]);
+}
+
+/*
+ * libibverbs lists devices in the order that readdir() gives, which each file system chooses for
+ * itself. Handing out the uverbs numbers in that order makes the list follow the topology.
+ */
+static void number_adapters(int host_fd, struct host *host)
+{
+	int directory = enter(host_fd, "sys/class/infiniband_verbs");
+	unsigned int count = 0;
+	struct dirent *entry;
+	DIR *listing;
+
+	put(directory, "abi_version", "6\n");
+	for (unsigned int i = 0; i < host->adapter_count; i++)
+		close(enter(directory, "uverbs%u", i));
+	close(directory);
+	listing = fdopendir(enter(host_fd, "sys/class/infiniband_verbs"));
+	if (!listing)
+		die("cannot list a temporary directory: %s", strerror(errno));
+	while ((entry = readdir(listing)))
+		if (!strncmp(entry->d_name, "uverbs", 6))
+			host->adapters[count++]->uverbs_number =
+				strtoul(entry->d_name + 6, NULL, 10);
+	closedir(listing);
+}
+
+static void put_boot_id(int host_fd)
+{
+	int directory = enter(host_fd, "proc/sys/kernel/random");
+	uint16_t id[8];
+
+	if (getrandom(id, sizeof(id), 0) != sizeof(id))
+		die("getrandom: %s", strerror(errno));
+	put(directory, "boot_id", "%04x%04x-%04x-%04x-%04x-%04x%04x%04x\n", id[0], id[1], id[2],
+	    id[3], id[4], id[5], id[6], id[7]);
+	close(directory);
+}
+
+static void create_host(int hosts_fd, struct host *host)
+{
+	int directory = enter(hosts_fd, "%u", host->index);
+	char lower_name[MAX_NAME];
+
+	for (size_t i = 0; i < MAX_NAME; i++)
+		lower_name[i] = tolower((unsigned char)host->name[i]);
+	put_link(hosts_fd, lower_name, "%u", host->index);
+	put(directory, "identity", "%u %" PRIu64 " %s", host->index, host->locked_memory,
+	    host->name);
+	put_boot_id(directory);
+	close(enter(directory, "dev/infiniband"));
+	close(enter(directory, "sys/class/infiniband"));
+	close(enter(directory, "sys/class/misc/rdma_cm"));
+	put(directory, "dev/infiniband/rdma_cm", "\n");
+	put(directory, "sys/class/misc/rdma_cm/abi_version", "4\n");
+	number_adapters(directory, host);
+	for (unsigned int i = 0; i < host->adapter_count; i++)
+		create_adapter(directory, host->adapters[i]);
+	close(directory);
+}
+
+void sysfs_create(const char *root)
+{
+	int hosts_fd;
+
+	root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (root_fd < 0)
+		die("cannot open %s: %s", root, strerror(errno));
+	hosts_fd = enter(root_fd, "hosts");
+	for (unsigned int i = 0; i < topology.host_count; i++)
+		create_host(hosts_fd, topology.hosts[i]);
+	close(hosts_fd);
+}

@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The simulated cluster: hosts, their adapters and ports, and the fabrics between them. */
+#ifndef SIM_TOPOLOGY_H
+#define SIM_TOPOLOGY_H
+
+#include "base/base.h"
+
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+#include <stdio.h>
+
+#define MAX_HOSTS 1024
+#define MAX_FABRICS 64
+#define MAX_ADAPTERS 8 /* per host */
+#define MAX_PORTS 2    /* per adapter */
+#define MAX_GIDS 16
+#define MAX_PKEYS 16
+#define MAX_NAME 64
+#define MAX_UNICAST_LID 0xbfff
+#define BLUEFLAME_SIZE 256
+
+enum family {
+	FAMILY_MLX5,
+	FAMILY_MLX4
+};
+
+enum counter {
+	COUNT_DOORBELLS,
+	COUNT_BLUEFLAME_POSTS,
+	COUNT_WQES,
+	COUNT_WQE_FETCHES,
+	COUNT_PAYLOAD_DMA_READS,
+	COUNT_CQES,
+	COUNT_ERROR_CQES,
+	COUNT_WIRE_PACKETS,
+	COUNT_RNR_NAKS,
+	COUNT_RETRIES,
+	COUNT_DUPLICATES,
+	COUNT_UD_DROPS,
+	COUNT_REGISTRATIONS,
+	COUNT_FAILED_REGISTRATIONS,
+	COUNT_LIVE_QPS,
+	COUNT_LIVE_MRS,
+	COUNT_PINNED_BYTES,
+	COUNTER_KINDS,
+};
+
+struct fabric {
+	char name[MAX_NAME];
+	unsigned int index;
+	uint64_t mtu; /* of its narrowest switch */
+	uint64_t subnet_prefix;
+	struct table ports;
+};
+
+struct gid_entry {
+	struct in6_addr address;
+	uint8_t version; /* 0: empty; 1: InfiniBand or RoCE v1; 2: RoCE v2 */
+	uint8_t prefix_length;
+};
+
+struct port {
+	struct adapter *adapter;
+	struct fabric *fabric;
+	unsigned int number;
+	unsigned int line; /* of the topology file */
+	uint64_t link_layer;
+	uint64_t state;
+	uint64_t lid;
+	uint64_t mtu;
+	uint64_t rate;
+	uint64_t width, speed; /* the codes of ibv_port_attr */
+	struct gid_entry gids[MAX_GIDS];
+	uint16_t pkeys[MAX_PKEYS];
+};
+
+struct adapter {
+	struct host *host;
+	char name[MAX_NAME];
+	char label[2 * MAX_NAME]; /* host/name */
+	char firmware[MAX_NAME];
+	uint64_t firmware_code;
+	enum family family;
+	unsigned int index; /* on its host */
+	unsigned int uverbs_number;
+	uint64_t guid;
+	uint64_t max_cqe, max_qp, max_qp_wr, max_srq_wr, max_mr, max_msg_sz, max_rd_atomic;
+	uint64_t blueflame;
+	uint64_t cqe_size;
+	struct port ports[MAX_PORTS];
+	unsigned int port_count;
+
+	int death; /* 0 while it lives; afterwards the error that its commands get */
+	struct table qps;
+	struct table regions;
+	uint8_t key_variant;
+	uint64_t counters[COUNTER_KINDS];
+};
+
+struct host {
+	char name[MAX_NAME];
+	unsigned int index;
+	uint64_t locked_memory; /* per process; 0 is unlimited */
+	struct adapter *adapters[MAX_ADAPTERS];
+	unsigned int adapter_count;
+};
+
+struct topology {
+	struct host *hosts[MAX_HOSTS];
+	unsigned int host_count;
+	struct fabric *fabrics[MAX_FABRICS];
+	unsigned int fabric_count;
+	struct table adapters;
+	struct table ports;
+};
+
+extern struct topology topology;
+
+static inline bool port_is_roce(const struct port *port)
+{
+	return port->link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+static inline enum ibv_mtu port_mtu_code(const struct port *port)
+{
+	return __builtin_ctzll(port->mtu / 128);
+}
+
+static inline struct port *adapter_port(struct adapter *adapter, unsigned int number)
+{
+	return number >= 1 && number <= adapter->port_count ? &adapter->ports[number - 1] : NULL;
+}
+
+static inline uint16_t adapter_part_id(const struct adapter *adapter)
+{
+	return adapter->family == FAMILY_MLX5 ? 4119 : 4099; /* ConnectX-5, ConnectX-3 */
+}
+
+/* parse.c. Ends the program with a message that names the line if the file is wrong. */
+void topology_read(FILE *file, const char *name);
+
+/* build.c */
+struct fabric *topology_add_fabric(const char *name);
+struct host *topology_add_host(const char *name);
+struct adapter *topology_add_adapter(struct host *host, enum family family, const char *name);
+struct port *topology_add_port(struct adapter *adapter);
+void topology_fill_defaults(void);
+bool port_set_rate(struct port *port);
+struct fabric *topology_find_fabric(const char *name);
+struct host *topology_find_host(const char *name);
+struct adapter *host_find_adapter(const struct host *host, const char *name);
+struct port *fabric_find_lid(const struct fabric *fabric, uint64_t lid);
+
+/* sysfs.c: the files that each host sees. */
+void sysfs_create(const char *root);
+void sysfs_update_port(const struct port *port, bool gids_too);
+
+#endif
