@@ -211,4 +211,25 @@ void fault_swap_gids(struct port *port, unsigned int first, unsigned int second)
 bool fault_error_qp(struct qp *qp);
 void fault_kill_adapter(struct adapter *adapter, bool silent);
 
+/* schedule.c: faults at random times. */
+enum scheduled_fault {
+	SCHEDULE_PORT,
+	SCHEDULE_PATH,
+	SCHEDULE_DATA,
+	SCHEDULE_ACKS,
+	SCHEDULE_UD,
+	SCHEDULE_QP,
+	SCHEDULE_LID,
+	SCHEDULE_ADAPTER,
+	SCHEDULE_KINDS,
+};
+
+void schedule_seed(uint64_t seed);
+/* kinds: a bit for each scheduled_fault. */
+void schedule_start(uint64_t mean_gap, uint64_t mean_outage, unsigned int kinds);
+void schedule_stop(void);
+/* Starts and ends the faults that are due; returns when to call again. */
+uint64_t schedule_run(void);
+uint64_t schedule_fault_count(void);
+
 #endif

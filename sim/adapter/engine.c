@@ -7,7 +7,7 @@ struct engine engine = {.read_delay = 200 * MICROSECOND};
 static TAILQ_HEAD(, qp) ready_qps = TAILQ_HEAD_INITIALIZER(ready_qps);
 static unsigned int ready_count;
 static LIST_HEAD(, qp) waiting_qps;
-static uint64_t earliest_wake = NEVER, held_datagram_due = NEVER;
+static uint64_t earliest_wake = NEVER, held_datagram_due = NEVER, fault_due = NEVER;
 
 void engine_ready(struct qp *qp)
 {
@@ -106,6 +106,7 @@ bool engine_pass(bool thorough)
 	bool busy = false;
 
 	engine.now = clock_now();
+	fault_due = schedule_run();
 	LIST_FOREACH(context, &engine.contexts, link)
 		busy |= sample(context, thorough);
 	busy |= ready_count != 0;
@@ -126,7 +127,7 @@ void engine_catch_up(struct context *context)
 
 uint64_t engine_next_deadline(void)
 {
-	return ready_count ? 0 : MIN(earliest_wake, held_datagram_due);
+	return ready_count ? 0 : MIN(earliest_wake, MIN(held_datagram_due, fault_due));
 }
 
 /* A QP that waits for its retry or RNR timer counts as idle: it may wait for ever. */

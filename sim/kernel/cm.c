@@ -1,16 +1,503 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * As much of rdma_cm as connected endpoints need. Its addresses are the loopback ones, and its
+ * ports are one space for the whole cluster, so a connection goes to whichever host listens on
+ * the port. Each host uses its first active port. Connection messages are never lost.
+ */
 #include "kernel/kernel.h"
 
+#include <endian.h>
 #include <errno.h>
+#include <rdma/rdma_user_cm.h>
+#include <stdlib.h>
+#include <string.h>
 
-int cm_execute(struct call *call, const void *command)
+#define FIRST_EPHEMERAL_PORT 32768
+#define ACK_TIMEOUT 18
+#define RNR_TIMER 12
+#define HOP_LIMIT 64
+#define REJECT_NO_LISTENER 8
+#define REJECT_BY_CONSUMER 28
+
+/* enum rdma_cm_event_type, whose header cannot be included together with the kernel's. */
+enum cm_event {
+	ADDRESS_RESOLVED = 0,
+	ADDRESS_ERROR = 1,
+	ROUTE_RESOLVED = 2,
+	CONNECT_REQUEST = 4,
+	CONNECT_RESPONSE = 5,
+	REJECTED = 8,
+	ESTABLISHED = 9,
+	DISCONNECTED = 10,
+};
+
+enum cm_state {
+	IDLE,
+	LISTENING,
+	REQUESTING,
+	REQUESTED,
+	ACCEPTED,
+	RESPONDED,
+	CONNECTED,
+	ENDED
+};
+
+struct cm_id {
+	uint32_t number;
+	uint64_t user_id;
+	struct file *file;
+	uint32_t events_read;
+	enum cm_state state;
+	struct sockaddr_in6 source, destination; /* or sockaddr_in: the port is at the same place */
+	bool owns_port;
+	struct port *port, *remote_port;
+	struct cm_id *peer;
+	struct cm_id *listener; /* until the application has read of this id */
+	uint32_t psn, remote_psn;
+	struct rdma_ucm_conn_param mine, theirs;
+	uint8_t retry_count;
+};
+
+static struct table ids;
+static uint64_t psn_chance;
+
+static struct cm_id *create_id(struct file *file)
 {
-	(void)call;
-	(void)command;
-	return ENOSYS;
+	struct cm_id *id = allocate(sizeof(*id));
+
+	id->number = table_add(&ids, id);
+	id->file = file;
+	id->psn = random_next(&psn_chance) & PSN_MASK;
+	return id;
+}
+
+static struct cm_id *find_id(const struct call *call, uint32_t number)
+{
+	struct cm_id *id = table_get(&ids, number);
+
+	return id && id->file->process == call->process ? id : NULL;
+}
+
+/* A request is the listener's event, though it names the new id. */
+static void post(struct cm_id *id, enum cm_event type, int status,
+		 const struct rdma_ucm_conn_param *parameters)
+{
+	struct cm_id *owner = type == CONNECT_REQUEST ? id->listener : id;
+	struct rdma_ucm_event_resp event = {.id = id->number, .event = type, .status = status};
+
+	if (parameters) {
+		event.param.conn = *parameters;
+		event.param.conn.responder_resources = parameters->initiator_depth;
+		event.param.conn.initiator_depth = parameters->responder_resources;
+	}
+	event.uid = owner->user_id;
+	event_post(&owner->file->events, &event, sizeof(event), &owner->events_read);
+}
+
+/* Ends the connection or the attempt, and tells the other side. */
+static void hang_up(struct cm_id *id, const struct rdma_ucm_conn_param *parameters)
+{
+	struct cm_id *peer = id->peer;
+
+	id->state = ENDED;
+	if (!peer)
+		return;
+	/* A passive side that has not accepted yet has no user id to give an event to. */
+	if (peer->state == CONNECTED)
+		post(peer, DISCONNECTED, 0, NULL);
+	else if (peer->user_id)
+		post(peer, REJECTED, REJECT_BY_CONSUMER, parameters);
+	peer->state = ENDED;
+	peer->peer = id->peer = NULL;
+}
+
+static void destroy_id(struct cm_id *id)
+{
+	hang_up(id, NULL);
+	for (uint32_t i = 0; i < ids.capacity; i++) {
+		struct cm_id *unread = ids.slots[i];
+
+		if (unread && unread->listener == id) {
+			hang_up(unread, NULL);
+			table_remove(&ids, i);
+			free(unread);
+		}
+	}
+	event_withdraw(&id->file->events, &id->events_read);
+	table_remove(&ids, id->number);
+	free(id);
 }
 
 void cm_close(struct file *file)
 {
-	(void)file;
+	for (uint32_t i = 0; i < ids.capacity; i++) {
+		struct cm_id *id = ids.slots[i];
+
+		if (id && id->file == file)
+			destroy_id(id);
+	}
+}
+
+static uint32_t ipv4_of(const struct sockaddr_in6 *address)
+{
+	struct sockaddr_in ipv4;
+
+	memcpy(&ipv4, address, sizeof(ipv4));
+	return ntohl(ipv4.sin_addr.s_addr);
+}
+
+static bool is_wildcard(const struct sockaddr_in6 *address)
+{
+	return address->sin6_family == AF_INET ? !ipv4_of(address)
+					       : IN6_IS_ADDR_UNSPECIFIED(&address->sin6_addr);
+}
+
+static bool is_loopback(const struct sockaddr_in6 *address)
+{
+	return address->sin6_family == AF_INET ? ipv4_of(address) >> 24 == IN_LOOPBACKNET
+					       : IN6_IS_ADDR_LOOPBACK(&address->sin6_addr);
+}
+
+static struct port *first_active_port(const struct host *host)
+{
+	for (unsigned int i = 0; i < host->adapter_count; i++)
+		for (unsigned int j = 0; j < host->adapters[i]->port_count; j++)
+			if (host->adapters[i]->ports[j].state == IBV_PORT_ACTIVE &&
+			    !host->adapters[i]->death)
+				return &host->adapters[i]->ports[j];
+	return NULL;
+}
+
+static struct cm_id *port_owner(in_port_t port)
+{
+	for (uint32_t i = 0; i < ids.capacity; i++) {
+		struct cm_id *id = ids.slots[i];
+
+		if (id && id->owns_port && id->source.sin6_port == port)
+			return id;
+	}
+	return NULL;
+}
+
+static int bind_id(struct cm_id *id, struct sockaddr_in6 address)
+{
+	static uint16_t next_port;
+
+	if (id->owns_port || (address.sin6_family != AF_INET && address.sin6_family != AF_INET6))
+		return EINVAL;
+	if (!is_wildcard(&address)) {
+		id->port =
+			is_loopback(&address) ? first_active_port(id->file->process->host) : NULL;
+		if (!id->port)
+			return ENODEV;
+	}
+	for (int tries = 0; !address.sin6_port && tries < FIRST_EPHEMERAL_PORT; tries++) {
+		in_port_t candidate = htons(FIRST_EPHEMERAL_PORT | next_port++);
+
+		address.sin6_port = port_owner(candidate) ? 0 : candidate;
+	}
+	if (!address.sin6_port || port_owner(address.sin6_port))
+		return EADDRINUSE;
+	id->source = address;
+	id->owns_port = true;
+	return 0;
+}
+
+static int resolve_address(struct cm_id *id, const struct rdma_ucm_resolve_ip *command)
+{
+	struct sockaddr_in6 source = command->src_addr;
+	in_port_t source_port;
+	int error;
+
+	if (!source.sin6_family)
+		source = (struct sockaddr_in6){.sin6_family = command->dst_addr.sin6_family};
+	error = id->owns_port ? 0 : bind_id(id, source);
+	if (error)
+		return error;
+	id->destination = command->dst_addr;
+	id->port = first_active_port(id->file->process->host);
+	if (!id->port || !is_loopback(&id->destination)) {
+		post(id, ADDRESS_ERROR, -EHOSTUNREACH, NULL);
+		return 0;
+	}
+	if (is_wildcard(&id->source)) {
+		source_port = id->source.sin6_port;
+		id->source = id->destination;
+		id->source.sin6_port = source_port;
+	}
+	post(id, ADDRESS_RESOLVED, 0, NULL);
+	return 0;
+}
+
+/* The newest kind of address that both ports have; on InfiniBand there is only one. */
+static int gid_index(const struct port *port, const struct port *other)
+{
+	int best = 0;
+
+	for (int i = 0; i < MAX_GIDS; i++)
+		for (int j = 0; j < MAX_GIDS; j++)
+			if (port->gids[i].version &&
+			    port->gids[i].version == other->gids[j].version)
+				best = i;
+	return best;
+}
+
+static void query_route(const struct cm_id *id, struct rdma_ucm_query_route_resp *response)
+{
+	const struct port *port = id->port, *remote = id->remote_port ? id->remote_port : port;
+	struct ib_user_path_rec *path = &response->ib_route[0];
+
+	response->src_addr = id->source;
+	response->dst_addr = id->destination;
+	response->ibdev_index = UINT32_MAX;
+	if (!port)
+		return;
+	response->node_guid = htobe64(port->adapter->guid);
+	response->port_num = port->number;
+	response->num_paths = id->remote_port != NULL;
+	memcpy(path->sgid, &port->gids[gid_index(port, remote)].address, sizeof(path->sgid));
+	memcpy(path->dgid, &remote->gids[gid_index(remote, port)].address, sizeof(path->dgid));
+	path->slid = htobe16(port->lid);
+	path->dlid = htobe16(remote->lid);
+	path->pkey = htobe16(port->pkeys[0]);
+	path->mtu = MIN(port_mtu_code(port), port_mtu_code(remote));
+	path->reversible = path->numb_path = 1;
+}
+
+static int connect_id(struct cm_id *id, const struct rdma_ucm_connect *command)
+{
+	struct cm_id *listener = port_owner(id->destination.sin6_port), *passive;
+	struct port *remote = listener ? first_active_port(listener->file->process->host) : NULL;
+
+	if (id->state != IDLE || !id->remote_port || !command->conn_param.valid)
+		return EINVAL;
+	if (!remote || listener->state != LISTENING || remote->fabric != id->port->fabric) {
+		id->state = ENDED;
+		post(id, REJECTED, REJECT_NO_LISTENER, NULL);
+		return 0;
+	}
+	passive = create_id(listener->file);
+	passive->listener = listener;
+	passive->state = REQUESTED;
+	passive->source = id->destination;
+	passive->destination = id->source;
+	passive->port = id->remote_port = remote;
+	passive->remote_port = id->port;
+	passive->remote_psn = id->psn;
+	passive->theirs = id->mine = command->conn_param;
+	passive->mine.initiator_depth = id->mine.responder_resources;
+	passive->mine.responder_resources = id->mine.initiator_depth;
+	passive->retry_count = id->retry_count = MIN(id->mine.retry_count, 7);
+	passive->peer = id;
+	id->peer = passive;
+	id->remote_psn = passive->psn;
+	id->state = REQUESTING;
+	post(passive, CONNECT_REQUEST, 0, &id->mine);
+	return 0;
+}
+
+/* The passive side accepts the request; then the active side accepts the response. */
+static int accept_id(struct cm_id *id, const struct rdma_ucm_accept *command)
+{
+	struct cm_id *peer = id->peer;
+
+	if (id->state == REQUESTED) {
+		id->user_id = command->uid;
+		id->state = ACCEPTED;
+		peer->theirs = id->mine = command->conn_param;
+		peer->mine.initiator_depth = id->mine.responder_resources;
+		peer->mine.responder_resources = id->mine.initiator_depth;
+		peer->state = RESPONDED;
+		post(peer, CONNECT_RESPONSE, 0, &id->mine);
+		return 0;
+	}
+	if (id->state != RESPONDED)
+		return EINVAL;
+	id->state = peer->state = CONNECTED;
+	post(peer, ESTABLISHED, 0, NULL);
+	return 0;
+}
+
+static int reject_id(struct cm_id *id, const struct rdma_ucm_reject *command)
+{
+	struct rdma_ucm_conn_param parameters = {.private_data_len = command->private_data_len};
+
+	memcpy(parameters.private_data, command->private_data, sizeof(parameters.private_data));
+	hang_up(id, &parameters);
+	return 0;
+}
+
+static int disconnect_id(struct cm_id *id)
+{
+	if (id->state == ENDED)
+		return 0;
+	if (id->state != CONNECTED && id->state != ACCEPTED)
+		return EINVAL;
+	hang_up(id, NULL);
+	post(id, DISCONNECTED, 0, NULL);
+	return 0;
+}
+
+static int describe_qp(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attributes)
+{
+	const struct port *port = id->port, *remote = id->remote_port;
+
+	if (!port || (state != IBV_QPS_INIT && !remote))
+		return EINVAL;
+	attributes->qp_state = state;
+	attributes->port_num = port->number;
+	if (state == IBV_QPS_INIT) {
+		attributes->qp_attr_mask =
+			IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+		attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+	} else if (state == IBV_QPS_RTR) {
+		attributes->qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+					   IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+		attributes->path_mtu = MIN(port_mtu_code(port), port_mtu_code(remote));
+		attributes->dest_qp_num = id->theirs.qp_num;
+		attributes->rq_psn = id->remote_psn;
+		attributes->max_dest_rd_atomic = id->mine.responder_resources;
+		attributes->min_rnr_timer = RNR_TIMER;
+		attributes->ah_attr = (struct ib_uverbs_ah_attr){
+			.grh = {.sgid_index = gid_index(port, remote), .hop_limit = HOP_LIMIT},
+			.dlid = remote->lid,
+			.is_global = port_is_roce(port),
+			.port_num = port->number,
+		};
+		memcpy(attributes->ah_attr.grh.dgid, &remote->gids[gid_index(remote, port)].address,
+		       sizeof(struct in6_addr));
+	} else {
+		attributes->qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+					   IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+					   IBV_QP_MAX_QP_RD_ATOMIC;
+		attributes->sq_psn = id->psn;
+		attributes->timeout = ACK_TIMEOUT;
+		attributes->retry_cnt = id->retry_count;
+		attributes->rnr_retry = MIN(id->theirs.rnr_retry_count, 7);
+		attributes->max_rd_atomic = id->mine.initiator_depth;
+	}
+	return 0;
+}
+
+static int get_event(struct call *call)
+{
+	struct rdma_ucm_event_resp *event = call->out;
+	size_t length = sizeof(*event);
+	int error = event_take(&call->file->events, event, &length);
+
+	if (!error && event->event == CONNECT_REQUEST)
+		find_id(call, event->id)->listener = NULL;
+	return error;
+}
+
+static void migrate_id(struct cm_id *id, struct file *file)
+{
+	event_move(&id->file->events, &file->events, &id->events_read);
+	id->file = file;
+	for (uint32_t i = 0; i < ids.capacity; i++) {
+		struct cm_id *unread = ids.slots[i];
+
+		if (unread && unread->listener == id)
+			unread->file = file;
+	}
+}
+
+static int execute_on_id(struct call *call, uint32_t command, struct cm_id *id)
+{
+	uint32_t *events_read = call->out;
+
+	switch (command) {
+	case RDMA_USER_CM_CMD_DESTROY_ID:
+		*events_read = id->events_read;
+		destroy_id(id);
+		return 0;
+	case RDMA_USER_CM_CMD_MIGRATE_ID:
+		*events_read = id->events_read;
+		migrate_id(id, call->file);
+		return 0;
+	case RDMA_USER_CM_CMD_BIND_IP:
+		return bind_id(id, ((const struct rdma_ucm_bind_ip *)call->in)->addr);
+	case RDMA_USER_CM_CMD_RESOLVE_IP:
+		return resolve_address(id, call->in);
+	case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+		if (!id->port || !id->destination.sin6_family)
+			return EINVAL;
+		/* Which host is meant shows only at connect; until then the path leads home. */
+		id->remote_port = id->port;
+		post(id, ROUTE_RESOLVED, 0, NULL);
+		return 0;
+	case RDMA_USER_CM_CMD_QUERY_ROUTE:
+		query_route(id, call->out);
+		return 0;
+	case RDMA_USER_CM_CMD_LISTEN:
+		if (id->state != IDLE)
+			return EINVAL;
+		id->state = LISTENING;
+		return id->owns_port ? 0
+				     : bind_id(id, (struct sockaddr_in6){.sin6_family = AF_INET});
+	case RDMA_USER_CM_CMD_CONNECT:
+		return connect_id(id, call->in);
+	case RDMA_USER_CM_CMD_ACCEPT:
+		return accept_id(id, call->in);
+	case RDMA_USER_CM_CMD_REJECT:
+		return reject_id(id, call->in);
+	case RDMA_USER_CM_CMD_DISCONNECT:
+		return disconnect_id(id);
+	case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+		return describe_qp(id, ((const struct rdma_ucm_init_qp_attr *)call->in)->qp_state,
+				   call->out);
+	default:
+		return 0; /* options and notifications change nothing here */
+	}
+}
+
+#define ID_IN(name)                                        \
+	{                                                  \
+		true, offsetof(struct rdma_ucm_##name, id) \
+	}
+
+int cm_execute(struct call *call, const void *command)
+{
+	/* Leaving out BIND makes librdmacm keep to IP addresses. */
+	static const struct {
+		bool known;
+		size_t id_offset;
+	} layouts[] = {
+		[RDMA_USER_CM_CMD_DESTROY_ID] = ID_IN(destroy_id),
+		[RDMA_USER_CM_CMD_MIGRATE_ID] = ID_IN(migrate_id),
+		[RDMA_USER_CM_CMD_BIND_IP] = ID_IN(bind_ip),
+		[RDMA_USER_CM_CMD_RESOLVE_IP] = ID_IN(resolve_ip),
+		[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = ID_IN(resolve_route),
+		[RDMA_USER_CM_CMD_QUERY_ROUTE] = ID_IN(query),
+		[RDMA_USER_CM_CMD_LISTEN] = ID_IN(listen),
+		[RDMA_USER_CM_CMD_CONNECT] = ID_IN(connect),
+		[RDMA_USER_CM_CMD_ACCEPT] = ID_IN(accept),
+		[RDMA_USER_CM_CMD_REJECT] = ID_IN(reject),
+		[RDMA_USER_CM_CMD_DISCONNECT] = ID_IN(disconnect),
+		[RDMA_USER_CM_CMD_INIT_QP_ATTR] = ID_IN(init_qp_attr),
+		[RDMA_USER_CM_CMD_SET_OPTION] = ID_IN(set_option),
+		[RDMA_USER_CM_CMD_NOTIFY] = ID_IN(notify),
+	};
+	const struct rdma_ucm_cmd_hdr *header = command;
+	const uint64_t *words = call->in = header + 1;
+	struct cm_id *id;
+
+	call->response_length = header->out;
+	call->response_address = header->out ? words[0] : 0;
+	if (header->cmd == RDMA_USER_CM_CMD_GET_EVENT)
+		return get_event(call);
+	if (header->cmd == RDMA_USER_CM_CMD_CREATE_ID) {
+		const struct rdma_ucm_create_id *create = call->in;
+
+		id = create_id(call->file);
+		id->user_id = create->uid;
+		call->response_address = create->response;
+		((struct rdma_ucm_create_id_resp *)call->out)->id = id->number;
+		return 0;
+	}
+	if (header->cmd >= ARRAY_LENGTH(layouts) || !layouts[header->cmd].known)
+		return ENOSYS;
+	id = find_id(call, ((const uint32_t *)call->in)[layouts[header->cmd].id_offset / 4]);
+	return id && !id->listener ? execute_on_id(call, header->cmd, id) : ENOENT;
 }

@@ -93,7 +93,11 @@ int attributes_query_qp(struct call *call);
 int cm_execute(struct call *call, const void *command);
 void cm_close(struct file *file);
 
+/* counters.c */
+void counters_print(FILE *output);
+
 /* control.c. Writes the command's output, or the reason why it failed. */
 int control_execute(const char *command, FILE *output);
+void control_print_help(FILE *output);
 
 #endif

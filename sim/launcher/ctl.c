@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* keel-sim ctl: hands its words to the daemon, through the shim that is preloaded here too. */
+#include "kernel/kernel.h"
 #include "launcher/launcher.h"
-#include "protocol.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -16,6 +16,12 @@ int ctl_main(int argc, char **argv)
 	size_t used = 0;
 	int error;
 
+	if (!argc)
+		die("ctl needs a command; see 'keel-sim ctl help'");
+	if (same_word(argv[0], "help") || same_word(argv[0], "--help")) {
+		control_print_help(stdout);
+		return EXIT_SUCCESS;
+	}
 	for (int i = 0; i < argc; i++) {
 		used += snprintf(command + used, sizeof(command) - used, "%s%s", i ? " " : "",
 				 argv[i]);

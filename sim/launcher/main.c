@@ -53,6 +53,7 @@ static void apply_start_faults(const struct options *options)
 {
 	engine.now = clock_now();
 	fault_seed(options->seed);
+	schedule_seed(options->seed);
 	for (unsigned int i = 0; i < options->fault_count; i++) {
 		char text[1024] = "";
 		FILE *output = fmemopen(text, sizeof(text) - 1, "w");

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The output of keel-sim ctl counters. */
+#include "kernel/kernel.h"
+
+#include <inttypes.h>
+
+static const char *const counter_names[COUNTER_KINDS] = {
+	[COUNT_DOORBELLS] = "doorbells",
+	[COUNT_BLUEFLAME_POSTS] = "blueflame_posts",
+	[COUNT_WQES] = "wqes",
+	[COUNT_WQE_FETCHES] = "wqe_fetches",
+	[COUNT_PAYLOAD_DMA_READS] = "payload_dma_reads",
+	[COUNT_CQES] = "cqes",
+	[COUNT_ERROR_CQES] = "error_cqes",
+	[COUNT_WIRE_PACKETS] = "wire_packets",
+	[COUNT_RNR_NAKS] = "rnr_naks",
+	[COUNT_RETRIES] = "retries",
+	[COUNT_DUPLICATES] = "duplicates",
+	[COUNT_UD_DROPS] = "ud_drops",
+	[COUNT_REGISTRATIONS] = "registrations",
+	[COUNT_FAILED_REGISTRATIONS] = "failed_registrations",
+	[COUNT_LIVE_QPS] = "live_qps",
+	[COUNT_LIVE_MRS] = "live_mrs",
+	[COUNT_PINNED_BYTES] = "pinned_bytes",
+};
+
+void counters_print(FILE *output)
+{
+	struct adapter **adapters = (struct adapter **)topology.adapters.slots;
+
+	for (int kind = 0; kind < COUNTER_KINDS; kind++) {
+		uint64_t total = 0;
+
+		for (unsigned int i = 0; i < topology.adapters.count; i++)
+			total += adapters[i]->counters[kind];
+		fprintf(output, "%s %" PRIu64 "\n", counter_names[kind], total);
+	}
+	fprintf(output, "scheduled_faults %" PRIu64 "\n", schedule_fault_count());
+	for (unsigned int i = 0; i < topology.adapters.count; i++)
+		for (int kind = 0; kind < COUNTER_KINDS; kind++)
+			fprintf(output, "%s/%s %" PRIu64 "\n", adapters[i]->label,
+				counter_names[kind], adapters[i]->counters[kind]);
+}
