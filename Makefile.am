@@ -9,7 +9,7 @@ check_LTLIBRARIES =
 noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
-EXTRA_DIST = autogen.sh
+EXTRA_DIST = autogen.sh docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_keel.h
