@@ -135,6 +135,8 @@ static struct fi_info *find_provider(const char *name, const struct call_form *f
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->tx_attr->op_flags = form->send_flags;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	/* Left open, rxm prepares for a progress thread and takes locks. */
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->domain_attr->cq_data_size = form->cq_data_size;
 	hints->fabric_attr->prov_name = strdup(name);
