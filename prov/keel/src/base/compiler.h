@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Hints that keep the common case straight and the rare case out of line. */
+#ifndef KEEL_BASE_COMPILER_H
+#define KEEL_BASE_COMPILER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#include <rdma/fabric.h>
+
+#define keel_likely(condition) __builtin_expect(!!(condition), 1)
+#define keel_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define KEEL_INLINE static inline __attribute__((always_inline))
+#define KEEL_NOINLINE __attribute__((noinline))
+#define KEEL_COLD __attribute__((cold, noinline))
+#define KEEL_PACKED __attribute__((packed, may_alias))
+#define KEEL_UNUSED __attribute__((unused))
+#define KEEL_PRINTF(string, first) __attribute__((format(printf, string, first)))
+
+#define KEEL_CACHE_LINE 64
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
+	       "the address and wire formats are laid out for 64-bit little-endian hosts");
+
+#endif

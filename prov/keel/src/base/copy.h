@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Copies between packets and the application's buffers. */
+#ifndef KEEL_BASE_COPY_H
+#define KEEL_BASE_COPY_H
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/compiler.h"
+
+#define KEEL_IOV_LIMIT 4
+
+/* Up to this many bytes are copied without a call. */
+#define KEEL_TINY 16
+
+struct keel_buffers {
+	size_t count;
+	size_t length; /* of all parts */
+	struct iovec parts[KEEL_IOV_LIMIT];
+};
+
+KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, size_t length)
+{
+	const uint8_t *from = source;
+	uint8_t *to = target;
+
+	if (length > KEEL_TINY) {
+		memcpy(to, from, length);
+	} else if (keel_likely(length >= 8)) {
+		memcpy(to, from, 8);
+		memcpy(to + length - 8, from + length - 8, 8);
+	} else if (length >= 4) {
+		memcpy(to, from, 4);
+		memcpy(to + length - 4, from + length - 4, 4);
+	} else if (length) {
+		to[0] = from[0];
+		to[length / 2] = from[length / 2];
+		to[length - 1] = from[length - 1];
+	}
+}
+
+KEEL_INLINE void keel_buffers_set(struct keel_buffers *buffers, const void *base, size_t length)
+{
+	buffers->count = 1;
+	buffers->length = length;
+	buffers->parts[0] = (struct iovec){(void *)base, length};
+}
+
+/* Returns 0, or -FI_EINVAL for too many parts or a total that overflows. */
+int keel_buffers_set_vector(struct keel_buffers *buffers, const struct iovec *parts, size_t count);
+
+/* The contiguous run that starts at `offset`; empty past the end. */
+struct iovec keel_buffers_at(const struct keel_buffers *buffers, size_t offset);
+
+/* Both leave out whatever lies past the end of the buffers. */
+void keel_gather(void *target, const struct keel_buffers *source, size_t offset, size_t length);
+void keel_scatter(const struct keel_buffers *target, size_t offset, const void *source,
+		  size_t length);
+
+#endif

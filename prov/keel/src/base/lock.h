@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A domain's lock, biased towards the one thread that the application lets use the data path.
+ * That thread only raises a flag. Everyone else borrows: takes the mutex, diverts the data path
+ * to the mutex, and has the kernel run the fence that the data path left out.
+ */
+#ifndef KEEL_BASE_LOCK_H
+#define KEEL_BASE_LOCK_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+
+/* Reasons for which the data path must take the mutex. */
+enum {
+	KEEL_LOCK_SHARED = 1 << 0, /* several threads use it */
+	KEEL_LOCK_BORROWED = 1 << 1,
+	KEEL_LOCK_WATCHED = 1 << 2, /* someone sleeps until a holder changes something */
+};
+
+struct keel_lock {
+	atomic_bool inside;
+	atomic_uchar diverted; /* written under the mutex */
+	pthread_mutex_t mutex;
+	void (*before_release)(struct keel_lock *lock); /* called while watched */
+};
+
+void keel_lock_init(struct keel_lock *lock, bool shared);
+void keel_lock_destroy(struct keel_lock *lock);
+
+/* For any thread: control calls and the service thread. */
+void keel_lock_borrow(struct keel_lock *lock);
+void keel_lock_release(struct keel_lock *lock);
+
+/* For a holder of the mutex. */
+void keel_lock_watch(struct keel_lock *lock, bool watched);
+
+void keel_lock_enter_diverted(struct keel_lock *lock);
+
+/* After a failure, the caller must go on to keel_lock_enter(), which lowers the flag. */
+KEEL_INLINE bool keel_lock_try_enter(struct keel_lock *lock)
+{
+	atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
+	/* The borrower's membarrier() makes this a full fence when it matters. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return keel_likely(!atomic_load_explicit(&lock->diverted, memory_order_acquire));
+}
+
+KEEL_INLINE void keel_lock_leave_biased(struct keel_lock *lock)
+{
+	atomic_store_explicit(&lock->inside, false, memory_order_release);
+}
+
+/*
+ * For the data path, also straight after a keel_lock_try_enter() that changed nothing.
+ * Returns what keel_lock_leave() needs to know.
+ */
+KEEL_INLINE bool keel_lock_enter(struct keel_lock *lock)
+{
+	if (keel_lock_try_enter(lock))
+		return true;
+	keel_lock_enter_diverted(lock);
+	return false;
+}
+
+KEEL_INLINE void keel_lock_leave(struct keel_lock *lock, bool biased)
+{
+	if (keel_likely(biased))
+		keel_lock_leave_biased(lock);
+	else
+		keel_lock_release(lock);
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A flat table from 64-bit keys to non-null pointers. The data path looks up a queue pair for
+ * every packet, and an address vector may hold a million ids: both need less than a chained
+ * hash with 56 bytes an entry can offer.
+ */
+#ifndef KEEL_BASE_MAP_H
+#define KEEL_BASE_MAP_H
+
+#include "base/compiler.h"
+
+struct keel_map_slot {
+	uint64_t key;
+	void *value;
+};
+
+struct keel_map {
+	struct keel_map_slot *slots;
+	size_t mask;
+	size_t count;
+};
+
+void keel_map_init(struct keel_map *map);
+void keel_map_destroy(struct keel_map *map);
+
+/* Makes room for `count` entries in all; false if memory is short. */
+bool keel_map_reserve(struct keel_map *map, size_t count);
+
+/* Adds or replaces. It cannot fail within the reserved count. */
+bool keel_map_put(struct keel_map *map, uint64_t key, void *value);
+void keel_map_remove(struct keel_map *map, uint64_t key);
+
+/* Mixes every bit of the key into the low 32 bits of the result. */
+KEEL_INLINE uint64_t keel_hash(uint64_t key)
+{
+	return __builtin_bswap64(key * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+/* The key's slot, or the empty one where it belongs. */
+KEEL_INLINE struct keel_map_slot *keel_map_slot(const struct keel_map *map, uint64_t key)
+{
+	size_t index = keel_hash(key) & map->mask;
+
+	while (keel_unlikely(map->slots[index].key != key) && map->slots[index].value)
+		index = (index + 1) & map->mask;
+	return &map->slots[index];
+}
+
+KEEL_INLINE void *keel_map_get(const struct keel_map *map, uint64_t key)
+{
+	return keel_map_slot(map, key)->value;
+}
+
+#endif

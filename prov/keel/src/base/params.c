@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "base/params.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/log.h"
+
+enum kind {
+	TEXT,
+	DRIVER,
+	SWITCH,
+	SECONDS,
+	BYTES,
+	POWER_OF_TWO
+};
+
+struct param {
+	const char *name;
+	enum kind kind;
+	size_t offset;
+	const char *preset;
+	size_t least, most;
+	const char *help;
+};
+
+#define FIELD(name) offsetof(struct keel_params, name)
+
+static const struct param table[] = {
+	{"DEVICE", TEXT, FIELD(device), "", 0, 0,
+	 "Ports to use: adapter names or GUIDs, each with an optional :port, separated by commas. "
+	 "A leading ^ excludes them instead. Unset: every active port, chosen by reachability"},
+	{"DRIVER", DRIVER, FIELD(force_verbs), "auto", 0, 0,
+	 "auto drives mlx5 adapters directly; verbs goes through libibverbs on every adapter"},
+	{"SHM", SWITCH, FIELD(shm), "1", 0, 0, "0 sends same-node traffic through the adapter"},
+	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
+	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,
+	 "Seconds without any answer before a peer is given up"},
+	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "256", 4, 16384,
+	 "Receive buffers for each endpoint and adapter, rounded up to a power of two"},
+	{"SEND_WINDOW", POWER_OF_TWO, FIELD(send_window), "128", 4, 4096,
+	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
+	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "32KiB", 0, KEEL_MAX_EAGER_LIMIT,
+	 "Largest message that is sent without waiting for its receive"},
+};
+
+void keel_params_define(void)
+{
+	/* All are strings: libfabric's own number parser takes "64k" for 64. */
+	for (size_t i = 0; i < count_of(table); i++)
+		fi_param_define(&keel_provider, table[i].name, FI_PARAM_STRING, "%s (default: %s)",
+				table[i].help, *table[i].preset ? table[i].preset : "unset");
+}
+
+static bool is_one_of(const char *text, const char *const *words)
+{
+	for (; *words; words++)
+		if (!strcasecmp(text, *words))
+			return true;
+	return false;
+}
+
+#define IS_ONE_OF(text, ...) is_one_of(text, (const char *const[]){__VA_ARGS__, NULL})
+
+/* Returns 0 for a unit that this kind of number does not have. */
+static size_t unit_factor(enum kind kind, const char *unit)
+{
+	if (!*unit)
+		return 1;
+	if (kind == SECONDS) {
+		if (IS_ONE_OF(unit, "s", "sec", "second", "seconds"))
+			return 1;
+		if (IS_ONE_OF(unit, "m", "min", "minute", "minutes"))
+			return 60;
+		return IS_ONE_OF(unit, "h", "hour", "hours") ? 3600 : 0;
+	}
+	if (kind != BYTES)
+		return IS_ONE_OF(unit, "k") ? 1 << 10 : 0;
+	if (IS_ONE_OF(unit, "b", "byte", "bytes"))
+		return 1;
+	if (IS_ONE_OF(unit, "k", "kb", "ki", "kib"))
+		return 1 << 10;
+	if (IS_ONE_OF(unit, "m", "mb", "mi", "mib"))
+		return 1 << 20;
+	return IS_ONE_OF(unit, "g", "gb", "gi", "gib") ? 1 << 30 : 0;
+}
+
+static bool parse_number(const struct param *param, const char *text, size_t *value)
+{
+	size_t factor;
+	char *unit;
+
+	if (!isdigit((unsigned char)*text))
+		return false;
+	*value = strtoull(text, &unit, 10);
+	factor = unit_factor(param->kind, unit + strspn(unit, " \t"));
+	if (!factor || *value > param->most / factor || *value * factor < param->least)
+		return false;
+	*value *= factor;
+	while (param->kind == POWER_OF_TWO && !powerof2(*value))
+		*value += *value & -*value;
+	return true;
+}
+
+static bool parse(const struct param *param, const char *text, void *field)
+{
+	bool *flag = field;
+
+	switch (param->kind) {
+	case TEXT:
+		memcpy(field, text, strlen(text) + 1);
+		return true;
+	case DRIVER:
+		*flag = IS_ONE_OF(text, "verbs");
+		return *flag || IS_ONE_OF(text, "auto");
+	case SWITCH:
+		*flag = IS_ONE_OF(text, "1", "yes", "y", "on", "true");
+		return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false");
+	default:
+		return parse_number(param, text, field);
+	}
+}
+
+static void refuse(const struct param *param, const char *text)
+{
+	static const char *const expected[] = {
+		[DRIVER] = "auto or verbs",
+		[SWITCH] = "0 or 1",
+		[SECONDS] = "a whole number of seconds",
+		[BYTES] = "a size in bytes (such as 64k)",
+		[POWER_OF_TWO] = "a whole number",
+	};
+	char range[64] = "";
+
+	if (param->most)
+		keel_append(range, sizeof(range), " from %zu to %zu", param->least, param->most);
+	keel_report("FI_KEEL_%s=\"%s\" is not valid: expected %s%s", param->name, text,
+		    expected[param->kind], range);
+}
+
+static bool read_one(const struct param *param, struct keel_params *params)
+{
+	char text[KEEL_DEVICE_LIST_SIZE];
+	char *raw = "";
+	size_t length;
+
+	fi_param_get_str(&keel_provider, param->name, &raw);
+	while (isspace((unsigned char)*raw))
+		raw++;
+	for (length = strlen(raw); length && isspace((unsigned char)raw[length - 1]);)
+		length--;
+	if (length >= sizeof(text)) {
+		keel_report("FI_KEEL_%s=\"%.32s...\" is too long: the limit is %zu characters",
+			    param->name, raw, sizeof(text) - 1);
+		return false;
+	}
+	memcpy(text, raw, length);
+	text[length] = '\0';
+	if (parse(param, length ? text : param->preset, (char *)params + param->offset))
+		return true;
+	refuse(param, text);
+	return false;
+}
+
+int keel_params_read(struct keel_params *params)
+{
+	int result = 0;
+
+	memset(params, 0, sizeof(*params));
+	for (size_t i = 0; i < count_of(table); i++)
+		if (!read_one(&table[i], params))
+			result = -FI_EINVAL;
+	return result;
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_KEEL_* variables. */
+#ifndef KEEL_BASE_PARAMS_H
+#define KEEL_BASE_PARAMS_H
+
+#include "base/compiler.h"
+
+#define KEEL_DEVICE_LIST_SIZE 256
+#define KEEL_MAX_EAGER_LIMIT (1 << 30)
+
+struct keel_params {
+	char device[KEEL_DEVICE_LIST_SIZE];
+	bool force_verbs;
+	bool shm;
+	bool stats;
+	size_t peer_timeout; /* seconds */
+	size_t srq_size;     /* a power of two */
+	size_t send_window;  /* a power of two */
+	size_t eager_limit;
+};
+
+void keel_params_define(void);
+
+/* Returns 0, or -FI_EINVAL after reporting every variable that is wrong. */
+int keel_params_read(struct keel_params *params);
+
+#endif

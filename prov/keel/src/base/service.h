@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A domain's service thread. It sleeps on descriptors and timers with all signals blocked, and
+ * runs their callbacks with the domain's lock borrowed. Every function but start and stop needs
+ * that lock.
+ */
+#ifndef KEEL_BASE_SERVICE_H
+#define KEEL_BASE_SERVICE_H
+
+#include "base/lock.h"
+
+struct keel_watch {
+	int fd;
+	void (*readable)(struct keel_watch *watch);
+};
+
+struct keel_timer {
+	struct keel_timer *prev, *next;
+	uint64_t due; /* 0 while it is not running */
+	void (*expired)(struct keel_timer *timer);
+};
+
+struct keel_service {
+	struct keel_lock *lock;
+	struct keel_timer *timers; /* the earliest first */
+	struct keel_watch clock;
+	int epoll_fd;
+	bool stopping;
+	pthread_t thread;
+};
+
+int keel_service_start(struct keel_service *service, struct keel_lock *lock);
+void keel_service_stop(struct keel_service *service);
+
+/* Makes the descriptor non-blocking and watches it. */
+int keel_service_watch(struct keel_service *service, struct keel_watch *watch);
+void keel_service_unwatch(struct keel_service *service, struct keel_watch *watch);
+
+void keel_timer_start(struct keel_service *service, struct keel_timer *timer, uint64_t delay);
+void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer);
+
+#endif

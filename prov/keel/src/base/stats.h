@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's counters. Their names are public: add to the list, never rename. */
+#ifndef KEEL_BASE_STATS_H
+#define KEEL_BASE_STATS_H
+
+#include "base/compiler.h"
+
+#define KEEL_COUNTERS(X)       \
+	X(eager_sends)         \
+	X(segmented_sends)     \
+	X(rendezvous_sends)    \
+	X(rendezvous_reads)    \
+	X(rendezvous_copies)   \
+	X(rendezvous_assists)  \
+	X(unexpected_messages) \
+	X(rma_by_adapter)      \
+	X(rma_by_packets)      \
+	X(atomics)             \
+	X(shm_packets)         \
+	X(verbs_packets)       \
+	X(mlx5_packets)        \
+	X(inline_packets)      \
+	X(acks_sent)           \
+	X(srq_refills)         \
+	X(connections)         \
+	X(crossed_connects)    \
+	X(recoveries)          \
+	X(replayed_packets)    \
+	X(dropped_packets)     \
+	X(peers_lost)
+
+struct keel_stats {
+#define KEEL_COUNTER_FIELD(name) uint64_t name;
+	KEEL_COUNTERS(KEEL_COUNTER_FIELD)
+#undef KEEL_COUNTER_FIELD
+};
+
+/* NULL past the last counter. */
+const char *keel_stats_name(size_t index);
+uint64_t keel_stats_value(const struct keel_stats *stats, size_t index);
+
+#endif
