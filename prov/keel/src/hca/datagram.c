@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "hca/datagram.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "hca/pinned.h"
+
+#define QUEUE_KEY 0x6b65656c
+#define RECEIVES 256
+#define ROUTING_HEADER 40 /* precedes every received datagram, valid or not */
+#define STRIDE (ROUTING_HEADER + KEEL_DATAGRAM_SIZE)
+#define BUFFERS_SIZE ((size_t)(RECEIVES + KEEL_DATAGRAM_SENDS) * STRIDE)
+
+static struct ibv_sge buffer(const struct keel_datagram_port *datagrams, size_t index, size_t size)
+{
+	return (struct ibv_sge){(uintptr_t)datagrams->buffers + index * STRIDE, size,
+				datagrams->mr->lkey};
+}
+
+static int post_receive(struct keel_datagram_port *datagrams, size_t index)
+{
+	struct ibv_sge part = buffer(datagrams, index, STRIDE);
+	struct ibv_recv_wr request = {.wr_id = index, .sg_list = &part, .num_sge = 1}, *bad;
+
+	return ibv_post_recv(datagrams->qp, &request, &bad);
+}
+
+static int bring_up(struct keel_datagram_port *datagrams)
+{
+	struct ibv_qp_attr attributes = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = datagrams->port->pkey_index,
+		.port_num = datagrams->port->number,
+		.qkey = QUEUE_KEY,
+	};
+	int error = ibv_modify_qp(datagrams->qp, &attributes,
+				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+
+	for (size_t i = 0; i < RECEIVES && !error; i++)
+		error = post_receive(datagrams, i);
+	attributes.qp_state = IBV_QPS_RTR;
+	if (!error)
+		error = ibv_modify_qp(datagrams->qp, &attributes, IBV_QP_STATE);
+	attributes.qp_state = IBV_QPS_RTS;
+	if (!error)
+		error = ibv_modify_qp(datagrams->qp, &attributes, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	return error ? error : ibv_req_notify_cq(datagrams->receive_cq, 0);
+}
+
+static bool create(struct keel_datagram_port *datagrams, const struct keel_adapter *adapter)
+{
+	struct ibv_qp_init_attr shape = {
+		.qp_type = IBV_QPT_UD,
+		.sq_sig_all = 1,
+		.cap = {KEEL_DATAGRAM_SENDS, RECEIVES, 1, 1, 0},
+	};
+
+	datagrams->buffers = keel_pages_map(BUFFERS_SIZE);
+	if (!datagrams->buffers)
+		return false;
+	datagrams->mr =
+		ibv_reg_mr(adapter->pd, datagrams->buffers, BUFFERS_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	if (!datagrams->mr)
+		return false;
+	datagrams->channel = ibv_create_comp_channel(adapter->context);
+	if (!datagrams->channel)
+		return false;
+	datagrams->send_cq = ibv_create_cq(adapter->context, KEEL_DATAGRAM_SENDS, NULL, NULL, 0);
+	if (!datagrams->send_cq)
+		return false;
+	datagrams->receive_cq =
+		ibv_create_cq(adapter->context, RECEIVES, NULL, datagrams->channel, 0);
+	if (!datagrams->receive_cq)
+		return false;
+	shape.send_cq = datagrams->send_cq;
+	shape.recv_cq = datagrams->receive_cq;
+	datagrams->qp = ibv_create_qp(adapter->pd, &shape);
+	if (!datagrams->qp)
+		return false;
+	errno = bring_up(datagrams);
+	return !errno;
+}
+
+int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_port *port)
+{
+	int result;
+
+	*datagrams = (struct keel_datagram_port){.port = port};
+	if (create(datagrams, port->adapter))
+		return 0;
+	result = keel_verbs_failure(port->adapter, "create the handshake queues");
+	keel_datagram_close(datagrams);
+	return result;
+}
+
+void keel_datagram_close(struct keel_datagram_port *datagrams)
+{
+	if (datagrams->qp)
+		ibv_destroy_qp(datagrams->qp);
+	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++)
+		if (datagrams->routes[i])
+			ibv_destroy_ah(datagrams->routes[i]);
+	if (datagrams->receive_cq)
+		ibv_destroy_cq(datagrams->receive_cq);
+	if (datagrams->send_cq)
+		ibv_destroy_cq(datagrams->send_cq);
+	if (datagrams->channel)
+		ibv_destroy_comp_channel(datagrams->channel);
+	if (datagrams->mr)
+		ibv_dereg_mr(datagrams->mr);
+	keel_pages_unmap(datagrams->buffers, BUFFERS_SIZE);
+}
+
+static void reap_sends(struct keel_datagram_port *datagrams)
+{
+	struct ibv_qp_attr ready = {.qp_state = IBV_QPS_RTS};
+	struct ibv_wc completion;
+	bool failed = false;
+
+	while (ibv_poll_cq(datagrams->send_cq, 1, &completion) == 1) {
+		ibv_destroy_ah(datagrams->routes[completion.wr_id]);
+		datagrams->routes[completion.wr_id] = NULL;
+		failed |= completion.status != IBV_WC_SUCCESS;
+	}
+	/* A failed send stops a UD send queue until it is made ready again. */
+	if (failed)
+		ibv_modify_qp(datagrams->qp, &ready, IBV_QP_STATE);
+}
+
+void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
+			uint32_t qp_number, const void *data, size_t length)
+{
+	unsigned int slot = datagrams->next_send;
+	struct ibv_ah_attr route = keel_port_route(datagrams->port, remote);
+	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);
+	struct ibv_send_wr *bad,
+		request = {
+			.wr_id = slot,
+			.sg_list = &part,
+			.num_sge = 1,
+			.opcode = IBV_WR_SEND,
+			.wr.ud = {.remote_qpn = qp_number, .remote_qkey = QUEUE_KEY},
+		};
+
+	reap_sends(datagrams);
+	if (datagrams->routes[slot])
+		return;
+	request.wr.ud.ah = ibv_create_ah(datagrams->port->adapter->pd, &route);
+	if (!request.wr.ud.ah) {
+		KEEL_INFO("no route from %s: %s\n", datagrams->port->adapter->name,
+			  strerror(errno));
+		return;
+	}
+	memcpy((void *)(uintptr_t)part.addr, data, length);
+	if (ibv_post_send(datagrams->qp, &request, &bad)) {
+		ibv_destroy_ah(request.wr.ud.ah);
+		return;
+	}
+	datagrams->routes[slot] = request.wr.ud.ah;
+	datagrams->next_send = (slot + 1) % KEEL_DATAGRAM_SENDS;
+}
+
+void keel_datagram_rearm(struct keel_datagram_port *datagrams)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	if (ibv_get_cq_event(datagrams->channel, &cq, &context))
+		return;
+	ibv_ack_cq_events(cq, 1);
+	ibv_req_notify_cq(cq, 0);
+}
+
+ssize_t keel_datagram_receive(struct keel_datagram_port *datagrams,
+			      uint8_t data[KEEL_DATAGRAM_SIZE])
+{
+	struct ibv_wc completion;
+
+	while (ibv_poll_cq(datagrams->receive_cq, 1, &completion) == 1) {
+		bool intact = completion.status == IBV_WC_SUCCESS;
+
+		if (intact)
+			memcpy(data,
+			       datagrams->buffers + completion.wr_id * STRIDE + ROUTING_HEADER,
+			       KEEL_DATAGRAM_SIZE);
+		if (completion.status != IBV_WC_WR_FLUSH_ERR)
+			post_receive(datagrams, completion.wr_id);
+		if (intact)
+			return completion.byte_len - ROUTING_HEADER;
+	}
+	return -FI_EAGAIN;
+}

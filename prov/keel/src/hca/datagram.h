@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A port's UD queue pair, which carries handshakes. It always goes through libibverbs. */
+#ifndef KEEL_HCA_DATAGRAM_H
+#define KEEL_HCA_DATAGRAM_H
+
+#include "hca/port.h"
+
+/* Fits the smallest MTU. */
+#define KEEL_DATAGRAM_SIZE 256
+#define KEEL_DATAGRAM_SENDS 64
+
+struct keel_datagram_port {
+	const struct keel_port *port;
+	struct ibv_comp_channel *channel; /* readable when a datagram has arrived */
+	struct ibv_cq *send_cq, *receive_cq;
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	uint8_t *buffers;
+	struct ibv_ah *routes[KEEL_DATAGRAM_SENDS]; /* of the sends in flight */
+	unsigned int next_send;
+};
+
+int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_port *port);
+void keel_datagram_close(struct keel_datagram_port *datagrams);
+
+/* A datagram that cannot be sent is dropped, like one that the fabric loses. */
+void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
+			uint32_t qp_number, const void *data, size_t length);
+
+/* Takes the channel's event and asks for the next. Then receive until nothing is left. */
+void keel_datagram_rearm(struct keel_datagram_port *datagrams);
+
+/* Returns the length, or -FI_EAGAIN. */
+ssize_t keel_datagram_receive(struct keel_datagram_port *datagrams,
+			      uint8_t data[KEEL_DATAGRAM_SIZE]);
+
+#endif

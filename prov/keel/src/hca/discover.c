@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Finds the node's adapters, and keeps the best ports. */
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "hca/port.h"
+#include "hca/selection.h"
+
+#define MAX_DEVICES 64
+
+struct survey {
+	struct keel_selection selection;
+	struct keel_adapter adapters[MAX_DEVICES];
+	char inventory[KEEL_MESSAGE_SIZE / 2];
+};
+
+/* Among equally fast ports the first stays ahead, so every process of a node agrees. */
+static void consider_port(struct keel_hca *hca, const struct keel_port *port)
+{
+	unsigned int place = hca->port_count;
+
+	while (place && hca->ports[place - 1].bits_per_second < port->bits_per_second)
+		place--;
+	if (place == KEEL_MAX_PORTS)
+		return;
+	hca->port_count = MIN(hca->port_count + 1, KEEL_MAX_PORTS);
+	memmove(&hca->ports[place + 1], &hca->ports[place],
+		(hca->port_count - 1 - place) * sizeof(*port));
+	hca->ports[place] = *port;
+}
+
+static void survey_device(struct keel_hca *hca, struct survey *survey, struct keel_adapter *adapter,
+			  struct ibv_device *device)
+{
+	adapter->name = ibv_get_device_name(device);
+	if (device->transport_type != IBV_TRANSPORT_IB)
+		return;
+	adapter->context = ibv_open_device(device);
+	if (!adapter->context || ibv_query_device(adapter->context, &adapter->limits)) {
+		keel_report("cannot open adapter %s: %s", adapter->name, strerror(errno));
+		return;
+	}
+	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
+		struct keel_port port = {.adapter = adapter, .number = number};
+		bool usable = adapter->limits.max_srq && keel_port_query(&port, adapter->context);
+
+		keel_append(survey->inventory, sizeof(survey->inventory), "%s%s:%u (%s)",
+			    *survey->inventory ? ", " : "", adapter->name, number,
+			    usable		      ? "active"
+			    : adapter->limits.max_srq ? "down"
+						      : "no SRQ");
+		if (keel_selection_allows(&survey->selection, adapter->name,
+					  be64toh(adapter->limits.node_guid), number) &&
+		    usable)
+			consider_port(hca, &port);
+	}
+}
+
+/* Moves the adapters of the chosen ports from the survey into the result. */
+static int adopt_adapters(struct keel_hca *hca)
+{
+	for (unsigned int i = 0; i < hca->port_count; i++) {
+		struct keel_adapter *surveyed = hca->ports[i].adapter;
+
+		if (surveyed->context) {
+			struct keel_adapter *adapter = &hca->adapters[hca->adapter_count];
+
+			surveyed->index = hca->adapter_count++;
+			*adapter = *surveyed;
+			surveyed->context = NULL;
+			adapter->pd = ibv_alloc_pd(adapter->context);
+			if (!adapter->pd) {
+				keel_report("cannot allocate a protection domain on %s: %s",
+					    adapter->name, strerror(errno));
+				return -FI_ENOMEM;
+			}
+		}
+		hca->ports[i].adapter = &hca->adapters[surveyed->index];
+	}
+	return 0;
+}
+
+/* A list may name adapters that only other nodes have, as long as one of them is here. */
+static int check_selection(const struct keel_hca *hca, const struct survey *survey,
+			   const char *text)
+{
+	const struct keel_selection *selection = &survey->selection;
+	const char *inventory = *survey->inventory ? survey->inventory : "no adapter";
+
+	if (selection->excludes || !selection->count)
+		return 0;
+	if (!hca->port_count) {
+		keel_report("FI_KEEL_DEVICE=\"%s\" names no active port; this node has %s", text,
+			    inventory);
+		return -FI_ENODEV;
+	}
+	for (unsigned int i = 0; i < selection->count; i++)
+		if (!selection->choices[i].found)
+			keel_report("FI_KEEL_DEVICE=\"%s\": entry %u is ignored; this node has %s",
+				    text, i + 1, inventory);
+	return 0;
+}
+
+int keel_hca_open(struct keel_hca *hca, const char *selection)
+{
+	struct survey *survey = calloc(1, sizeof(*survey));
+	struct ibv_device **devices;
+	int result;
+
+	memset(hca, 0, sizeof(*hca));
+	if (!survey)
+		return -FI_ENOMEM;
+	result = keel_selection_parse(&survey->selection, selection);
+	devices = result ? NULL : ibv_get_device_list(NULL);
+	for (int i = 0; devices && devices[i] && i < MAX_DEVICES; i++)
+		survey_device(hca, survey, &survey->adapters[i], devices[i]);
+	KEEL_INFO("ports on this node: %s\n", *survey->inventory ? survey->inventory : "none");
+	if (!result)
+		result = check_selection(hca, survey, selection);
+	if (!result)
+		result = adopt_adapters(hca);
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (survey->adapters[i].context)
+			ibv_close_device(survey->adapters[i].context);
+	if (devices)
+		ibv_free_device_list(devices);
+	free(survey);
+	if (result)
+		keel_hca_close(hca);
+	return result;
+}
+
+void keel_hca_close(struct keel_hca *hca)
+{
+	for (unsigned int i = 0; i < hca->adapter_count; i++) {
+		if (hca->adapters[i].pd)
+			ibv_dealloc_pd(hca->adapters[i].pd);
+		ibv_close_device(hca->adapters[i].context);
+	}
+	hca->adapter_count = hca->port_count = 0;
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The data path of either driver. With a constant `driver`, only that one's code is left.
+ * Before posting, the caller checks for room in the queue pair and for credits.
+ */
+#ifndef KEEL_HCA_DRIVER_H
+#define KEEL_HCA_DRIVER_H
+
+#include "hca/mlx5.h"
+#include "hca/verbs.h"
+
+KEEL_INLINE void keel_driver_send_inline(enum keel_driver driver, struct keel_queues *queues,
+					 struct keel_qp *qp, void *frame, uint32_t length,
+					 bool signal)
+{
+	if (driver == KEEL_DRIVER_MLX5)
+		keel_mlx5_send_inline(queues, qp, frame, length, signal);
+	else
+		keel_verbs_send(queues, qp, (uint8_t *)frame + KEEL_INLINE_HEADROOM, length, 0,
+				IBV_SEND_INLINE, signal);
+}
+
+KEEL_INLINE void keel_driver_send_buffer(enum keel_driver driver, struct keel_queues *queues,
+					 struct keel_qp *qp, const void *data, uint32_t length,
+					 uint32_t lkey, bool signal)
+{
+	if (driver == KEEL_DRIVER_MLX5)
+		keel_mlx5_send_buffer(queues, qp, data, length, lkey, signal);
+	else
+		keel_verbs_send(queues, qp, data, length, lkey, 0, signal);
+}
+
+/* Always signalled. */
+KEEL_INLINE void keel_driver_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
+					   const struct keel_transfer *transfer)
+{
+	if (queues->driver == KEEL_DRIVER_MLX5)
+		keel_mlx5_post_transfer(queues, qp, transfer);
+	else
+		keel_verbs_post_transfer(queues, qp, transfer);
+}
+
+KEEL_INLINE bool keel_driver_has_work(enum keel_driver driver, struct keel_queues *queues)
+{
+	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_has_work(&queues->mlx5)
+					  : keel_verbs_has_work(queues);
+}
+
+/* Both peeks show the same work again until it is consumed. */
+KEEL_INLINE bool keel_driver_peek(enum keel_driver driver, struct keel_queues *queues,
+				  struct keel_work *work)
+{
+	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek(queues, work)
+					  : keel_verbs_peek(queues, work);
+}
+
+KEEL_INLINE bool keel_driver_peek_receive(enum keel_driver driver, struct keel_queues *queues,
+					  struct keel_work *work)
+{
+	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek_receive(queues, work)
+					  : keel_verbs_peek_receive(queues, work);
+}
+
+/* The position after the last slot of the send that completed or failed. */
+KEEL_INLINE uint16_t keel_driver_send_end(const struct keel_queues *queues,
+					  const struct keel_qp *qp, const struct keel_work *work)
+{
+	return queues->driver == KEEL_DRIVER_MLX5 ? keel_mlx5_request_end(qp, work->position)
+						  : work->position;
+}
+
+KEEL_INLINE bool keel_work_is_receive(const struct keel_work *work)
+{
+	return work->kind == KEEL_WORK_RECEIVED || work->kind == KEEL_WORK_RECEIVE_FAILED;
+}
+
+/* Also gives a receive's buffer back to the SRQ. */
+KEEL_INLINE void keel_driver_consume(enum keel_driver driver, struct keel_queues *queues,
+				     bool receive)
+{
+	if (driver == KEEL_DRIVER_MLX5)
+		keel_mlx5_consume(queues, receive);
+	else
+		keel_verbs_consume(queues, receive);
+}
+
+#endif

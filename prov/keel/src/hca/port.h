@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The adapters and ports that a domain may use. */
+#ifndef KEEL_HCA_PORT_H
+#define KEEL_HCA_PORT_H
+
+#include <infiniband/verbs.h>
+
+#include "base/compiler.h"
+
+#define KEEL_MAX_PORTS 4
+
+/* Values are part of the address and wire formats. */
+enum keel_port_kind {
+	KEEL_PORT_NONE,
+	KEEL_PORT_IB,
+	KEEL_PORT_IB_GLOBAL, /* needs a routing header, as virtual functions do */
+	KEEL_PORT_ROCE_V2_IPV4,
+	KEEL_PORT_ROCE_V2_IPV6,
+	KEEL_PORT_ROCE_V1,
+	KEEL_PORT_KINDS,
+};
+
+/* Where a port is on its fabric. */
+struct keel_location {
+	uint8_t kind;
+	uint16_t lid;
+	uint16_t pkey;
+	uint8_t gid[16];
+} KEEL_PACKED;
+
+struct keel_adapter {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr limits;
+	const char *name;
+	unsigned int index; /* in its keel_hca */
+	enum {
+		KEEL_DIRECT_UNTESTED,
+		KEEL_DIRECT_WORKS,
+		KEEL_DIRECT_UNUSABLE
+	} direct;
+};
+
+struct keel_port {
+	struct keel_adapter *adapter;
+	struct keel_location location;
+	uint8_t number;
+	uint8_t gid_index;
+	uint16_t pkey_index;
+	enum ibv_mtu mtu;
+	uint32_t max_transfer;
+	uint64_t bits_per_second; /* 0 if unknown */
+};
+
+struct keel_hca {
+	struct keel_adapter adapters[KEEL_MAX_PORTS];
+	struct keel_port ports[KEEL_MAX_PORTS]; /* the best first */
+	unsigned int adapter_count;
+	unsigned int port_count;
+};
+
+/*
+ * Opens the best active ports that `selection` (FI_KEEL_DEVICE) allows. Having none is an error
+ * only if the selection asks for one. Errors are reported.
+ */
+int keel_hca_open(struct keel_hca *hca, const char *selection);
+void keel_hca_close(struct keel_hca *hca);
+
+/* Fills in all but port->adapter and port->number; false if the port cannot carry traffic. */
+bool keel_port_query(struct keel_port *port, struct ibv_context *context);
+
+/* Whether a packet from this port could arrive there at all. Only an answer shows that it does. */
+bool keel_port_may_reach(const struct keel_port *port, const struct keel_location *remote);
+struct ibv_ah_attr keel_port_route(const struct keel_port *port,
+				   const struct keel_location *remote);
+
+#define KEEL_LOCATION_TEXT_SIZE 64
+const char *keel_location_text(const struct keel_location *location,
+			       char text[KEEL_LOCATION_TEXT_SIZE]);
+
+static inline bool keel_location_is_infiniband(const struct keel_location *location)
+{
+	return location->kind == KEEL_PORT_IB || location->kind == KEEL_PORT_IB_GLOBAL;
+}
+
+static inline uint32_t keel_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+#endif

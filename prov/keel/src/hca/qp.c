@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of an RC queue pair. */
+#include <errno.h>
+#include <sys/random.h>
+
+#include "hca/mlx5.h"
+#include "hca/pinned.h"
+#include "hca/verbs.h"
+
+#define PSN_MASK 0xffffff
+#define MAX_READ_DEPTH 16
+
+/* Seven tries of 268 ms. A longer outage is for recovery, which can also change the port. */
+#define ACK_TIMEOUT 16
+#define RETRIES 6
+
+/* A peer that is slow to refill its SRQ is alive: try again every 0.64 ms, for ever. */
+#define RNR_TIMER 12
+#define RNR_RETRY_FOR_EVER 7
+
+uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter)
+{
+	return MIN(MAX_READ_DEPTH,
+		   MIN(adapter->limits.max_qp_rd_atom, adapter->limits.max_qp_init_rd_atom));
+}
+
+int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
+		   void *context)
+{
+	struct ibv_qp_init_attr_ex shape = {
+		.qp_context = context,
+		.send_cq = queues->cq,
+		.recv_cq = queues->cq,
+		.srq = queues->srq,
+		.cap = {.max_send_sge = 1, .max_inline_data = KEEL_INLINE_LIMIT},
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+	};
+	struct ibv_qp_attr attributes = {
+		.qp_state = IBV_QPS_INIT,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+		.pkey_index = port->pkey_index,
+		.port_num = port->number,
+	};
+	int error;
+
+	*qp = (struct keel_qp){0};
+	if (queues->driver == KEEL_DRIVER_MLX5)
+		error = keel_mlx5_create_qp(queues, qp, &shape);
+	else
+		error = keel_verbs_create_qp(queues, qp, &shape);
+	/* Packets of an earlier queue pair with the same number may still be on their way. */
+	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
+		error = errno;
+	if (!error)
+		error = ibv_modify_qp(qp->verbs, &attributes,
+				      IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
+					      IBV_QP_PORT);
+	if (error) {
+		keel_qp_destroy(queues, qp);
+		errno = error;
+		return keel_verbs_failure(port->adapter, "create a queue pair");
+	}
+	qp->first_psn &= PSN_MASK;
+	qp->until_signal = qp->signal_interval = qp->room / 2;
+	return 0;
+}
+
+int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
+		    const struct keel_qp_remote *remote)
+{
+	struct ibv_qp_attr attributes = {
+		.qp_state = IBV_QPS_RTR,
+		.ah_attr = keel_port_route(port, &remote->location),
+		.path_mtu = remote->mtu,
+		.dest_qp_num = remote->number,
+		.rq_psn = remote->first_psn,
+		.max_dest_rd_atomic = remote->read_depth,
+		.min_rnr_timer = RNR_TIMER,
+		.sq_psn = qp->first_psn,
+		.max_rd_atomic = remote->read_depth,
+		.timeout = ACK_TIMEOUT,
+		.retry_cnt = RETRIES,
+		.rnr_retry = RNR_RETRY_FOR_EVER,
+	};
+	int error = ibv_modify_qp(qp->verbs, &attributes,
+				  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+					  IBV_QP_MIN_RNR_TIMER);
+
+	attributes.qp_state = IBV_QPS_RTS;
+	if (!error)
+		error = ibv_modify_qp(qp->verbs, &attributes,
+				      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+					      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	errno = error;
+	return error ? keel_verbs_failure(port->adapter, "connect a queue pair") : 0;
+}
+
+void keel_qp_stop(struct keel_qp *qp)
+{
+	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+
+	ibv_modify_qp(qp->verbs, &attributes, IBV_QP_STATE);
+}
+
+void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
+{
+	if (qp->verbs)
+		ibv_destroy_qp(qp->verbs);
+	keel_qp_complete(queues, qp, qp->head);
+	*qp = (struct keel_qp){0};
+}

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * One endpoint's queues on one adapter: a CQ and an SRQ that all its RC queue pairs share.
+ * This file has their state and control path; hca/driver.h has the data path.
+ *
+ * Send queues are measured in slots: 64-byte blocks for the mlx5 driver, requests for verbs.
+ * A slot's position counts up from 0 and wraps at 16 bits.
+ */
+#ifndef KEEL_HCA_QUEUES_H
+#define KEEL_HCA_QUEUES_H
+
+#include "hca/port.h"
+
+enum keel_driver {
+	KEEL_DRIVER_VERBS,
+	KEEL_DRIVER_MLX5
+};
+
+/* The most that mlx4 fits into a 256-byte request. */
+#define KEEL_INLINE_LIMIT 204
+
+/*
+ * Inline data is preceded by this many bytes that belong to the driver. The whole starts on a
+ * 16-byte boundary, and KEEL_INLINE_FRAME bytes of it can be read.
+ */
+#define KEEL_INLINE_HEADROOM 4
+#define KEEL_INLINE_FRAME 240
+
+#define KEEL_MAX_REQUEST_SLOTS 4
+#define KEEL_VERBS_BATCH 16
+
+struct keel_mlx5_queues {
+	uint8_t *next_cqe;
+	uint32_t owner; /* the owner bit of a new CQE on this lap */
+	uint32_t consumed;
+	uint8_t *cq_start, *cq_end;
+	volatile __be32 *cq_record;
+
+	uint8_t *srq_entries, *srq_tail;
+	volatile __be32 *srq_record;
+	uint32_t srq_posted;
+	uint32_t srq_stride;
+
+	/* The half of the thread domain's BlueFlame register that is next. */
+	uintptr_t doorbell;
+	uintptr_t blueflame_size;
+
+	void *cq_doorbell;
+	uint32_t cq_number;
+	uint32_t cq_events;
+};
+
+struct keel_verbs_queues {
+	struct ibv_wc *next, *end;
+	unsigned int refill_count;
+	struct ibv_wc polled[KEEL_VERBS_BATCH];
+	struct ibv_recv_wr refill[KEEL_VERBS_BATCH];
+	struct ibv_sge refill_parts[KEEL_VERBS_BATCH];
+};
+
+struct keel_queues {
+	struct keel_mlx5_queues mlx5;
+	/* Slots that may still be posted, on all queue pairs, before a flush could overrun the CQ.
+	 */
+	int32_t credits;
+	int32_t scarce_credits; /* below this, every request is signalled */
+	uint32_t refill_batch;	/* a power of two */
+	uint32_t buffer_size;
+	uint32_t buffer_count;
+	uint8_t *buffers;
+	uint64_t *refills; /* the counter to raise */
+	enum keel_driver driver;
+	bool armed;
+
+	struct keel_adapter *adapter;
+	struct ibv_td *thread_domain;
+	struct ibv_pd *parent_domain;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	struct ibv_mr *mr;
+	struct keel_verbs_queues verbs;
+};
+
+struct keel_qp {
+	uint16_t head; /* position of the next slot */
+	uint16_t tail; /* slots before it are complete */
+	int32_t room;  /* free slots */
+	int32_t until_signal;
+	int32_t signal_interval;
+
+	/* mlx5 driver */
+	uint8_t *ring;
+	volatile __be32 *record;
+	uint32_t ring_mask;
+	__be32 number_field;
+
+	struct ibv_qp *verbs;
+	uint32_t first_psn;
+};
+
+/* The other end of a queue pair, and what was agreed with it. */
+struct keel_qp_remote {
+	struct keel_location location;
+	uint32_t number;
+	uint32_t first_psn;
+	enum ibv_mtu mtu;
+	uint8_t read_depth;
+};
+
+struct keel_queues_shape {
+	uint32_t buffer_count; /* a power of two */
+	uint32_t buffer_size;
+	uint64_t *refills;
+	bool force_verbs;
+};
+
+/* Takes the mlx5 driver if the adapter has it and it passes its self-test. Errors are reported. */
+int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
+		     const struct keel_queues_shape *shape);
+int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
+		       const struct keel_queues_shape *shape, enum keel_driver driver);
+void keel_queues_close(struct keel_queues *queues);
+
+/* Makes the channel readable at the next completion; poll once more afterwards. */
+void keel_queues_arm(struct keel_queues *queues);
+void keel_queues_take_event(struct keel_queues *queues);
+
+/* Runs traffic of every kind through a loopback queue pair. Returns what went wrong, or NULL. */
+const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port);
+
+uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter);
+
+/* `context` comes back as the qp_context of async events. Errors are reported. */
+int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
+		   void *context);
+int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
+		    const struct keel_qp_remote *remote);
+
+/* Moves it to the error state, which flushes its requests. */
+void keel_qp_stop(struct keel_qp *qp);
+
+/* Completions of it may remain in the CQ: poll that empty before creating another. */
+void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);
+
+/* What a poll found. */
+struct keel_work {
+	enum {
+		KEEL_WORK_RECEIVED,
+		KEEL_WORK_SENT,
+		KEEL_WORK_RECEIVE_FAILED,
+		KEEL_WORK_SEND_FAILED
+	} kind;
+	uint32_t qp_number;
+	uint32_t length;
+	const uint8_t *data;	   /* valid until the work is consumed */
+	uint16_t position;	   /* of a send; see keel_driver_send_end() */
+	enum ibv_wc_status status; /* this and the next only after a failure */
+	uint32_t vendor_code;
+};
+
+/* One RDMA read or write. */
+struct keel_transfer {
+	enum ibv_wr_opcode opcode;
+	uint32_t length;
+	const void *local;
+	uint64_t remote;
+	uint32_t lkey, rkey;
+};
+
+KEEL_INLINE uint8_t *keel_queues_buffer(const struct keel_queues *queues, uint32_t index)
+{
+	return queues->buffers + (size_t)index * queues->buffer_size;
+}
+
+/* Accounts for a request, and says whether it is to be signalled. */
+KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, int32_t slots,
+				bool signal)
+{
+	qp->head += slots;
+	qp->room -= slots;
+	qp->until_signal -= slots;
+	queues->credits -= slots;
+	/* Unsignalled requests hold their credits while a peer is idle, so at most half may. */
+	if (keel_likely(!signal && qp->until_signal > 0 &&
+			queues->credits >= queues->scarce_credits))
+		return false;
+	qp->until_signal = qp->signal_interval;
+	return true;
+}
+
+/* Frees the slots before `end`. */
+KEEL_INLINE void keel_qp_complete(struct keel_queues *queues, struct keel_qp *qp, uint16_t end)
+{
+	uint16_t slots = end - qp->tail;
+
+	qp->tail = end;
+	qp->room += slots;
+	queues->credits += slots;
+}
+
+#endif

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Proves a driver on the adapter at hand before it is trusted with a job's data. */
+#include <sched.h>
+
+#include "base/clock.h"
+#include "hca/driver.h"
+#include "hca/pinned.h"
+
+#define PATIENCE (10 * KEEL_SECOND)
+#define HALF 4096
+
+struct trial {
+	struct keel_queues *queues;
+	struct keel_qp qp;
+	struct ibv_mr *mr;
+	uint8_t *source; /* the second half is the target of a read */
+	uint64_t deadline;
+};
+
+/* Waits for the last request's completion, and for its data to arrive unless `length` is 0. */
+static const char *await(struct trial *trial, const uint8_t *data, uint32_t length)
+{
+	struct keel_queues *queues = trial->queues;
+	struct keel_work work;
+
+	while (length || trial->qp.tail != trial->qp.head) {
+		if (!keel_driver_peek(queues->driver, queues, &work)) {
+			if (keel_now() > trial->deadline)
+				return "no completion";
+			sched_yield();
+			continue;
+		}
+		if (work.kind != KEEL_WORK_SENT && work.kind != KEEL_WORK_RECEIVED)
+			return ibv_wc_status_str(work.status);
+		if (work.qp_number != trial->qp.verbs->qp_num)
+			return "wrong queue pair number";
+		if (work.kind == KEEL_WORK_SENT) {
+			if (keel_driver_send_end(queues, &trial->qp, &work) != trial->qp.head)
+				return "wrong send position";
+			keel_qp_complete(queues, &trial->qp, trial->qp.head);
+		} else if (work.length != length || memcmp(work.data, data, length) != 0) {
+			return "wrong data received";
+		} else {
+			length = 0;
+		}
+		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
+	}
+	return NULL;
+}
+
+static const char *exercise(struct trial *trial)
+{
+	/* Inside the CQE, one block, several blocks; both halves of the BlueFlame register. */
+	static const uint32_t inline_lengths[] = {24, 44, KEEL_INLINE_LIMIT};
+	struct keel_queues *queues = trial->queues;
+	const uint8_t *data = trial->source + KEEL_INLINE_HEADROOM;
+	uint32_t buffer_length = MIN(queues->buffer_size, HALF / 2);
+	struct keel_transfer read = {
+		IBV_WR_RDMA_READ,     HALF,
+		trial->source + HALF, (uintptr_t)trial->source,
+		trial->mr->lkey,      trial->mr->rkey,
+	};
+	const char *fault;
+
+	for (size_t i = 0; i < HALF; i++)
+		trial->source[i] = i % 251 + 1;
+	for (size_t i = 0; i < count_of(inline_lengths); i++) {
+		keel_driver_send_inline(queues->driver, queues, &trial->qp, trial->source,
+					inline_lengths[i], true);
+		fault = await(trial, data, inline_lengths[i]);
+		if (fault)
+			return fault;
+	}
+	keel_driver_send_buffer(queues->driver, queues, &trial->qp, data, buffer_length,
+				trial->mr->lkey, true);
+	fault = await(trial, data, buffer_length);
+	if (fault)
+		return fault;
+	keel_driver_post_transfer(queues, &trial->qp, &read);
+	fault = await(trial, data, 0);
+	if (!fault && memcmp(trial->source, trial->source + HALF, HALF) != 0)
+		return "wrong data read";
+	return fault;
+}
+
+const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port)
+{
+	struct trial trial = {.queues = queues, .deadline = keel_now() + PATIENCE};
+	const char *fault = "no loopback queue pair";
+
+	trial.source = keel_pages_map(2 * HALF);
+	if (trial.source)
+		trial.mr = ibv_reg_mr(port->adapter->pd, trial.source, 2 * HALF,
+				      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+	if (trial.mr && !keel_qp_create(queues, &trial.qp, port, NULL)) {
+		struct keel_qp_remote self = {port->location, trial.qp.verbs->qp_num,
+					      trial.qp.first_psn, port->mtu, 1};
+
+		if (!keel_qp_connect(&trial.qp, port, &self))
+			fault = exercise(&trial);
+		keel_qp_destroy(queues, &trial.qp);
+	}
+	if (trial.mr)
+		ibv_dereg_mr(trial.mr);
+	keel_pages_unmap(trial.source, 2 * HALF);
+	return fault;
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The verbs driver's set-up and rare cases. */
+#include "hca/verbs.h"
+
+#include "base/log.h"
+#include "hca/pinned.h"
+
+/* With mlx4's 2 KiB of headroom, this many 256-byte requests fill 16 KiB. */
+#define SEND_REQUESTS 55
+
+int keel_verbs_refill(struct keel_queues *queues)
+{
+	struct keel_verbs_queues *verbs = &queues->verbs;
+	struct ibv_recv_wr *last = &verbs->refill[verbs->refill_count - 1], *bad;
+	struct ibv_recv_wr *after = last->next;
+	int error;
+
+	last->next = NULL;
+	error = ibv_post_srq_recv(queues->srq, verbs->refill, &bad);
+	last->next = after;
+	verbs->refill_count = 0;
+	if (error) {
+		errno = error;
+		keel_verbs_failure(queues->adapter, "post receive buffers");
+	}
+	return error;
+}
+
+int keel_verbs_start(struct keel_queues *queues)
+{
+	struct keel_verbs_queues *verbs = &queues->verbs;
+	uint32_t count = queues->buffer_count - 1;
+	int error = 0;
+
+	for (size_t i = 0; i < KEEL_VERBS_BATCH; i++) {
+		verbs->refill_parts[i] = (struct ibv_sge){0, queues->buffer_size, queues->mr->lkey};
+		verbs->refill[i] = (struct ibv_recv_wr){
+			.next = &verbs->refill[i + 1],
+			.sg_list = &verbs->refill_parts[i],
+			.num_sge = 1,
+		};
+	}
+	for (uint32_t i = 0; i < count && !error; i++) {
+		keel_verbs_recycle(queues, i);
+		if (verbs->refill_count == KEEL_VERBS_BATCH || i == count - 1)
+			error = keel_verbs_refill(queues);
+	}
+	return error;
+}
+
+int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
+			 struct ibv_qp_init_attr_ex *shape)
+{
+	shape->pd = queues->adapter->pd;
+	shape->cap.max_send_wr = qp->room = MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);
+	qp->verbs = ibv_create_qp_ex(queues->adapter->context, shape);
+	return qp->verbs ? 0 : errno;
+}
+
+void keel_verbs_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
+			      const struct keel_transfer *transfer)
+{
+	struct ibv_sge part = {(uintptr_t)transfer->local, transfer->length, transfer->lkey};
+	struct ibv_send_wr request = {
+		.sg_list = &part,
+		.num_sge = transfer->length ? 1 : 0,
+		.opcode = transfer->opcode,
+		.wr.rdma = {transfer->remote, transfer->rkey},
+	};
+
+	keel_verbs_post(queues, qp, &request, true);
+}
+
+/* Later requests must not overtake the missing one. The error state starts a recovery. */
+void keel_verbs_post_failed(struct keel_queues *queues, struct keel_qp *qp, int error)
+{
+	errno = error;
+	keel_verbs_failure(queues->adapter, "post a send");
+	keel_qp_stop(qp);
+}
