@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What every link offers: ordered, exactly-once packets and bulk moves to one peer.
+ * Every function but the domain's needs the domain's lock.
+ */
+#ifndef KEEL_LINK_LINK_H
+#define KEEL_LINK_LINK_H
+
+#include "link/rc/receive.h"
+#include "link/rc/send.h"
+#include "link/shm/ring.h"
+
+int keel_link_domain_open(struct keel_link_domain *domain, bool shared_by_threads);
+void keel_link_domain_close(struct keel_link_domain *domain);
+
+int keel_link_open(struct keel_link *link, struct keel_link_domain *domain, size_t peer_size,
+		   bool (*progress)(struct keel_link *link));
+
+/* Says goodbye to every peer. Repeat it, with progress, until nothing can be lost any more. */
+bool keel_link_flush(struct keel_link *link);
+
+/* Ends every connection. The peers stay, gone, and their events can still be taken. */
+void keel_link_stop(struct keel_link *link);
+void keel_link_close(struct keel_link *link);
+
+/* From now on, anything that arrives wakes the service thread. Progress once more afterwards. */
+void keel_link_arm(struct keel_link *link);
+
+/* Whether the quick polls can tell that there is nothing to do. */
+KEEL_INLINE bool keel_link_is_quiet(const struct keel_link *link)
+{
+	return !keel_mlx5_has_work(link->quick_queues) && keel_shm_is_quiet(&link->shm) &&
+	       !link->attention;
+}
+
+static inline bool keel_link_is_open(const struct keel_link_peer *peer)
+{
+	return peer->path == FI_KEEL_PATH_SHM ? peer->shm.state == KEEL_SHM_CONNECTED
+					      : peer->rc.open;
+}
+
+KEEL_INLINE enum keel_driver keel_path_driver(enum fi_keel_path path)
+{
+	return path == FI_KEEL_PATH_MLX5 ? KEEL_DRIVER_MLX5 : KEEL_DRIVER_VERBS;
+}
+
+/* Allocates what keel_link_reserve() would otherwise turn a packet down for. */
+static inline bool keel_link_prepare(struct keel_link *link, const struct keel_link_peer *peer)
+{
+	return peer->path == FI_KEEL_PATH_SHM || link->rc.small_packets.free ||
+	       keel_pool_grow(&link->rc.small_packets);
+}
+
+/*
+ * Room for the body of one packet on an open connection, or NULL for now. Committing it with the
+ * same length sends it. `path` is the peer's; a constant leaves only that path's code.
+ */
+KEEL_INLINE uint8_t *keel_link_reserve(enum fi_keel_path path, struct keel_link *link,
+				       struct keel_link_peer *peer, uint32_t length)
+{
+	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, length)
+					: keel_rc_reserve(link, &peer->rc, length);
+}
+
+/* With `wants_ack`, KEEL_EVENT_ACKNOWLEDGED follows once the peer has consumed the packet. */
+KEEL_INLINE void keel_link_commit(enum fi_keel_path path, struct keel_link *link,
+				  struct keel_link_peer *peer, uint8_t *body, uint8_t type,
+				  uint32_t length, bool wants_ack)
+{
+	if (wants_ack)
+		peer->awaits_ack = true;
+	if (path == FI_KEEL_PATH_SHM)
+		keel_shm_commit(link, &peer->shm, body, type, length, wants_ack);
+	else
+		keel_rc_commit(keel_path_driver(path), link, &peer->rc, body, type, length,
+			       wants_ack);
+}
+
+/* Stands for all packets that have been committed. */
+KEEL_INLINE uint32_t keel_link_position(enum fi_keel_path path, const struct keel_link_peer *peer)
+{
+	return path == FI_KEEL_PATH_SHM ? peer->shm.sent : peer->rc.sent;
+}
+
+KEEL_INLINE bool keel_link_acknowledged(const struct keel_link_peer *peer, uint32_t position)
+{
+	return peer->path == FI_KEEL_PATH_SHM ? (int32_t)(peer->shm.acknowledged - position) >= 0
+					      : (int16_t)(peer->rc.acknowledged - position) >= 0;
+}
+
+/*
+ * Lets a connected peer read a buffer until the registration, which may be NULL, is released.
+ * False if that cannot be done.
+ */
+bool keel_link_expose(struct keel_link_peer *peer, struct iovec buffer, struct keel_window *window,
+		      struct keel_registration **registration);
+
+/* The index of the peer's adapter that serves us. False if none does. */
+static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
+					    unsigned int *adapter)
+{
+	*adapter = peer->rc.remote_adapter;
+	return peer->path != FI_KEEL_PATH_SHM;
+}
+
+/* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */
+void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+
+/*
+ * Where both ends can move a bulk, half each is faster. The offer returns a ticket, or 0 if that
+ * is not so. Exactly one take succeeds, and it must have happened before the next offer.
+ */
+uint64_t keel_link_offer_help(struct keel_link_peer *peer, size_t length);
+bool keel_link_take_offer(struct keel_link_peer *peer, uint64_t ticket, bool our_own);
+
+#endif

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "link/peer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "link/rc/rc.h"
+#include "link/shm/shm.h"
+
+struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address)
+{
+	struct keel_link_peer *peer = keel_map_get(&link->peers_by_id, address->id);
+
+	if (peer)
+		return peer;
+	peer = calloc(1, link->peer_size);
+	if (!peer || !keel_map_put(&link->peers_by_id, address->id, peer)) {
+		free(peer);
+		return NULL;
+	}
+	peer->link = link;
+	peer->address = *address;
+	peer->rc.retained_end = &peer->rc.retained;
+	LL_PREPEND(link->peers, peer);
+	return peer;
+}
+
+void keel_link_connect(struct keel_link_peer *peer)
+{
+	struct keel_link *link = peer->link;
+
+	peer->state = FI_KEEL_PEER_CONNECTING;
+	if (peer->address.host != link->address.host)
+		keel_link_fall_back(peer, "it is on another node");
+	else if (!link->shm.enabled || !keel_address_socket(&peer->address))
+		keel_link_fall_back(peer, "shared memory is switched off");
+	else
+		keel_shm_connect(peer);
+}
+
+void keel_link_fall_back(struct keel_link_peer *peer, const char *reason)
+{
+	const char *obstacle = keel_rc_obstacle(peer);
+
+	if (!obstacle) {
+		keel_rc_connect(peer);
+		return;
+	}
+	keel_link_explain(peer, "%s, and %s", reason, obstacle);
+	keel_link_gone(peer, FI_EHOSTUNREACH);
+}
+
+bool keel_link_yield_to_fabric(struct keel_link_peer *peer)
+{
+	if (peer->shm.state == KEEL_SHM_CONNECTED)
+		return false;
+	keel_shm_disconnect(peer);
+	return true;
+}
+
+void keel_link_learn_identity(struct keel_link_peer *peer, const struct keel_identity *identity)
+{
+	struct keel_identity *known = &peer->identity;
+
+	*known = *identity;
+	known->host[sizeof(known->host) - 1] = '\0';
+	known->device[sizeof(known->device) - 1] = '\0';
+	keel_make_printable(known->host);
+	keel_make_printable(known->device);
+}
+
+void keel_link_connected(struct keel_link_peer *peer)
+{
+	if (peer->state != FI_KEEL_PEER_CONNECTED)
+		peer->link->stats.connections++;
+	peer->state = FI_KEEL_PEER_CONNECTED;
+}
+
+const char *keel_link_peer_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
+{
+	const struct keel_identity *identity = &peer->identity;
+
+	if (!identity->pid)
+		return keel_address_text(&peer->address, text);
+	snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u%s%s)", identity->host, identity->pid,
+		 *identity->device ? ", " : "", identity->device);
+	return text;
+}
+
+void keel_link_explain(struct keel_link_peer *peer, const char *format, ...)
+{
+	const struct keel_identity *self = &peer->link->identity;
+	char name[KEEL_PEER_TEXT_SIZE], text[KEEL_MESSAGE_SIZE] = "";
+	size_t used;
+	va_list arguments;
+
+	if (peer->farewell)
+		return;
+	keel_append(text, sizeof(text), "%s (pid %u) %s %s: ", self->host, self->pid,
+		    peer->state == FI_KEEL_PEER_CONNECTED ? "lost" : "cannot reach",
+		    keel_link_peer_text(peer, name));
+	used = strlen(text);
+	va_start(arguments, format);
+	vsnprintf(text + used, sizeof(text) - used, format, arguments);
+	va_end(arguments);
+	keel_report("%s", text);
+	peer->farewell = strdup(text);
+}
+
+void keel_link_gone(struct keel_link_peer *peer, int error)
+{
+	peer->state = error == FI_ECONNRESET ? FI_KEEL_PEER_CLOSED : FI_KEEL_PEER_LOST;
+	peer->link->stats.peers_lost += peer->state == FI_KEEL_PEER_LOST;
+	peer->quick_path = FI_KEEL_PATH_NONE;
+	peer->error = error;
+	keel_link_raise(peer->link, peer, KEEL_EVENT_GONE);
+}
+
+void keel_link_reject(struct keel_link_peer *peer, const char *fault)
+{
+	peer->link->stats.dropped_packets++;
+	keel_link_explain(peer, "it sent %s", fault);
+	if (peer->path == FI_KEEL_PATH_SHM)
+		keel_shm_reject(peer);
+	else
+		keel_rc_end(peer, FI_EIO);
+}
+
+void keel_link_finish_bulk(struct keel_link *link, struct keel_bulk *bulk)
+{
+	DL_APPEND(link->finished_bulks, bulk);
+	link->attention |= KEEL_ATTEND_EVENTS;
+}

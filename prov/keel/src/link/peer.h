@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Peers: finding them, choosing their link, and telling the layer above what became of them. */
+#ifndef KEEL_LINK_PEER_H
+#define KEEL_LINK_PEER_H
+
+#include "base/log.h"
+#include "link/types.h"
+
+#define KEEL_PEER_TEXT_SIZE KEEL_ADDRESS_TEXT_SIZE
+
+/* Finds or adds the peer with this valid address. NULL if memory is short. */
+struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address);
+
+/* Starts to connect an idle peer. */
+void keel_link_connect(struct keel_link_peer *peer);
+
+/* The same-node link cannot serve this peer. */
+void keel_link_fall_back(struct keel_link_peer *peer, const char *reason);
+
+/* The peer calls over the fabric. False if it is already connected on the node. */
+bool keel_link_yield_to_fabric(struct keel_link_peer *peer);
+
+void keel_link_learn_identity(struct keel_link_peer *peer, const struct keel_identity *identity);
+void keel_link_connected(struct keel_link_peer *peer);
+const char *keel_link_peer_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE]);
+
+/* Reports why a peer is about to be given up, and keeps the first reason for its operations. */
+KEEL_COLD KEEL_PRINTF(2, 3) void keel_link_explain(struct keel_link_peer *peer, const char *format,
+						   ...);
+
+/* FI_ECONNRESET stands for a peer that closed its endpoint; any other error for a lost one. */
+void keel_link_gone(struct keel_link_peer *peer, int error);
+
+/* Ends the connection to a peer that broke the protocol. */
+KEEL_COLD void keel_link_reject(struct keel_link_peer *peer, const char *fault);
+
+void keel_link_finish_bulk(struct keel_link *link, struct keel_bulk *bulk);
+
+static inline bool keel_link_is_gone(const struct keel_link_peer *peer)
+{
+	return peer->state >= FI_KEEL_PEER_CLOSED;
+}
+
+KEEL_INLINE void keel_link_raise(struct keel_link *link, struct keel_link_peer *peer, uint8_t event)
+{
+	if (!peer->events) {
+		peer->next_event = link->events;
+		link->events = peer;
+	}
+	peer->events |= event;
+	link->attention |= KEEL_ATTEND_EVENTS;
+}
+
+#endif

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens and closes the RC link, and listens to its ports and adapters. */
+#include "base/clock.h"
+#include "link/rc/rc.h"
+#include "link/rc/send.h"
+
+#define SMALL_PACKET_SIZE (offsetof(struct keel_rc_packet, frame) + KEEL_INLINE_FRAME)
+
+static void handle_qp_event(struct keel_link_peer *peer, enum ibv_event_type type)
+{
+	/* Handshake and self-test queue pairs have no peer. */
+	if (!peer)
+		return;
+	keel_rc_recover(peer, type == IBV_EVENT_QP_FATAL ? ibv_event_type_str(type) : NULL);
+	if (type == IBV_EVENT_QP_LAST_WQE_REACHED)
+		peer->rc.receives_drained = true;
+}
+
+static void adapter_readable(struct keel_watch *watch)
+{
+	struct keel_adapter *adapter =
+		container_of(watch, struct keel_adapter_watch, events)->adapter;
+	struct ibv_async_event event;
+
+	if (ibv_get_async_event(adapter->context, &event))
+		return;
+	/* At once, as destroying a queue pair waits for it. The lock keeps the object alive. */
+	ibv_ack_async_event(&event);
+	switch (event.event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		handle_qp_event(event.element.qp->qp_context, event.event_type);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+		keel_report("adapter %s: %s", adapter->name, ibv_event_type_str(event.event_type));
+		break;
+	default:
+		KEEL_INFO("adapter %s: %s\n", adapter->name, ibv_event_type_str(event.event_type));
+	}
+}
+
+int keel_rc_watch_adapters(struct keel_link_domain *domain)
+{
+	int result = 0;
+
+	for (unsigned int i = 0; i < domain->hca.adapter_count && !result; i++) {
+		struct keel_adapter *adapter = &domain->hca.adapters[i];
+
+		domain->watches[i] = (struct keel_adapter_watch){
+			{adapter->context->async_fd, adapter_readable}, adapter};
+		result = keel_service_watch(&domain->service, &domain->watches[i].events);
+	}
+	return result;
+}
+
+static void port_readable(struct keel_watch *watch)
+{
+	struct keel_rc_port *port = container_of(watch, struct keel_rc_port, arrivals);
+	uint8_t data[KEEL_DATAGRAM_SIZE];
+	ssize_t length;
+
+	keel_datagram_rearm(&port->datagrams);
+	while ((length = keel_datagram_receive(&port->datagrams, data)) >= 0)
+		keel_rc_handshake_arrived(port, (const struct keel_rc_handshake *)data, length);
+}
+
+static void close_port(struct keel_rc_port *port)
+{
+	keel_service_unwatch(&port->link->domain->service, &port->arrivals);
+	keel_datagram_close(&port->datagrams);
+}
+
+static int open_port(struct keel_link *link, const struct keel_port *hardware)
+{
+	struct keel_rc_port *port = &link->rc.ports[link->rc.port_count];
+	struct keel_contact contact = {.location = hardware->location};
+	int result = keel_datagram_open(&port->datagrams, hardware);
+
+	if (result)
+		return result;
+	port->link = link;
+	port->arrivals = (struct keel_watch){port->datagrams.channel->fd, port_readable};
+	contact.qp_number = port->datagrams.qp->qp_num;
+	result = keel_service_watch(&link->domain->service, &port->arrivals);
+	if (!result && keel_address_add_port(&link->address, &contact))
+		link->rc.port_count++;
+	else
+		close_port(port);
+	return result;
+}
+
+int keel_rc_open(struct keel_link *link)
+{
+	struct keel_link_domain *domain = link->domain;
+	struct keel_rc *rc = &link->rc;
+	int result = 0;
+
+	link->quick_queues = &keel_mlx5_no_queues;
+	rc->window = domain->params.send_window;
+	rc->ack_interval_mask = rc->window / 4 - 1;
+	rc->liveness.expired = keel_rc_check_liveness;
+	keel_pool_init(&rc->small_packets, SMALL_PACKET_SIZE);
+	if (!domain->hca.port_count)
+		return 0;
+	/* One port that works is enough. Each that does not has been reported. */
+	for (unsigned int i = 0; i < domain->hca.port_count; i++)
+		result = open_port(link, &domain->hca.ports[i]);
+	/* The best port's rail is opened now, so that a lack of resources shows at start-up. */
+	if (rc->port_count)
+		result = keel_rc_rail(link, rc->ports[0].datagrams.port) ? 0 : -FI_ENOMEM;
+	if (result)
+		keel_rc_close(link);
+	else
+		keel_rc_check_liveness(&rc->liveness);
+	return result;
+}
+
+void keel_rc_close(struct keel_link *link)
+{
+	struct keel_rc *rc = &link->rc;
+
+	keel_timer_cancel(&link->domain->service, &rc->liveness);
+	for (unsigned int i = 0; i < rc->port_count; i++)
+		close_port(&rc->ports[i]);
+	keel_rc_close_rails(link);
+	keel_pool_destroy(&rc->small_packets);
+}

@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's share of each adapter: queues, bounce buffers and queue pairs. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "hca/pinned.h"
+#include "link/rc/rc.h"
+#include "link/rc/send.h"
+
+#define SLAB_SIZE (KEEL_RC_SLAB_BUFFERS * KEEL_RC_BUFFER_SIZE)
+
+/* The adapter writes into a bounce buffer that stands in for a small read's target. */
+static bool register_slab(struct keel_rc_rail *rail, size_t index)
+{
+	rail->slabs[index] = ibv_reg_mr(rail->queues.adapter->pd, rail->link->rc.slabs[index],
+					SLAB_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	return rail->slabs[index];
+}
+
+static void deregister_slab(struct keel_rc_rail *rail, size_t index)
+{
+	if (rail->slabs[index])
+		ibv_dereg_mr(rail->slabs[index]);
+	rail->slabs[index] = NULL;
+}
+
+static bool add_slab(struct keel_rc *rc)
+{
+	size_t index = rc->slab_count;
+	bool registered;
+	int error;
+
+	rc->slabs[index] = keel_pages_map(SLAB_SIZE);
+	registered = rc->slabs[index];
+	for (size_t i = 0; i < count_of(rc->rails) && registered; i++)
+		registered = !rc->rails[i] || register_slab(rc->rails[i], index);
+	if (!registered) {
+		error = errno;
+		for (size_t i = 0; i < count_of(rc->rails); i++)
+			if (rc->rails[i])
+				deregister_slab(rc->rails[i], index);
+		keel_pages_unmap(rc->slabs[index], SLAB_SIZE);
+		errno = error;
+		return false;
+	}
+	for (size_t i = KEEL_RC_SLAB_BUFFERS; i--;) {
+		struct keel_rc_packet *packet =
+			(void *)((uint8_t *)rc->slabs[index] + i * KEEL_RC_BUFFER_SIZE);
+
+		packet->slab = index;
+		keel_pool_put(&rc->bounce_buffers, packet);
+	}
+	rc->slab_count++;
+	return true;
+}
+
+/* Without more, senders wait for the acknowledgements that the last buffers asked for. */
+bool keel_rc_add_slab(struct keel_link *link)
+{
+	struct keel_rc *rc = &link->rc;
+
+	if (rc->slab_count == KEEL_RC_MAX_SLABS || keel_now() < rc->slab_retry_time)
+		return false;
+	if (add_slab(rc))
+		return true;
+	rc->slab_retry_time = keel_now() + KEEL_SECOND;
+	return false;
+}
+
+static void completions_readable(struct keel_watch *watch)
+{
+	struct keel_rc_rail *rail = container_of(watch, struct keel_rc_rail, completions);
+
+	keel_queues_take_event(&rail->queues);
+}
+
+static void close_rail(struct keel_rc_rail *rail)
+{
+	rail->link->rc.rails[rail->queues.adapter->index] = NULL;
+	keel_service_unwatch(&rail->link->domain->service, &rail->completions);
+	for (size_t i = 0; i < KEEL_RC_MAX_SLABS; i++)
+		deregister_slab(rail, i);
+	keel_queues_close(&rail->queues);
+	keel_map_destroy(&rail->connections);
+	free(rail);
+}
+
+struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port)
+{
+	struct keel_link_domain *domain = link->domain;
+	struct keel_queues_shape shape = {domain->params.srq_size, KEEL_RC_BUFFER_SIZE,
+					  &link->stats.srq_refills, domain->params.force_verbs};
+	struct keel_rc_rail *rail = link->rc.rails[port->adapter->index];
+	bool ready = true;
+
+	if (rail)
+		return rail;
+	rail = calloc(1, sizeof(*rail));
+	if (!rail || keel_queues_open(&rail->queues, port, &shape)) {
+		free(rail);
+		return NULL;
+	}
+	rail->link = link;
+	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
+	keel_map_init(&rail->connections);
+	link->rc.rails[port->adapter->index] = rail;
+	for (size_t i = 0; i < link->rc.slab_count && ready; i++)
+		ready = register_slab(rail, i);
+	if (ready && (link->rc.slab_count || add_slab(&link->rc)) &&
+	    !keel_service_watch(&domain->service, &rail->completions))
+		return rail;
+	keel_verbs_failure(port->adapter, "set up the send buffers");
+	close_rail(rail);
+	return NULL;
+}
+
+void keel_rc_close_rails(struct keel_link *link)
+{
+	struct keel_rc *rc = &link->rc;
+
+	for (size_t i = 0; i < count_of(rc->rails); i++)
+		if (rc->rails[i])
+			close_rail(rc->rails[i]);
+	for (size_t i = 0; i < rc->slab_count; i++)
+		keel_pages_unmap(rc->slabs[i], SLAB_SIZE);
+}
+
+/* A job that stays on one node never pays for polling an adapter. */
+static void start_polling(struct keel_link *link, struct keel_rc_rail *rail)
+{
+	if (rail->polled)
+		return;
+	rail->polled = true;
+	if (link->rc.primary) {
+		link->attention |= KEEL_ATTEND_RAILS;
+		return;
+	}
+	link->rc.primary = rail;
+	if (rail->queues.driver == KEEL_DRIVER_MLX5)
+		link->quick_queues = &rail->queues.mlx5;
+	else
+		link->attention |= KEEL_ATTEND_VERBS;
+}
+
+int keel_rc_create_qp(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	const struct keel_port *port = connection->port->datagrams.port;
+	struct keel_rc_rail *rail = keel_rc_rail(peer->link, port);
+	int result;
+
+	if (!rail || !keel_map_reserve(&rail->connections, rail->connections.count + 1))
+		return -FI_ENOMEM;
+	result = keel_qp_create(&rail->queues, &connection->qp, port, peer);
+	if (result)
+		return result;
+	keel_map_put(&rail->connections, connection->qp.verbs->qp_num, peer);
+	connection->rail = rail;
+	peer->path =
+		rail->queues.driver == KEEL_DRIVER_MLX5 ? FI_KEEL_PATH_MLX5 : FI_KEEL_PATH_VERBS;
+	start_polling(peer->link, rail);
+	return 0;
+}
+
+void keel_rc_destroy_qp(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+
+	if (!connection->qp.verbs)
+		return;
+	keel_map_remove(&connection->rail->connections, connection->qp.verbs->qp_num);
+	keel_qp_destroy(&connection->rail->queues, &connection->qp);
+}

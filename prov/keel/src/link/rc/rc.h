@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The RC link's control path. */
+#ifndef KEEL_LINK_RC_RC_H
+#define KEEL_LINK_RC_RC_H
+
+#include "link/peer.h"
+
+int keel_rc_watch_adapters(struct keel_link_domain *domain);
+int keel_rc_open(struct keel_link *link);
+void keel_rc_close(struct keel_link *link);
+
+/* Why no pair of ports could work, or NULL. */
+const char *keel_rc_obstacle(struct keel_link_peer *peer);
+void keel_rc_connect(struct keel_link_peer *peer);
+
+/* Drains the connection, and then reports the peer as gone with this error. */
+void keel_rc_end(struct keel_link_peer *peer, int error);
+
+/* Says goodbye. True once the peer has everything that was sent. */
+bool keel_rc_flush(struct keel_link_peer *peer);
+
+/* Frees whatever the connection holds at once, for an endpoint that closes. */
+void keel_rc_disconnect(struct keel_link_peer *peer);
+
+void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+
+/* Within the link: rails (rail.c). */
+struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port);
+void keel_rc_close_rails(struct keel_link *link);
+int keel_rc_create_qp(struct keel_link_peer *peer);
+void keel_rc_destroy_qp(struct keel_link_peer *peer);
+
+/* Handshakes (handshake.c). */
+void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
+			       size_t length);
+void keel_rc_refuse(struct keel_link_peer *peer);
+
+/* Faults (recovery.c). `fault` is NULL if the path is not to blame. */
+void keel_rc_recover(struct keel_link_peer *peer, const char *fault);
+void keel_rc_resume(struct keel_link_peer *peer);
+bool keel_rc_out_of_patience(struct keel_link_peer *peer);
+void keel_rc_check_liveness(struct keel_timer *timer);
+
+/* Bulk moves (bulk.c). Posting returns false if the send queue held something back. */
+bool keel_rc_post_chunks(struct keel_rc_connection *connection);
+void keel_rc_complete_chunks(struct keel_rc_connection *connection);
+void keel_rc_blame_chunk(struct keel_rc_connection *connection, uint16_t end, int error);
+
+/* After a drain: fails the bulks that were blamed, or all with `error`, and rewinds the rest. */
+void keel_rc_rewind_bulks(struct keel_rc_connection *connection, int error);
+
+/* Packets without a sequence number (send.c). False if the send queue is full. */
+bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type);
+void keel_rc_send_probe(struct keel_rc_connection *connection);
+
+static inline struct keel_service *keel_rc_service(const struct keel_link_peer *peer)
+{
+	return &peer->link->domain->service;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the RC link sends by itself: acknowledgements, replays, probes and goodbyes. */
+#include "link/rc/send.h"
+
+#include "link/rc/rc.h"
+
+static bool has_spare_room(const struct keel_rc_connection *connection)
+{
+	return connection->qp.room > 0 && connection->rail->queues.credits > 0;
+}
+
+bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
+{
+	struct keel_queues *queues = &connection->rail->queues;
+	_Alignas(16) uint8_t frame[KEEL_MLX5_BLOCK] = {0};
+	struct keel_rc_header header = {type, 0, 0, connection->sent, connection->received};
+
+	if (!has_spare_room(connection))
+		return false;
+	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
+	keel_driver_send_inline(queues->driver, queues, &connection->qp, frame, sizeof(header),
+				type == KEEL_RC_GOODBYE);
+	connection->ack_due = false;
+	return true;
+}
+
+/* The peer's adapter answers an empty write even while its process is stopped. */
+void keel_rc_send_probe(struct keel_rc_connection *connection)
+{
+	static const struct keel_transfer nothing = {.opcode = IBV_WR_RDMA_WRITE};
+
+	if (keel_rc_has_room(connection))
+		keel_driver_post_transfer(&connection->rail->queues, &connection->qp, &nothing);
+}
+
+static bool replay(struct keel_link *link, struct keel_rc_connection *connection)
+{
+	for (struct keel_rc_packet *packet; (packet = connection->replay);) {
+		if (!keel_rc_has_room(connection))
+			return false;
+		packet->header.received = connection->received;
+		keel_rc_post(connection->rail->queues.driver, connection, packet, packet->length);
+		connection->replay = packet->next;
+		link->stats.replayed_packets++;
+	}
+	connection->open = true;
+	return true;
+}
+
+/* Returns false if something is left for later. */
+static bool serve(struct keel_link *link, struct keel_rc_connection *connection)
+{
+	if (connection->state != KEEL_RC_CONNECTED || connection->goodbye_sent)
+		return true;
+	if (connection->ack_due) {
+		if (!keel_rc_send_control(connection, KEEL_RC_ACK))
+			return false;
+		link->stats.acks_sent++;
+	}
+	return (connection->open || replay(link, connection)) &&
+	       (!connection->bulks || keel_rc_post_chunks(connection));
+}
+
+bool keel_rc_attend(struct keel_link *link)
+{
+	struct keel_rc_connection **place = &link->rc.busy;
+	bool opened = false;
+
+	while (*place) {
+		struct keel_rc_connection *connection = *place;
+		bool was_open = connection->open;
+
+		connection->busy = !serve(link, connection);
+		opened |= connection->open && !was_open;
+		if (connection->busy)
+			place = &connection->next_busy;
+		else
+			*place = connection->next_busy;
+	}
+	if (!link->rc.busy)
+		link->attention &= ~KEEL_ATTEND_RC_BUSY;
+	return opened || link->finished_bulks;
+}
+
+bool keel_rc_flush(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+
+	if (connection->ending || connection->state != KEEL_RC_CONNECTED)
+		return connection->ending || !connection->retained;
+	if (connection->open && keel_rc_send_control(connection, KEEL_RC_GOODBYE)) {
+		connection->goodbye_sent = true;
+		connection->open = false;
+		peer->quick_path = FI_KEEL_PATH_NONE;
+	}
+	/* Its completion shows that the peer's adapter holds every packet before it. */
+	return connection->goodbye_sent && connection->qp.tail == connection->qp.head;
+}

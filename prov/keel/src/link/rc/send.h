@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The RC link's sending side. */
+#ifndef KEEL_LINK_RC_SEND_H
+#define KEEL_LINK_RC_SEND_H
+
+#include "hca/driver.h"
+#include "link/peer.h"
+
+/* What data leaves free, so that acknowledgements never wait behind it. */
+#define KEEL_RC_SPARE_SLOTS 4
+#define KEEL_RC_SPARE_CREDITS 16
+
+/* Bounce buffers come in slabs. With half of one in use, each asks to be acknowledged. */
+#define KEEL_RC_SLAB_BUFFERS 128
+
+#define KEEL_RC_INLINE_BODY (KEEL_INLINE_LIMIT - sizeof(struct keel_rc_header))
+
+KEEL_COLD bool keel_rc_add_slab(struct keel_link *link);
+
+/* Posts what the busy connections have waiting. True if that made room for the layer above. */
+bool keel_rc_attend(struct keel_link *link);
+
+KEEL_INLINE struct keel_link_peer *keel_rc_peer(struct keel_rc_connection *connection)
+{
+	return container_of(connection, struct keel_link_peer, rc);
+}
+
+KEEL_INLINE void keel_rc_mark_busy(struct keel_link *link, struct keel_rc_connection *connection)
+{
+	if (connection->busy)
+		return;
+	connection->busy = true;
+	connection->next_busy = link->rc.busy;
+	link->rc.busy = connection;
+	link->attention |= KEEL_ATTEND_RC_BUSY;
+}
+
+KEEL_INLINE bool keel_rc_has_room(const struct keel_rc_connection *connection)
+{
+	return connection->qp.room >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS &&
+	       connection->rail->queues.credits >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_CREDITS;
+}
+
+/* The next bounce buffer, which stays in the pool until it is taken. */
+KEEL_INLINE struct keel_rc_packet *keel_rc_next_bounce(struct keel_link *link)
+{
+	if (keel_unlikely(!link->rc.bounce_buffers.free) && !keel_rc_add_slab(link))
+		return NULL;
+	return (struct keel_rc_packet *)link->rc.bounce_buffers.free;
+}
+
+KEEL_INLINE void keel_rc_take_bounce(struct keel_rc *rc)
+{
+	keel_pool_take(&rc->bounce_buffers);
+	rc->bounce_in_use++;
+}
+
+KEEL_INLINE void keel_rc_free_bounce(struct keel_rc *rc, struct keel_rc_packet *packet)
+{
+	keel_pool_put(&rc->bounce_buffers, packet);
+	rc->bounce_in_use--;
+}
+
+KEEL_INLINE uint8_t *keel_rc_reserve(struct keel_link *link, struct keel_rc_connection *connection,
+				     uint32_t length)
+{
+	struct keel_rc_packet *packet = (struct keel_rc_packet *)link->rc.small_packets.free;
+
+	if (keel_unlikely((uint16_t)(connection->sent - connection->acknowledged) >=
+				  link->rc.window ||
+			  !keel_rc_has_room(connection)))
+		return NULL;
+	if (length > KEEL_RC_INLINE_BODY)
+		packet = keel_rc_next_bounce(link);
+	return keel_likely(packet) ? (uint8_t *)packet + offsetof(struct keel_rc_packet, body)
+				   : NULL;
+}
+
+KEEL_INLINE void keel_rc_post(enum keel_driver driver, struct keel_rc_connection *connection,
+			      struct keel_rc_packet *packet, uint32_t length)
+{
+	struct keel_rc_rail *rail = connection->rail;
+
+	if (length <= KEEL_INLINE_LIMIT)
+		keel_driver_send_inline(driver, &rail->queues, &connection->qp, packet->frame,
+					length, false);
+	else
+		keel_driver_send_buffer(driver, &rail->queues, &connection->qp, &packet->header,
+					length, rail->slabs[packet->slab]->lkey, false);
+}
+
+KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
+				struct keel_rc_connection *connection, uint8_t *body, uint8_t type,
+				uint32_t length, bool wants_ack)
+{
+	struct keel_rc_packet *packet = container_of(body, struct keel_rc_packet, body);
+	struct keel_rc *rc = &link->rc;
+	uint16_t sequence = connection->sent++;
+
+	/* Traffic in the other direction usually acknowledges before it comes to this. */
+	wants_ack |= !((sequence + 1 - connection->acknowledged) & rc->ack_interval_mask);
+	if (length <= KEEL_RC_INLINE_BODY) {
+		keel_pool_take(&rc->small_packets);
+		link->stats.inline_packets++;
+	} else {
+		keel_rc_take_bounce(rc);
+		wants_ack |= rc->bounce_in_use > KEEL_RC_SLAB_BUFFERS / 2;
+	}
+	packet->next = NULL;
+	packet->length = length + sizeof(packet->header);
+	packet->header = (struct keel_rc_header){type, wants_ack ? KEEL_RC_WANTS_ACK : 0, 0,
+						 sequence, connection->received};
+	*connection->retained_end = packet;
+	connection->retained_end = &packet->next;
+	connection->ack_due = false;
+	++*(driver == KEEL_DRIVER_MLX5 ? &link->stats.mlx5_packets : &link->stats.verbs_packets);
+	keel_rc_post(driver, connection, packet, length + sizeof(packet->header));
+}
+
+#endif

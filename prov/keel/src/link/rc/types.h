@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The RC link's state. */
+#ifndef KEEL_LINK_RC_TYPES_H
+#define KEEL_LINK_RC_TYPES_H
+
+#include "base/map.h"
+#include "base/pool.h"
+#include "base/service.h"
+#include "hca/queues.h"
+#include "link/rc/wire.h"
+
+#define KEEL_RC_MAX_CHUNKS 16
+#define KEEL_RC_MAX_SLABS 32
+
+/* A packet that is kept until the peer acknowledges it. */
+struct keel_rc_packet {
+	struct keel_rc_packet *next;
+	uint32_t length; /* with the header */
+	uint32_t slab;	 /* of a bounce buffer */
+	uint8_t frame[KEEL_INLINE_HEADROOM];
+	struct keel_rc_header header;
+	uint8_t body[];
+} __attribute__((may_alias));
+
+_Static_assert(offsetof(struct keel_rc_packet, frame) % 16 == 0, "see KEEL_INLINE_HEADROOM");
+
+#define KEEL_RC_BUFFER_SIZE roundup(sizeof(struct keel_rc_packet) + KEEL_MAX_BODY, KEEL_CACHE_LINE)
+
+/* An endpoint's use of one adapter. */
+struct keel_rc_rail {
+	struct keel_queues queues;
+	struct keel_map connections; /* by QP number */
+	struct keel_link *link;
+	struct keel_watch completions;
+	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
+	bool polled;
+};
+
+struct keel_rc_port {
+	struct keel_datagram_port datagrams;
+	struct keel_watch arrivals;
+	struct keel_link *link;
+};
+
+enum keel_rc_state {
+	KEEL_RC_IDLE,
+	KEEL_RC_HELLO_SENT,
+	KEEL_RC_OFFER_SENT,
+	KEEL_RC_ACCEPT_SENT,
+	KEEL_RC_CONNECTED,
+	KEEL_RC_DRAINING,
+	KEEL_RC_ENDED,
+};
+
+/* The part of a bulk move that one request carries. */
+struct keel_rc_chunk {
+	uint32_t length;
+	uint16_t end; /* in the send queue */
+};
+
+struct keel_rc_connection {
+	struct keel_qp qp;
+	struct keel_rc_rail *rail;
+	uint16_t sent, acknowledged, received; /* each the next sequence number */
+	bool open;			       /* connected, with nothing left to replay */
+	bool ack_due;
+	struct keel_rc_packet *retained, **retained_end;
+	struct keel_rc_packet *replay; /* the next to send again */
+
+	struct keel_rc_connection *next_busy;
+	bool busy;
+
+	struct keel_bulk *bulks; /* the oldest first; its chunks are the oldest too */
+	struct keel_rc_chunk chunks[KEEL_RC_MAX_CHUNKS];
+	uint8_t first_chunk, chunk_count;
+	size_t bytes_in_flight;
+
+	enum keel_rc_state state;
+	uint32_t epoch;
+	struct keel_rc_port *port;
+	struct keel_contact contact;
+	enum ibv_mtu mtu;
+	uint32_t max_transfer;
+	uint8_t remote_adapter;
+	uint8_t read_depth;
+
+	struct keel_timer timer;
+	unsigned int attempts;
+	uint64_t silent_since; /* 0 while the path is known to work */
+	uint64_t drain_deadline;
+	uint16_t received_at_probe;
+	bool receives_drained;
+	bool goodbye_sent;
+	int ending;	/* the FI_ error with which the drain ends it; 0 to reconnect */
+	char fault[64]; /* why the last queue pair failed, if the path was to blame */
+};
+
+struct keel_rc {
+	struct keel_rc_rail *primary; /* the first that got a connection */
+	uint16_t window;
+	uint16_t ack_interval_mask;
+	struct keel_pool small_packets;
+
+	/* Registered with every open rail, for packets too long to go inline. */
+	struct keel_pool bounce_buffers;
+	uint32_t bounce_in_use;
+	uint32_t slab_count;
+	uint64_t slab_retry_time;
+	void *slabs[KEEL_RC_MAX_SLABS];
+
+	struct keel_rc_connection *busy;	    /* those with acks, replays or chunks to post */
+	struct keel_rc_rail *rails[KEEL_MAX_PORTS]; /* by adapter, opened on first use */
+	struct keel_rc_port ports[KEEL_MAX_PORTS];
+	unsigned int port_count;
+	struct keel_timer liveness;
+};
+
+#endif

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The RC link's formats, as docs/wire-protocol.md describes them. */
+#ifndef KEEL_LINK_RC_WIRE_H
+#define KEEL_LINK_RC_WIRE_H
+
+#include "hca/datagram.h"
+#include "link/address.h"
+#include "link/wire.h"
+
+/* These two take no sequence number and are never replayed. */
+enum {
+	KEEL_RC_ACK = KEEL_FIRST_LINK_TYPE,
+	KEEL_RC_GOODBYE
+};
+
+enum {
+	KEEL_RC_WANTS_ACK = 1 << 0
+};
+
+struct keel_rc_header {
+	uint8_t type;
+	uint8_t flags;
+	uint16_t reserved;
+	uint16_t sequence;
+	uint16_t received; /* the sequence number that the sender expects next */
+} KEEL_PACKED;
+
+enum keel_rc_step {
+	KEEL_RC_HELLO = 1,
+	KEEL_RC_OFFER,
+	KEEL_RC_ACCEPT,
+	KEEL_RC_READY,
+	KEEL_RC_REFUSE,
+};
+
+struct keel_rc_handshake {
+	uint32_t magic;
+	uint8_t version;
+	uint8_t step;
+	uint16_t received;
+	uint64_t target_id;
+	uint32_t epoch;
+	uint32_t features; /* none yet; a connection has those that both ends set */
+	uint32_t qp_number;
+	uint32_t first_psn;
+	uint8_t mtu;
+	uint8_t read_depth;
+	uint8_t adapter;
+	uint8_t reserved;
+	uint32_t max_transfer;
+	struct keel_address sender;
+	struct keel_identity identity;
+	struct keel_contact contact; /* where the answer goes */
+} KEEL_PACKED;
+
+_Static_assert(sizeof(struct keel_rc_header) == 8, "wire format");
+_Static_assert(sizeof(struct keel_rc_handshake) == 201, "wire format");
+_Static_assert(sizeof(struct keel_rc_handshake) <= KEEL_DATAGRAM_SIZE, "must fit any MTU");
+
+#endif

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Bulk moves by cross-memory attach. */
+#include <string.h>
+#include <sys/uio.h>
+
+#include "link/shm/shm.h"
+
+static bool transfer(pid_t pid, void *local, uint64_t remote, size_t length, bool write)
+{
+	/* The kernel stops at 2 GiB, and at a page that it cannot reach. */
+	for (size_t done = 0; done < length;) {
+		struct iovec ours = {(char *)local + done, length - done};
+		struct iovec theirs = {(void *)(uintptr_t)(remote + done), length - done};
+		ssize_t moved = write ? process_vm_writev(pid, &ours, 1, &theirs, 1, 0)
+				      : process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
+
+		if (moved <= 0)
+			return false;
+		done += moved;
+	}
+	return true;
+}
+
+/* Across pid namespaces the pid may be another process's, so a known value must come back. */
+bool keel_shm_can_attach(struct keel_link_peer *peer)
+{
+	struct keel_shm_connection *connection = &peer->shm;
+	uint64_t id = 0;
+
+	if (connection->attach == KEEL_SHM_ATTACH_UNTRIED) {
+		bool works = connection->pid > 0 &&
+			     transfer(connection->pid, &id, connection->id_location, sizeof(id),
+				      false) &&
+			     id == peer->address.id;
+
+		connection->attach = works ? KEEL_SHM_ATTACH_WORKS : KEEL_SHM_ATTACH_REFUSED;
+		if (!works)
+			KEEL_INFO("cross-memory attach to pid %d is refused: large messages from "
+				  "it will be copied\n",
+				  connection->pid);
+	}
+	return connection->attach == KEEL_SHM_ATTACH_WORKS;
+}
+
+void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
+{
+	struct keel_shm_connection *connection = &peer->shm;
+
+	if (!keel_shm_can_attach(peer) || atomic_load(&connection->theirs->closed)) {
+		bulk->error = FI_EOPNOTSUPP;
+	} else if (!transfer(connection->pid, bulk->local, bulk->remote.address,
+			     bulk->remote.length, bulk->write)) {
+		if (errno == EPERM || errno == ENOSYS)
+			connection->attach = KEEL_SHM_ATTACH_REFUSED;
+		bulk->error = FI_EOPNOTSUPP;
+	}
+	/* Once it has closed, its buffers may hold anything. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load(&connection->theirs->closed))
+		bulk->error = FI_EOPNOTSUPP;
+	keel_link_finish_bulk(peer->link, bulk);
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The same-node link's control path. */
+#ifndef KEEL_LINK_SHM_SHM_H
+#define KEEL_LINK_SHM_SHM_H
+
+#include "link/peer.h"
+
+int keel_shm_open(struct keel_link *link);
+void keel_shm_close(struct keel_link *link);
+void keel_shm_connect(struct keel_link_peer *peer);
+
+/* Frees whatever the connection holds, in any state. */
+void keel_shm_disconnect(struct keel_link_peer *peer);
+
+/* Ignores the ring from now on, and has the service thread end the connection. */
+void keel_shm_reject(struct keel_link_peer *peer);
+
+void keel_shm_arm(struct keel_link *link);
+bool keel_shm_can_attach(struct keel_link_peer *peer);
+void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+
+/* Within the link: segments (segment.c). A new one's descriptor is returned, or -errno. */
+int keel_shm_create_segment(size_t size);
+void *keel_shm_map_segment(int fd, size_t size);
+size_t keel_shm_channel_size(uint32_t ring_size);
+
+/* Sockets (socket.c). They return a descriptor, a length or 0, or else -errno. */
+int keel_shm_listen(struct keel_address *address);
+int keel_shm_dial(const struct keel_address *address);
+int keel_shm_send_handshake(int socket, const struct keel_shm_handshake *message, const int *fds,
+			    size_t fd_count);
+ssize_t keel_shm_receive_handshake(int socket, struct keel_shm_handshake *message, int fds[2]);
+
+/* The other end's pid as we see it (0 if hidden), or -EACCES for another user. */
+pid_t keel_shm_partner(int socket);
+
+/* Which rings are polled (bell.c). */
+void keel_shm_bell_init(struct keel_shm *shm);
+void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection);
+void keel_shm_bell_remove(struct keel_link *link, struct keel_shm_connection *connection);
+
+extern const struct keel_shm_record keel_shm_no_record;
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The same-node link's state. */
+#ifndef KEEL_LINK_SHM_TYPES_H
+#define KEEL_LINK_SHM_TYPES_H
+
+#include "base/service.h"
+#include "link/shm/wire.h"
+
+/* This many rings are polled. Senders into the others ring the bell. */
+#define KEEL_SHM_POLLED 3
+#define KEEL_SHM_BELL_BITS 64
+
+/* Positions count bytes and wrap at 32 bits. */
+struct keel_shm_connection {
+	const struct keel_shm_record *next_record;
+	uint32_t next_mark;
+	uint32_t mask;
+	uint32_t sent, send_limit;
+	uint8_t *send_ring;
+	const uint8_t *receive_ring;
+	struct keel_shm_side *mine, *theirs;
+	struct keel_shm_inbox *their_inbox;
+	uint64_t their_bell;
+
+	struct keel_shm_connection *prev, *next; /* among those that share a bit of our bell */
+	struct keel_shm_connection *next_rung;
+	struct keel_shm_connection *next_awaiting;
+	bool rung, awaiting;
+	uint32_t awaited, acknowledged;
+	uint32_t mark_at_tick;
+	uint8_t bell_bit;
+
+	enum {
+		KEEL_SHM_ATTACH_UNTRIED,
+		KEEL_SHM_ATTACH_WORKS,
+		KEEL_SHM_ATTACH_REFUSED
+	} attach;
+	pid_t pid;
+	uint64_t id_location;
+	uint64_t last_ticket;
+
+	enum {
+		KEEL_SHM_IDLE,
+		KEEL_SHM_RETRYING,
+		KEEL_SHM_CALLING,
+		KEEL_SHM_CONNECTED
+	} state;
+	struct keel_shm_channel *channel;
+	struct keel_watch socket;
+	struct keel_timer retry;
+};
+
+struct keel_shm {
+	struct keel_shm_connection *polled[KEEL_SHM_POLLED]; /* never NULL */
+	struct keel_shm_inbox *inbox;			     /* never NULL */
+	struct keel_shm_connection *rung, **rung_end;
+	struct keel_shm_connection *awaiting; /* an acknowledgement */
+	struct keel_shm_connection *by_bell_bit[KEEL_SHM_BELL_BITS];
+	uint64_t suspect_bits; /* of rings that stopped being polled since the last tick */
+	unsigned int ticks;
+	unsigned int connection_count;
+	bool crowded; /* a ring that rang found no free place among the polled */
+	bool may_sleep;
+
+	bool enabled;
+	int inbox_fd;
+	struct keel_watch listener;
+	struct keel_timer resume_listening;
+	struct keel_shm_caller *callers; /* accepted, but not yet known */
+};
+
+#endif

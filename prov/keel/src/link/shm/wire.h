@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The same-node link's formats, as docs/wire-protocol.md describes them. */
+#ifndef KEEL_LINK_SHM_WIRE_H
+#define KEEL_LINK_SHM_WIRE_H
+
+#include <stdatomic.h>
+
+#include "link/address.h"
+#include "link/wire.h"
+
+/* Processors fetch cache lines in pairs. */
+#define KEEL_SHM_APART _Alignas(2 * KEEL_CACHE_LINE)
+
+#define KEEL_SHM_SMALL_RING (16 << 10)
+#define KEEL_SHM_LARGE_RING (128 << 10)
+#define KEEL_SHM_MAX_RING (16 << 20)
+
+/* Starts a cache line. The mark is written last. */
+struct keel_shm_record {
+	atomic_uint mark;
+	uint8_t type;
+	uint8_t reserved;
+	uint16_t length;
+	uint8_t body[];
+} __attribute__((may_alias));
+
+/* A record that starts near a ring's end runs on into this spare room. */
+#define KEEL_SHM_OVERHANG roundup(sizeof(struct keel_shm_record) + KEEL_MAX_BODY, 128)
+
+/* What one end of a connection publishes. */
+struct keel_shm_side {
+	KEEL_SHM_APART atomic_uint consumed;
+	KEEL_SHM_APART atomic_bool polled; /* its ring is, so no bell is needed */
+	atomic_bool may_sleep;
+	atomic_bool closed;
+	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
+};
+
+/* The caller's side and the ring that it reads come first. */
+struct keel_shm_channel {
+	struct keel_shm_side sides[2];
+	uint8_t rings[];
+};
+
+/* One for each endpoint, mapped by all its same-node peers. */
+struct keel_shm_inbox {
+	KEEL_SHM_APART _Atomic uint64_t bell;
+	atomic_bool sleeping;
+};
+
+enum keel_shm_step {
+	KEEL_SHM_HELLO = 1, /* with the inbox and the channel */
+	KEEL_SHM_WELCOME,   /* with the inbox */
+	KEEL_SHM_CROSSED,
+};
+
+struct keel_shm_handshake {
+	uint32_t magic;
+	uint8_t version;
+	uint8_t step;
+	uint8_t bell_bit;
+	uint8_t reserved;
+	uint64_t target_id;
+	uint32_t ring_size;
+	uint32_t features;
+	uint64_t id_location; /* where a probe finds the sender's id in its memory */
+	struct keel_address sender;
+	struct keel_identity identity;
+} KEEL_PACKED;
+
+_Static_assert(sizeof(struct keel_shm_record) == 8, "wire format");
+_Static_assert(sizeof(struct keel_shm_channel) == 768, "wire format");
+_Static_assert(sizeof(struct keel_shm_handshake) == 168, "wire format");
+_Static_assert(KEEL_SHM_OVERHANG + KEEL_CACHE_LINE <= KEEL_SHM_SMALL_RING, "any packet must fit");
+
+#endif

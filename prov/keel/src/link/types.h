@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The state of an endpoint's links, and what they exchange with the layer above. */
+#ifndef KEEL_LINK_TYPES_H
+#define KEEL_LINK_TYPES_H
+
+#include <rdma/fi_ext_keel.h>
+
+#include "base/params.h"
+#include "base/stats.h"
+#include "link/rc/types.h"
+#include "link/shm/types.h"
+#include "mem/registry.h"
+
+/* What all endpoints of a domain share. */
+struct keel_link_domain {
+	struct keel_lock lock;
+	struct keel_params params;
+	struct keel_service service;
+	struct keel_hca hca;
+	struct keel_registry registry;
+	struct keel_adapter_watch {
+		struct keel_watch events;
+		struct keel_adapter *adapter;
+	} watches[KEEL_MAX_PORTS];
+};
+
+enum {
+	KEEL_EVENT_ACKNOWLEDGED = 1 << 0,
+	KEEL_EVENT_GONE = 1 << 1, /* after its last packet and its last bulk move */
+};
+
+struct keel_link_peer {
+	/* The layer above sets this to `path` while it may skip its checks. Links clear it. */
+	uint8_t quick_path;
+	uint8_t path; /* enum fi_keel_path */
+	uint8_t events;
+	bool awaits_ack;
+	enum fi_keel_peer_state state;
+	struct keel_rc_connection rc;
+	struct keel_shm_connection shm;
+
+	struct keel_link *link;
+	struct keel_link_peer *next, *next_event;
+	struct keel_address address;
+	struct keel_identity identity; /* pid 0 until it has answered */
+	int error;		       /* once it is gone */
+	char *farewell;		       /* why it is gone, or NULL */
+};
+
+/* A received packet. It stays valid until it is consumed. */
+struct keel_packet {
+	struct keel_link_peer *peer;
+	const uint8_t *body;
+	uint32_t length;
+	uint8_t type;
+};
+
+/* A move between our memory and a peer's that bypasses packets. */
+struct keel_bulk {
+	void *local;
+	struct keel_window remote; /* its length is the move's */
+	bool write;
+	bool whole; /* as one request, so that a refusal leaves all memory untouched */
+	int error;  /* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
+
+	struct keel_bulk *prev, *next;
+	size_t posted, completed;
+	struct keel_registration *registration;
+	struct keel_rc_packet *bounce; /* stands in for a small unregistered buffer */
+};
+
+/* Reasons to call more than the quick polls. */
+enum {
+	KEEL_ATTEND_VERBS = 1 << 0, /* the primary rail has the verbs driver */
+	KEEL_ATTEND_RAILS = 1 << 1, /* there are others beside it */
+	KEEL_ATTEND_RUNG = 1 << 2,
+	KEEL_ATTEND_SHM_ACKS = 1 << 3,
+	KEEL_ATTEND_RC_BUSY = 1 << 4,
+	KEEL_ATTEND_EVENTS = 1 << 5,
+	KEEL_ATTEND_ABOVE = 1 << 6, /* for the layer above */
+};
+
+struct keel_link {
+	uint32_t attention;
+	const struct keel_mlx5_queues *quick_queues; /* the primary rail's, if direct */
+	struct keel_shm shm;
+	struct keel_rc rc;
+	struct keel_stats stats;
+
+	struct keel_link_peer *events;
+	struct keel_bulk *finished_bulks;
+
+	struct keel_link_domain *domain;
+	struct keel_address address;
+	struct keel_identity identity;
+	struct keel_map peers_by_id;
+	struct keel_link_peer *peers;
+	size_t peer_size; /* the layer above extends each peer with zeroed state of its own */
+	bool closing;
+
+	/* Lets the service thread pull packets up before it ends a connection. */
+	bool (*progress)(struct keel_link *link);
+};
+
+#endif
