@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion counters. */
+#include <stdlib.h>
+
+#include "api/objects.h"
+#include "api/unsupported.h"
+#include "base/clock.h"
+#include "proto/progress.h"
+#include "proto/wait.h"
+
+struct reading {
+	uint64_t value, errors;
+};
+
+static struct keel_counter *counter_of(struct fid_cntr *fid)
+{
+	return container_of(fid, struct keel_counter, fid);
+}
+
+static struct reading take_reading(struct keel_counter *counter)
+{
+	struct keel_lock *lock = keel_domain_lock(counter->domain);
+	bool biased = keel_lock_enter(lock);
+	/* A counter of a region is fed by every endpoint. */
+	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
+	struct reading reading = {counter->value, counter->errors};
+
+	/* An armed descriptor still has to hear of a change that this call brought about. */
+	if (!counter->descriptor.armed) {
+		counter->descriptor.value = reading.value;
+		counter->descriptor.errors = reading.errors;
+	}
+	keel_lock_leave(lock, biased);
+	if (idle)
+		keel_progress_yield();
+	return reading;
+}
+
+static uint64_t counter_read(struct fid_cntr *fid)
+{
+	return take_reading(counter_of(fid)).value;
+}
+
+static uint64_t counter_readerr(struct fid_cntr *fid)
+{
+	return take_reading(counter_of(fid)).errors;
+}
+
+static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool add)
+{
+	struct keel_lock *lock = keel_domain_lock(counter_of(fid)->domain);
+	bool biased = keel_lock_enter(lock);
+
+	*field = value + (add ? *field : 0);
+	keel_lock_leave(lock, biased);
+	return 0;
+}
+
+static int counter_add(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, &counter_of(fid)->value, value, true);
+}
+
+static int counter_set(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, &counter_of(fid)->value, value, false);
+}
+
+static int counter_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, &counter_of(fid)->errors, value, true);
+}
+
+static int counter_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, &counter_of(fid)->errors, value, false);
+}
+
+static bool has_reached(const struct keel_waiter *waiter)
+{
+	const struct keel_counter *counter = waiter->object;
+
+	return counter->value >= waiter->value || counter->errors != waiter->errors;
+}
+
+/* For the descriptor: once for each change that the application has not read. */
+static bool has_changed(const struct keel_waiter *waiter)
+{
+	struct keel_counter *counter = waiter->object;
+	bool changed = counter->value != waiter->value || counter->errors != waiter->errors;
+
+	counter->descriptor.value = counter->value;
+	counter->descriptor.errors = counter->errors;
+	return changed;
+}
+
+static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct keel_counter *counter = counter_of(fid);
+	struct keel_waiter waiter = {.ready = has_reached, .object = counter, .value = threshold};
+	struct keel_lock *lock = keel_domain_lock(counter->domain);
+	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
+	bool biased;
+
+	if (counter->wait_object == FI_WAIT_NONE)
+		return -FI_EINVAL;
+	biased = keel_lock_enter(lock);
+	waiter.errors = counter->errors;
+	keel_lock_leave(lock, biased);
+	do {
+		struct reading reading = take_reading(counter);
+
+		if (reading.value >= threshold)
+			return 0;
+		if (reading.errors != waiter.errors)
+			return -FI_EAVAIL;
+	} while (keel_wait(counter->domain, &waiter, start, deadline));
+	return -FI_ETIMEDOUT;
+}
+
+static int counter_control(struct fid *fid, int command, void *argument)
+{
+	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
+
+	return keel_wait_control(counter->descriptor.fd, counter->wait_object, command, argument);
+}
+
+static int counter_close(struct fid *fid)
+{
+	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
+	struct keel_domain *domain = counter->domain;
+
+	if (atomic_load(&counter->users))
+		return -FI_EBUSY;
+	keel_lock_borrow(keel_domain_lock(domain));
+	keel_wait_close_descriptor(domain, &counter->descriptor);
+	keel_lock_release(keel_domain_lock(domain));
+	atomic_fetch_sub(&domain->users, 1);
+	free(counter);
+	return 0;
+}
+
+static struct fi_ops counter_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = counter_close,
+	.bind = keel_no_bind,
+	.control = counter_control,
+	.ops_open = keel_no_ops_open,
+};
+
+static struct fi_ops_cntr counter_ops = {
+	.size = sizeof(struct fi_ops_cntr),
+	.read = counter_read,
+	.readerr = counter_readerr,
+	.add = counter_add,
+	.set = counter_set,
+	.wait = counter_wait,
+	.adderr = counter_adderr,
+	.seterr = counter_seterr,
+};
+
+int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		      struct fid_cntr **result, void *context)
+{
+	struct keel_counter *counter;
+	int error;
+
+	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
+		return -FI_EINVAL;
+	if (attr->flags)
+		return -FI_EBADFLAGS;
+	counter = calloc(1, sizeof(*counter));
+	if (!counter)
+		return -FI_ENOMEM;
+	counter->descriptor = (struct keel_waiter){.ready = has_changed, .object = counter};
+	error = keel_wait_open_descriptor(&counter->descriptor, attr->wait_obj);
+	if (error) {
+		free(counter);
+		return error;
+	}
+	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &counter_fid_ops}, &counter_ops};
+	counter->domain = keel_domain_of(domain);
+	counter->wait_object = attr->wait_obj;
+	atomic_fetch_add(&counter->domain->users, 1);
+	*result = &counter->fid;
+	return 0;
+}

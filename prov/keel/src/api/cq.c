@@ -1,0 +1,305 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion queues. Each shorter entry format is a prefix of the tagged one. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/objects.h"
+#include "api/unsupported.h"
+#include "base/clock.h"
+#include "proto/progress.h"
+#include "proto/wait.h"
+
+/* MPIs ask for as little as 100, and then post from within their completion handlers. */
+#define MINIMUM_SIZE 1024
+#define DEFAULT_SIZE 16384
+
+/* From API 1.20 on, an error entry ends with the source address. */
+#define ERROR_ENTRY_SIZE 80
+#define SOURCE_IN_ERRORS FI_VERSION(1, 20)
+
+KEEL_INLINE struct keel_cq *cq_of(struct fid_cq *fid)
+{
+	return container_of(fid, struct keel_cq, fid);
+}
+
+KEEL_INLINE size_t copy_out(struct keel_cq *cq, uint8_t *entries, size_t count, size_t entry_size,
+			    fi_addr_t *sources)
+{
+	size_t copied = 0;
+
+	for (; copied < count && cq->first && !cq->first->error; copied++) {
+		struct keel_op *op = keel_cq_take(cq);
+
+		memcpy(entries + copied * entry_size, &op->entry, entry_size);
+		if (sources)
+			sources[copied] = op->source;
+		keel_pool_put(&cq->domain->ops, op);
+	}
+	return copied;
+}
+
+/* A read of no entries tells whether there are any. */
+KEEL_INLINE ssize_t read_result(const struct keel_cq *cq, size_t copied)
+{
+	if (copied)
+		return (ssize_t)copied;
+	if (!cq->first)
+		return -FI_EAGAIN;
+	return cq->first->error ? -FI_EAVAIL : 0;
+}
+
+static KEEL_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count,
+					 fi_addr_t *sources)
+{
+	struct keel_cq *cq = cq_of(fid);
+	struct keel_lock *lock = keel_domain_lock(cq->domain);
+	bool biased = keel_lock_enter(lock);
+	bool idle = keel_progress_domain(cq->domain, cq);
+	ssize_t result = read_result(cq, copy_out(cq, entries, count, cq->entry_size, sources));
+
+	keel_lock_leave(lock, biased);
+	if (idle && result == -FI_EAGAIN)
+		keel_progress_yield();
+	return result;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+	return cq_readfrom(fid, entries, count, NULL);
+}
+
+/* Entered with the lock's bias held. */
+static KEEL_NOINLINE ssize_t read_busy(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
+				       size_t count)
+{
+	struct keel_endpoint *endpoint = cq->only;
+	size_t copied = 0;
+	ssize_t result;
+
+	if (keel_unlikely(!count || (endpoint->link.attention & KEEL_ATTEND_RAILS)))
+		return cq_read(&cq->fid, entries, count);
+	if (!cq->first) {
+		if (keel_likely(endpoint->receive_cq == cq))
+			copied = keel_progress_into(endpoint, entries, count);
+		else
+			keel_progress(endpoint);
+	}
+	if (cq->first)
+		copied += copy_out(cq, (uint8_t *)(entries + copied), count - copied,
+				   sizeof(*entries), NULL);
+	result = read_result(cq, copied);
+	keel_lock_leave_biased(keel_domain_lock(cq->domain));
+	return result;
+}
+
+static ssize_t cq_read_tagged(struct fid_cq *fid, void *entries, size_t count)
+{
+	struct keel_cq *cq = cq_of(fid);
+	struct keel_domain *domain = cq->domain;
+
+	if (!keel_lock_try_enter(keel_domain_lock(domain)) || keel_unlikely(!cq->only) ||
+	    keel_progress_tick_due(domain))
+		return cq_readfrom(fid, entries, count, NULL);
+	if (cq->first || !keel_link_is_quiet(&cq->only->link))
+		return read_busy(cq, entries, count);
+	keel_lock_leave_biased(keel_domain_lock(domain));
+	return -FI_EAGAIN;
+}
+
+static void describe_error(struct keel_cq *cq, const struct keel_op *op,
+			   struct fi_cq_err_entry *entry)
+{
+	uint32_t version = cq->domain->fabric->fid.api_version;
+	size_t size = op->explanation ? strlen(op->explanation) + 1 : 0;
+
+	memcpy(entry, &op->entry, sizeof(op->entry));
+	entry->olen = op->overflow;
+	entry->err = entry->prov_errno = op->error;
+	if (version && version < FI_VERSION(1, 5)) {
+		entry->err_data = op->explanation;
+	} else if (entry->err_data_size && entry->err_data) {
+		snprintf(entry->err_data, entry->err_data_size, "%s", size ? op->explanation : "");
+		entry->err_data_size = MIN(entry->err_data_size, size);
+	} else {
+		entry->err_data = op->explanation;
+		entry->err_data_size = size;
+	}
+	if (version >= SOURCE_IN_ERRORS)
+		memcpy((uint8_t *)entry + ERROR_ENTRY_SIZE, &op->source, sizeof(op->source));
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
+			  uint64_t flags KEEL_UNUSED)
+{
+	struct keel_cq *cq = cq_of(fid);
+	struct keel_lock *lock = keel_domain_lock(cq->domain);
+	bool biased = keel_lock_enter(lock);
+	bool found = cq->first && cq->first->error;
+
+	if (found) {
+		struct keel_op *op = keel_cq_take(cq);
+
+		/* An entry that is used twice still points at the text that is about to be freed.
+		 */
+		if (cq->explanation && entry->err_data == cq->explanation)
+			entry->err_data = NULL;
+		describe_error(cq, op, entry);
+		free(cq->explanation);
+		cq->explanation = op->explanation;
+		keel_pool_put(&cq->domain->ops, op);
+	}
+	keel_lock_leave(lock, biased);
+	return found ? 1 : -FI_EAGAIN;
+}
+
+static bool has_news(const struct keel_waiter *waiter)
+{
+	const struct keel_cq *cq = waiter->object;
+
+	return cq->first || atomic_load(&cq->signalled);
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			    const void *condition KEEL_UNUSED, int timeout)
+{
+	struct keel_cq *cq = cq_of(fid);
+	struct keel_waiter waiter = {.ready = has_news, .object = cq};
+	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
+	ssize_t result;
+
+	if (cq->wait_object == FI_WAIT_NONE)
+		return -FI_ENOSYS;
+	do
+		result = cq_readfrom(fid, entries, count, sources);
+	while (result == -FI_EAGAIN && !atomic_exchange(&cq->signalled, false) &&
+	       keel_wait(cq->domain, &waiter, start, deadline));
+	return result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, entries, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct keel_cq *cq = cq_of(fid);
+
+	if (cq->wait_object == FI_WAIT_NONE)
+		return -FI_ENOSYS;
+	/* Releasing the lock wakes the sleepers. */
+	keel_lock_borrow(keel_domain_lock(cq->domain));
+	atomic_store(&cq->signalled, true);
+	keel_lock_release(keel_domain_lock(cq->domain));
+	return 0;
+}
+
+/* A signal wakes the descriptor, or fails a try, once. */
+static bool descriptor_has_news(const struct keel_waiter *waiter)
+{
+	struct keel_cq *cq = waiter->object;
+
+	return cq->first || atomic_exchange(&cq->signalled, false);
+}
+
+const char *keel_error_text(const char *text, char *buffer, size_t size)
+{
+	if (!buffer || !size)
+		return text;
+	snprintf(buffer, size, "%s", text);
+	return buffer;
+}
+
+static const char *cq_strerror(struct fid_cq *fid KEEL_UNUSED, int error, const void *explanation,
+			       char *buffer, size_t size)
+{
+	const char *text = explanation;
+
+	return keel_error_text(text && *text ? text : fi_strerror(error), buffer, size);
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+	struct keel_cq *cq = cq_of((struct fid_cq *)fid);
+
+	return keel_wait_control(cq->descriptor.fd, cq->wait_object, command, argument);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct keel_cq *cq = cq_of((struct fid_cq *)fid);
+	struct keel_domain *domain = cq->domain;
+
+	if (atomic_load(&cq->users))
+		return -FI_EBUSY;
+	keel_lock_borrow(keel_domain_lock(domain));
+	keel_wait_close_descriptor(domain, &cq->descriptor);
+	while (cq->first) {
+		struct keel_op *op = keel_cq_take(cq);
+
+		if (op->error)
+			free(op->explanation);
+		keel_pool_put(&domain->ops, op);
+	}
+	keel_lock_release(keel_domain_lock(domain));
+	atomic_fetch_sub(&domain->users, 1);
+	free(cq->explanation);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cq_close,
+	.bind = keel_no_bind,
+	.control = cq_control,
+	.ops_open = keel_no_ops_open,
+};
+
+#define CQ_OPS(read)                                                                             \
+	{                                                                                        \
+		sizeof(struct fi_ops_cq), read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, \
+			cq_signal, cq_strerror                                                   \
+	}
+
+static struct fi_ops_cq cq_ops = CQ_OPS(cq_read), tagged_cq_ops = CQ_OPS(cq_read_tagged);
+
+int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+		 void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct keel_cq *cq;
+	int error;
+
+	if (!attr || attr->format >= count_of(entry_sizes))
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->descriptor = (struct keel_waiter){.ready = descriptor_has_news, .object = cq};
+	error = keel_wait_open_descriptor(&cq->descriptor, attr->wait_obj);
+	if (error) {
+		free(cq);
+		return error;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops},
+				  attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_cq_ops : &cq_ops};
+	cq->domain = keel_domain_of(domain);
+	cq->end = &cq->first;
+	cq->size = attr->size ? MAX(attr->size, MINIMUM_SIZE) : DEFAULT_SIZE;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->wait_object = attr->wait_obj;
+	atomic_fetch_add(&cq->domain->users, 1);
+	*result = &cq->fid;
+	return 0;
+}

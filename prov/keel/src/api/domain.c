@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "api/limits.h"
+#include "api/objects.h"
+#include "api/unsupported.h"
+#include "link/link.h"
+#include "proto/wait.h"
+
+static int domain_close(struct fid *fid)
+{
+	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
+
+	if (atomic_load(&domain->users))
+		return -FI_EBUSY;
+	keel_link_domain_close(&domain->links);
+	keel_pool_destroy(&domain->ops);
+	keel_map_destroy(&domain->ops_by_id);
+	keel_map_destroy(&domain->regions);
+	keel_eq_bind(&domain->eq, NULL);
+	atomic_fetch_sub(&domain->fabric->users, 1);
+	free(domain);
+	return 0;
+}
+
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
+
+	if (other->fclass != FI_CLASS_EQ)
+		return -FI_EINVAL;
+	/* Registrations never complete later. */
+	if (flags)
+		return -FI_ENOSYS;
+	keel_eq_bind(&domain->eq, other);
+	return 0;
+}
+
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = keel_mr_domain_control,
+	.ops_open = keel_no_ops_open,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = keel_av_open,
+	.cq_open = keel_cq_open,
+	.endpoint = keel_ep_open,
+	.scalable_ep = keel_no_scalable_ep,
+	.cntr_open = keel_counter_open,
+	.poll_open = keel_no_poll_open,
+	.stx_ctx = keel_no_stx_context,
+	.srx_ctx = keel_no_srx_context,
+	.query_atomic = keel_query_atomic,
+	.query_collective = keel_no_query_collective,
+};
+
+int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+		     void *context)
+{
+	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
+	struct keel_domain *domain;
+	int mr_mode, error;
+
+	if (!attr || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
+		return -FI_EINVAL;
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	error = keel_link_domain_open(&domain->links, attr->threading != FI_THREAD_DOMAIN);
+	if (error) {
+		free(domain);
+		return error;
+	}
+	domain->fid = (struct fid_domain){
+		{FI_CLASS_DOMAIN, context, &domain_fid_ops}, &domain_ops, &keel_mr_ops};
+	keel_pool_init(&domain->ops, sizeof(struct keel_op));
+	keel_map_init(&domain->ops_by_id);
+	keel_map_init(&domain->regions);
+	keel_wait_init(domain);
+
+	mr_mode = attr->mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : attr->mr_mode;
+	domain->virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
+	domain->provider_keys = mr_mode & FI_MR_PROV_KEY;
+	domain->adapter_keys = (mr_mode & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE;
+	/* The target would not notice an access by the adapter. */
+	domain->adapter_access = domain->adapter_keys && !(info->caps & FI_RMA_EVENT);
+
+	domain->fabric = container_of(fabric, struct keel_fabric, fid);
+	atomic_fetch_add(&domain->fabric->users, 1);
+	*result = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,346 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's control calls. */
+#include <stdlib.h>
+
+#include "api/limits.h"
+#include "api/objects.h"
+#include "api/unsupported.h"
+#include "proto/endpoint.h"
+#include "proto/receive.h"
+
+#define DEFAULT_MIN_MULTI_RECEIVE 64
+
+/* Stands for a CQ that is not bound: it is never full, and takes no entry. */
+static struct keel_cq no_cq = {.size = SIZE_MAX};
+
+static struct keel_ep *ep_of(struct fid *fid)
+{
+	return container_of(fid, struct keel_ep, endpoint.fid.fid);
+}
+
+static struct keel_lock *lock_of(struct keel_ep *ep)
+{
+	return keel_domain_lock(ep->endpoint.domain);
+}
+
+static int bind_av(struct keel_ep *ep, struct keel_av *av)
+{
+	if (ep->av || av->domain != ep->endpoint.domain)
+		return -FI_EINVAL;
+	ep->av = av;
+	atomic_fetch_add(&av->users, 1);
+	return 0;
+}
+
+static int bind_cq(struct keel_ep *ep, struct keel_cq *cq, uint64_t flags)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+	uint64_t completion = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+
+	if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
+	    !(flags & (FI_TRANSMIT | FI_RECV)))
+		return -FI_EBADFLAGS;
+	if (cq->domain != endpoint->domain ||
+	    ((flags & FI_TRANSMIT) && endpoint->send_cq != &no_cq) ||
+	    ((flags & FI_RECV) && endpoint->receive_cq != &no_cq))
+		return -FI_EINVAL;
+	if (flags & FI_TRANSMIT) {
+		endpoint->send_cq = cq;
+		ep->send_completion = completion;
+		atomic_fetch_add(&cq->users, 1);
+	}
+	if (flags & FI_RECV) {
+		endpoint->receive_cq = cq;
+		ep->receive_completion = completion;
+		atomic_fetch_add(&cq->users, 1);
+	}
+	return 0;
+}
+
+static int bind_counter(struct keel_ep *ep, struct keel_counter *counter, uint64_t flags)
+{
+	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
+	struct keel_counter **counters = ep->endpoint.counters;
+
+	if (flags & ~(KEEL_SEND_MODIFIERS | KEEL_RECEIVE_MODIFIERS))
+		return -FI_EBADFLAGS;
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+		if (counter->domain != ep->endpoint.domain || ((flags & counted[i]) && counters[i]))
+			return -FI_EINVAL;
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++) {
+		if (flags & counted[i]) {
+			counters[i] = counter;
+			atomic_fetch_add(&counter->users, 1);
+		}
+	}
+	return 0;
+}
+
+static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct keel_ep *ep = ep_of(fid);
+
+	if (ep->enabled)
+		return -FI_EOPBADSTATE;
+	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_AV:
+		return bind_av(ep, container_of(other, struct keel_av, fid.fid));
+	case FI_CLASS_CQ:
+		return bind_cq(ep, container_of(other, struct keel_cq, fid.fid), flags);
+	case FI_CLASS_CNTR:
+		return bind_counter(ep, container_of(other, struct keel_counter, fid.fid), flags);
+	case FI_CLASS_EQ:
+		keel_eq_bind(&ep->eq, other);
+		return 0;
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+/* Finds out whether the CQ can go straight to a single endpoint. */
+static void count_feeders(struct keel_cq *cq)
+{
+	struct keel_endpoint *endpoint;
+	size_t count = 0;
+
+	if (cq == &no_cq)
+		return;
+	DL_FOREACH(cq->domain->endpoints, endpoint) {
+		if (endpoint->send_cq == cq || endpoint->receive_cq == cq) {
+			cq->only = endpoint;
+			count++;
+		}
+	}
+	if (count != 1)
+		cq->only = NULL;
+}
+
+static void apply_op_flags(struct keel_ep *ep)
+{
+	ep->endpoint.send_flags = ep->send_op_flags | ep->send_completion;
+	ep->endpoint.receive_flags = ep->receive_op_flags | ep->receive_completion;
+	if (ep->enabled)
+		keel_endpoint_choose_paths(&ep->endpoint);
+}
+
+static int enable(struct keel_ep *ep)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+
+	if (ep->enabled)
+		return 0;
+	if (!ep->av)
+		return -FI_ENOAV;
+	if (((ep->caps & FI_SEND) && endpoint->send_cq == &no_cq &&
+	     !endpoint->counters[KEEL_COUNT_SEND]) ||
+	    ((ep->caps & FI_RECV) && endpoint->receive_cq == &no_cq &&
+	     !endpoint->counters[KEEL_COUNT_RECEIVE]))
+		return -FI_ENOCQ;
+	ep->enabled = true;
+	endpoint->directory = &ep->av->directory;
+	keel_endpoint_enable(endpoint);
+	apply_op_flags(ep);
+	count_feeders(endpoint->send_cq);
+	count_feeders(endpoint->receive_cq);
+	return 0;
+}
+
+static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
+{
+	uint64_t direction = *flags & (FI_TRANSMIT | FI_RECV), wanted = *flags & ~direction;
+	bool sends = direction == FI_TRANSMIT;
+	uint64_t *current = sends ? &ep->send_op_flags : &ep->receive_op_flags;
+
+	if (!sends && direction != FI_RECV)
+		return -FI_EINVAL;
+	if (!set) {
+		*flags = *current;
+		return 0;
+	}
+	if (wanted & ~(sends ? KEEL_SEND_OP_FLAGS : KEEL_RECEIVE_OP_FLAGS))
+		return -FI_EBADFLAGS;
+	*current = wanted;
+	apply_op_flags(ep);
+	return 0;
+}
+
+static int ep_control(struct fid *fid, int command, void *argument)
+{
+	struct keel_ep *ep = ep_of(fid);
+	int result = -FI_ENOSYS;
+
+	keel_lock_borrow(lock_of(ep));
+	if (command == FI_ENABLE)
+		result = enable(ep);
+	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		result = exchange_op_flags(ep, argument, command == FI_SETOPSFLAG);
+	keel_lock_release(lock_of(ep));
+	return result;
+}
+
+static void unbind_cq(struct keel_cq *cq)
+{
+	count_feeders(cq);
+	if (cq != &no_cq)
+		atomic_fetch_sub(&cq->users, 1);
+}
+
+static int ep_close(struct fid *fid)
+{
+	struct keel_ep *ep = ep_of(fid);
+	struct keel_endpoint *endpoint = &ep->endpoint;
+	struct keel_domain *domain = endpoint->domain;
+
+	keel_lock_borrow(lock_of(ep));
+	keel_endpoint_flush(endpoint);
+	if (domain->links.params.stats)
+		keel_ep_print_stats(endpoint);
+	keel_endpoint_close(endpoint);
+	unbind_cq(endpoint->send_cq);
+	unbind_cq(endpoint->receive_cq);
+	keel_lock_release(lock_of(ep));
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+		if (endpoint->counters[i])
+			atomic_fetch_sub(&endpoint->counters[i]->users, 1);
+	if (ep->av)
+		atomic_fetch_sub(&ep->av->users, 1);
+	keel_eq_bind(&ep->eq, NULL);
+	atomic_fetch_sub(&domain->users, 1);
+	free(ep);
+	return 0;
+}
+
+/* An operation that is already under way completes as usual. */
+static ssize_t ep_cancel(fid_t fid, void *context)
+{
+	struct keel_ep *ep = ep_of(fid);
+	bool biased = keel_lock_enter(lock_of(ep));
+
+	keel_receive_cancel(&ep->endpoint, context);
+	keel_lock_leave(lock_of(ep), biased);
+	return 0;
+}
+
+static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
+{
+	size_t room;
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	room = *length;
+	*length = sizeof(size_t);
+	if (room < sizeof(size_t))
+		return -FI_ETOOSMALL;
+	*(size_t *)value = ep_of(fid)->endpoint.min_multi_receive;
+	return 0;
+}
+
+static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t length)
+{
+	struct keel_ep *ep = ep_of(fid);
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	if (length != sizeof(size_t))
+		return -FI_EINVAL;
+	keel_lock_borrow(lock_of(ep));
+	ep->endpoint.min_multi_receive = *(const size_t *)value;
+	keel_lock_release(lock_of(ep));
+	return 0;
+}
+
+static int ep_getname(fid_t fid, void *buffer, size_t *length)
+{
+	const struct keel_address *address = &ep_of(fid)->endpoint.link.address;
+	size_t room = buffer ? *length : 0;
+
+	keel_copy(buffer, address, MIN(room, sizeof(*address)));
+	*length = sizeof(*address);
+	return room < sizeof(*address) ? -FI_ETOOSMALL : 0;
+}
+
+static struct fi_ops ep_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = ep_close,
+	.bind = ep_bind,
+	.control = ep_control,
+	.ops_open = keel_ep_ops_open,
+};
+
+static struct fi_ops_ep ep_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = ep_cancel,
+	.getopt = ep_getopt,
+	.setopt = ep_setopt,
+	.tx_ctx = keel_no_tx_context,
+	.rx_ctx = keel_no_rx_context,
+	.rx_size_left = keel_no_size_left,
+	.tx_size_left = keel_no_size_left,
+};
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = keel_no_setname,
+	.getname = ep_getname,
+	.getpeer = keel_no_getpeer,
+	.connect = keel_no_connect,
+	.listen = keel_no_listen,
+	.accept = keel_no_accept,
+	.reject = keel_no_reject,
+	.shutdown = keel_no_shutdown,
+	.join = keel_no_join,
+};
+
+static void follow_info(struct keel_ep *ep, const struct fi_info *info)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+
+	ep->caps = info->caps;
+	if (info->tx_attr) {
+		ep->send_op_flags = info->tx_attr->op_flags & KEEL_SEND_OP_FLAGS;
+		endpoint->orders_rma = info->tx_attr->msg_order & KEEL_PACKET_ORDERS;
+	}
+	if (info->rx_attr)
+		ep->receive_op_flags = info->rx_attr->op_flags & KEEL_RECEIVE_OP_FLAGS;
+	endpoint->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
+	endpoint->reports_source = ep->caps & FI_SOURCE;
+}
+
+int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+		 void *context)
+{
+	struct keel_endpoint *endpoint;
+	struct keel_ep *ep;
+	int error;
+
+	if (!info || (info->caps & ~KEEL_CAPS) ||
+	    (info->ep_attr && info->ep_attr->type != FI_EP_RDM))
+		return -FI_EINVAL;
+	ep = calloc(1, sizeof(*ep));
+	if (!ep)
+		return -FI_ENOMEM;
+	endpoint = &ep->endpoint;
+	endpoint->fid = (struct fid_ep){
+		.fid = {FI_CLASS_EP, context, &ep_fid_ops},
+		.ops = &ep_ops,
+		.cm = &cm_ops,
+		.msg = &keel_msg_ops,
+		.rma = &keel_rma_ops,
+		.tagged = &keel_tagged_ops,
+		.atomic = &keel_atomic_ops,
+	};
+	endpoint->domain = keel_domain_of(domain);
+	endpoint->send_cq = endpoint->receive_cq = &no_cq;
+	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
+	follow_info(ep, info);
+	keel_lock_borrow(lock_of(ep));
+	error = keel_endpoint_open(endpoint);
+	keel_lock_release(lock_of(ep));
+	if (error) {
+		free(ep);
+		return error;
+	}
+	atomic_fetch_add(&endpoint->domain->users, 1);
+	*result = &endpoint->fid;
+	return 0;
+}

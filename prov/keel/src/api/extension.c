@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Counters and peer state: fi_ext_keel.h and FI_KEEL_STATS. */
+#include <stdio.h>
+
+#include "api/objects.h"
+#include "base/log.h"
+
+#define STATS_LINE_SIZE 2048
+
+static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+
+	for (size_t i = 0; keel_stats_name(i); i++) {
+		if (strcmp(keel_stats_name(i), name) != 0)
+			continue;
+		keel_lock_borrow(keel_domain_lock(endpoint->domain));
+		*value = keel_stats_value(&endpoint->link.stats, i);
+		keel_lock_release(keel_domain_lock(endpoint->domain));
+		return 0;
+	}
+	return -FI_ENOENT;
+}
+
+static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer *state)
+{
+	state->state = peer->state;
+	if (peer->state < FI_KEEL_PEER_CONNECTED)
+		return;
+	state->path = peer->path;
+	if (peer->rc.port) {
+		const struct keel_port *port = peer->rc.port->datagrams.port;
+
+		snprintf(state->device, sizeof(state->device), "%s", port->adapter->name);
+		state->port = port->number;
+		state->mtu = peer->rc.mtu ? keel_mtu_bytes(peer->rc.mtu) : 0;
+	}
+}
+
+static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *result)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct fi_keel_peer state = {.size = result->size};
+	const struct keel_address *address;
+	const struct keel_link_peer *peer;
+
+	keel_lock_borrow(keel_domain_lock(endpoint->domain));
+	address = endpoint->directory ? keel_directory_at(endpoint->directory, index) : NULL;
+	peer = address ? keel_map_get(&endpoint->link.peers_by_id, address->id) : NULL;
+	if (peer)
+		describe_peer(peer, &state);
+	keel_lock_release(keel_domain_lock(endpoint->domain));
+	if (!address)
+		return -FI_EINVAL;
+	memcpy(result, &state, MIN(state.size, sizeof(state)));
+	return 0;
+}
+
+int keel_ep_ops_open(struct fid *fid KEEL_UNUSED, const char *name, uint64_t flags KEEL_UNUSED,
+		     void **ops, void *context KEEL_UNUSED)
+{
+	static struct fi_keel_ops keel_ops = {sizeof(keel_ops), keel_stats_name, read_counter,
+					      read_peer};
+
+	if (strcmp(name, FI_KEEL_OPS) != 0)
+		return -FI_ENOSYS;
+	*ops = &keel_ops;
+	return 0;
+}
+
+/* That of the rail that carried traffic first, or else of the best port. */
+static const char *driver_name(const struct keel_rc *rc)
+{
+	const struct keel_rc_rail *rail = rc->primary;
+
+	if (!rail && rc->port_count)
+		rail = rc->rails[rc->ports[0].datagrams.port->adapter->index];
+	if (!rail)
+		return "none";
+	return rail->queues.driver == KEEL_DRIVER_MLX5 ? "mlx5" : "verbs";
+}
+
+void keel_ep_print_stats(const struct keel_endpoint *endpoint)
+{
+	const struct keel_link *link = &endpoint->link;
+	char line[STATS_LINE_SIZE] = "";
+
+	keel_append(line, sizeof(line), "host=%s pid=%u driver=%s", link->identity.host,
+		    link->identity.pid, driver_name(&link->rc));
+	for (size_t i = 0; keel_stats_name(i); i++)
+		keel_append(line, sizeof(line), " %s=%ju", keel_stats_name(i),
+			    (uintmax_t)keel_stats_value(&link->stats, i));
+	keel_make_printable(line);
+	fprintf(stderr, "keel: stats %s\n", line);
+}

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdlib.h>
+
+#include "api/objects.h"
+#include "api/unsupported.h"
+#include "proto/wait.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct keel_fabric *fabric = container_of(fid, struct keel_fabric, fid.fid);
+
+	if (atomic_load(&fabric->users))
+		return -FI_EBUSY;
+	free(fabric);
+	return 0;
+}
+
+static int try_one(struct fid *fid)
+{
+	struct keel_cq *cq = container_of(fid, struct keel_cq, fid.fid);
+	struct keel_counter *counter = container_of(fid, struct keel_counter, fid.fid);
+
+	switch (fid->fclass) {
+	case FI_CLASS_CQ:
+		return keel_wait_try(cq->domain, &cq->descriptor);
+	case FI_CLASS_CNTR:
+		return keel_wait_try(counter->domain, &counter->descriptor);
+	case FI_CLASS_EQ:
+		return keel_eq_try_wait(fid);
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+static int fabric_try_wait(struct fid_fabric *fabric KEEL_UNUSED, struct fid **fids, int count)
+{
+	int result = 0;
+
+	for (int i = 0; i < count && !result; i++)
+		result = try_one(fids[i]);
+	return result;
+}
+
+int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *argument)
+{
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)argument = fd < 0 ? wait_object : FI_WAIT_FD;
+	else if (command != FI_GETWAIT)
+		return -FI_ENOSYS;
+	else if (fd < 0)
+		return -FI_ENODATA;
+	else
+		*(int *)argument = fd;
+	return 0;
+}
+
+static struct fi_ops fabric_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = fabric_close,
+	.bind = keel_no_bind,
+	.control = keel_no_control,
+	.ops_open = keel_no_ops_open,
+};
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = keel_domain_open,
+	.passive_ep = keel_no_passive_ep,
+	.eq_open = keel_eq_open,
+	.wait_open = keel_no_wait_open,
+	.trywait = fabric_try_wait,
+};
+
+int keel_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
+{
+	struct keel_fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid = (struct fid_fabric){
+		{FI_CLASS_FABRIC, context, &fabric_fid_ops}, &fabric_ops, attr->api_version};
+	*result = &fabric->fid;
+	return 0;
+}

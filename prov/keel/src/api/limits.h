@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What keel offers. */
+#ifndef KEEL_API_LIMITS_H
+#define KEEL_API_LIMITS_H
+
+#include <rdma/fabric.h>
+
+#define KEEL_PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define KEEL_SEND_MODIFIERS (FI_SEND | FI_READ | FI_WRITE)
+#define KEEL_RECEIVE_MODIFIERS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define KEEL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define KEEL_SEND_CAPS (KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE)
+#define KEEL_RECEIVE_CAPS                                                            \
+	(KEEL_PRIMARY_CAPS | KEEL_RECEIVE_MODIFIERS | FI_DIRECTED_RECV | FI_SOURCE | \
+	 FI_MULTI_RECV | FI_RMA_EVENT)
+#define KEEL_CAPS (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS | KEEL_DOMAIN_CAPS)
+
+#define KEEL_SEND_OP_FLAGS                                                       \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define KEEL_RECEIVE_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+#define KEEL_ORDERS                                                                       \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+
+/* These hold for RMA by packets, so asking for one keeps RMA off the adapter. */
+#define KEEL_PACKET_ORDERS                                                          \
+	(FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAW | \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
+
+/* The registration mode in which the adapter does RMA. */
+#define KEEL_ADAPTER_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
+#define KEEL_MR_BASIC (1 << 0)
+#define KEEL_MR_SCALABLE (1 << 1)
+
+#endif

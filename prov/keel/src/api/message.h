@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What untagged and tagged calls have in common. */
+#ifndef KEEL_API_MESSAGE_H
+#define KEEL_API_MESSAGE_H
+
+#include "api/transfer.h"
+
+/* MPIs pass these on receives too, where they mean nothing. */
+#define KEEL_IGNORED_RECEIVE_FLAGS (FI_MORE | FI_REMOTE_CQ_DATA)
+
+ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct iovec *parts, size_t count,
+			  struct keel_request *request);
+ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec *parts,
+			     size_t count, struct keel_request *request);
+
+/* A send of one buffer that keel_send_tiny() has turned down. */
+KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint, fi_addr_t address,
+					     const struct keel_quick_send *send)
+{
+	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	bool biased = keel_lock_enter(lock);
+	bool sent = keel_send_short(endpoint, address, send);
+	struct iovec part = {(void *)send->buffer, send->length};
+	struct keel_request request;
+
+	keel_lock_leave(lock, biased);
+	if (sent)
+		return 0;
+	request.address = address;
+	request.tag = send->tag;
+	request.data = send->data;
+	request.context = send->context;
+	request.flags =
+		keel_flags_of_has(send->has) | (send->inject ? FI_INJECT : endpoint->send_flags);
+	return keel_message_send(endpoint, &part, 1, &request);
+}
+
+/* False leaves the rest to keel_message_send_buffer(). */
+KEEL_INLINE bool keel_message_send_tiny(struct keel_endpoint *endpoint, fi_addr_t address,
+					const struct keel_quick_send *send)
+{
+	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+
+	if (!keel_lock_try_enter(lock) || !keel_send_tiny(endpoint, address, send))
+		return false;
+	keel_lock_leave_biased(lock);
+	return true;
+}
+
+/*
+ * Defines a call that sends one buffer. The quick path is in the function itself. The rest is in
+ * a twin with the same parameters, so that falling back is a jump and costs it no register.
+ */
+#define KEEL_DEFINE_SEND(name, parameters, arguments, ...)                                  \
+	static KEEL_NOINLINE ssize_t name##_general parameters                              \
+	{                                                                                   \
+		return keel_message_send_buffer(keel_endpoint_of(fid), address,             \
+						&(struct keel_quick_send){.buffer = buffer, \
+									  .length = length, \
+									  __VA_ARGS__});    \
+	}                                                                                   \
+                                                                                            \
+	static ssize_t name parameters                                                      \
+	{                                                                                   \
+		if (keel_message_send_tiny(keel_endpoint_of(fid), address,                  \
+					   &(struct keel_quick_send){.buffer = buffer,      \
+								     .length = length,      \
+								     __VA_ARGS__}))         \
+			return 0;                                                           \
+		return name##_general arguments;                                            \
+	}
+
+/* False leaves the rest to keel_message_receive(). */
+KEEL_INLINE bool keel_message_receive_quick(struct keel_endpoint *endpoint, bool tagged,
+					    void *buffer, size_t length, fi_addr_t address,
+					    uint64_t tag, uint64_t ignore, void *context)
+{
+	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+
+	if (!keel_lock_try_enter(lock) ||
+	    !keel_receive_quick(endpoint, tagged, buffer, length, address, tag, ignore, context))
+		return false;
+	keel_lock_leave_biased(lock);
+	return true;
+}
+
+static inline uint64_t keel_explicit_receive_flags(struct keel_endpoint *endpoint, uint64_t flags)
+{
+	return (flags & ~KEEL_IGNORED_RECEIVE_FLAGS) | keel_ep_of(endpoint)->receive_completion;
+}
+
+#endif

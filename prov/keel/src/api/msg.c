@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Untagged messages, and the general path of all messages. */
+#include "api/message.h"
+
+/* A failed keel_lock_try_enter() may lie behind the caller, so even an error takes the lock. */
+ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct iovec *parts, size_t count,
+			  struct keel_request *request)
+{
+	int error = keel_buffers_set_vector(&request->buffers, parts, count);
+
+	KEEL_TRANSFER(endpoint, error ? error : keel_send(endpoint, request));
+}
+
+ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec *parts,
+			     size_t count, struct keel_request *request)
+{
+	int error = keel_buffers_set_vector(&request->buffers, parts, count);
+
+	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint, request));
+}
+
+static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
+			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t address,
+			 void *context)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+
+	return keel_message_receive(
+		endpoint, parts, count,
+		&(struct keel_request){.address = address,
+				       .context = context,
+				       .flags = FI_MSG | endpoint->receive_flags});
+}
+
+static KEEL_NOINLINE ssize_t msg_recv_general(struct fid_ep *fid, void *buffer, size_t length,
+					      fi_addr_t address, void *context)
+{
+	return msg_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, context);
+}
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length,
+			void *descriptor KEEL_UNUSED, fi_addr_t address, void *context)
+{
+	if (keel_message_receive_quick(keel_endpoint_of(fid), false, buffer, length, address, 0, 0,
+				       context))
+		return 0;
+	return msg_recv_general(fid, buffer, length, address, context);
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+
+	if (flags & ~(KEEL_RECEIVE_OP_FLAGS | KEEL_IGNORED_RECEIVE_FLAGS))
+		return -FI_EBADFLAGS;
+	return keel_message_receive(
+		endpoint, message->msg_iov, message->iov_count,
+		&(struct keel_request){.address = message->addr,
+				       .context = message->context,
+				       .flags = FI_MSG |
+						keel_explicit_receive_flags(endpoint, flags)});
+}
+
+static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *parts,
+			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t address,
+			 void *context)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+
+	return keel_message_send(endpoint, parts, count,
+				 &(struct keel_request){.address = address,
+							.context = context,
+							.flags = FI_MSG | endpoint->send_flags});
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
+{
+	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+
+	if (flags & ~KEEL_SEND_FLAGS)
+		return -FI_EBADFLAGS;
+	return keel_message_send(
+		endpoint, message->msg_iov, message->iov_count,
+		&(struct keel_request){.address = message->addr,
+				       .data = message->data,
+				       .context = message->context,
+				       .flags =
+					       FI_MSG | keel_explicit_send_flags(endpoint, flags)});
+}
+
+KEEL_DEFINE_SEND(msg_send,
+		 (struct fid_ep * fid, const void *buffer, size_t length,
+		  void *descriptor KEEL_UNUSED, fi_addr_t address, void *context),
+		 (fid, buffer, length, descriptor, address, context), .context = context)
+
+KEEL_DEFINE_SEND(msg_senddata,
+		 (struct fid_ep * fid, const void *buffer, size_t length,
+		  void *descriptor KEEL_UNUSED, uint64_t data, fi_addr_t address, void *context),
+		 (fid, buffer, length, descriptor, data, address, context), .has = KEEL_HAS_DATA,
+		 .data = data, .context = context)
+
+KEEL_DEFINE_SEND(msg_inject,
+		 (struct fid_ep * fid, const void *buffer, size_t length, fi_addr_t address),
+		 (fid, buffer, length, address), .inject = true)
+
+KEEL_DEFINE_SEND(msg_injectdata,
+		 (struct fid_ep * fid, const void *buffer, size_t length, uint64_t data,
+		  fi_addr_t address),
+		 (fid, buffer, length, data, address), .inject = true, .has = KEEL_HAS_DATA,
+		 .data = data)
+
+struct fi_ops_msg keel_msg_ops = {
+	.size = sizeof(struct fi_ops_msg),
+	.recv = msg_recv,
+	.recvv = msg_recvv,
+	.recvmsg = msg_recvmsg,
+	.send = msg_send,
+	.sendv = msg_sendv,
+	.sendmsg = msg_sendmsg,
+	.inject = msg_inject,
+	.senddata = msg_senddata,
+	.injectdata = msg_injectdata,
+};

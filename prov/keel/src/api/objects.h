@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* libfabric's objects, as they refer to one another. */
+#ifndef KEEL_API_OBJECTS_H
+#define KEEL_API_OBJECTS_H
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include "proto/types.h"
+
+#define KEEL_NAME "keel"
+
+struct keel_fabric {
+	struct fid_fabric fid;
+	atomic_size_t users;
+};
+
+struct keel_av {
+	struct fid_av fid;
+	struct keel_domain *domain;
+	struct keel_directory directory;
+	atomic_size_t users;
+};
+
+/* An endpoint with what only its control calls need. */
+struct keel_ep {
+	struct keel_endpoint endpoint;
+	uint64_t caps;
+	uint64_t send_op_flags, receive_op_flags;     /* as the application set them */
+	uint64_t send_completion, receive_completion; /* FI_COMPLETION unless selective */
+	struct keel_av *av;
+	struct keel_eq *eq;
+	bool enabled;
+};
+
+int keel_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info);
+struct fid_nic *keel_nic_create(const struct keel_port *port);
+
+int keel_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context);
+int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+		     void *context);
+int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **result,
+		 void *context);
+int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+		 void *context);
+int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		      struct fid_cntr **result, void *context);
+int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+		 void *context);
+int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
+		 void *context);
+
+/* Points *place at the event queue behind `fid`, or at none for NULL, and counts its users. */
+void keel_eq_bind(struct keel_eq **place, struct fid *fid);
+int keel_eq_try_wait(struct fid *fid);
+
+/* FI_GETWAIT and FI_GETWAITOBJ, for an object whose descriptor is `fd`, or -1 if it has none. */
+int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *argument);
+
+/* For the strerror calls: the text, in the application's buffer if it gave one. */
+const char *keel_error_text(const char *text, char *buffer, size_t size);
+
+/* A domain's control commands, which are all about raw keys. */
+int keel_mr_domain_control(struct fid *fid, int command, void *argument);
+
+int keel_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op operation,
+		      struct fi_atomic_attr *attr, uint64_t flags);
+int keel_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+void keel_ep_print_stats(const struct keel_endpoint *endpoint);
+
+extern struct fi_ops_mr keel_mr_ops;
+extern struct fi_ops_msg keel_msg_ops;
+extern struct fi_ops_tagged keel_tagged_ops;
+extern struct fi_ops_rma keel_rma_ops;
+extern struct fi_ops_atomic keel_atomic_ops;
+
+KEEL_INLINE struct keel_endpoint *keel_endpoint_of(struct fid_ep *fid)
+{
+	return container_of(fid, struct keel_endpoint, fid);
+}
+
+KEEL_INLINE struct keel_ep *keel_ep_of(struct keel_endpoint *endpoint)
+{
+	return container_of(endpoint, struct keel_ep, endpoint);
+}
+
+static inline struct keel_domain *keel_domain_of(struct fid_domain *fid)
+{
+	return container_of(fid, struct keel_domain, fid);
+}
+
+#endif

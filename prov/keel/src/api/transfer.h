@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What every data transfer call does around its protocol function. */
+#ifndef KEEL_API_TRANSFER_H
+#define KEEL_API_TRANSFER_H
+
+#include "api/limits.h"
+#include "api/objects.h"
+#include "proto/progress.h"
+
+#define KEEL_SEND_FLAGS (KEEL_SEND_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
+
+/* Takes the lock and runs the call. One that has to wait is tried again after some progress. */
+#define KEEL_TRANSFER(endpoint, call)                                                          \
+	do {                                                                                   \
+		struct keel_lock *lock_ = keel_domain_lock((endpoint)->domain);                \
+		bool biased_ = keel_lock_enter(lock_), idle_ = false;                          \
+		ssize_t result_ = (endpoint)->directory ? (call) : -FI_EOPBADSTATE;            \
+                                                                                               \
+		if (keel_unlikely(result_ == -FI_EAGAIN)) {                                    \
+			idle_ = keel_progress_domain((endpoint)->domain, (endpoint)->send_cq); \
+			result_ = (call);                                                      \
+		}                                                                              \
+		keel_lock_leave(lock_, biased_);                                               \
+		if (idle_ && result_ == -FI_EAGAIN)                                            \
+			keel_progress_yield();                                                 \
+		return result_;                                                                \
+	} while (0)
+
+/* For the calls that take flags, in which the defaults play no part. */
+static inline uint64_t keel_explicit_send_flags(struct keel_endpoint *endpoint, uint64_t flags)
+{
+	return flags | keel_ep_of(endpoint)->send_completion;
+}
+
+#endif

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/match.h"
+
+#include <stdlib.h>
+
+#define FIRST_BUCKETS 128
+
+/* Protocol bits are few. More than this stand for a wildcard tag, which scans instead. */
+#define MAX_UNINDEXED_BITS 12
+
+bool keel_matcher_init(struct keel_matcher *matcher)
+{
+	*matcher = (struct keel_matcher){
+		.posted = calloc(FIRST_BUCKETS, sizeof(struct keel_posted *)),
+		.posted_mask = FIRST_BUCKETS - 1,
+		.recent = &matcher->patterns[0],
+		.patterns_end = &matcher->patterns[1],
+		.indexed_bits = UINT64_MAX,
+		.arrived = calloc(FIRST_BUCKETS, sizeof(struct keel_arrived *)),
+		.arrived_mask = FIRST_BUCKETS - 1,
+	};
+	return matcher->posted && matcher->arrived;
+}
+
+void keel_matcher_destroy(struct keel_matcher *matcher)
+{
+	free(matcher->posted);
+	free(matcher->arrived);
+}
+
+/* A new bucket draws on one old one only, so it stays in posting order. */
+static void grow_posted(struct keel_matcher *matcher)
+{
+	struct keel_posted **old = matcher->posted, *receive, *next;
+	size_t old_count = matcher->posted_mask + 1;
+	struct keel_posted **larger = calloc(4 * old_count, sizeof(struct keel_posted *));
+
+	if (!larger)
+		return;
+	matcher->posted = larger;
+	matcher->posted_mask = 4 * old_count - 1;
+	for (size_t i = 0; i < old_count; i++) {
+		DL_FOREACH_SAFE(old[i], receive, next) {
+			receive->bucket = keel_match_bucket(matcher, receive->pattern, receive->tag,
+							    receive->source);
+			DL_APPEND(*receive->bucket, receive);
+		}
+	}
+	free(old);
+}
+
+static struct keel_pattern *choose_pattern(struct keel_matcher *matcher, uint64_t keep,
+					   uintptr_t source_mask)
+{
+	struct keel_pattern *last = &matcher->patterns[KEEL_PATTERNS - 1], *unused = NULL;
+
+	while (matcher->patterns_end > &matcher->patterns[1] && !matcher->patterns_end[-1].count)
+		matcher->patterns_end--;
+	for (struct keel_pattern *each = matcher->patterns; each < matcher->patterns_end; each++) {
+		if (each->keep == keep && each->source_mask == source_mask)
+			return each;
+		if (!each->count && !unused)
+			unused = each;
+	}
+	if (!unused && matcher->patterns_end <= last)
+		unused = matcher->patterns_end++;
+	/* The last pattern keeps nothing, so it serves any receive, from one list. */
+	if (!unused || unused == last)
+		return last;
+	*unused = (struct keel_pattern){keep, source_mask, 0};
+	return unused;
+}
+
+void keel_match_post(struct keel_matcher *matcher, struct keel_posted *receive, uint64_t tag,
+		     uint64_t keep, const void *source)
+{
+	matcher->recent = choose_pattern(matcher, keep, source ? UINTPTR_MAX : 0);
+	if (matcher->recent->count > matcher->posted_mask)
+		grow_posted(matcher);
+	keel_match_insert(matcher, matcher->recent, receive, tag, keep, source);
+}
+
+struct keel_posted *keel_match_probe_all(const struct keel_matcher *matcher, uint64_t tag,
+					 const void *source)
+{
+	struct keel_posted *oldest = NULL;
+
+	for (const struct keel_pattern *each = matcher->patterns; each < matcher->patterns_end;
+	     each++) {
+		struct keel_posted *found =
+			each->count ? keel_match_probe(matcher, each, tag, source) : NULL;
+
+		if (found && (!oldest || found->order < oldest->order))
+			oldest = found;
+	}
+	return oldest;
+}
+
+struct keel_posted *keel_match_next_posted(const struct keel_matcher *matcher, size_t *bucket,
+					   const struct keel_posted *current)
+{
+	struct keel_posted *next = current ? current->next : NULL;
+
+	while (!next && *bucket <= matcher->posted_mask)
+		next = matcher->posted[(*bucket)++];
+	return next;
+}
+
+static struct keel_arrived **arrived_bucket(const struct keel_matcher *matcher, uint64_t tag)
+{
+	return &matcher->arrived[keel_hash(tag & matcher->indexed_bits) & matcher->arrived_mask];
+}
+
+/* Without the memory for it, the old index stays: slower, but still right. */
+static void reindex_arrived(struct keel_matcher *matcher, size_t bucket_count, uint64_t bits)
+{
+	struct keel_arrived **buckets = calloc(bucket_count, sizeof(struct keel_arrived *));
+	struct keel_arrived *message;
+
+	if (!buckets)
+		return;
+	free(matcher->arrived);
+	matcher->arrived = buckets;
+	matcher->arrived_mask = bucket_count - 1;
+	matcher->indexed_bits = bits;
+	DL_FOREACH2(matcher->arrivals, message, newer) {
+		struct keel_arrived **bucket = arrived_bucket(matcher, message->tag);
+
+		DL_APPEND(*bucket, message);
+	}
+}
+
+void keel_match_add_arrived(struct keel_matcher *matcher, struct keel_arrived *message)
+{
+	struct keel_arrived **bucket;
+
+	if (matcher->arrived_count++ > matcher->arrived_mask)
+		reindex_arrived(matcher, 4 * (matcher->arrived_mask + 1), matcher->indexed_bits);
+	bucket = arrived_bucket(matcher, message->tag);
+	DL_APPEND(*bucket, message);
+	DL_APPEND2(matcher->arrivals, message, older, newer);
+}
+
+void keel_match_remove_arrived(struct keel_matcher *matcher, struct keel_arrived *message)
+{
+	struct keel_arrived **bucket = arrived_bucket(matcher, message->tag);
+
+	matcher->arrived_count--;
+	DL_DELETE(*bucket, message);
+	DL_DELETE2(matcher->arrivals, message, older, newer);
+}
+
+struct keel_arrived *keel_match_find_arrived(struct keel_matcher *matcher, uint64_t tag,
+					     uint64_t keep, const void *source)
+{
+	uint64_t common = matcher->indexed_bits & keep;
+	struct keel_arrived *message = matcher->arrivals;
+	bool hashed;
+
+	if (!message)
+		return NULL;
+	if (common != matcher->indexed_bits && __builtin_popcountll(~common) <= MAX_UNINDEXED_BITS)
+		reindex_arrived(matcher, matcher->arrived_mask + 1, common);
+	hashed = common == matcher->indexed_bits;
+	if (hashed)
+		message = *arrived_bucket(matcher, tag);
+	while (message && (((message->tag ^ tag) & keep) || (source && source != message->source)))
+		message = hashed ? message->next : message->newer;
+	return message;
+}

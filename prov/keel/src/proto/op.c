@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/op.h"
+
+#include <stdlib.h>
+
+#include "proto/receive.h"
+
+bool keel_op_grow_pool(struct keel_domain *domain)
+{
+	return keel_map_reserve(&domain->ops_by_id, domain->ops.capacity + KEEL_POOL_CHUNK) &&
+	       keel_pool_grow(&domain->ops);
+}
+
+void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
+{
+	op->error = 0;
+	op->source = FI_ADDR_NOTAVAIL;
+	op->overflow = 0;
+	op->explanation = NULL;
+	op->quick_limit = 0;
+	memset(&op->kind, 0, offsetof(struct keel_op, buffers) - offsetof(struct keel_op, kind));
+	op->kind = kind;
+}
+
+struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind, void *context,
+			    uint64_t entry_flags, uint64_t flags)
+{
+	struct keel_op *op = keel_pool_take(&domain->ops);
+
+	op->entry = (struct fi_cq_tagged_entry){.op_context = context, .flags = entry_flags};
+	op->flags = flags;
+	keel_op_extend(op, kind);
+	return op;
+}
+
+static struct keel_op **list_of(struct keel_op *op)
+{
+	return op->kind < KEEL_OP_RECEIVE ? &op->peer->initiated : &op->peer->served;
+}
+
+void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
+{
+	struct keel_op **list;
+
+	op->peer = peer;
+	list = list_of(op);
+	DL_APPEND2(*list, op, peer_prev, peer_next);
+}
+
+void keel_op_untie(struct keel_op *op)
+{
+	struct keel_op **list = list_of(op);
+
+	DL_DELETE2(*list, op, peer_prev, peer_next);
+	op->peer = NULL;
+}
+
+void keel_op_name(struct keel_domain *domain, struct keel_op *op)
+{
+	op->id = ++domain->last_id;
+	keel_map_put(&domain->ops_by_id, op->id, op);
+}
+
+struct keel_op *keel_op_named(struct keel_endpoint *endpoint, const struct keel_packet *packet,
+			      uint64_t id)
+{
+	struct keel_op *op = keel_map_get(&endpoint->domain->ops_by_id, id);
+
+	return op && op->peer == keel_peer_of(packet->peer) && !op->queued ? op : NULL;
+}
+
+bool keel_op_own_data(struct keel_op *op)
+{
+	size_t length = op->buffers.length;
+
+	op->copy = malloc(MAX(length, 1));
+	if (!op->copy)
+		return false;
+	keel_gather(op->copy, &op->buffers, 0, length);
+	keel_buffers_set(&op->buffers, op->copy, length);
+	return true;
+}
+
+void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer)
+{
+	const char *farewell = peer->link.farewell;
+
+	op->error = peer->link.error;
+	op->explanation = strdup(farewell ? farewell : "the peer has closed its endpoint");
+}
+
+void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_domain *domain = endpoint->domain;
+
+	if (op->peer)
+		keel_op_untie(op);
+	if (op->id)
+		keel_map_remove(&domain->ops_by_id, op->id);
+	for (size_t i = 0; i < KEEL_IOV_LIMIT && op->registrations[i]; i++)
+		keel_registry_release(&domain->links.registry, op->registrations[i]);
+	free(op->copy);
+	if (op->parent)
+		keel_receive_finish_part(endpoint, op);
+	else
+		keel_op_complete(endpoint, op);
+}
+
+static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, uint64_t flags)
+{
+	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
+
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+		if (flags & counted[i])
+			return endpoint->counters[i];
+	return NULL;
+}
+
+void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	uint64_t kind = op->entry.flags;
+	struct keel_cq *cq =
+		kind & (FI_SEND | FI_READ | FI_WRITE) ? endpoint->send_cq : endpoint->receive_cq;
+	struct keel_counter *counter = counter_for(endpoint, kind);
+
+	/* Probes and discards take no message, so they do not count. */
+	if (counter && !(op->flags & (FI_PEEK | FI_DISCARD)) && !endpoint->closing)
+		++*(op->error ? &counter->errors : &counter->value);
+	if ((op->error || (op->flags & FI_COMPLETION)) && cq->domain && !endpoint->closing) {
+		keel_cq_append(cq, op);
+		return;
+	}
+	if (op->error)
+		free(op->explanation);
+	keel_pool_put(&endpoint->domain->ops, op);
+}

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of an operation, up to its one completion. */
+#ifndef KEEL_PROTO_OP_H
+#define KEEL_PROTO_OP_H
+
+#include "proto/types.h"
+
+/* Makes sure that the next keel_op_new() finds an op. */
+KEEL_COLD bool keel_op_grow_pool(struct keel_domain *domain);
+
+KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
+{
+	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
+}
+
+/* With everything zeroed but its buffers. */
+struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind, void *context,
+			    uint64_t entry_flags, uint64_t flags);
+
+/* Sets up what a quick path left unset. */
+void keel_op_extend(struct keel_op *op, enum keel_op_kind kind);
+
+/* Has the op fail with its peer. A name lets the peer's packets refer to it. */
+void keel_op_tie(struct keel_op *op, struct keel_peer *peer);
+void keel_op_name(struct keel_domain *domain, struct keel_op *op);
+void keel_op_untie(struct keel_op *op);
+
+/* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */
+struct keel_op *keel_op_named(struct keel_endpoint *endpoint, const struct keel_packet *packet,
+			      uint64_t id);
+
+/* Replaces the application's buffers by a copy. False if memory is short. */
+bool keel_op_own_data(struct keel_op *op);
+
+/* Frees what an extended op holds, and completes it. It must be in no queue. */
+void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
+
+/* Counts it, and puts it in its CQ or back in the pool. */
+void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op);
+
+/* Gives an op the error and explanation of a peer that is gone. */
+void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer);
+
+/* It will be neither counted nor reported. */
+static inline void keel_op_silence(struct keel_op *op)
+{
+	op->flags = op->entry.flags = 0;
+}
+
+KEEL_INLINE void keel_cq_append(struct keel_cq *cq, struct keel_op *op)
+{
+	op->next = NULL;
+	*cq->end = op;
+	cq->end = &op->next;
+	cq->count++;
+}
+
+KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
+{
+	struct keel_op *op = cq->first;
+
+	cq->first = op->next;
+	if (!cq->first)
+		cq->end = &cq->first;
+	cq->count--;
+	return op;
+}
+
+/* Completions are never dropped, so a full queue only holds new operations back. */
+KEEL_INLINE bool keel_cq_is_full(const struct keel_cq *cq)
+{
+	return cq->count >= cq->size;
+}
+
+#endif

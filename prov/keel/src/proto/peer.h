@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What an endpoint has waiting for each peer. */
+#ifndef KEEL_PROTO_PEER_H
+#define KEEL_PROTO_PEER_H
+
+#include "link/link.h"
+#include "proto/op.h"
+
+/* Finds or adds the peer at an index of the address vector. Returns 0 or a negative error. */
+int keel_peer_resolve(struct keel_endpoint *endpoint, fi_addr_t address, struct keel_peer **peer);
+
+/*
+ * Checks that a new request can be accepted, and starts to connect if need be. On success an op
+ * is available. An injected one must be able to leave at once, as a packet of `length`.
+ */
+int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
+		    uint32_t length, struct keel_peer **peer);
+
+/* Transmits the op as far as possible now, and the rest during progress. */
+void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
+		      struct keel_op *op);
+
+/* For a request that has had its turn once: it goes before all that have not started. */
+void keel_peer_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
+
+/* Retries the peers that have something queued. */
+bool keel_peer_retry_blocked(struct keel_endpoint *endpoint);
+
+void keel_peer_acknowledged(struct keel_endpoint *endpoint, struct keel_peer *peer);
+void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer);
+
+/* NULL if the address has not been used yet. */
+KEEL_INLINE struct keel_peer *keel_peer_known(const struct keel_endpoint *endpoint,
+					      fi_addr_t address)
+{
+	return keel_likely(address < endpoint->peer_places) ? endpoint->peers[address] : NULL;
+}
+
+KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
+{
+	return peer->replies.first || peer->requests.first || peer->streams.first;
+}
+
+/* Packets on whatever path the peer has. Its link must be open. */
+uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length);
+void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint32_t length,
+		      bool wants_ack);
+bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length);
+
+/* Sends a header and the op's next bytes as one packet. False if there is no room. */
+bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,
+			 bool last_wants_ack);
+
+/* Sends the op's bytes, the first after this header and the rest as MORE. True when done. */
+bool keel_peer_send_stream(struct keel_op *op, uint8_t type, const void *header,
+			   uint32_t header_size, bool wants_ack);
+
+#endif

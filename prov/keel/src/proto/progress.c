@@ -1,0 +1,322 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/progress.h"
+
+#include <sched.h>
+
+#include "base/clock.h"
+#include "proto/atomic.h"
+#include "proto/rendezvous.h"
+
+/* From one ring or CQ in one call, so that none starves the rest or the application. */
+#define BATCH 64
+
+/* Idle polls before a yield: few while yields let someone else run, many otherwise. */
+#define FEWEST_POLLS 16
+#define MOST_POLLS 2048
+#define YIELD_THAT_SWITCHED (5 * KEEL_MICROSECOND)
+
+static atomic_int polls_per_tick = MOST_POLLS;
+
+static const struct {
+	keel_handler *handle;
+	uint32_t header_size;
+} packet_types[KEEL_PACKET_TYPES] = {
+	[0] = {keel_receive_eager, 0},
+	[KEEL_HAS_TAG] = {keel_receive_eager, sizeof(uint64_t)},
+	[KEEL_HAS_DATA] = {keel_receive_eager, sizeof(uint64_t)},
+	[KEEL_HAS_TAG | KEEL_HAS_DATA] = {keel_receive_eager, 2 * sizeof(uint64_t)},
+	[KEEL_START] = {keel_receive_start, sizeof(struct keel_envelope)},
+	[KEEL_MORE] = {keel_receive_more, 0},
+	[KEEL_RENDEZVOUS] = {keel_receive_rendezvous, sizeof(struct keel_rendezvous)},
+	[KEEL_HELP] = {keel_rendezvous_help, sizeof(struct keel_help)},
+	[KEEL_HELPED] = {keel_rendezvous_helped, sizeof(struct keel_verdict)},
+	[KEEL_PULL] = {keel_rendezvous_pull, sizeof(struct keel_pull)},
+	[KEEL_DATA] = {keel_reply_data_arrived, sizeof(struct keel_data)},
+	[KEEL_DONE] = {keel_reply_done_arrived, sizeof(struct keel_verdict)},
+	[KEEL_WRITE] = {keel_rma_write_arrived, sizeof(struct keel_access)},
+	[KEEL_READ] = {keel_rma_read_arrived, sizeof(struct keel_access)},
+	[KEEL_ATOMIC] = {keel_atomic_arrived, sizeof(struct keel_access)},
+};
+
+static void take_bulks(struct keel_endpoint *endpoint)
+{
+	struct keel_link *link = &endpoint->link;
+
+	while (link->finished_bulks) {
+		struct keel_bulk *bulk = link->finished_bulks;
+		struct keel_op *op = container_of(bulk, struct keel_op, bulk);
+
+		DL_DELETE(link->finished_bulks, bulk);
+		op->moving = false;
+		if (op->kind == KEEL_OP_RMA)
+			keel_rma_moved(endpoint, op);
+		else
+			keel_rendezvous_moved(endpoint, op);
+	}
+}
+
+static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct keel_packet *packet)
+{
+	enum keel_handling handling = KEEL_MALFORMED;
+
+	if (packet->type < KEEL_PACKET_TYPES &&
+	    packet->length >= packet_types[packet->type].header_size)
+		handling = packet_types[packet->type].handle(endpoint, packet);
+	if (handling == KEEL_RETRY)
+		keel_report("out of memory: incoming messages are held back");
+	/* A same-node move is over already, and the peer waits to hear of it. */
+	take_bulks(endpoint);
+	return handling;
+}
+
+/* Takes the rail's next completion, whatever it is. False if it has to stay for now. */
+static KEEL_NOINLINE bool step_rail(struct keel_endpoint *endpoint, struct keel_rc_rail *rail)
+{
+	enum keel_driver driver = rail->queues.driver;
+	enum keel_handling handling;
+	struct keel_packet packet;
+
+	if (!keel_rc_peek(driver, rail, &packet)) {
+		keel_rc_handle_other(rail);
+		return true;
+	}
+	handling = dispatch(endpoint, &packet);
+	if (handling == KEEL_RETRY)
+		return false;
+	keel_rc_consume(driver, rail, &packet);
+	if (handling == KEEL_MALFORMED)
+		keel_link_reject(packet.peer, "a malformed packet");
+	return true;
+}
+
+static KEEL_NOINLINE bool step_ring(struct keel_endpoint *endpoint,
+				    struct keel_shm_connection *ring)
+{
+	struct keel_packet packet;
+	enum keel_handling handling =
+		keel_shm_peek(ring, &packet) ? dispatch(endpoint, &packet) : KEEL_MALFORMED;
+
+	if (handling == KEEL_HANDLED) {
+		keel_shm_consume(ring, &packet);
+		/* Long packets are handed back one by one, so that both copies overlap. */
+		if (packet.length >= KEEL_MAX_PAYLOAD)
+			keel_shm_release(ring);
+	} else if (handling == KEEL_MALFORMED) {
+		keel_link_reject(packet.peer, "a malformed packet");
+	}
+	return handling != KEEL_RETRY;
+}
+
+/* Where completions go without passing through the CQ. With `direct` false, none does. */
+struct sink {
+	struct fi_cq_tagged_entry *next, *end;
+	bool worked;
+};
+
+/* Once anything is queued in the CQ, later completions must not overtake it. */
+KEEL_INLINE bool stop_if_queued(const struct keel_endpoint *endpoint, struct sink *sink,
+				bool direct)
+{
+	if (!direct || !endpoint->receive_cq->first)
+		return false;
+	sink->end = sink->next;
+	return true;
+}
+
+KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoint,
+			   struct keel_rc_rail *rail, struct sink *sink, bool direct)
+{
+	struct keel_packet packet;
+
+	for (int others = 0; others < BATCH;) {
+		if (direct && keel_rc_peek(driver, rail, &packet) &&
+		    keel_likely(keel_receive_into(endpoint, &packet, sink->next))) {
+			keel_rc_consume(driver, rail, &packet);
+			if (++sink->next == sink->end)
+				return;
+			continue;
+		}
+		if (!keel_driver_has_work(driver, &rail->queues) || !step_rail(endpoint, rail))
+			return;
+		sink->worked = true;
+		others++;
+		if (stop_if_queued(endpoint, sink, direct))
+			return;
+	}
+}
+
+/* For a ring that has a record. */
+KEEL_INLINE void poll_ring(struct keel_endpoint *endpoint, struct keel_shm_connection *ring,
+			   struct sink *sink, bool direct)
+{
+	struct keel_packet packet;
+	int others = 0;
+
+	do {
+		if (direct && keel_shm_peek(ring, &packet) &&
+		    keel_likely(keel_receive_into(endpoint, &packet, sink->next))) {
+			keel_shm_consume(ring, &packet);
+			if (++sink->next == sink->end)
+				break;
+			continue;
+		}
+		if (!step_ring(endpoint, ring))
+			break;
+		sink->worked = true;
+		if (++others == BATCH || stop_if_queued(endpoint, sink, direct))
+			break;
+	} while (keel_shm_has_record(ring));
+	keel_shm_release(ring);
+}
+
+KEEL_INLINE bool is_full(const struct keel_endpoint *endpoint, const struct sink *sink, bool direct)
+{
+	return direct && (sink->next == sink->end || endpoint->receive_cq->first);
+}
+
+KEEL_INLINE void poll_rings(struct keel_endpoint *endpoint, struct sink *sink, bool direct)
+{
+	struct keel_link *link = &endpoint->link;
+	struct keel_shm_connection *ring;
+
+	if (keel_shm_bell_rang(&link->shm))
+		keel_shm_answer_bell(link);
+	/* The polled rings, and then some of those that rang. */
+	for (int turn = 0; turn < KEEL_SHM_POLLED + BATCH && !is_full(endpoint, sink, direct);
+	     turn++) {
+		if (turn < KEEL_SHM_POLLED)
+			ring = link->shm.polled[turn];
+		else if (!link->shm.rung)
+			return;
+		else
+			ring = keel_shm_next_rung(link);
+		if (!keel_shm_has_record(ring))
+			continue;
+		poll_ring(endpoint, ring, sink, direct);
+		if (turn >= KEEL_SHM_POLLED)
+			keel_shm_queue_if_unread(link, ring);
+	}
+}
+
+bool keel_progress_events(struct keel_endpoint *endpoint)
+{
+	struct keel_link *link = &endpoint->link;
+
+	if (!(link->attention & KEEL_ATTEND_EVENTS))
+		return false;
+	for (take_bulks(endpoint); link->events; take_bulks(endpoint)) {
+		struct keel_link_peer *peer = link->events;
+		uint8_t events = peer->events;
+
+		link->events = peer->next_event;
+		peer->events = 0;
+		if (events & KEEL_EVENT_GONE)
+			keel_peer_gone(endpoint, keel_peer_of(peer));
+		else
+			keel_peer_acknowledged(endpoint, keel_peer_of(peer));
+	}
+	link->attention &= ~KEEL_ATTEND_EVENTS;
+	return true;
+}
+
+static KEEL_NOINLINE bool attend(struct keel_endpoint *endpoint)
+{
+	struct keel_link *link = &endpoint->link;
+	bool worked;
+
+	if (link->attention & KEEL_ATTEND_SHM_ACKS)
+		keel_shm_check_acks(link);
+	worked = keel_progress_events(endpoint);
+	if (link->attention & KEEL_ATTEND_ABOVE)
+		worked |= keel_peer_retry_blocked(endpoint);
+	/* Last, as the packets above may have carried the acknowledgements along. */
+	if (link->attention & KEEL_ATTEND_RC_BUSY)
+		worked |= keel_rc_attend(link);
+	return worked;
+}
+
+bool keel_progress(struct keel_endpoint *endpoint)
+{
+	struct keel_rc *rc = &endpoint->link.rc;
+	struct sink sink = {0};
+
+	for (size_t i = 0; i < count_of(rc->rails); i++)
+		if (rc->rails[i] && rc->rails[i]->polled)
+			poll_rail(rc->rails[i]->queues.driver, endpoint, rc->rails[i], &sink,
+				  false);
+	poll_rings(endpoint, &sink, false);
+	sink.worked |= attend(endpoint);
+	endpoint->domain->worked |= sink.worked;
+	return sink.worked;
+}
+
+static KEEL_NOINLINE struct sink poll_verbs_into(struct keel_endpoint *endpoint, struct sink sink)
+{
+	poll_rail(KEEL_DRIVER_VERBS, endpoint, endpoint->link.rc.primary, &sink, true);
+	return sink;
+}
+
+static KEEL_NOINLINE struct sink poll_rings_into(struct keel_endpoint *endpoint, struct sink sink)
+{
+	poll_rings(endpoint, &sink, true);
+	return sink;
+}
+
+size_t keel_progress_into(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
+			  size_t count)
+{
+	struct keel_link *link = &endpoint->link;
+	struct sink sink = {entries, entries + count, false};
+
+	if (keel_mlx5_has_work(link->quick_queues))
+		poll_rail(KEEL_DRIVER_MLX5, endpoint, link->rc.primary, &sink, true);
+	else if ((link->attention & KEEL_ATTEND_VERBS) &&
+		 keel_verbs_has_work(&link->rc.primary->queues))
+		sink = poll_verbs_into(endpoint, sink);
+	if (link->shm.connection_count)
+		sink = poll_rings_into(endpoint, sink);
+	if (link->attention & ~KEEL_ATTEND_VERBS)
+		sink.worked |= attend(endpoint);
+	if (sink.worked || sink.next != entries)
+		endpoint->domain->worked = true;
+	return sink.next - entries;
+}
+
+static bool feeds(const struct keel_endpoint *endpoint, const void *consumer)
+{
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+		if (endpoint->counters[i] == consumer)
+			return true;
+	return endpoint->send_cq == consumer || endpoint->receive_cq == consumer;
+}
+
+bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
+{
+	bool tick = keel_progress_tick_due(domain), idle;
+	struct keel_endpoint *endpoint;
+
+	DL_FOREACH(domain->endpoints, endpoint) {
+		if (tick)
+			keel_shm_tick(&endpoint->link);
+		if ((tick || !consumer || feeds(endpoint, consumer)) &&
+		    !keel_link_is_quiet(&endpoint->link))
+			keel_progress(endpoint);
+	}
+	if (!tick)
+		return false;
+	idle = !domain->worked;
+	domain->worked = false;
+	domain->polls_until_tick = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
+	return idle;
+}
+
+void keel_progress_yield(void)
+{
+	int polls = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
+	uint64_t start = keel_now();
+
+	sched_yield();
+	polls = keel_now() - start > YIELD_THAT_SWITCHED ? MAX(polls / 4, FEWEST_POLLS)
+							 : MIN(polls * 2, MOST_POLLS);
+	atomic_store_explicit(&polls_per_tick, polls, memory_order_relaxed);
+}

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/region.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* In a provider key's upper half, says that the lower is a serial number and no rkey. */
+#define SOFTWARE_KEY UINT32_MAX
+
+uint32_t keel_region_rkey(uint64_t key, unsigned int adapter)
+{
+	return adapter >= KEEL_KEY_ADAPTERS || key >> 32 == SOFTWARE_KEY ? 0 : key >> 32 * adapter;
+}
+
+static uint64_t register_with_adapters(struct keel_region *region)
+{
+	struct keel_link_domain *links = &region->domain->links;
+	unsigned int access = 0;
+	uint64_t key = 0;
+
+	if (region->access & FI_REMOTE_READ)
+		access |= IBV_ACCESS_REMOTE_READ;
+	if (region->access & FI_REMOTE_WRITE)
+		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
+	for (unsigned int i = 0; i < MIN(links->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
+		region->registrations[i] =
+			keel_registry_acquire(&links->registry, &links->hca.adapters[i],
+					      region->start, region->length, access);
+		if (region->registrations[i])
+			key |= (uint64_t)region->registrations[i]->mr->rkey << 32 * i;
+	}
+	return key;
+}
+
+static void deregister(struct keel_region *region)
+{
+	for (size_t i = 0; i < KEEL_KEY_ADAPTERS; i++)
+		keel_registry_release(&region->domain->links.registry, region->registrations[i]);
+}
+
+static uint64_t choose_key(struct keel_region *region)
+{
+	struct keel_domain *domain = region->domain;
+	uint64_t key = 0;
+
+	if (domain->adapter_access && (region->access & REMOTE_ACCESS) && region->length)
+		key = register_with_adapters(region);
+	while (!key || key == FI_KEY_NOTAVAIL || keel_map_get(&domain->regions, key))
+		key = (uint64_t)SOFTWARE_KEY << 32 | ++domain->last_key;
+	return key;
+}
+
+int keel_region_open(struct keel_region *region, uint64_t requested_key)
+{
+	struct keel_domain *domain = region->domain;
+
+	region->fid.key = domain->provider_keys ? choose_key(region) : requested_key;
+	/* Only keys that peers can use have to be unique. */
+	if (!(region->access & REMOTE_ACCESS))
+		return 0;
+	if (keel_map_get(&domain->regions, region->fid.key))
+		return -FI_ENOKEY;
+	if (keel_map_put(&domain->regions, region->fid.key, region))
+		return 0;
+	deregister(region);
+	return -FI_ENOMEM;
+}
+
+void keel_region_close(struct keel_region *region)
+{
+	if (region->access & REMOTE_ACCESS)
+		keel_map_remove(&region->domain->regions, region->fid.key);
+	region->domain->region_generation++;
+	deregister(region);
+}
+
+int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
+			size_t count, uint64_t access, struct keel_buffers *buffers)
+{
+	struct iovec parts[KEEL_IOV_LIMIT];
+
+	keel_buffers_set(buffers, NULL, 0);
+	for (size_t i = 0; i < count; i++) {
+		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
+		uint64_t offset;
+
+		/* As for an adapter, no bytes need no key. */
+		parts[i] = (struct iovec){0};
+		if (!targets[i].length)
+			continue;
+		if (!region || (region->access & access) != access)
+			return FI_EACCES;
+		offset = targets[i].address - region->base;
+		if (offset > region->length || targets[i].length > region->length - offset)
+			return FI_EACCES;
+		parts[i] = (struct iovec){(void *)((uintptr_t)region->start + offset),
+					  targets[i].length};
+	}
+	return -keel_buffers_set_vector(buffers, parts, count);
+}
+
+void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
+			     size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
+		size_t first = 0;
+
+		while (targets[first].key != targets[i].key)
+			first++;
+		if (region && region->counter && first == i)
+			region->counter->value++;
+	}
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The memory regions that peers may reach by RMA and atomics. */
+#ifndef KEEL_PROTO_REGION_H
+#define KEEL_PROTO_REGION_H
+
+#include "proto/types.h"
+
+/* A provider key holds the rkeys for this many adapters. */
+#define KEEL_KEY_ADAPTERS 2
+
+struct keel_region {
+	struct fid_mr fid;
+	struct keel_domain *domain;
+	uint8_t *start;
+	size_t length;
+	uint64_t base; /* the address by which peers name `start` */
+	uint64_t access;
+	struct keel_counter *counter; /* of writes by peers */
+	struct keel_registration *registrations[KEEL_KEY_ADAPTERS];
+};
+
+/* Gives a filled-in region its key. Returns 0 or a negative error. */
+int keel_region_open(struct keel_region *region, uint64_t requested_key);
+void keel_region_close(struct keel_region *region);
+
+/* Turns targets into local buffers. Returns 0, or the positive error for the peer. */
+int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
+			size_t count, uint64_t access, struct keel_buffers *buffers);
+
+/* Counts a peer's write for the regions that have a counter. */
+void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
+			     size_t count);
+
+/* The part of a provider key that the owner's adapter takes, or 0. */
+uint32_t keel_region_rkey(uint64_t key, unsigned int adapter);
+
+#endif

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/reply.h"
+
+bool keel_reply_send_data(struct keel_op *op)
+{
+	struct keel_data data = {op->remote_id, op->offset};
+
+	return keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false);
+}
+
+enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_UNUSED,
+					   struct keel_op *op)
+{
+	struct keel_verdict verdict = {op->remote_id, op->verdict};
+
+	return keel_peer_send(op->peer, KEEL_DONE, &verdict, sizeof(verdict)) ? KEEL_FINISHED
+									      : KEEL_BLOCKED;
+}
+
+void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int verdict)
+{
+	op->settled = true;
+	op->verdict = verdict;
+	op->transmit = keel_reply_transmit_done;
+	keel_peer_submit(endpoint, &op->peer->replies, op);
+}
+
+enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
+					   const struct keel_packet *packet)
+{
+	const struct keel_data *data = (const void *)packet->body;
+	struct keel_op *op = keel_op_named(endpoint, packet, data->id);
+	size_t length = packet->length - sizeof(*data);
+
+	if (!op || !op->awaits_data || data->offset != op->offset || length > op->end - op->offset)
+		return KEEL_MALFORMED;
+	keel_scatter(&op->buffers, op->offset, data + 1, length);
+	op->offset += length;
+	if (op->offset < op->end)
+		return KEEL_HANDLED;
+	if (op->kind == KEEL_OP_RENDEZVOUS_RECEIVE)
+		keel_reply_done(endpoint, op, 0);
+	else
+		keel_op_finish(endpoint, op);
+	return KEEL_HANDLED;
+}
+
+enum keel_handling keel_reply_done_arrived(struct keel_endpoint *endpoint,
+					   const struct keel_packet *packet)
+{
+	const struct keel_verdict *verdict = (const void *)packet->body;
+	struct keel_op *op = keel_op_named(endpoint, packet, verdict->id);
+
+	if (!op || op->moving || (op->kind != KEEL_OP_RENDEZVOUS_SEND && op->kind != KEEL_OP_RMA) ||
+	    verdict->error > INT_MAX)
+		return KEEL_MALFORMED;
+	op->error = (int)verdict->error;
+	keel_op_finish(endpoint, op);
+	return KEEL_HANDLED;
+}

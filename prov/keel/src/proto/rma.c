@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/rma.h"
+
+#include "proto/region.h"
+
+bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
+{
+	*total = 0;
+	for (size_t i = 0; i < count; i++)
+		if (__builtin_add_overflow(*total, targets[i].length, total))
+			return false;
+	return true;
+}
+
+struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_rma_request *request,
+			     uint64_t kind)
+{
+	uint64_t flags = request->flags;
+	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_RMA, request->context,
+					 kind | (flags & (FI_READ | FI_WRITE)), flags);
+
+	op->buffers = request->buffers;
+	op->end = op->entry.len = request->buffers.length;
+	op->access = (struct keel_access){
+		.data = request->data,
+		.has = keel_has_of_flags(flags),
+		.target_count = request->target_count,
+	};
+	memcpy(op->targets, request->targets, request->target_count * sizeof(*op->targets));
+	return op;
+}
+
+static enum keel_outcome transmit_packets(struct keel_endpoint *endpoint KEEL_UNUSED,
+					  struct keel_op *op)
+{
+	uint32_t header_size = keel_rma_header_size(op->access.target_count);
+	bool sent;
+
+	if (op->entry.flags & FI_READ)
+		sent = op->awaits_data =
+			keel_peer_send(op->peer, KEEL_READ, op->access_packet, header_size);
+	else
+		sent = keel_peer_send_stream(op, KEEL_WRITE, op->access_packet, header_size, false);
+	return sent ? KEEL_SENT : KEEL_BLOCKED;
+}
+
+/* One request is checked as a whole before any byte moves; several would not be. */
+static bool start_adapter(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_link_peer *peer = &op->peer->link;
+	const struct keel_target *target = &op->targets[0];
+	unsigned int adapter;
+	uint32_t rkey;
+
+	if (!endpoint->domain->adapter_keys || endpoint->orders_rma || !op->end ||
+	    op->buffers.count != 1 || op->access.target_count != 1 ||
+	    !keel_link_remote_adapter(peer, &adapter))
+		return false;
+	rkey = keel_region_rkey(target->key, adapter);
+	if (!rkey ||
+	    ((op->flags & FI_INJECT) && (op->entry.flags & FI_WRITE) && !keel_op_own_data(op)))
+		return false;
+	op->bulk = (struct keel_bulk){
+		.local = op->buffers.parts[0].iov_base,
+		.remote = {target->address, target->length, rkey, adapter},
+		.write = op->entry.flags & FI_WRITE,
+		.whole = true,
+	};
+	op->moving = true;
+	keel_link_move(peer, &op->bulk);
+	return true;
+}
+
+static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	if (start_adapter(endpoint, op))
+		return KEEL_SENT;
+	endpoint->link.stats.rma_by_packets++;
+	op->transmit = transmit_packets;
+	return transmit_packets(endpoint, op);
+}
+
+ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request)
+{
+	size_t payload = request->flags & FI_WRITE ? request->buffers.length : 0, total;
+	struct keel_peer *peer;
+	struct keel_op *op;
+	int error;
+
+	if (!keel_rma_total(request->targets, request->target_count, &total) ||
+	    total != request->buffers.length)
+		return -FI_EINVAL;
+	if ((request->flags & FI_INJECT) && payload > KEEL_INJECT_SIZE)
+		return -FI_EMSGSIZE;
+	error = keel_peer_admit(endpoint, request->address, request->flags,
+				keel_rma_header_size(request->target_count) + payload, &peer);
+	if (error)
+		return error;
+	op = keel_rma_new(endpoint, request, FI_RMA);
+	keel_op_tie(op, peer);
+	keel_op_name(endpoint->domain, op);
+	op->access.id = op->id;
+	op->transmit = transmit_first;
+	keel_peer_submit(endpoint, &peer->requests, op);
+	return 0;
+}
+
+void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	op->transmit = transmit_packets;
+	if (op->bulk.error == FI_EOPNOTSUPP) {
+		endpoint->link.stats.rma_by_packets++;
+		keel_peer_resubmit(endpoint, op);
+		return;
+	}
+	endpoint->link.stats.rma_by_adapter++;
+	if (op->bulk.error && op->bulk.error == op->peer->link.error)
+		keel_op_blame_peer(op, op->peer);
+	op->error = op->bulk.error;
+	if (op->error || !(op->access.has & KEEL_HAS_DATA)) {
+		keel_op_finish(endpoint, op);
+		return;
+	}
+	/* The CQ data follows in a packet of its own. */
+	op->access.has |= KEEL_ALREADY_WRITTEN;
+	op->offset = op->end;
+	keel_peer_submit(endpoint, &op->peer->replies, op);
+}
+
+bool keel_rma_check(const struct keel_packet *packet, size_t *total)
+{
+	const struct keel_access *access = (const void *)packet->body;
+
+	return access->target_count <= KEEL_IOV_LIMIT &&
+	       packet->length >= keel_rma_header_size(access->target_count) &&
+	       keel_rma_total((const void *)(access + 1), access->target_count, total);
+}
+
+static void resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
+{
+	op->region_generation = domain->region_generation;
+	op->verdict = keel_region_resolve(domain, op->targets, op->access.target_count, rights,
+					  &op->buffers);
+	/* The initiator hears of it; the target's application does not. */
+	if (op->verdict)
+		keel_op_silence(op);
+}
+
+/* The application may close a region while a long access to it is under way. */
+static void resolve_again(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
+{
+	if (op->region_generation != domain->region_generation && !op->verdict && !op->copy)
+		resolve(domain, op, rights);
+}
+
+struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
+			       size_t total, uint64_t entry_flags, uint64_t rights)
+{
+	const struct keel_access *access = (const void *)packet->body;
+	bool notifies = access->has & KEEL_HAS_DATA;
+	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_REMOTE_ACCESS, NULL,
+					 entry_flags | (notifies ? FI_REMOTE_CQ_DATA : 0),
+					 notifies ? FI_COMPLETION : 0);
+
+	memcpy(op->access_packet, access, keel_rma_header_size(access->target_count));
+	op->remote_id = access->id;
+	op->end = op->entry.len = total;
+	op->entry.data = access->data;
+	if (endpoint->reports_source)
+		op->source = keel_directory_find(endpoint->directory, packet->peer->address.id);
+	keel_op_tie(op, keel_peer_of(packet->peer));
+	resolve(endpoint->domain, op, rights);
+	return op;
+}
+
+static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	resolve_again(endpoint->domain, op, FI_REMOTE_READ);
+	if (op->verdict)
+		return keel_reply_transmit_done(endpoint, op);
+	while (op->offset < op->end)
+		if (!keel_reply_send_data(op))
+			return KEEL_BLOCKED;
+	return KEEL_FINISHED;
+}
+
+void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches)
+{
+	struct keel_peer *peer = op->peer;
+
+	if (op->verdict || !fetches || !op->end) {
+		keel_reply_done(endpoint, op, op->verdict);
+		return;
+	}
+	op->transmit = transmit_fetched;
+	keel_peer_submit(endpoint, op->end <= KEEL_MAX_PAYLOAD ? &peer->replies : &peer->streams,
+			 op);
+}
+
+void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
+		    size_t length)
+{
+	resolve_again(endpoint->domain, op, FI_REMOTE_WRITE);
+	keel_scatter(&op->buffers, op->offset, bytes, length);
+	op->offset += length;
+	if (op->offset < op->end)
+		return;
+	if (!op->verdict)
+		keel_region_count_write(endpoint->domain, op->targets, op->access.target_count);
+	keel_rma_answer(endpoint, op, false);
+}
+
+enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
+					  const struct keel_packet *packet)
+{
+	const struct keel_access *access = (const void *)packet->body;
+	uint32_t header_size = keel_rma_header_size(access->target_count);
+	struct keel_peer *peer = keel_peer_of(packet->peer);
+	size_t total, expected, length = packet->length - header_size;
+	struct keel_op *op;
+
+	if (!keel_rma_check(packet, &total))
+		return KEEL_MALFORMED;
+	expected = access->has & KEEL_ALREADY_WRITTEN ? 0 : total;
+	if (length > expected || (length < expected && peer->incoming_missing))
+		return KEEL_MALFORMED;
+	if (!keel_op_available(endpoint->domain))
+		return KEEL_RETRY;
+	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
+	op->end = expected;
+	if (length < expected) {
+		peer->incoming_op = op;
+		peer->incoming_missing = expected - length;
+	}
+	keel_rma_store(endpoint, op, packet->body + header_size, length);
+	return KEEL_HANDLED;
+}
+
+enum keel_handling keel_rma_read_arrived(struct keel_endpoint *endpoint,
+					 const struct keel_packet *packet)
+{
+	size_t total;
+
+	if (!keel_rma_check(packet, &total))
+		return KEEL_MALFORMED;
+	if (!keel_op_available(endpoint->domain))
+		return KEEL_RETRY;
+	keel_rma_answer(
+		endpoint,
+		keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ),
+		true);
+	return KEEL_HANDLED;
+}

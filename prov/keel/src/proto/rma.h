@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads and writes of a peer's regions, and what atomics share with them. */
+#ifndef KEEL_PROTO_RMA_H
+#define KEEL_PROTO_RMA_H
+
+#include "proto/reply.h"
+
+struct keel_rma_request {
+	struct keel_buffers buffers; /* a write's source, or where fetched bytes go */
+	fi_addr_t address;
+	struct keel_target targets[KEEL_IOV_LIMIT];
+	size_t target_count;
+	uint64_t data;
+	void *context;
+	uint64_t flags; /* with FI_READ or FI_WRITE, and FI_COMPLETION if an entry is wanted */
+};
+
+keel_handler keel_rma_write_arrived, keel_rma_read_arrived;
+
+ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request);
+
+/* The op's bulk is back from the link. */
+void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op);
+
+/* The next bytes of a peer's write. */
+void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
+		    size_t length);
+
+/* An op for an admitted request, not yet tied to its peer. `kind` is FI_RMA or FI_ATOMIC. */
+struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_rma_request *request,
+			     uint64_t kind);
+
+/* Of the access and its targets, which lie side by side in an op as on the wire. */
+static inline uint32_t keel_rma_header_size(size_t target_count)
+{
+	return sizeof(struct keel_access) + target_count * sizeof(struct keel_target);
+}
+
+/* The sum of the targets' lengths. False if it overflows. */
+bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total);
+
+/* Checks that a packet holds its access's targets, and adds up their lengths. */
+bool keel_rma_check(const struct keel_packet *packet, size_t *total);
+
+/*
+ * The op that serves a checked packet, with its buffers resolved or its verdict set.
+ * `entry_flags` has FI_REMOTE_READ or FI_REMOTE_WRITE, and `rights` what the regions must allow.
+ */
+struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
+			       size_t total, uint64_t entry_flags, uint64_t rights);
+
+/* Answers with the op's buffers if it fetches and may, and with its verdict otherwise. */
+void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
+
+#endif

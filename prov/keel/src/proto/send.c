@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Chooses a message's protocol, and sends the eager ones. */
+#include "proto/send.h"
+
+#include "proto/rendezvous.h"
+
+static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint KEEL_UNUSED,
+					struct keel_op *op)
+{
+	struct keel_envelope envelope = keel_send_envelope(op);
+	bool awaits_ack = keel_send_awaits_ack(op->peer->link.path, op->flags);
+	uint8_t header[2 * sizeof(uint64_t)];
+	bool sent;
+
+	if (envelope.length <= KEEL_MAX_PAYLOAD) {
+		keel_eager_write_header(header, envelope.has, envelope.tag, envelope.data);
+		sent = keel_peer_send_part(op, envelope.has, header,
+					   keel_eager_header_size(envelope.has), awaits_ack);
+	} else {
+		sent = keel_peer_send_stream(op, KEEL_START, &envelope, sizeof(envelope),
+					     awaits_ack);
+	}
+	if (!sent)
+		return KEEL_BLOCKED;
+	return awaits_ack ? KEEL_SENT : KEEL_FINISHED;
+}
+
+ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
+{
+	struct keel_domain *domain = endpoint->domain;
+	struct keel_stats *stats = &endpoint->link.stats;
+	size_t length = request->buffers.length;
+	uint64_t flags = request->flags;
+	bool rendezvous = (flags & FI_MATCH_COMPLETE) ||
+			  (length > domain->links.params.eager_limit && !(flags & FI_INJECT));
+	size_t first_packet = rendezvous
+				      ? sizeof(struct keel_rendezvous)
+				      : keel_eager_header_size(keel_has_of_flags(flags)) + length;
+	struct keel_peer *peer;
+	struct keel_op *op;
+	int error;
+
+	if ((flags & FI_INJECT) && length > KEEL_INJECT_SIZE)
+		return -FI_EMSGSIZE;
+	error = keel_peer_admit(endpoint, request->address, flags, first_packet, &peer);
+	if (error)
+		return error;
+	op = keel_op_new(domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND,
+			 request->context, FI_SEND | (flags & (FI_MSG | FI_TAGGED)), flags);
+	op->entry.tag = request->tag;
+	op->entry.data = request->data;
+	op->buffers = request->buffers;
+	op->end = length;
+	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
+		keel_pool_put(&domain->ops, op);
+		return -FI_ENOMEM;
+	}
+	if (rendezvous)
+		stats->rendezvous_sends++;
+	else
+		++*(length <= KEEL_MAX_PAYLOAD ? &stats->eager_sends : &stats->segmented_sends);
+	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
+	keel_op_tie(op, peer);
+	keel_peer_submit(endpoint, &peer->requests, op);
+	return 0;
+}

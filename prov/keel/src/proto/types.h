@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The state behind domains, endpoints, completion queues and counters. */
+#ifndef KEEL_PROTO_TYPES_H
+#define KEEL_PROTO_TYPES_H
+
+#include <limits.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <semaphore.h>
+
+#include "link/types.h"
+#include "proto/directory.h"
+#include "proto/match.h"
+#include "proto/wire.h"
+
+struct keel_endpoint;
+
+enum keel_op_kind {
+	KEEL_OP_SEND,
+	KEEL_OP_RENDEZVOUS_SEND,
+	KEEL_OP_RMA, /* atomics too */
+	KEEL_OP_RECEIVE,
+	KEEL_OP_RENDEZVOUS_RECEIVE,
+	KEEL_OP_REMOTE_ACCESS, /* a peer's RMA or atomic */
+};
+
+/* What an attempt to transmit came to. */
+enum keel_outcome {
+	KEEL_BLOCKED,
+	KEEL_SENT, /* and it now waits for the peer */
+	KEEL_FINISHED,
+};
+
+/* An operation from its acceptance until the application has read its completion. */
+struct keel_op {
+	struct keel_op *next; /* in one queue at a time */
+	struct fi_cq_tagged_entry entry;
+	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
+
+	/* A shorter message may go straight into entry.buf, with no more than a CQ entry to show.
+	 */
+	size_t quick_limit;
+	struct keel_posted posted;
+
+	int error;
+	uint32_t position; /* on the link, of its last packet */
+	fi_addr_t source;
+	size_t overflow;
+	char *explanation;
+
+	/* The quick paths leave the rest unset. keel_op_extend() zeroes it up to the buffers. */
+	enum keel_op_kind kind;
+	bool queued;  /* for transmission */
+	bool started; /* its first packet has gone */
+	bool moving;  /* its bulk is with the link */
+	bool awaits_help;
+	bool awaits_data;
+	bool copies;  /* bulk moves cannot serve it */
+	bool settled; /* only its reply to the peer is left */
+	uint8_t remote_count;
+	int verdict; /* for the peer */
+	struct keel_peer *peer;
+	struct keel_op *peer_prev, *peer_next;
+	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
+	uint64_t id, remote_id;
+	size_t offset, end; /* the next byte to move, and where to stop */
+	size_t own_end;	    /* where a helping sender took over */
+	void *copy;	    /* heap memory that it owns */
+	size_t copy_size;
+	struct keel_op *parent; /* the multi-receive buffer that it fills */
+	size_t children;
+	uint64_t region_generation;
+	struct keel_registration *registrations[KEEL_IOV_LIMIT];
+
+	struct keel_buffers buffers;
+	union {
+		struct keel_window windows[KEEL_IOV_LIMIT];
+		struct {
+			struct keel_access access;
+			struct keel_target targets[KEEL_IOV_LIMIT];
+		};
+		uint8_t access_packet[sizeof(struct keel_access) +
+				      KEEL_IOV_LIMIT * sizeof(struct keel_target)];
+	};
+	struct keel_bulk bulk;
+};
+
+struct keel_op_queue {
+	struct keel_op *first, *last;
+};
+
+/* A message that came before its receive. */
+struct keel_unexpected {
+	struct keel_arrived arrived;
+	struct keel_envelope envelope;
+	uint64_t remote_id;  /* 0 unless it is a rendezvous */
+	size_t content_size; /* so far */
+	void *claimant;	     /* the context of the peek that claimed it */
+	uint8_t content[];   /* the payload, or a rendezvous' windows */
+};
+
+struct keel_peer {
+	struct keel_link_peer link;
+
+	/* Transmitted in this order of priority. Only requests keep the application's order. */
+	struct keel_op_queue replies, requests, streams;
+	struct keel_op_queue unacknowledged;
+	struct keel_op *initiated, *served; /* the oldest first */
+	struct keel_peer *next_blocked;
+	bool blocked;
+
+	/* Where MORE packets go: one of the two, until no byte is missing. */
+	struct keel_op *incoming_op;
+	struct keel_unexpected *incoming_message;
+	size_t incoming_missing;
+};
+
+/* Someone who sleeps until a CQ or counter has news. */
+struct keel_waiter {
+	struct keel_waiter *prev, *next;
+	bool (*ready)(const struct keel_waiter *waiter);
+	void *object;
+	uint64_t value, errors; /* what a counter's waiter compares with */
+	int fd;			/* an eventfd to signal, or -1 for the semaphore */
+	sem_t semaphore;
+	bool armed;
+};
+
+struct keel_domain {
+	struct fid_domain fid;
+	int polls_until_tick;
+	bool worked; /* since the last tick */
+	struct keel_pool ops;
+	struct keel_link_domain links;
+
+	struct keel_map ops_by_id; /* has room for every op of the pool */
+	uint64_t last_id;
+	struct keel_endpoint *endpoints; /* the enabled ones */
+	struct keel_waiter *waiters;
+	struct keel_timer resume_waiting;
+
+	struct keel_map regions;    /* by key */
+	uint64_t region_generation; /* counts closed regions */
+	uint32_t last_key;
+	bool virtual_addresses, provider_keys;
+	bool adapter_keys;   /* peers' keys may hold rkeys */
+	bool adapter_access; /* and ours do */
+
+	struct keel_fabric *fabric;
+	struct keel_eq *eq;
+	atomic_size_t users;
+};
+
+struct keel_cq {
+	struct fid_cq fid;
+	struct keel_domain *domain;
+	struct keel_op *first, **end;
+	size_t count, size;
+	struct keel_endpoint *only; /* the endpoint that feeds it, if there is just one */
+	size_t entry_size;
+
+	enum fi_wait_obj wait_object;
+	struct keel_waiter descriptor;
+	atomic_bool signalled;
+	char *explanation; /* of the last error that was read */
+	atomic_size_t users;
+};
+
+struct keel_counter {
+	struct fid_cntr fid;
+	struct keel_domain *domain;
+	uint64_t value, errors;
+	size_t region_users;
+	enum fi_wait_obj wait_object;
+	struct keel_waiter descriptor;
+	atomic_size_t users;
+};
+
+enum keel_counted {
+	KEEL_COUNT_SEND,
+	KEEL_COUNT_RECEIVE,
+	KEEL_COUNT_READ,
+	KEEL_COUNT_WRITE,
+	KEEL_COUNT_REMOTE_READ,
+	KEEL_COUNT_REMOTE_WRITE,
+	KEEL_COUNTED_KINDS,
+};
+
+#define KEEL_COUNTED_FLAGS                                                           \
+	{                                                                            \
+		FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE \
+	}
+
+struct keel_endpoint {
+	struct fid_ep fid;
+	struct keel_domain *domain;
+	struct keel_peer **peers; /* by address; NULL until used, and again once lost */
+	size_t peer_places;
+	struct keel_cq *send_cq, *receive_cq; /* where none is bound, one without a domain */
+
+	/* For the calls that take no flags. */
+	uint64_t send_flags, receive_flags;
+	size_t quick_send_limit; /* shorter sends may take the quick path */
+	bool quick_receives;
+	fi_addr_t any_source; /* all ones unless receives may be directed */
+
+	struct keel_matcher matchers[2]; /* untagged, tagged */
+	struct keel_link link;
+
+	struct keel_peer *blocked;
+	size_t queued_requests;
+	struct keel_arrived *claimed;
+	struct keel_directory *directory;
+	struct keel_counter *counters[KEEL_COUNTED_KINDS];
+	size_t min_multi_receive;
+	bool reports_source;
+	bool orders_rma;
+	bool closing;
+	struct keel_endpoint *prev, *next;
+};
+
+/* Operations that may wait for one another's turn on an endpoint's links. */
+#define KEEL_SEND_QUEUE_SIZE 4096
+
+KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)
+{
+	return &domain->links.lock;
+}
+
+KEEL_INLINE struct keel_peer *keel_peer_of(const struct keel_link_peer *peer)
+{
+	return (struct keel_peer *)peer;
+}
+
+KEEL_INLINE void keel_op_queue_append(struct keel_op_queue *queue, struct keel_op *op)
+{
+	op->next = NULL;
+	*(queue->first ? &queue->last->next : &queue->first) = op;
+	queue->last = op;
+}
+
+KEEL_INLINE struct keel_op *keel_op_queue_take(struct keel_op_queue *queue)
+{
+	struct keel_op *op = queue->first;
+
+	queue->first = op->next;
+	return op;
+}
+
+#endif

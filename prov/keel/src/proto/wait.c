@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/wait.h"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "proto/progress.h"
+
+/* About what falling asleep and being woken costs. */
+#define SPIN_TIME (50 * KEEL_MICROSECOND)
+
+/* Then the lock is let go, though traffic that wakes nobody keeps coming. */
+#define ROUNDS_PER_TURN 64
+
+void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter)
+{
+	if (!waiter->armed)
+		return;
+	waiter->armed = false;
+	DL_DELETE(domain->waiters, waiter);
+	keel_lock_watch(keel_domain_lock(domain), domain->waiters);
+}
+
+static void wake_ready(struct keel_domain *domain)
+{
+	struct keel_waiter *waiter, *next;
+
+	DL_FOREACH_SAFE(domain->waiters, waiter, next) {
+		if (!waiter->ready(waiter))
+			continue;
+		keel_wait_disarm(domain, waiter);
+		if (waiter->fd >= 0)
+			eventfd_write(waiter->fd, 1);
+		else
+			sem_post(&waiter->semaphore);
+	}
+}
+
+/* Leaves the domain with nothing to do but what the links will announce. */
+static void settle(struct keel_lock *lock)
+{
+	struct keel_domain *domain = container_of(lock, struct keel_domain, links.lock);
+	struct keel_endpoint *endpoint;
+
+	wake_ready(domain);
+	for (int round = 0; domain->waiters; round++) {
+		bool worked = false;
+
+		if (round == ROUNDS_PER_TURN) {
+			keel_timer_start(&domain->links.service, &domain->resume_waiting, 0);
+			return;
+		}
+		DL_FOREACH(domain->endpoints, endpoint) {
+			keel_link_arm(&endpoint->link);
+			worked |= keel_progress(endpoint);
+		}
+		wake_ready(domain);
+		if (!worked)
+			return;
+	}
+}
+
+/* The service thread settles as it releases the lock. */
+static void resume(struct keel_timer *timer KEEL_UNUSED)
+{
+}
+
+void keel_wait_init(struct keel_domain *domain)
+{
+	keel_domain_lock(domain)->before_release = settle;
+	domain->resume_waiting.expired = resume;
+}
+
+bool keel_wait_arm(struct keel_domain *domain, struct keel_waiter *waiter)
+{
+	keel_progress_domain(domain, NULL);
+	if (waiter->ready(waiter))
+		return false;
+	if (!waiter->armed)
+		DL_APPEND(domain->waiters, waiter);
+	waiter->armed = true;
+	keel_lock_watch(keel_domain_lock(domain), true);
+	return true;
+}
+
+uint64_t keel_wait_deadline(int timeout)
+{
+	return timeout < 0 ? INT64_MAX : keel_now() + timeout * KEEL_MILLISECOND;
+}
+
+bool keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
+	       uint64_t deadline)
+{
+	struct keel_lock *lock = keel_domain_lock(domain);
+	struct timespec until = keel_timespec(deadline);
+	uint64_t now = keel_now();
+	bool armed;
+
+	if (now >= deadline || now - start < SPIN_TIME)
+		return now < deadline;
+	waiter->fd = -1;
+	sem_init(&waiter->semaphore, 0, 0);
+	keel_lock_borrow(lock);
+	armed = keel_wait_arm(domain, waiter);
+	keel_lock_release(lock);
+	if (armed) {
+		sem_clockwait(&waiter->semaphore, CLOCK_MONOTONIC, &until);
+		keel_lock_borrow(lock);
+		keel_wait_disarm(domain, waiter);
+		keel_lock_release(lock);
+	}
+	sem_destroy(&waiter->semaphore);
+	return true;
+}
+
+int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_object)
+{
+	waiter->fd = -1;
+	if (wait_object == FI_WAIT_NONE || wait_object == FI_WAIT_YIELD)
+		return 0;
+	if (wait_object != FI_WAIT_UNSPEC && wait_object != FI_WAIT_FD) {
+		KEEL_INFO("wait object %d is not supported: use FI_WAIT_FD\n", wait_object);
+		return -FI_ENOSYS;
+	}
+	waiter->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return waiter->fd < 0 ? -errno : 0;
+}
+
+void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *waiter)
+{
+	keel_wait_disarm(domain, waiter);
+	if (waiter->fd >= 0)
+		close(waiter->fd);
+}
+
+int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter)
+{
+	eventfd_t stale;
+	bool armed;
+
+	if (waiter->fd < 0)
+		return -FI_EINVAL;
+	keel_lock_borrow(keel_domain_lock(domain));
+	armed = keel_wait_arm(domain, waiter);
+	if (armed)
+		eventfd_read(waiter->fd, &stale);
+	keel_lock_release(keel_domain_lock(domain));
+	return armed ? 0 : -FI_EAGAIN;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Sleeping until a CQ or counter has news. While anyone sleeps, the links wake the service
+ * thread, and whoever releases the domain's lock makes progress and wakes those that are ready.
+ */
+#ifndef KEEL_PROTO_WAIT_H
+#define KEEL_PROTO_WAIT_H
+
+#include "proto/types.h"
+
+void keel_wait_init(struct keel_domain *domain);
+
+/* These two need the lock borrowed. Arming returns false if the waiter is ready already. */
+bool keel_wait_arm(struct keel_domain *domain, struct keel_waiter *waiter);
+void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter);
+
+/* For a time in milliseconds; a negative one never comes. */
+uint64_t keel_wait_deadline(int timeout);
+
+/*
+ * One step of a blocking call that began at `start`, without the lock. It returns at once for a
+ * short while, and then sleeps until the waiter is ready. False once the deadline has passed.
+ */
+bool keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
+	       uint64_t deadline);
+
+/* A waiter's descriptor, for FI_WAIT_FD. The try needs no lock, and returns 0 or -FI_EAGAIN. */
+int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_object);
+void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *waiter);
+int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter);
+
+#endif

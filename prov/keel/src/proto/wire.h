@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The packets that both links carry, as docs/wire-protocol.md describes them. */
+#ifndef KEEL_PROTO_WIRE_H
+#define KEEL_PROTO_WIRE_H
+
+#include "base/copy.h"
+#include "link/wire.h"
+
+/* What a message has besides its payload. A single-packet message's type is just these bits. */
+enum {
+	KEEL_HAS_TAG = 1 << 0,
+	KEEL_HAS_DATA = 1 << 1
+};
+
+enum keel_packet_type {
+	KEEL_LAST_EAGER = KEEL_HAS_TAG | KEEL_HAS_DATA,
+	KEEL_START,	 /* envelope, payload */
+	KEEL_MORE,	 /* payload that continues the last START or WRITE */
+	KEEL_RENDEZVOUS, /* rendezvous, windows */
+	KEEL_HELP,
+	KEEL_HELPED, /* verdict */
+	KEEL_PULL,
+	KEEL_DATA,   /* data, payload */
+	KEEL_DONE,   /* verdict */
+	KEEL_WRITE,  /* access, targets, payload */
+	KEEL_READ,   /* access, targets */
+	KEEL_ATOMIC, /* access, targets, operands, comparands */
+	KEEL_PACKET_TYPES,
+};
+
+struct keel_envelope {
+	uint64_t tag;
+	uint64_t data;
+	uint64_t length;
+	uint32_t has;
+	uint32_t reserved;
+} KEEL_PACKED;
+
+struct keel_rendezvous {
+	struct keel_envelope envelope;
+	uint64_t id;
+} KEEL_PACKED;
+
+/* Asks the sender to write the message from `offset` on into the window. */
+struct keel_help {
+	uint64_t id;
+	uint64_t reply_id;
+	uint64_t ticket;
+	uint64_t offset;
+	struct keel_window window;
+} KEEL_PACKED;
+
+/* Asks the sender for the bytes from `offset` to `end` as DATA packets. */
+struct keel_pull {
+	uint64_t id;
+	uint64_t reply_id;
+	uint64_t offset;
+	uint64_t end;
+} KEEL_PACKED;
+
+struct keel_data {
+	uint64_t id;
+	uint64_t offset;
+} KEEL_PACKED;
+
+struct keel_verdict {
+	uint64_t id;
+	uint32_t error; /* 0 or a positive FI_ code */
+} KEEL_PACKED;
+
+/* Beside KEEL_HAS_DATA, in an access. */
+enum {
+	KEEL_FETCHES = 1 << 2,
+	KEEL_ALREADY_WRITTEN = 1 << 3
+};
+
+struct keel_access {
+	uint64_t id;
+	uint64_t data;
+	uint8_t has;
+	uint8_t target_count;
+	uint8_t operation; /* enum fi_op */
+	uint8_t datatype;  /* enum fi_datatype */
+	uint32_t reserved;
+} KEEL_PACKED;
+
+struct keel_target {
+	uint64_t address;
+	uint64_t length;
+	uint64_t key;
+} KEEL_PACKED;
+
+#define KEEL_INJECT_SIZE 4096
+#define KEEL_ATOMIC_SIZE (KEEL_MAX_PAYLOAD / 2)
+
+_Static_assert(sizeof(struct keel_rendezvous) == 40 && sizeof(struct keel_help) == 56 &&
+		       sizeof(struct keel_access) == 24 && sizeof(struct keel_window) == 24,
+	       "wire format");
+_Static_assert(sizeof(struct keel_access) + KEEL_IOV_LIMIT * sizeof(struct keel_target) <=
+		       KEEL_MAX_BODY - KEEL_MAX_PAYLOAD,
+	       "the longest header must fit");
+_Static_assert(KEEL_PACKET_TYPES <= KEEL_FIRST_LINK_TYPE, "wire format");
+
+/* A single-packet message starts with its tag and then its data, each only if it has one. */
+KEEL_INLINE uint32_t keel_eager_header_size(uint32_t has)
+{
+	return (has & KEEL_HAS_TAG ? sizeof(uint64_t) : 0) +
+	       (has & KEEL_HAS_DATA ? sizeof(uint64_t) : 0);
+}
+
+KEEL_INLINE uint8_t *keel_eager_write_header(uint8_t *body, uint32_t has, uint64_t tag,
+					     uint64_t data)
+{
+	uint8_t *payload = body + keel_eager_header_size(has);
+
+	if (has & KEEL_HAS_TAG)
+		memcpy(body, &tag, sizeof(tag));
+	if (has & KEEL_HAS_DATA)
+		memcpy(payload - sizeof(data), &data, sizeof(data));
+	return payload;
+}
+
+KEEL_INLINE void keel_eager_read_header(const uint8_t *body, uint32_t has, uint64_t *tag,
+					uint64_t *data)
+{
+	*tag = *data = 0;
+	if (has & KEEL_HAS_TAG)
+		memcpy(tag, body, sizeof(*tag));
+	if (has & KEEL_HAS_DATA)
+		memcpy(data, body + keel_eager_header_size(has) - sizeof(*data), sizeof(*data));
+}
+
+KEEL_INLINE uint32_t keel_has_of_flags(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? KEEL_HAS_TAG : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? KEEL_HAS_DATA : 0);
+}
+
+KEEL_INLINE uint64_t keel_flags_of_has(uint32_t has)
+{
+	return (has & KEEL_HAS_TAG ? FI_TAGGED : FI_MSG) |
+	       (has & KEEL_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
+}
+
+#endif
