@@ -68,7 +68,9 @@ void path_check(struct endpoint *endpoint)
 
 	if (!wanted || !on_keel())
 		return;
-	if (check_peers(endpoint, wanted) && counter(endpoint, counters[wanted]))
+	/* RMA by the adapter takes the path too, but sends no packet. */
+	if (check_peers(endpoint, wanted) &&
+	    (counter(endpoint, counters[wanted]) || counter(endpoint, "rma_by_adapter")))
 		path_used = true;
 	/* Shared memory is left out: it serves the rank itself and the others on its side. */
 	for (enum fi_keel_path path = FI_KEEL_PATH_VERBS; path <= FI_KEEL_PATH_MLX5; path++)
@@ -80,5 +82,5 @@ void path_check_used(void)
 {
 	if (options.keel && options.sides[0].path && options.sides[1].path &&
 	    !sum_over_ranks(path_used))
-		FAIL("no rank sent a packet to the other side");
+		FAIL("no rank sent anything to the other side");
 }
