@@ -72,6 +72,21 @@ static const char *redirect(const char *path, char *buffer)
 		return NEXT(name)(__VA_ARGS__, mode);                      \
 	}
 
+/* UCX skips an adapter whose node is not a character device. */
+#define STATER(name, parameters, ...)                     \
+	EXPORT int name parameters                        \
+	{                                                 \
+		bool is_node = device_is_node(path);      \
+		char buffer[REDIRECT_SIZE];               \
+		int result;                               \
+                                                          \
+		path = redirect(path, buffer);            \
+		result = NEXT(name)(__VA_ARGS__);         \
+		if (!result && is_node)                   \
+			status->st_mode = S_IFCHR | 0666; \
+		return result;                            \
+	}
+
 /* libibverbs checks that what it opened is the character device that sysfs names. */
 #define DESCRIBER(name, parameters, ...)                     \
 	EXPORT int name parameters                           \
@@ -112,24 +127,24 @@ REDIRECTED(FILE *, fopen64, (const char *path, const char *mode), path, mode)
 REDIRECTED(DIR *, opendir, (const char *path), path)
 REDIRECTED(int, access, (const char *path, int mode), path, mode)
 REDIRECTED(int, faccessat, (int at, const char *path, int mode, int flags), at, path, mode, flags)
-REDIRECTED(int, stat, (const char *path, struct stat *status), path, status)
-REDIRECTED(int, stat64, (const char *path, struct stat64 *status), path, status)
-REDIRECTED(int, lstat, (const char *path, struct stat *status), path, status)
-REDIRECTED(int, lstat64, (const char *path, struct stat64 *status), path, status)
-REDIRECTED(int, fstatat, (int at, const char *path, struct stat *status, int flags),
+STATER(stat, (const char *path, struct stat *status), path, status)
+STATER(stat64, (const char *path, struct stat64 *status), path, status)
+STATER(lstat, (const char *path, struct stat *status), path, status)
+STATER(lstat64, (const char *path, struct stat64 *status), path, status)
+STATER(fstatat, (int at, const char *path, struct stat *status, int flags),
 	   at, path, status, flags)
-REDIRECTED(int, fstatat64, (int at, const char *path, struct stat64 *status, int flags),
+STATER(fstatat64, (int at, const char *path, struct stat64 *status, int flags),
 	   at, path, status, flags)
 REDIRECTED(int, statx,
 	   (int at, const char *path, int flags, unsigned int mask, struct statx *status),
 	   at, path, flags, mask, status)
-REDIRECTED(int, __xstat, (int version, const char *path, struct stat *status),
+STATER(__xstat, (int version, const char *path, struct stat *status),
 	   version, path, status)
-REDIRECTED(int, __xstat64, (int version, const char *path, struct stat64 *status),
+STATER(__xstat64, (int version, const char *path, struct stat64 *status),
 	   version, path, status)
-REDIRECTED(int, __lxstat, (int version, const char *path, struct stat *status),
+STATER(__lxstat, (int version, const char *path, struct stat *status),
 	   version, path, status)
-REDIRECTED(int, __lxstat64, (int version, const char *path, struct stat64 *status),
+STATER(__lxstat64, (int version, const char *path, struct stat64 *status),
 	   version, path, status)
 REDIRECTED(char *, realpath, (const char *path, char *resolved), path, resolved)
 REDIRECTED(char *, __realpath_chk, (const char *path, char *resolved, size_t room),
