@@ -9,6 +9,7 @@ check_LTLIBRARIES =
 noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
+TESTS =
 EXTRA_DIST = autogen.sh docs scripts
 
 rdmaincludedir = $(includedir)/rdma
