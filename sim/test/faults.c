@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Each fault of keel-sim ctl has the effect that it promises. */
+#include "test/rig.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+
+static void write_expecting(enum ibv_wc_status status)
+{
+	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
+	expect(&a, status);
+}
+
+static struct ibv_port_attr port_of(const struct side *side)
+{
+	struct ibv_port_attr port;
+
+	CHECK(!ibv_query_port(side->context, 1, &port));
+	return port;
+}
+
+static void port_down(void)
+{
+	open_pair(IBV_QPT_RC);
+	control("port-down host/b:1");
+	expect_event(&b, IBV_EVENT_PORT_ERR);
+	CHECK(port_of(&b).state == IBV_PORT_DOWN && !is_readable(a.context->async_fd));
+	write_expecting(IBV_WC_RETRY_EXC_ERR);
+	control("port-up host/b");
+	expect_event(&b, IBV_EVENT_PORT_ACTIVE);
+	reconnect();
+	write_expecting(IBV_WC_SUCCESS);
+}
+
+static void short_outage_is_ridden_out(void)
+{
+	settings.timeout = 16;
+	settings.retries = 7;
+	open_pair(IBV_QPT_RC);
+	control("path-down host/a host/b");
+	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
+	expect_nothing(&a);
+	control("path-up host/b host/a");
+	expect(&a, IBV_WC_SUCCESS);
+	CHECK(counter("retries") && !is_readable(a.context->async_fd));
+}
+
+static void lost_data(void)
+{
+	open_pair(IBV_QPT_RC);
+	control("lose-data 100 host/b");
+	write_expecting(IBV_WC_SUCCESS);
+	post_to_b(IBV_WR_RDMA_READ, 0, 8, 0);
+	expect(&a, IBV_WC_RETRY_EXC_ERR);
+	reconnect();
+	control("lose-data 100%% host/a host/b");
+	fill(a.buffer, 8, 1);
+	write_expecting(IBV_WC_RETRY_EXC_ERR);
+	CHECK(!holds(b.buffer, 8, 1));
+}
+
+/* "Retry exceeded" does not mean "not delivered", and the retries deliver nothing twice. */
+static void lost_acks(void)
+{
+	struct ibv_send_wr second = {.opcode = IBV_WR_SEND};
+
+	open_pair(IBV_QPT_RC);
+	control("lose-acks 100");
+	for (int i = 0; i < 4; i++)
+		post_receive(&b, piece(&b, 0, 8), 0);
+	post(&a, (struct ibv_send_wr){.next = &second, .opcode = IBV_WR_SEND});
+	expect(&a, IBV_WC_RETRY_EXC_ERR);
+	expect(&a, IBV_WC_WR_FLUSH_ERR);
+	expect(&b, IBV_WC_SUCCESS);
+	expect(&b, IBV_WC_SUCCESS);
+	expect_nothing(&b);
+	CHECK(counter("duplicates") >= 3);
+}
+
+/* SENDs, WRITEs and READs of many sizes, each with a slot of its own, with receives posted late. */
+static void run_mixed_traffic(unsigned int round)
+{
+	enum {
+		SLOTS = 12,
+		SLOT = 150000
+	};
+	static const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_READ,
+						     IBV_WR_RDMA_WRITE};
+	size_t lengths[SLOTS];
+
+	for (unsigned int i = 0; i < SLOTS; i++) {
+		lengths[i] = 1 + (round * SLOTS + i) * 7919 % (i % 2 ? SLOT : 3000);
+		fill((i % 3 == 1 ? b.buffer : a.buffer) + i * SLOT, lengths[i], round + i);
+		post_to_b(opcodes[i % 3], i * SLOT, lengths[i],
+			  (round + i) % 5 ? 0 : IBV_SEND_FENCE);
+	}
+	for (unsigned int i = 0; i < SLOTS; i += 3) {
+		post_receive(&b, piece(&b, i * SLOT, SLOT), i);
+		CHECK_EQUAL(expect(&b, IBV_WC_SUCCESS).byte_len, lengths[i]);
+	}
+	for (unsigned int i = 0; i < SLOTS; i++) {
+		CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).wr_id, i * SLOT);
+		CHECK(holds((i % 3 == 1 ? a.buffer : b.buffer) + i * SLOT, lengths[i], round + i));
+	}
+}
+
+static void random_loss_is_repaired(void)
+{
+	settings.timeout = 6;
+	settings.retries = 7;
+	open_pair(IBV_QPT_RC);
+	control("lose-data 4");
+	control("lose-acks 4");
+	for (unsigned int round = 0; round < 200; round++)
+		run_mixed_traffic(round);
+	CHECK(counter("retries") > 50 && counter("duplicates") > 10);
+	expect_nothing(&a);
+}
+
+static void half_received_message(void)
+{
+	settings.srq = true;
+	open_pair(IBV_QPT_RC);
+	post_receive(&b, piece(&b, 0, BUFFER_SIZE), 7);
+	/* The key covers only the first bursts of the message. */
+	a.mr = ibv_reg_mr(a.pd, a.buffer, 200000, 0);
+	CHECK(a.mr);
+	post_to_b(IBV_WR_SEND, 0, 400000, 0);
+	expect(&a, IBV_WC_LOC_PROT_ERR);
+	expect_nothing(&b);
+	control("error-qp host/b %u", b.qp->qp_num);
+	expect_event(&b, IBV_EVENT_QP_FATAL);
+	expect_event(&b, IBV_EVENT_QP_LAST_WQE_REACHED);
+	CHECK_EQUAL(expect(&b, IBV_WC_REM_ABORT_ERR).wr_id, 7);
+}
+
+static void upset_datagrams(void)
+{
+	struct ibv_ah_attr address;
+	struct ibv_ah *handle;
+	uint32_t last = 0, seen = 0, inversions = 0;
+
+	open_pair(IBV_QPT_UD);
+	address = address_of(&a, &b);
+	handle = ibv_create_ah(a.pd, &address);
+	for (int i = 0; i < 40; i++)
+		post_receive(&b, piece(&b, 0, 100), 0);
+	control("drop-ud 100");
+	post_datagram(handle, QKEY, 8, 1);
+	expect_nothing(&b);
+	control("heal");
+	control("duplicate-ud 100");
+	post_datagram(handle, QKEY, 8, 2);
+	CHECK(expect(&b, IBV_WC_SUCCESS).imm_data == 2 && expect(&b, IBV_WC_SUCCESS).imm_data == 2);
+	control("duplicate-ud 0");
+	control("reorder-ud 100");
+	for (uint32_t i = 0; i < 31; i++)
+		post_datagram(handle, QKEY, 8, i);
+	for (uint32_t i = 0; i < 31; i++) {
+		uint32_t value = expect(&b, IBV_WC_SUCCESS).imm_data;
+
+		inversions += value < last;
+		seen |= 1u << value;
+		last = value;
+	}
+	CHECK(seen == INT32_MAX && inversions);
+	expect_nothing(&b);
+}
+
+static void dead_adapter(void)
+{
+	open_pair(IBV_QPT_RC);
+	control("kill-adapter host/b silent");
+	CHECK(!is_readable(b.context->async_fd));
+	CHECK(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
+	write_expecting(IBV_WC_RETRY_EXC_ERR);
+	control("kill-adapter host/b");
+	expect_event(&b, IBV_EVENT_DEVICE_FATAL);
+	CHECK_EQUAL(qp_move(b.qp, IBV_QPS_ERR), EIO);
+	CHECK(!ibv_destroy_qp(b.qp) && !ibv_dereg_mr(b.mr));
+}
+
+static void new_lid(void)
+{
+	open_pair(IBV_QPT_RC);
+	write_expecting(IBV_WC_SUCCESS);
+	control("set-lid host/b 0x99");
+	expect_event(&b, IBV_EVENT_LID_CHANGE);
+	CHECK_EQUAL(port_of(&b).lid, 0x99);
+	write_expecting(IBV_WC_RETRY_EXC_ERR);
+	reconnect();
+	write_expecting(IBV_WC_SUCCESS);
+}
+
+static void moved_gid(void)
+{
+	settings.gid_index = 1;
+	open_pair(IBV_QPT_RC);
+	write_expecting(IBV_WC_SUCCESS);
+	control("move-gid host/a 1 9");
+	expect_event(&a, IBV_EVENT_GID_CHANGE);
+	write_expecting(IBV_WC_RETRY_EXC_ERR);
+	a.gid_index = 9;
+	reconnect();
+	write_expecting(IBV_WC_SUCCESS);
+}
+
+static void failing_registrations(void)
+{
+	int out_of_memory = 0, busy = 0;
+
+	side_open(&a, 0);
+	control("fail-registrations 50");
+	for (int i = 0; i < 400; i++) {
+		if (ibv_reg_mr(a.pd, a.buffer, 8, 0))
+			continue;
+		out_of_memory += errno == ENOMEM;
+		busy += errno == EBUSY;
+	}
+	CHECK(out_of_memory > 60 && busy > 60 && out_of_memory + busy < 260);
+	CHECK_EQUAL(counter("failed_registrations"), out_of_memory + busy);
+}
+
+static void locked_memory(void)
+{
+	struct rlimit limit;
+
+	CHECK(!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == 3 << 20);
+	side_open(&a, 0);
+	CHECK(!ibv_reg_mr(a.pd, a.buffer, 1 << 20, 0) && errno == ENOMEM);
+	CHECK(!ibv_create_cq(a.context, 20000, NULL, NULL, 0) && errno == ENOMEM);
+	CHECK(!ibv_dereg_mr(a.mr));
+	CHECK(ibv_create_cq(a.context, 20000, NULL, NULL, 0));
+}
+
+static void random_schedule(void)
+{
+	unsigned int failures = 0, successes = 0;
+	double deadline = seconds() + 30;
+
+	settings.timeout = 6;
+	open_pair(IBV_QPT_RC);
+	control("schedule 5ms 5ms");
+	while (failures < 20 || successes < 20 || counter("scheduled_faults") < 100) {
+		struct ibv_wc completion;
+
+		post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
+		while (!ibv_poll_cq(a.cq, 1, &completion))
+			wait_idle();
+		CHECK(seconds() < deadline);
+		successes += !completion.status;
+		failures += !!completion.status;
+		if (completion.status)
+			reconnect();
+	}
+	control("heal");
+	CHECK(port_of(&a).state == IBV_PORT_ACTIVE && port_of(&b).state == IBV_PORT_ACTIVE);
+	reconnect();
+	for (unsigned int round = 0; round < 10; round++)
+		run_mixed_traffic(round);
+}
+
+const struct test_case fault_cases[] = {
+	{.name = "port-down", .run = port_down},
+	{.name = "short-outage-is-ridden-out", .run = short_outage_is_ridden_out},
+	{.name = "lost-data", .run = lost_data},
+	{.name = "lost-acks", .run = lost_acks},
+	{.name = "random-loss-is-repaired", .run = random_loss_is_repaired},
+	{.name = "half-received-message", .run = half_received_message},
+	{.name = "upset-datagrams", .run = upset_datagrams},
+	{.name = "dead-adapter", .run = dead_adapter},
+	{.name = "new-lid", .run = new_lid},
+	{.name = "moved-gid", .run = moved_gid, .topology = "roce"},
+	{.name = "failing-registrations", .run = failing_registrations},
+	{.name = "locked-memory", .run = locked_memory, .options = "--locked-memory 3MiB"},
+	{.name = "random-schedule", .run = random_schedule},
+	{0},
+};
