@@ -50,6 +50,8 @@ _Noreturn static void become_rank(const struct launch *launch, int which, const 
 	/* Debian's libfabric links a library that would catch crashes and write files about them.
 	 */
 	setenv("IPATH_NO_BACKTRACE", "1", 1);
+	if (options.rank_variable)
+		setenv(options.rank_variable, (char[]){'0' + which, '\0'}, 1);
 	set_variables(options.sides[side_of(which)].settings, MAX_SETTINGS);
 	set_variables(test->environment, COUNT_OF(test->environment));
 	execv("/proc/self/exe", argv);

@@ -19,6 +19,7 @@ static const char usage[] =
 	"  --list              name the cases and run none\n"
 	"  --exclude GLOB      leave these cases out; repeatable\n"
 	"  --side0 VAR=VALUE   set a variable on that side; repeatable; also --side1\n"
+	"  --rank-in VAR       set a variable to each rank's number\n"
 	"  --path0 PATH        prove that this side reaches the other by shm, verbs or mlx5;\n"
 	"                      also --path1\n"
 	"  --time-scale N      multiply every time limit by N\n"
@@ -28,19 +29,13 @@ static const char usage[] =
 	"  --verbose           show the ranks' output for cases that pass, too\n";
 
 static const struct option long_options[] = {
-	{"list", no_argument, NULL, 'l'},
-	{"exclude", required_argument, NULL, 'x'},
-	{"side0", required_argument, NULL, '0'},
-	{"side1", required_argument, NULL, '1'},
-	{"path0", required_argument, NULL, 'a'},
-	{"path1", required_argument, NULL, 'b'},
-	{"time-scale", required_argument, NULL, 't'},
-	{"seed", required_argument, NULL, 's'},
-	{"require-features", no_argument, NULL, 'r'},
-	{"provider", required_argument, NULL, 'p'},
-	{"verbose", no_argument, NULL, 'v'},
-	{"help", no_argument, NULL, 'h'},
-	{0},
+	{"list", no_argument, NULL, 'l'},	    {"exclude", required_argument, NULL, 'x'},
+	{"side0", required_argument, NULL, '0'},    {"side1", required_argument, NULL, '1'},
+	{"rank-in", required_argument, NULL, 'n'},  {"path0", required_argument, NULL, 'a'},
+	{"path1", required_argument, NULL, 'b'},    {"time-scale", required_argument, NULL, 't'},
+	{"seed", required_argument, NULL, 's'},	    {"require-features", no_argument, NULL, 'r'},
+	{"provider", required_argument, NULL, 'p'}, {"verbose", no_argument, NULL, 'v'},
+	{"help", no_argument, NULL, 'h'},	    {0},
 };
 
 static const char *excluded[MAX_SETTINGS + 1];
@@ -121,6 +116,9 @@ static void parse_option(int option, const char *value)
 		if (value[0] == '=' || !strchr(value, '='))
 			refuse(value, "is not VAR=VALUE");
 		append(options.sides[option - '0'].settings, value);
+		break;
+	case 'n':
+		options.rank_variable = value;
 		break;
 	case 'a':
 	case 'b':

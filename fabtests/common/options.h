@@ -24,6 +24,7 @@ struct options {
 	const char *provider;
 	bool keel; /* the provider is keel */
 	struct side sides[SIDES];
+	const char *rank_variable; /* or NULL */
 	double time_scale;
 	uint64_t seed;
 	bool list;
