@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Every kind of operation among four hosts, while keel-sim injects faults at random. */
+#include <dirent.h>
+#include <malloc.h>
+
+#include "fabric.h"
+#include "workload.h"
+
+#define DEFAULT_FAULTS 200
+
+/* Outages outlast the adapter's retries, and overlap each other and the recoveries. */
+#define SCHEDULE "schedule 15ms 15ms port path data acks ud qp"
+
+/* Pools keep what their busiest moment needed. */
+#define HEAP_ALLOWANCE (2 * MIB)
+
+static uint64_t wanted_faults(void)
+{
+	const char *text = getenv("KEEL_TEST_FAULTS");
+	uint64_t count = text ? strtoull(text, NULL, 10) : DEFAULT_FAULTS;
+
+	CHECK_THAT(count, >=, DEFAULT_FAULTS);
+	return count;
+}
+
+static uint64_t shared_counter(const char *name)
+{
+	return broadcast(0, rank ? 0 : fabric_counter("%s", name));
+}
+
+static uint64_t total(struct endpoint *endpoint, const char *name)
+{
+	return sum_over_ranks(counter(endpoint, name));
+}
+
+static size_t heap_in_use(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+
+	return heap.uordblks + heap.hblkhd;
+}
+
+static size_t open_descriptors(void)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	CHECK(directory);
+	while (readdir(directory))
+		count++;
+	closedir(directory);
+	return count;
+}
+
+static void check_coverage(struct endpoint *endpoint, int mr_mode)
+{
+	static const char *const always[] = {
+		"inline_packets",      "eager_sends", "segmented_sends",  "rendezvous_reads",
+		"unexpected_messages", "atomics",     "replayed_packets",
+	};
+
+	for (size_t i = 0; i < COUNT_OF(always); i++) {
+		step("%s", always[i]);
+		CHECK(total(endpoint, always[i]));
+	}
+	CHECK(total(endpoint, mr_mode == VIRTUAL_MODE ? "rma_by_adapter" : "rma_by_packets"));
+	/* The adapter saw a packet again whose acknowledgement was lost. */
+	CHECK(shared_counter("duplicates"));
+}
+
+static void run_chaos(int mr_mode, const char *more_kinds)
+{
+	struct workload *workload = workload_start(mr_mode);
+	struct endpoint *endpoint = workload_endpoint(workload);
+	uint64_t queue_pairs = shared_counter("live_qps");
+	uint64_t faults, recoveries, replayed, operations;
+	size_t heap = heap_in_use();
+
+	if (!rank)
+		control(SCHEDULE " %s", more_kinds);
+	while ((faults = shared_counter("scheduled_faults")) < wanted_faults())
+		workload_round(workload);
+	if (!rank)
+		control("heal");
+	workload_round(workload);
+
+	check_coverage(endpoint, mr_mode);
+	recoveries = total(endpoint, "recoveries");
+	CHECK_THAT(recoveries, >=, faults / 10);
+
+	step("looking for leaks");
+	CHECK_THAT(shared_counter("live_qps"), <=, queue_pairs);
+	CHECK_THAT(heap_in_use(), <=, heap + HEAP_ALLOWANCE);
+
+	replayed = total(endpoint, "replayed_packets");
+	operations = sum_over_ranks(workload_operations(workload));
+	if (!rank)
+		printf("%ju faults, %ju operations, %ju recoveries, %ju packets replayed\n",
+		       (uintmax_t)faults, (uintmax_t)operations, (uintmax_t)recoveries,
+		       (uintmax_t)replayed);
+	workload_finish(workload);
+}
+
+static void run_chaos_and_close(int mr_mode, const char *more_kinds)
+{
+	size_t descriptors;
+
+	/* Libraries keep some descriptors from their first use on. */
+	endpoint_close(endpoint_open(SETUP()));
+	descriptors = open_descriptors();
+	run_chaos(mr_mode, more_kinds);
+	endpoint_finish_all();
+	CHECK_EQUAL(open_descriptors(), descriptors);
+	barrier();
+	CHECK_EQUAL(shared_counter("pinned_bytes"), 0);
+}
+
+CASE(chaos, one_port, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+{
+	run_chaos_and_close(VIRTUAL_MODE, "");
+}
+
+/* Small queues are full most of the time, and RMA goes by packets. */
+CASE(chaos, small_queues, .ranks = 4, .seconds = 60,
+     .environment = {QUICK_RETRIES, "FI_KEEL_SRQ_SIZE=8", "FI_KEEL_SEND_WINDOW=8"})
+{
+	run_chaos_and_close(OFFSET_MODE, "");
+}
+
+CASE(chaos, two_adapters, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+{
+	run_chaos_and_close(VIRTUAL_MODE, "");
+}
+
+/* Sooner or later each host loses one of its two adapters for good. */
+CASE(chaos, dying_adapters, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+{
+	run_chaos_and_close(VIRTUAL_MODE, "adapter");
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "fabric.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+
+#define COMMAND_SIZE 128
+
+/* Returns the command's output, to be freed. */
+static char *ask_simulator(const char *command)
+{
+	int (*execute)(const char *, char **) = dlsym(RTLD_DEFAULT, "keel_sim_control");
+	char *output = NULL;
+
+	if (!execute)
+		FAIL("this case runs under keel-sim: see fabtests/faults/run");
+	if (execute(command, &output))
+		FAIL("keel-sim refused '%s': %s", command, output ? output : "");
+	return output;
+}
+
+void control(const char *format, ...)
+{
+	char command[COMMAND_SIZE];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(command, sizeof(command), format, arguments);
+	va_end(arguments);
+	free(ask_simulator(command));
+}
+
+uint64_t fabric_counter(const char *format, ...)
+{
+	char name[COMMAND_SIZE], *text = ask_simulator("counters"), *rest = text, *line;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(name, sizeof(name), format, arguments);
+	va_end(arguments);
+	while ((line = strsep(&rest, "\n"))) {
+		if (!strcmp(strsep(&line, " "), name)) {
+			uint64_t value = strtoull(line, NULL, 10);
+
+			free(text);
+			return value;
+		}
+	}
+	FAIL("keel-sim has no counter named %s", name);
+}
+
+void spin_for(double seconds)
+{
+	for (double end = seconds_now() + seconds; seconds_now() < end;)
+		if (!progress())
+			sleep_milliseconds(1);
+}
