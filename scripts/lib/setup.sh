@@ -63,8 +63,9 @@ configure_tree() {
 	local directory=$1 extra_options
 	shift
 
+	# make would run automake again by itself, but not add the helper files that it newly needs.
+	[[ $source_dir/configure -nt $source_dir/configure.ac ]] || quietly "$source_dir/autogen.sh"
 	[[ ! -e $directory/Makefile ]] || return 0
-	[[ -e $source_dir/configure ]] || quietly "$source_dir/autogen.sh"
 	read -ra extra_options <<<"${KEEL_CONFIGURE_OPTIONS-}"
 	mkdir -p "$directory"
 	quietly env -C "$directory" "$source_dir/configure" "${extra_options[@]}" "$@"
