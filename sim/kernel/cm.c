@@ -111,21 +111,25 @@ static void hang_up(struct cm_id *id, const struct rdma_ucm_conn_param *paramete
 	peer->peer = id->peer = NULL;
 }
 
+static void free_id(struct cm_id *id)
+{
+	uint32_t number = id->number;
+
+	hang_up(id, NULL);
+	event_withdraw(&id->file->events, &id->events_read);
+	free(id);
+	table_remove(&ids, number);
+}
+
 static void destroy_id(struct cm_id *id)
 {
-	hang_up(id, NULL);
 	for (uint32_t i = 0; i < ids.capacity; i++) {
 		struct cm_id *unread = ids.slots[i];
 
-		if (unread && unread->listener == id) {
-			hang_up(unread, NULL);
-			table_remove(&ids, i);
-			free(unread);
-		}
+		if (unread && unread->listener == id)
+			free_id(unread);
 	}
-	event_withdraw(&id->file->events, &id->events_read);
-	table_remove(&ids, id->number);
-	free(id);
+	free_id(id);
 }
 
 void cm_close(struct file *file)

@@ -69,7 +69,7 @@ void object_destroy(struct object *object);
 void context_destroy(struct context *context);
 
 /* uverbs.c, and the commands that it hands on */
-int uverbs_execute(struct call *call, const void *command);
+int uverbs_execute(struct call *call, const void *bytes);
 
 int device_get_context(struct call *call);
 int device_query(struct call *call);

@@ -75,6 +75,7 @@ static void release_cq(struct cq *cq)
 void object_destroy(struct object *object)
 {
 	struct context *context = object->context;
+	uint32_t handle = object->handle;
 
 	if (object->kind == OBJECT_QP) {
 		release_qp((struct qp *)object);
@@ -91,8 +92,8 @@ void object_destroy(struct object *object)
 		object->domain->users--;
 	context->space->pinned_bytes -= object->pinned_bytes;
 	context->adapter->counters[COUNT_PINNED_BYTES] -= object->pinned_bytes;
-	table_remove(&context->objects, object->handle);
 	free(object);
+	table_remove(&context->objects, handle);
 }
 
 void context_destroy(struct context *context)
