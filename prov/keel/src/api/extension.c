@@ -28,8 +28,9 @@ static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer
 	if (peer->state < FI_KEEL_PEER_CONNECTED)
 		return;
 	state->path = peer->path;
-	if (peer->rc.port) {
-		const struct keel_port *port = peer->rc.port->datagrams.port;
+	if (peer->rc.has_path) {
+		const struct keel_port *port =
+			peer->link->rc.ports[peer->rc.path.local].datagrams.port;
 
 		snprintf(state->device, sizeof(state->device), "%s", port->adapter->name);
 		state->port = port->number;

@@ -295,7 +295,7 @@ static int describe_node(struct fi_info *info)
 	struct keel_hca hca;
 	int result = 0;
 
-	if (keel_params_read(&params) || keel_hca_open(&hca, params.device))
+	if (keel_params_read(&params) || keel_hca_open(&hca, &params))
 		return -FI_ENODATA;
 	if (hca.port_count) {
 		info->nic = keel_nic_create(&hca.ports[0]);

@@ -9,7 +9,7 @@
 
 #include "base/compiler.h"
 
-#define KEEL_MESSAGE_SIZE 512
+#define KEEL_MESSAGE_SIZE 1024
 
 extern struct fi_provider keel_provider;
 

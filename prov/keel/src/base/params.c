@@ -14,6 +14,7 @@ enum kind {
 	SWITCH,
 	SECONDS,
 	BYTES,
+	NUMBER,
 	POWER_OF_TWO
 };
 
@@ -44,6 +45,22 @@ static const struct param table[] = {
 	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
 	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "32KiB", 0, KEEL_MAX_EAGER_LIMIT,
 	 "Largest message that is sent without waiting for its receive"},
+	{"SERVICE_LEVEL", NUMBER, FIELD(service_level), "0", 0, 15, "Service level of all traffic"},
+	{"TRAFFIC_CLASS", NUMBER, FIELD(traffic_class), "0", 0, 255,
+	 "Traffic class in routing headers; on RoCE v2, four times the DSCP plus the ECN bits"},
+	{"GID_INDEX", NUMBER, FIELD(gid_index), "auto", 0, 255,
+	 "Index of the GID to send from; auto chooses by type and subnet"},
+	{"PKEY", NUMBER, FIELD(pkey), "auto", 1, 0xffff,
+	 "InfiniBand partition key, such as 0x8001; auto prefers full membership, then the "
+	 "highest"},
+	{"MTU", BYTES, FIELD(mtu), "auto", 256, 4096,
+	 "Largest MTU to use, for a switch that is narrower than the ports"},
+	{"ACK_TIMEOUT", NUMBER, FIELD(ack_timeout), "16", 1, 31,
+	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power"},
+	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "6", 0, 7,
+	 "How often the adapter does that before keel reconnects"},
+	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "12", 0, 31,
+	 "InfiniBand's code for a sender's pause while receive buffers are out; 12 is 0.64 ms"},
 };
 
 void keel_params_define(void)
@@ -92,9 +109,11 @@ static bool parse_number(const struct param *param, const char *text, size_t *va
 	size_t factor;
 	char *unit;
 
+	*value = KEEL_AUTO;
 	if (!isdigit((unsigned char)*text))
-		return false;
-	*value = strtoull(text, &unit, 10);
+		return IS_ONE_OF(param->preset, "auto") && IS_ONE_OF(text, "auto");
+	*value = strtoull(text, &unit,
+			  param->kind == NUMBER && !strncasecmp(text, "0x", 2) ? 16 : 10);
 	factor = unit_factor(param->kind, unit + strspn(unit, " \t"));
 	if (!factor || *value > param->most / factor || *value * factor < param->least)
 		return false;
@@ -130,6 +149,7 @@ static void refuse(const struct param *param, const char *text)
 		[SWITCH] = "0 or 1",
 		[SECONDS] = "a whole number of seconds",
 		[BYTES] = "a size in bytes (such as 64k)",
+		[NUMBER] = "a whole number",
 		[POWER_OF_TWO] = "a whole number",
 	};
 	char range[64] = "";

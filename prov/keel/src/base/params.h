@@ -5,6 +5,7 @@
 
 #include "base/compiler.h"
 
+#define KEEL_AUTO SIZE_MAX
 #define KEEL_DEVICE_LIST_SIZE 256
 #define KEEL_MAX_EAGER_LIMIT (1 << 30)
 
@@ -17,6 +18,10 @@ struct keel_params {
 	size_t srq_size;     /* a power of two */
 	size_t send_window;  /* a power of two */
 	size_t eager_limit;
+
+	size_t service_level, traffic_class;
+	size_t gid_index, pkey, mtu;		    /* or KEEL_AUTO */
+	size_t ack_timeout, retry_count, rnr_timer; /* as verbs encodes them */
 };
 
 void keel_params_define(void);

@@ -25,6 +25,7 @@
 	X(connections)         \
 	X(crossed_connects)    \
 	X(recoveries)          \
+	X(failbacks)           \
 	X(replayed_packets)    \
 	X(dropped_packets)     \
 	X(peers_lost)

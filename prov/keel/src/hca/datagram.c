@@ -112,20 +112,47 @@ void keel_datagram_close(struct keel_datagram_port *datagrams)
 	keel_pages_unmap(datagrams->buffers, BUFFERS_SIZE);
 }
 
+static void forget_route(struct keel_datagram_port *datagrams, size_t slot)
+{
+	if (datagrams->routes[slot])
+		ibv_destroy_ah(datagrams->routes[slot]);
+	datagrams->routes[slot] = NULL;
+}
+
+void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway)
+{
+	struct ibv_qp_attr attributes;
+	struct ibv_qp_init_attr shape;
+	struct ibv_wc stale;
+
+	if (ibv_query_qp(datagrams->qp, &attributes, IBV_QP_STATE, &shape) ||
+	    (attributes.qp_state == IBV_QPS_RTS && !anyway))
+		return;
+	attributes.qp_state = IBV_QPS_RESET;
+	if (ibv_modify_qp(datagrams->qp, &attributes, IBV_QP_STATE))
+		return;
+	/* Not every driver deletes the completions of a queue pair that is reset. */
+	while (ibv_poll_cq(datagrams->send_cq, 1, &stale) == 1 ||
+	       ibv_poll_cq(datagrams->receive_cq, 1, &stale) == 1)
+		continue;
+	for (size_t slot = 0; slot < KEEL_DATAGRAM_SENDS; slot++)
+		forget_route(datagrams, slot);
+	errno = bring_up(datagrams);
+	if (errno)
+		keel_verbs_failure(datagrams->port->adapter, "restart the handshake queues");
+}
+
 static void reap_sends(struct keel_datagram_port *datagrams)
 {
-	struct ibv_qp_attr ready = {.qp_state = IBV_QPS_RTS};
 	struct ibv_wc completion;
 	bool failed = false;
 
 	while (ibv_poll_cq(datagrams->send_cq, 1, &completion) == 1) {
-		ibv_destroy_ah(datagrams->routes[completion.wr_id]);
-		datagrams->routes[completion.wr_id] = NULL;
+		forget_route(datagrams, completion.wr_id);
 		failed |= completion.status != IBV_WC_SUCCESS;
 	}
-	/* A failed send stops a UD send queue until it is made ready again. */
 	if (failed)
-		ibv_modify_qp(datagrams->qp, &ready, IBV_QP_STATE);
+		keel_datagram_repair(datagrams, false);
 }
 
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
@@ -188,6 +215,7 @@ ssize_t keel_datagram_receive(struct keel_datagram_port *datagrams,
 			post_receive(datagrams, completion.wr_id);
 		if (intact)
 			return completion.byte_len - ROUTING_HEADER;
+		keel_datagram_repair(datagrams, false);
 	}
 	return -FI_EAGAIN;
 }

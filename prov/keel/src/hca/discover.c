@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finds the node's adapters, and keeps the best ports. */
 #include <endian.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,17 +13,42 @@
 #define MAX_DEVICES 64
 
 struct survey {
+	const struct keel_params *params;
 	struct keel_selection selection;
 	struct keel_adapter adapters[MAX_DEVICES];
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
 
-/* Among equally fast ports the first stays ahead, so every process of a node agrees. */
+static bool is_near(const struct ibv_device *device)
+{
+	char path[PATH_MAX], text[16] = "";
+	unsigned int node;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
+	file = fopen(path, "re");
+	if (file) {
+		text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
+		fclose(file);
+	}
+	return *text && !getcpu(NULL, &node) && strtol(text, NULL, 10) == (long)node;
+}
+
+static bool is_better(const struct keel_port *port, const struct keel_port *other)
+{
+	if (port->alternative != other->alternative)
+		return other->alternative;
+	if (port->bits_per_second != other->bits_per_second)
+		return port->bits_per_second > other->bits_per_second;
+	return port->adapter->near > other->adapter->near;
+}
+
+/* Among equals the first stays ahead. */
 static void consider_port(struct keel_hca *hca, const struct keel_port *port)
 {
 	unsigned int place = hca->port_count;
 
-	while (place && hca->ports[place - 1].bits_per_second < port->bits_per_second)
+	while (place && is_better(port, &hca->ports[place - 1]))
 		place--;
 	if (place == KEEL_MAX_PORTS)
 		return;
@@ -42,19 +69,22 @@ static void survey_device(struct keel_hca *hca, struct survey *survey, struct ke
 		keel_report("cannot open adapter %s: %s", adapter->name, strerror(errno));
 		return;
 	}
+	adapter->near = is_near(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
-		struct keel_port port = {.adapter = adapter, .number = number};
-		bool usable = adapter->limits.max_srq && keel_port_query(&port, adapter->context);
+		struct keel_port port = {
+			.adapter = adapter, .params = survey->params, .number = number};
+		struct keel_port variants[KEEL_MAX_PORTS];
+		const char *condition = "without SRQ support";
+		size_t count =
+			adapter->limits.max_srq ? keel_port_survey(port, variants, &condition) : 0;
 
 		keel_append(survey->inventory, sizeof(survey->inventory), "%s%s:%u (%s)",
-			    *survey->inventory ? ", " : "", adapter->name, number,
-			    usable		      ? "active"
-			    : adapter->limits.max_srq ? "down"
-						      : "no SRQ");
-		if (keel_selection_allows(&survey->selection, adapter->name,
-					  be64toh(adapter->limits.node_guid), number) &&
-		    usable)
-			consider_port(hca, &port);
+			    *survey->inventory ? ", " : "", adapter->name, number, condition);
+		if (!keel_selection_allows(&survey->selection, adapter->name,
+					   be64toh(adapter->limits.node_guid), number))
+			continue;
+		for (size_t i = 0; i < count; i++)
+			consider_port(hca, &variants[i]);
 	}
 }
 
@@ -89,6 +119,13 @@ static int check_selection(const struct keel_hca *hca, const struct survey *surv
 	const struct keel_selection *selection = &survey->selection;
 	const char *inventory = *survey->inventory ? survey->inventory : "no adapter";
 
+	if (!hca->port_count && *survey->inventory &&
+	    (survey->params->pkey != KEEL_AUTO || survey->params->gid_index != KEEL_AUTO)) {
+		keel_report("no active port has the FI_KEEL_PKEY or FI_KEEL_GID_INDEX that is set; "
+			    "this node has %s",
+			    inventory);
+		return -FI_ENODEV;
+	}
 	if (selection->excludes || !selection->count)
 		return 0;
 	if (!hca->port_count) {
@@ -103,8 +140,9 @@ static int check_selection(const struct keel_hca *hca, const struct survey *surv
 	return 0;
 }
 
-int keel_hca_open(struct keel_hca *hca, const char *selection)
+int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 {
+	const char *selection = params->device;
 	struct survey *survey = calloc(1, sizeof(*survey));
 	struct ibv_device **devices;
 	int result;
@@ -112,6 +150,7 @@ int keel_hca_open(struct keel_hca *hca, const char *selection)
 	memset(hca, 0, sizeof(*hca));
 	if (!survey)
 		return -FI_ENOMEM;
+	survey->params = params;
 	result = keel_selection_parse(&survey->selection, selection);
 	devices = result ? NULL : ibv_get_device_list(NULL);
 	for (int i = 0; devices && devices[i] && i < MAX_DEVICES; i++)

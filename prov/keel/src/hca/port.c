@@ -9,6 +9,20 @@
 #define FULL_MEMBER 0x8000
 #define PARTITION_MASK 0x7fff
 #define HOP_LIMIT 64
+#define MAX_GID_INDEXES 256
+
+/* The rest of a GID is taken for the host's part. */
+#define IPV4_SUBNET_BYTES 15
+#define IPV6_SUBNET_BYTES 8
+
+/* From the least to the most likely to work. Index 0 is usually link-local. */
+enum gid_rank {
+	NO_GID,
+	V2_LINK_LOCAL,
+	V1,
+	V2_IPV6,
+	V2_IPV4
+};
 
 static uint64_t bits_per_second(const struct ibv_port_attr *attributes)
 {
@@ -23,89 +37,164 @@ static uint64_t bits_per_second(const struct ibv_port_attr *attributes)
 	       lanes[__builtin_ctz(attributes->active_width)];
 }
 
-/* Routable GIDs come first: index 0 is usually link-local. */
-static int rank_gid(const struct ibv_gid_entry *entry, uint8_t *kind)
+static enum gid_rank read_gid(const struct keel_port *port, size_t index,
+			      struct keel_location *location)
 {
+	struct ibv_gid_entry entry;
 	struct in6_addr address;
 
-	memcpy(&address, entry->gid.raw, sizeof(address));
+	if ((port->params->gid_index != KEEL_AUTO && port->params->gid_index != index) ||
+	    ibv_query_gid_ex(port->adapter->context, port->number, index, &entry, 0))
+		return NO_GID;
+	*location = (struct keel_location){.kind = KEEL_PORT_ROCE_V1};
+	memcpy(location->gid, entry.gid.raw, sizeof(location->gid));
+	memcpy(&address, entry.gid.raw, sizeof(address));
 	if (IN6_IS_ADDR_UNSPECIFIED(&address))
-		return 0;
-	if (entry->gid_type != IBV_GID_TYPE_ROCE_V2) {
-		*kind = KEEL_PORT_ROCE_V1;
-		return 2;
-	}
+		return NO_GID;
+	if (entry.gid_type != IBV_GID_TYPE_ROCE_V2)
+		return V1;
 	if (IN6_IS_ADDR_V4MAPPED(&address)) {
-		*kind = KEEL_PORT_ROCE_V2_IPV4;
-		return 4;
+		location->kind = KEEL_PORT_ROCE_V2_IPV4;
+		return V2_IPV4;
 	}
-	*kind = KEEL_PORT_ROCE_V2_IPV6;
-	return IN6_IS_ADDR_LINKLOCAL(&address) ? 1 : 3;
+	location->kind = KEEL_PORT_ROCE_V2_IPV6;
+	return IN6_IS_ADDR_LINKLOCAL(&address) ? V2_LINK_LOCAL : V2_IPV6;
 }
 
-static bool choose_roce_gid(struct keel_port *port, struct ibv_context *context, int table_size)
+/* Every GID of the best kind, as each may be on another subnet, and one for peers with only v1. */
+static size_t list_roce_gids(const struct keel_port *port, int table_size,
+			     struct keel_port variants[KEEL_MAX_PORTS])
 {
-	int best = 0;
+	struct keel_port candidate = *port, first_v1 = {0};
+	enum gid_rank best = NO_GID;
+	size_t count = 0;
 
-	for (int index = 0; index < MIN(table_size, UINT8_MAX + 1) && best < 4; index++) {
-		struct ibv_gid_entry entry;
-		uint8_t kind = KEEL_PORT_NONE;
-		int rank;
+	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
+		enum gid_rank rank = read_gid(port, index, &candidate.location);
 
-		if (ibv_query_gid_ex(context, port->number, index, &entry, 0))
+		candidate.gid_index = index;
+		if (rank == V1 && !first_v1.adapter)
+			first_v1 = candidate;
+		if (rank > best)
+			count = 0;
+		if (count < KEEL_MAX_PORTS && (rank > best || (rank == best && rank > V1)))
+			variants[count++] = candidate;
+		best = MAX(best, rank);
+	}
+	if (best > V1 && first_v1.adapter && count < KEEL_MAX_PORTS)
+		variants[count++] = first_v1;
+	for (size_t i = 1; i < count; i++)
+		variants[i].alternative = true;
+	return count;
+}
+
+/* Indexes move when addresses come and go. Ours is found by value, or else by kind. */
+static bool find_roce_gid(struct keel_port *port, int table_size)
+{
+	struct keel_location wanted = port->location, location;
+	bool found = false;
+
+	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
+		if (!read_gid(port, index, &location) || location.kind != wanted.kind ||
+		    (found && memcmp(&location, &wanted, sizeof(wanted)) != 0))
 			continue;
-		rank = rank_gid(&entry, &kind);
-		if (rank <= best)
-			continue;
-		best = rank;
+		found = true;
+		port->location = location;
 		port->gid_index = index;
-		port->location.kind = kind;
-		memcpy(port->location.gid, entry.gid.raw, sizeof(port->location.gid));
+		if (!memcmp(&location, &wanted, sizeof(wanted)))
+			break;
+	}
+	return found;
+}
+
+/*
+ * By value, since tables differ in order from host to host. Full membership comes first, as two
+ * limited members cannot talk, and then the highest number, which the default partition has.
+ */
+static bool choose_partition(struct keel_port *port, int table_size)
+{
+	size_t wanted = port->params->pkey;
+	uint16_t best = 0;
+
+	for (int index = 0; index < table_size && best != UINT16_MAX; index++) {
+		__be16 raw = 0;
+		uint16_t pkey;
+
+		ibv_query_pkey(port->adapter->context, port->number, index, &raw);
+		pkey = be16toh(raw);
+		if ((pkey & PARTITION_MASK) && pkey > best &&
+		    (wanted == KEEL_AUTO || !((pkey ^ wanted) & PARTITION_MASK))) {
+			port->location.pkey = best = pkey;
+			port->pkey_index = index;
+		}
 	}
 	return best;
 }
 
-/* Two limited members cannot talk, so the first full membership wins. */
-static bool choose_partition(struct keel_port *port, struct ibv_context *context, int table_size)
+static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_attr *attributes)
 {
-	for (int index = 0; index < table_size && !(port->location.pkey & FULL_MEMBER); index++) {
-		__be16 raw;
-		uint16_t pkey;
-
-		if (ibv_query_pkey(context, port->number, index, &raw))
-			continue;
-		pkey = be16toh(raw);
-		if ((pkey & PARTITION_MASK) && (!port->location.pkey || (pkey & FULL_MEMBER))) {
-			port->location.pkey = pkey;
-			port->pkey_index = index;
-		}
-	}
-	return port->location.pkey;
-}
-
-bool keel_port_query(struct keel_port *port, struct ibv_context *context)
-{
-	struct ibv_port_attr attributes = {0};
 	union ibv_gid gid;
 
-	if (ibv_query_port(context, port->number, &attributes) ||
-	    attributes.state != IBV_PORT_ACTIVE)
+	port->gid_index = port->params->gid_index == KEEL_AUTO ? 0 : port->params->gid_index;
+	if (!attributes->lid ||
+	    ibv_query_gid(port->adapter->context, port->number, port->gid_index, &gid))
 		return false;
-	port->location = (struct keel_location){0};
-	port->mtu = attributes.active_mtu;
-	port->max_transfer = attributes.max_msg_sz;
-	port->bits_per_second = bits_per_second(&attributes);
-	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
-		return choose_roce_gid(port, context, attributes.gid_tbl_len);
-
-	/* Old kernels leave the link layer unspecified, which means InfiniBand. */
-	if (!attributes.lid || ibv_query_gid(context, port->number, 0, &gid))
-		return false;
-	port->location.kind =
-		attributes.flags & IBV_QPF_GRH_REQUIRED ? KEEL_PORT_IB_GLOBAL : KEEL_PORT_IB;
-	port->location.lid = attributes.lid;
+	port->location.lid = attributes->lid;
 	memcpy(port->location.gid, gid.raw, sizeof(port->location.gid));
-	return choose_partition(port, context, attributes.pkey_tbl_len);
+	return choose_partition(port, attributes->pkey_tbl_len);
+}
+
+static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attributes)
+{
+	*attributes = (struct ibv_port_attr){0};
+	if (port->adapter->dead ||
+	    ibv_query_port(port->adapter->context, port->number, attributes) ||
+	    attributes->state != IBV_PORT_ACTIVE)
+		return false;
+	port->mtu = attributes->active_mtu;
+	while (port->mtu > IBV_MTU_256 && keel_mtu_bytes(port->mtu) > port->params->mtu)
+		port->mtu--;
+	port->max_transfer = attributes->max_msg_sz;
+	port->bits_per_second = bits_per_second(attributes);
+	return true;
+}
+
+size_t keel_port_survey(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
+			const char **condition)
+{
+	struct ibv_port_attr attributes;
+	size_t count;
+
+	port.active = read_attributes(&port, &attributes);
+	if (!port.active) {
+		*condition = "down";
+		return 0;
+	}
+	/* Old kernels leave the link layer unspecified, which means InfiniBand. */
+	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		count = list_roce_gids(&port, attributes.gid_tbl_len, variants);
+	} else {
+		port.location.kind = attributes.flags & IBV_QPF_GRH_REQUIRED ? KEEL_PORT_IB_GLOBAL
+									     : KEEL_PORT_IB;
+		count = locate_on_infiniband(&port, &attributes);
+		variants[0] = port;
+	}
+	*condition = count ? "active" : "without a usable GID or partition key";
+	return count;
+}
+
+bool keel_port_refresh(struct keel_port *port)
+{
+	struct keel_port before = *port;
+	struct ibv_port_attr attributes;
+
+	port->active = read_attributes(port, &attributes) &&
+		       (keel_location_is_infiniband(&port->location)
+				? locate_on_infiniband(port, &attributes)
+				: find_roce_gid(port, attributes.gid_tbl_len));
+	return memcmp(&port->location, &before.location, sizeof(port->location)) != 0 ||
+	       port->gid_index != before.gid_index || port->pkey_index != before.pkey_index ||
+	       port->mtu < before.mtu;
 }
 
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_location *remote)
@@ -113,18 +202,38 @@ bool keel_port_may_reach(const struct keel_port *port, const struct keel_locatio
 	if (!keel_location_is_infiniband(&port->location))
 		return port->location.kind == remote->kind;
 	return keel_location_is_infiniband(remote) &&
-	       !((port->location.pkey ^ remote->pkey) & PARTITION_MASK);
+	       !((port->location.pkey ^ remote->pkey) & PARTITION_MASK) &&
+	       ((port->location.pkey | remote->pkey) & FULL_MEMBER);
+}
+
+unsigned int keel_port_subnet_match(const struct keel_port *port,
+				    const struct keel_location *remote)
+{
+	unsigned int limit =
+		remote->kind == KEEL_PORT_ROCE_V2_IPV4 ? IPV4_SUBNET_BYTES : IPV6_SUBNET_BYTES;
+	unsigned int bytes = 0;
+
+	if (keel_location_is_infiniband(remote))
+		return IPV4_SUBNET_BYTES;
+	while (bytes < limit && port->location.gid[bytes] == remote->gid[bytes])
+		bytes++;
+	return bytes;
 }
 
 struct ibv_ah_attr keel_port_route(const struct keel_port *port, const struct keel_location *remote)
 {
-	struct ibv_ah_attr route = {.dlid = remote->lid, .port_num = port->number};
+	struct ibv_ah_attr route = {
+		.dlid = remote->lid,
+		.sl = port->params->service_level,
+		.port_num = port->number,
+	};
 
 	if (remote->kind == KEEL_PORT_IB && port->location.kind == KEEL_PORT_IB)
 		return route;
 	route.is_global = 1;
 	route.grh.sgid_index = port->gid_index;
 	route.grh.hop_limit = HOP_LIMIT;
+	route.grh.traffic_class = port->params->traffic_class;
 	memcpy(route.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	/* Addresses leave out the subnet prefix: a LID only works within one subnet anyway. */
 	if (keel_location_is_infiniband(remote))

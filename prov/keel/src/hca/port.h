@@ -5,7 +5,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/compiler.h"
+#include "base/params.h"
 
 #define KEEL_MAX_PORTS 4
 
@@ -34,6 +34,8 @@ struct keel_adapter {
 	struct ibv_device_attr limits;
 	const char *name;
 	unsigned int index; /* in its keel_hca */
+	bool near;	    /* on the NUMA node that the domain was opened on */
+	bool dead;
 	enum {
 		KEEL_DIRECT_UNTESTED,
 		KEEL_DIRECT_WORKS,
@@ -41,8 +43,12 @@ struct keel_adapter {
 	} direct;
 };
 
+/* A RoCE port with several useful GIDs stands here once for each. */
 struct keel_port {
 	struct keel_adapter *adapter;
+	const struct keel_params *params;
+	bool active;
+	bool alternative; /* not its port's first GID */
 	struct keel_location location;
 	uint8_t number;
 	uint8_t gid_index;
@@ -60,14 +66,25 @@ struct keel_hca {
 };
 
 /*
- * Opens the best active ports that `selection` (FI_KEEL_DEVICE) allows. Having none is an error
- * only if the selection asks for one. Errors are reported.
+ * Opens the best active ports that FI_KEEL_DEVICE allows. Having none is an error only if it
+ * asks for one. Errors are reported. The parameters must outlive the ports.
  */
-int keel_hca_open(struct keel_hca *hca, const char *selection);
+int keel_hca_open(struct keel_hca *hca, const struct keel_params *params);
 void keel_hca_close(struct keel_hca *hca);
 
-/* Fills in all but port->adapter and port->number; false if the port cannot carry traffic. */
-bool keel_port_query(struct keel_port *port, struct ibv_context *context);
+/*
+ * Takes a port's adapter, number and parameters, and lists the ways to use it. Returns how many
+ * there are, and the port's condition in words.
+ */
+size_t keel_port_survey(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
+			const char **condition);
+
+/* Looks at it again. True if queue pairs on it have lost their route. */
+bool keel_port_refresh(struct keel_port *port);
+
+/* Higher for a location that looks more like a neighbour. */
+unsigned int keel_port_subnet_match(const struct keel_port *port,
+				    const struct keel_location *remote);
 
 /* Whether a packet from this port could arrive there at all. Only an answer shows that it does. */
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_location *remote);

@@ -10,12 +10,7 @@
 #define PSN_MASK 0xffffff
 #define MAX_READ_DEPTH 16
 
-/* Seven tries of 268 ms. A longer outage is for recovery, which can also change the port. */
-#define ACK_TIMEOUT 16
-#define RETRIES 6
-
-/* A peer that is slow to refill its SRQ is alive: try again every 0.64 ms, for ever. */
-#define RNR_TIMER 12
+/* A peer that is slow to refill its SRQ is alive. */
 #define RNR_RETRY_FOR_EVER 7
 
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter)
@@ -76,11 +71,11 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		.dest_qp_num = remote->number,
 		.rq_psn = remote->first_psn,
 		.max_dest_rd_atomic = remote->read_depth,
-		.min_rnr_timer = RNR_TIMER,
+		.min_rnr_timer = port->params->rnr_timer,
 		.sq_psn = qp->first_psn,
 		.max_rd_atomic = remote->read_depth,
-		.timeout = ACK_TIMEOUT,
-		.retry_cnt = RETRIES,
+		.timeout = port->params->ack_timeout,
+		.retry_cnt = port->params->retry_count,
 		.rnr_retry = RNR_RETRY_FOR_EVER,
 	};
 	int error = ibv_modify_qp(qp->verbs, &attributes,
@@ -97,11 +92,11 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 	return error ? keel_verbs_failure(port->adapter, "connect a queue pair") : 0;
 }
 
-void keel_qp_stop(struct keel_qp *qp)
+int keel_qp_stop(struct keel_qp *qp)
 {
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
-	ibv_modify_qp(qp->verbs, &attributes, IBV_QP_STATE);
+	return ibv_modify_qp(qp->verbs, &attributes, IBV_QP_STATE);
 }
 
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)

@@ -137,8 +137,8 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote);
 
-/* Moves it to the error state, which flushes its requests. */
-void keel_qp_stop(struct keel_qp *qp);
+/* Moves it to the error state, which flushes its requests. Only a failed adapter refuses. */
+int keel_qp_stop(struct keel_qp *qp);
 
 /* Completions of it may remain in the CQ: poll that empty before creating another. */
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);

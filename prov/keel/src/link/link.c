@@ -17,7 +17,7 @@ int keel_link_domain_open(struct keel_link_domain *domain, bool shared_by_thread
 	int result = keel_params_read(&domain->params);
 
 	if (!result)
-		result = keel_hca_open(&domain->hca, domain->params.device);
+		result = keel_hca_open(&domain->hca, &domain->params);
 	if (result)
 		return result;
 	keel_lock_init(&domain->lock, shared_by_threads);

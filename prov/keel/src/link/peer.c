@@ -7,6 +7,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "base/clock.h"
 #include "link/rc/rc.h"
 #include "link/shm/shm.h"
 
@@ -79,27 +80,52 @@ void keel_link_connected(struct keel_link_peer *peer)
 	peer->state = FI_KEEL_PEER_CONNECTED;
 }
 
+const char *keel_link_self_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
+{
+	const struct keel_link *link = peer->link;
+	char location[KEEL_LOCATION_TEXT_SIZE];
+
+	snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", link->identity.host, link->identity.pid);
+	for (unsigned int i = 0; i < link->rc.port_count && peer->path != FI_KEEL_PATH_SHM; i++) {
+		const struct keel_port *port = link->rc.ports[i].datagrams.port;
+
+		if (!peer->rc.has_path || i == peer->rc.path.local)
+			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s:%u, %s", port->adapter->name,
+				    port->number, keel_location_text(&port->location, location));
+	}
+	keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
+	return text;
+}
+
 const char *keel_link_peer_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
 {
 	const struct keel_identity *identity = &peer->identity;
+	fi_addr_t index = peer->link->index_of ? peer->link->index_of(peer) : FI_ADDR_NOTAVAIL;
+	char location[KEEL_LOCATION_TEXT_SIZE];
 
-	if (!identity->pid)
-		return keel_address_text(&peer->address, text);
-	snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u%s%s)", identity->host, identity->pid,
-		 *identity->device ? ", " : "", identity->device);
+	if (identity->pid) {
+		snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", identity->host, identity->pid);
+		if (peer->rc.has_path)
+			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s, %s", identity->device,
+				    keel_location_text(&peer->rc.path.contact.location, location));
+		keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
+	} else {
+		keel_address_text(&peer->address, text);
+	}
+	if (index != FI_ADDR_NOTAVAIL)
+		keel_append(text, KEEL_PEER_TEXT_SIZE, " at AV index %ju", (uintmax_t)index);
 	return text;
 }
 
 void keel_link_explain(struct keel_link_peer *peer, const char *format, ...)
 {
-	const struct keel_identity *self = &peer->link->identity;
-	char name[KEEL_PEER_TEXT_SIZE], text[KEEL_MESSAGE_SIZE] = "";
+	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE], text[KEEL_MESSAGE_SIZE] = "";
 	size_t used;
 	va_list arguments;
 
 	if (peer->farewell)
 		return;
-	keel_append(text, sizeof(text), "%s (pid %u) %s %s: ", self->host, self->pid,
+	keel_append(text, sizeof(text), "%s %s %s: ", keel_link_self_text(peer, self),
 		    peer->state == FI_KEEL_PEER_CONNECTED ? "lost" : "cannot reach",
 		    keel_link_peer_text(peer, name));
 	used = strlen(text);
@@ -116,6 +142,7 @@ void keel_link_gone(struct keel_link_peer *peer, int error)
 	peer->link->stats.peers_lost += peer->state == FI_KEEL_PEER_LOST;
 	peer->quick_path = FI_KEEL_PATH_NONE;
 	peer->error = error;
+	peer->gone_since = keel_now();
 	keel_link_raise(peer->link, peer, KEEL_EVENT_GONE);
 }
 

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "link/types.h"
 
-#define KEEL_PEER_TEXT_SIZE KEEL_ADDRESS_TEXT_SIZE
+#define KEEL_PEER_TEXT_SIZE (KEEL_ADDRESS_TEXT_SIZE + 32)
 
 /* Finds or adds the peer with this valid address. NULL if memory is short. */
 struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address);
@@ -22,6 +22,9 @@ bool keel_link_yield_to_fabric(struct keel_link_peer *peer);
 
 void keel_link_learn_identity(struct keel_link_peer *peer, const struct keel_identity *identity);
 void keel_link_connected(struct keel_link_peer *peer);
+
+/* The two ends of a connection, for messages. */
+const char *keel_link_self_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE]);
 const char *keel_link_peer_text(const struct keel_link_peer *peer, char text[KEEL_PEER_TEXT_SIZE]);
 
 /* Reports why a peer is about to be given up, and keeps the first reason for its operations. */

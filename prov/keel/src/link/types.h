@@ -20,8 +20,10 @@ struct keel_link_domain {
 	struct keel_registry registry;
 	struct keel_adapter_watch {
 		struct keel_watch events;
+		struct keel_link_domain *domain;
 		struct keel_adapter *adapter;
 	} watches[KEEL_MAX_PORTS];
+	struct keel_link *links; /* those with ports */
 };
 
 enum {
@@ -44,7 +46,8 @@ struct keel_link_peer {
 	struct keel_address address;
 	struct keel_identity identity; /* pid 0 until it has answered */
 	int error;		       /* once it is gone */
-	char *farewell;		       /* why it is gone, or NULL */
+	uint64_t gone_since;
+	char *farewell; /* why it is gone, or NULL */
 };
 
 /* A received packet. It stays valid until it is consumed. */
@@ -100,6 +103,10 @@ struct keel_link {
 
 	/* Lets the service thread pull packets up before it ends a connection. */
 	bool (*progress)(struct keel_link *link);
+
+	/* The application's name for a peer, for messages. May be NULL. */
+	fi_addr_t (*index_of)(const struct keel_link_peer *peer);
+	struct keel_link *prev, *next;
 };
 
 #endif

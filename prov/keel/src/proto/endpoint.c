@@ -11,12 +11,31 @@
 #define ANSWER_PATIENCE (2 * KEEL_SECOND)
 #define CLOSING_NAP (100 * KEEL_MICROSECOND)
 
+#define SOURCE_CHECKS_PER_TIMEOUT 4
+
 /* The service thread's way in. */
 static bool progress_link(struct keel_link *link)
 {
 	struct keel_endpoint *endpoint = container_of(link, struct keel_endpoint, link);
 
 	return endpoint->directory && keel_progress(endpoint);
+}
+
+static fi_addr_t index_of(const struct keel_link_peer *peer)
+{
+	const struct keel_endpoint *endpoint = container_of(peer->link, struct keel_endpoint, link);
+
+	return keel_directory_find(endpoint->directory, peer->address.id);
+}
+
+static void check_sources(struct keel_timer *timer)
+{
+	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, source_check);
+	struct keel_link_domain *links = &endpoint->domain->links;
+	uint64_t timeout = links->params.peer_timeout * KEEL_SECOND, now = keel_now();
+
+	keel_receive_check_sources(endpoint, now - MIN(now, timeout));
+	keel_timer_start(&links->service, timer, timeout / SOURCE_CHECKS_PER_TIMEOUT);
 }
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
@@ -40,6 +59,9 @@ int keel_endpoint_open(struct keel_endpoint *endpoint)
 void keel_endpoint_enable(struct keel_endpoint *endpoint)
 {
 	DL_APPEND(endpoint->domain->endpoints, endpoint);
+	endpoint->link.index_of = index_of;
+	endpoint->source_check.expired = check_sources;
+	check_sources(&endpoint->source_check);
 }
 
 void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
@@ -93,6 +115,7 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	bool delivered;
 
 	endpoint->closing = true;
+	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->source_check);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->directory)
 		return;

@@ -444,6 +444,30 @@ void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct kee
 	withdraw(endpoint, NULL, peer);
 }
 
+void keel_receive_check_sources(struct keel_endpoint *endpoint, uint64_t closed_before)
+{
+	struct keel_link_peer *peer;
+
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		const struct keel_posted *posted = NULL;
+		size_t bucket = 0;
+
+		while ((posted = keel_match_next_posted(&endpoint->matchers[i], &bucket, posted)))
+			if (posted->source)
+				keel_peer_of(posted->source)->awaited = true;
+	}
+	LL_FOREACH(endpoint->link.peers, peer) {
+		bool awaited = keel_peer_of(peer)->awaited;
+
+		keel_peer_of(peer)->awaited = false;
+		if (awaited && peer->state == FI_KEEL_PEER_IDLE)
+			keel_link_connect(peer);
+		else if (awaited && peer->state == FI_KEEL_PEER_CLOSED &&
+			 peer->gone_since < closed_before)
+			keel_receive_fail_directed(endpoint, keel_peer_of(peer));
+	}
+}
+
 void keel_receive_drop_posted(struct keel_endpoint *endpoint)
 {
 	withdraw(endpoint, NULL, NULL);

@@ -108,6 +108,7 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
+	bool awaited; /* during keel_receive_check_sources() */
 
 	/* Where MORE packets go: one of the two, until no byte is missing. */
 	struct keel_op *incoming_op;
@@ -210,6 +211,7 @@ struct keel_endpoint {
 	struct keel_peer *blocked;
 	size_t queued_requests;
 	struct keel_arrived *claimed;
+	struct keel_timer source_check;
 	struct keel_directory *directory;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;

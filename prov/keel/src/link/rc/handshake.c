@@ -3,23 +3,25 @@
  * Connects queue pairs: HELLO finds a pair of ports, OFFER and ACCEPT name the queue pairs, and
  * READY lets the caller send. Every message may be lost, late or repeated.
  */
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "link/rc/rc.h"
 #include "link/rc/receive.h"
 
 #define FIRST_RETRY (10 * KEEL_MILLISECOND)
-#define MAX_DOUBLINGS 7
+#define MAX_DOUBLINGS 6
 
-/* After this many, about five seconds, the ports that were chosen are in doubt. */
-#define ATTEMPTS_PER_PATH 10
+/* The best pair gets a head start, or the race would choose. */
+#define ATTEMPTS_ON_BEST_PATH 2
 
-static void send_step(struct keel_link_peer *peer, struct keel_rc_port *port,
-		      const struct keel_contact *remote, enum keel_rc_step step)
+/* After this many, about three seconds, the ports that were chosen are in doubt. */
+#define ATTEMPTS_PER_PATH 9
+
+void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		       enum keel_rc_step step)
 {
-	const struct keel_port *local = port->datagrams.port;
+	struct keel_datagram_port *datagrams = &peer->link->rc.ports[path->local].datagrams;
 	const struct keel_rc_connection *connection = &peer->rc;
+	const struct keel_port *local = datagrams->port;
 	struct keel_rc_handshake message = {
 		.magic = KEEL_WIRE_MAGIC,
 		.version = KEEL_WIRE_VERSION,
@@ -32,54 +34,98 @@ static void send_step(struct keel_link_peer *peer, struct keel_rc_port *port,
 		.mtu = local->mtu,
 		.read_depth = keel_adapter_read_depth(local->adapter),
 		.adapter = local->adapter->index,
+		.port = path->local,
 		.max_transfer = local->max_transfer,
 		.sender = peer->link->address,
 		.identity = peer->link->identity,
-		.contact = {local->location, port->datagrams.qp->qp_num},
+		.contact = {local->location, datagrams->qp->qp_num},
 	};
 
 	keel_append(message.identity.device, sizeof(message.identity.device), "%.18s:%u",
 		    local->adapter->name, local->number);
-	keel_datagram_send(&port->datagrams, &remote->location, remote->qp_number, &message,
+	keel_datagram_send(datagrams, &path->contact.location, path->contact.qp_number, &message,
 			   sizeof(message));
 }
 
 static void send_on_path(struct keel_link_peer *peer, enum keel_rc_step step)
 {
-	send_step(peer, peer->rc.port, &peer->rc.contact, step);
+	keel_rc_send_step(peer, &peer->rc.path, step);
 }
 
-/* Goes through the pairs of ports that might work, the best first. Returns how many it tried. */
-static unsigned int greet(struct keel_link_peer *peer, unsigned int limit, bool send)
+static bool is_self(const struct keel_link_peer *peer)
 {
-	struct keel_rc *rc = &peer->link->rc;
-	struct keel_contact contacts[KEEL_MAX_PORTS];
-	int count = keel_address_ports(&peer->address, contacts);
-	unsigned int tried = 0;
-
-	for (unsigned int local = 0; local < rc->port_count; local++) {
-		for (int remote = 0; remote < count && tried < limit; remote++) {
-			if (!keel_port_may_reach(rc->ports[local].datagrams.port,
-						 &contacts[remote].location))
-				continue;
-			tried++;
-			if (send)
-				send_step(peer, &rc->ports[local], &contacts[remote],
-					  KEEL_RC_HELLO);
-		}
-	}
-	return tried;
+	return peer->address.id == peer->link->address.id;
 }
 
-const char *keel_rc_obstacle(struct keel_link_peer *peer)
+static void note_setup_failure(struct keel_link_peer *peer, int error)
 {
-	if (!peer->link->rc.port_count)
-		return "this node has no active adapter port";
-	if (!peer->address.ports[0])
-		return "it has no active adapter port";
-	if (!greet(peer, 1, false))
-		return "no port here has the link type and partition of one of its ports";
-	return NULL;
+	/* What firmware that has stopped answering makes of every command. */
+	if (error == -EIO || error == -EBUSY)
+		keel_rc_adapter_failed(peer->link->domain,
+				       keel_rc_port_of(peer)->datagrams.port->adapter,
+				       "it does not carry out commands");
+	peer->rc.lacks_resources = error == -ENOMEM;
+}
+
+/* After a failure the handshake goes on as if its message had been lost. */
+static bool create_qp(struct keel_link_peer *peer, const struct keel_rc_path *path)
+{
+	int error;
+
+	peer->rc.path = *path;
+	peer->rc.has_path = true;
+	error = keel_rc_create_qp(peer);
+	note_setup_failure(peer, error);
+	return !error;
+}
+
+static bool connect_qp(struct keel_link_peer *peer, const struct keel_rc_handshake *message)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	const struct keel_port *local = keel_rc_port_of(peer)->datagrams.port;
+	struct keel_qp_remote remote = {
+		.location = connection->path.contact.location,
+		.number = message->qp_number,
+		.first_psn = message->first_psn,
+		.mtu = MIN(local->mtu, (enum ibv_mtu)message->mtu),
+		.read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth),
+	};
+
+	keel_link_learn_identity(peer, &message->identity);
+	connection->mtu = remote.mtu;
+	connection->read_depth = remote.read_depth;
+	connection->max_transfer = MIN(local->max_transfer, message->max_transfer);
+	connection->remote_adapter = message->adapter;
+	keel_rc_acknowledge(connection, message->received);
+	if (!keel_qp_connect(&connection->qp, local, &remote))
+		return true;
+	keel_rc_recover(peer, "the queue pair could not be connected");
+	return false;
+}
+
+/* False if it has to be tried again. */
+static bool connect_to_self(struct keel_link_peer *peer, struct keel_rc_path path)
+{
+	const struct keel_datagram_port *datagrams = &peer->link->rc.ports[path.local].datagrams;
+	const struct keel_port *local = datagrams->port;
+	struct keel_rc_handshake self = {
+		.received = peer->rc.received,
+		.mtu = local->mtu,
+		.read_depth = UINT8_MAX,
+		.adapter = local->adapter->index,
+		.max_transfer = local->max_transfer,
+		.identity = peer->link->identity,
+	};
+
+	path = (struct keel_rc_path){
+		path.local, path.local, {local->location, datagrams->qp->qp_num}};
+	if (!create_qp(peer, &path))
+		return false;
+	self.qp_number = peer->rc.qp.verbs->qp_num;
+	self.first_psn = peer->rc.qp.first_psn;
+	if (connect_qp(peer, &self))
+		keel_rc_resume(peer);
+	return true;
 }
 
 static void retry_expired(struct keel_timer *timer);
@@ -89,12 +135,21 @@ static void transmit(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	uint64_t delay = FIRST_RETRY << MIN(connection->attempts, MAX_DOUBLINGS);
+	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
 
-	if (connection->state == KEEL_RC_HELLO_SENT)
-		greet(peer, connection->attempts ? UINT_MAX : 1, true);
-	else
+	if (connection->state == KEEL_RC_HELLO_SENT) {
+		size_t count = keel_rc_usable_paths(peer, paths);
+
+		if (is_self(peer) && count && connect_to_self(peer, paths[0]))
+			return;
+		if (connection->attempts < ATTEMPTS_ON_BEST_PATH)
+			count = MIN(count, 1);
+		for (size_t i = 0; i < count && !is_self(peer); i++)
+			keel_rc_send_step(peer, &paths[i], KEEL_RC_HELLO);
+	} else {
 		send_on_path(peer, connection->state == KEEL_RC_OFFER_SENT ? KEEL_RC_OFFER
 									   : KEEL_RC_ACCEPT);
+	}
 	connection->attempts++;
 	connection->timer.expired = retry_expired;
 	/* Spread out, so that the ranks of a job do not all try again at once. */
@@ -114,6 +169,14 @@ static void retry_expired(struct keel_timer *timer)
 		transmit(peer);
 }
 
+void keel_rc_hurry(struct keel_link_peer *peer)
+{
+	if (peer->rc.state < KEEL_RC_HELLO_SENT || peer->rc.state > KEEL_RC_ACCEPT_SENT)
+		return;
+	peer->rc.attempts = 0;
+	keel_timer_start(keel_rc_service(peer), &peer->rc.timer, 0);
+}
+
 static void enter(struct keel_link_peer *peer, enum keel_rc_state state)
 {
 	if (peer->state == FI_KEEL_PEER_IDLE)
@@ -125,93 +188,25 @@ static void enter(struct keel_link_peer *peer, enum keel_rc_state state)
 	transmit(peer);
 }
 
-void keel_rc_refuse(struct keel_link_peer *peer)
-{
-	send_on_path(peer, KEEL_RC_REFUSE);
-}
-
-static bool succeeded(struct keel_link_peer *peer, int result)
-{
-	if (!result)
-		return true;
-	keel_link_explain(peer, "no queue pair could be set up on %s (%s)",
-			  peer->rc.port->datagrams.port->adapter->name, fi_strerror(-result));
-	keel_rc_refuse(peer);
-	keel_rc_end(peer, FI_ECONNABORTED);
-	return false;
-}
-
-static bool create_qp(struct keel_link_peer *peer, struct keel_rc_port *port,
-		      const struct keel_contact *remote)
-{
-	peer->rc.port = port;
-	peer->rc.contact = *remote;
-	return succeeded(peer, keel_rc_create_qp(peer));
-}
-
-static bool connect_qp(struct keel_link_peer *peer, const struct keel_rc_handshake *message)
-{
-	struct keel_rc_connection *connection = &peer->rc;
-	const struct keel_port *local = connection->port->datagrams.port;
-	struct keel_qp_remote remote = {
-		.location = connection->contact.location,
-		.number = message->qp_number,
-		.first_psn = message->first_psn,
-		.mtu = MIN(local->mtu, (enum ibv_mtu)message->mtu),
-		.read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth),
-	};
-
-	connection->mtu = remote.mtu;
-	connection->read_depth = remote.read_depth;
-	connection->max_transfer = MIN(local->max_transfer, message->max_transfer);
-	connection->remote_adapter = message->adapter;
-	keel_rc_acknowledge(connection, message->received);
-	return succeeded(peer, keel_qp_connect(&connection->qp, local, &remote));
-}
-
-static void connect_to_self(struct keel_link_peer *peer)
-{
-	struct keel_rc_port *port = &peer->link->rc.ports[0];
-	const struct keel_port *local = port->datagrams.port;
-	struct keel_contact contact = {local->location, port->datagrams.qp->qp_num};
-	struct keel_rc_handshake self = {
-		.received = peer->rc.received,
-		.mtu = local->mtu,
-		.read_depth = UINT8_MAX,
-		.adapter = local->adapter->index,
-		.max_transfer = local->max_transfer,
-	};
-
-	keel_link_learn_identity(peer, &peer->link->identity);
-	if (!create_qp(peer, port, &contact))
-		return;
-	self.qp_number = peer->rc.qp.verbs->qp_num;
-	self.first_psn = peer->rc.qp.first_psn;
-	if (connect_qp(peer, &self))
-		keel_rc_resume(peer);
-}
-
 void keel_rc_connect(struct keel_link_peer *peer)
 {
 	peer->rc.epoch++;
-	if (peer->address.id == peer->link->address.id)
-		connect_to_self(peer);
-	else
-		enter(peer, KEEL_RC_HELLO_SENT);
+	enter(peer, KEEL_RC_HELLO_SENT);
 }
 
-static void on_hello(struct keel_link_peer *peer, struct keel_rc_port *port,
+static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		     const struct keel_rc_handshake *hello)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	bool current = hello->epoch == connection->epoch;
 
 	if (connection->qp.verbs) {
-		/* A newer epoch says that it has destroyed its queue pair. Ours must go first too.
-		 */
+		/* A newer epoch says that its queue pair is gone. Ours must go first too. */
 		if (!current) {
 			keel_rc_recover(peer, NULL);
 			connection->epoch = hello->epoch - 1;
+			connection->invitation = *path;
+			connection->invited = true;
 		} else if (connection->state == KEEL_RC_OFFER_SENT) {
 			send_on_path(peer, KEEL_RC_OFFER);
 		}
@@ -221,22 +216,39 @@ static void on_hello(struct keel_link_peer *peer, struct keel_rc_port *port,
 		/* The calls crossed. That of the lower id stands, and these ports are proven. */
 		peer->link->stats.crossed_connects++;
 		if (peer->link->address.id < peer->address.id) {
-			send_step(peer, port, &hello->contact, KEEL_RC_HELLO);
+			keel_rc_send_step(peer, path, KEEL_RC_HELLO);
 			return;
 		}
 	}
 	connection->epoch = hello->epoch;
-	if (create_qp(peer, port, &hello->contact))
+	if (create_qp(peer, path))
 		enter(peer, KEEL_RC_OFFER_SENT);
+	else if (connection->state == KEEL_RC_IDLE)
+		enter(peer, KEEL_RC_HELLO_SENT);
 }
 
-static void on_answer(struct keel_link_peer *peer, struct keel_rc_port *port,
+void keel_rc_reconnect(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	bool invited = connection->invited;
+
+	connection->invited = false;
+	connection->epoch++;
+	/* A HELLO that came during the drain gets its answer now, on the ports that it chose. */
+	if (invited && peer->link->rc.ports[connection->invitation.local].datagrams.port->active &&
+	    create_qp(peer, &connection->invitation))
+		enter(peer, KEEL_RC_OFFER_SENT);
+	else
+		enter(peer, KEEL_RC_HELLO_SENT);
+}
+
+static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		      const struct keel_rc_handshake *message)
 {
 	enum keel_rc_state state = peer->rc.state;
 
 	if (message->step == KEEL_RC_OFFER && state == KEEL_RC_HELLO_SENT) {
-		if (create_qp(peer, port, &message->contact) && connect_qp(peer, message))
+		if (create_qp(peer, path) && connect_qp(peer, message))
 			enter(peer, KEEL_RC_ACCEPT_SENT);
 	} else if (message->step == KEEL_RC_OFFER && state == KEEL_RC_ACCEPT_SENT) {
 		send_on_path(peer, KEEL_RC_ACCEPT);
@@ -249,6 +261,10 @@ static void on_answer(struct keel_link_peer *peer, struct keel_rc_port *port,
 		send_on_path(peer, KEEL_RC_READY);
 	} else if (message->step == KEEL_RC_READY && state == KEEL_RC_ACCEPT_SENT) {
 		keel_rc_resume(peer);
+	} else if (message->step == KEEL_RC_PING && state == KEEL_RC_CONNECTED) {
+		keel_rc_send_step(peer, path, KEEL_RC_PONG);
+	} else if (message->step == KEEL_RC_PONG && state == KEEL_RC_CONNECTED) {
+		keel_rc_pong_arrived(peer, path);
 	}
 }
 
@@ -261,10 +277,20 @@ static bool is_valid(const struct keel_rc_port *port, const struct keel_rc_hands
 	       message->version == KEEL_WIRE_VERSION &&
 	       message->target_id == port->link->address.id && message->epoch &&
 	       message->sender.id != message->target_id && message->step >= KEEL_RC_HELLO &&
-	       message->step <= KEEL_RC_REFUSE && message->mtu >= IBV_MTU_256 &&
+	       message->step <= KEEL_RC_PONG && message->mtu >= IBV_MTU_256 &&
 	       message->max_transfer && message->adapter < KEEL_MAX_PORTS &&
+	       message->port < KEEL_MAX_PORTS &&
 	       keel_port_may_reach(port->datagrams.port, &message->contact.location) &&
 	       !keel_address_check(&message->sender, text);
+}
+
+static void on_refusal(struct keel_link_peer *peer)
+{
+	if (peer->rc.state == KEEL_RC_IDLE)
+		return;
+	if (!peer->link->closing)
+		keel_link_explain(peer, "it has closed its endpoint, or has given this one up");
+	keel_rc_end(peer, FI_ECONNREFUSED);
 }
 
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
@@ -272,6 +298,7 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 {
 	struct keel_link *link = port->link;
 	struct keel_link_peer *peer = NULL;
+	struct keel_rc_path path;
 
 	if (is_valid(port, message, length))
 		peer = keel_link_peer(link, &message->sender);
@@ -279,21 +306,20 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 		link->stats.dropped_packets++;
 		return;
 	}
-	keel_link_learn_identity(peer, &message->identity);
+	path = (struct keel_rc_path){port - link->rc.ports, message->port, message->contact};
+	/* Its ports may have been given other LIDs since the application learnt its address. */
+	peer->address = message->sender;
+	if (!peer->rc.qp.verbs)
+		keel_link_learn_identity(peer, &message->identity);
 	if (keel_link_is_gone(peer) || peer->rc.ending) {
 		if (message->step != KEEL_RC_REFUSE)
-			send_step(peer, port, &message->contact, KEEL_RC_REFUSE);
+			keel_rc_send_step(peer, &path, KEEL_RC_REFUSE);
 	} else if (message->step == KEEL_RC_REFUSE) {
-		if (peer->rc.state == KEEL_RC_IDLE)
-			return;
-		if (!link->closing)
-			keel_link_explain(peer, "it has closed its endpoint, has given us up, or "
-						"has no resources for another connection");
-		keel_rc_end(peer, FI_ECONNREFUSED);
+		on_refusal(peer);
 	} else if (message->step == KEEL_RC_HELLO) {
 		if (keel_link_yield_to_fabric(peer))
-			on_hello(peer, port, message);
+			on_hello(peer, &path, message);
 	} else if (message->epoch == peer->rc.epoch) {
-		on_answer(peer, port, message);
+		on_answer(peer, &path, message);
 	}
 }

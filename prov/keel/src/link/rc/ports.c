@@ -1,61 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opens and closes the RC link, and listens to its ports and adapters. */
+/* Opens and closes the RC link, and listens to its ports. */
+#include <utlist.h>
+
 #include "base/clock.h"
 #include "link/rc/rc.h"
 #include "link/rc/send.h"
 
 #define SMALL_PACKET_SIZE (offsetof(struct keel_rc_packet, frame) + KEEL_INLINE_FRAME)
-
-static void handle_qp_event(struct keel_link_peer *peer, enum ibv_event_type type)
-{
-	/* Handshake and self-test queue pairs have no peer. */
-	if (!peer)
-		return;
-	keel_rc_recover(peer, type == IBV_EVENT_QP_FATAL ? ibv_event_type_str(type) : NULL);
-	if (type == IBV_EVENT_QP_LAST_WQE_REACHED)
-		peer->rc.receives_drained = true;
-}
-
-static void adapter_readable(struct keel_watch *watch)
-{
-	struct keel_adapter *adapter =
-		container_of(watch, struct keel_adapter_watch, events)->adapter;
-	struct ibv_async_event event;
-
-	if (ibv_get_async_event(adapter->context, &event))
-		return;
-	/* At once, as destroying a queue pair waits for it. The lock keeps the object alive. */
-	ibv_ack_async_event(&event);
-	switch (event.event_type) {
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		handle_qp_event(event.element.qp->qp_context, event.event_type);
-		break;
-	case IBV_EVENT_DEVICE_FATAL:
-	case IBV_EVENT_CQ_ERR:
-	case IBV_EVENT_SRQ_ERR:
-		keel_report("adapter %s: %s", adapter->name, ibv_event_type_str(event.event_type));
-		break;
-	default:
-		KEEL_INFO("adapter %s: %s\n", adapter->name, ibv_event_type_str(event.event_type));
-	}
-}
-
-int keel_rc_watch_adapters(struct keel_link_domain *domain)
-{
-	int result = 0;
-
-	for (unsigned int i = 0; i < domain->hca.adapter_count && !result; i++) {
-		struct keel_adapter *adapter = &domain->hca.adapters[i];
-
-		domain->watches[i] = (struct keel_adapter_watch){
-			{adapter->context->async_fd, adapter_readable}, adapter};
-		result = keel_service_watch(&domain->service, &domain->watches[i].events);
-	}
-	return result;
-}
 
 static void port_readable(struct keel_watch *watch)
 {
@@ -66,6 +17,19 @@ static void port_readable(struct keel_watch *watch)
 	keel_datagram_rearm(&port->datagrams);
 	while ((length = keel_datagram_receive(&port->datagrams, data)) >= 0)
 		keel_rc_handshake_arrived(port, (const struct keel_rc_handshake *)data, length);
+}
+
+void keel_rc_publish_ports(struct keel_link *link)
+{
+	memset(link->address.ports, 0, sizeof(link->address.ports));
+	for (unsigned int i = 0; i < link->rc.port_count; i++) {
+		const struct keel_datagram_port *datagrams = &link->rc.ports[i].datagrams;
+
+		keel_address_add_port(
+			&link->address,
+			&(struct keel_contact){datagrams->port->location, datagrams->qp->qp_num});
+	}
+	keel_address_seal(&link->address);
 }
 
 static void close_port(struct keel_rc_port *port)
@@ -106,6 +70,7 @@ int keel_rc_open(struct keel_link *link)
 	keel_pool_init(&rc->small_packets, SMALL_PACKET_SIZE);
 	if (!domain->hca.port_count)
 		return 0;
+	DL_APPEND(domain->links, link);
 	/* One port that works is enough. Each that does not has been reported. */
 	for (unsigned int i = 0; i < domain->hca.port_count; i++)
 		result = open_port(link, &domain->hca.ports[i]);
@@ -124,6 +89,8 @@ void keel_rc_close(struct keel_link *link)
 	struct keel_rc *rc = &link->rc;
 
 	keel_timer_cancel(&link->domain->service, &rc->liveness);
+	if (link->prev)
+		DL_DELETE(link->domain->links, link);
 	for (unsigned int i = 0; i < rc->port_count; i++)
 		close_port(&rc->ports[i]);
 	keel_rc_close_rails(link);

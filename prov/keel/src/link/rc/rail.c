@@ -145,7 +145,7 @@ static void start_polling(struct keel_link *link, struct keel_rc_rail *rail)
 int keel_rc_create_qp(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
-	const struct keel_port *port = connection->port->datagrams.port;
+	const struct keel_port *port = keel_rc_port_of(peer)->datagrams.port;
 	struct keel_rc_rail *rail = keel_rc_rail(peer->link, port);
 	int result;
 

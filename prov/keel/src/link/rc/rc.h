@@ -10,7 +10,7 @@ int keel_rc_open(struct keel_link *link);
 void keel_rc_close(struct keel_link *link);
 
 /* Why no pair of ports could work, or NULL. */
-const char *keel_rc_obstacle(struct keel_link_peer *peer);
+const char *keel_rc_obstacle(const struct keel_link_peer *peer);
 void keel_rc_connect(struct keel_link_peer *peer);
 
 /* Drains the connection, and then reports the peer as gone with this error. */
@@ -30,16 +30,44 @@ void keel_rc_close_rails(struct keel_link *link);
 int keel_rc_create_qp(struct keel_link_peer *peer);
 void keel_rc_destroy_qp(struct keel_link_peer *peer);
 
+/* Writes the ports' present locations into the endpoint's address (ports.c). */
+void keel_rc_publish_ports(struct keel_link *link);
+
+/* Adapters' events (events.c). */
+void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_adapter *adapter);
+void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
+			    const char *how);
+
+/* Pairs of ports (paths.c): all that might work, the best first; those to try now, in order. */
+size_t keel_rc_list_paths(const struct keel_link_peer *peer,
+			  struct keel_rc_path paths[KEEL_RC_MAX_PATHS]);
+size_t keel_rc_usable_paths(const struct keel_link_peer *peer,
+			    struct keel_rc_path paths[KEEL_RC_MAX_PATHS]);
+bool keel_rc_is_away(const struct keel_rc_connection *connection);
+void keel_rc_ping_home(struct keel_link_peer *peer);
+uint64_t keel_rc_ping_interval(const struct keel_rc_connection *connection);
+void keel_rc_pong_arrived(struct keel_link_peer *peer, const struct keel_rc_path *path);
+
 /* Handshakes (handshake.c). */
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
 			       size_t length);
-void keel_rc_refuse(struct keel_link_peer *peer);
+void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		       enum keel_rc_step step);
+void keel_rc_reconnect(struct keel_link_peer *peer);
+
+/* A port has come up: a handshake need not wait out its pause. */
+void keel_rc_hurry(struct keel_link_peer *peer);
 
 /* Faults (recovery.c). `fault` is NULL if the path is not to blame. */
 void keel_rc_recover(struct keel_link_peer *peer, const char *fault);
 void keel_rc_resume(struct keel_link_peer *peer);
+void keel_rc_path_works(struct keel_rc_connection *connection);
 bool keel_rc_out_of_patience(struct keel_link_peer *peer);
 void keel_rc_check_liveness(struct keel_timer *timer);
+
+/* Messages (diagnosis.c). */
+void keel_rc_report_recovery(struct keel_link_peer *peer, const char *after);
+void keel_rc_explain_silence(struct keel_link_peer *peer);
 
 /* Bulk moves (bulk.c). Posting returns false if the send queue held something back. */
 bool keel_rc_post_chunks(struct keel_rc_connection *connection);
@@ -56,6 +84,18 @@ void keel_rc_send_probe(struct keel_rc_connection *connection);
 static inline struct keel_service *keel_rc_service(const struct keel_link_peer *peer)
 {
 	return &peer->link->domain->service;
+}
+
+static inline struct keel_rc_port *keel_rc_port_of(const struct keel_link_peer *peer)
+{
+	return &peer->link->rc.ports[peer->rc.path.local];
+}
+
+static inline bool keel_rc_has_usable_path(const struct keel_link_peer *peer)
+{
+	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
+
+	return keel_rc_usable_paths(peer, paths);
 }
 
 #endif

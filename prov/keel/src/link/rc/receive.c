@@ -2,8 +2,7 @@
 /* Completions other than packets for the layer above. */
 #include "link/rc/receive.h"
 
-#include <stdio.h>
-
+#include "hca/status.h"
 #include "link/rc/rc.h"
 
 void keel_rc_acknowledge(struct keel_rc_connection *connection, uint16_t received)
@@ -56,7 +55,8 @@ static void handle_sent(struct keel_rc_connection *connection, const struct keel
 
 	keel_qp_complete(queues, &connection->qp,
 			 keel_driver_send_end(queues, &connection->qp, work));
-	connection->silent_since = 0;
+	if (keel_unlikely(connection->silent_since))
+		keel_rc_path_works(connection);
 	if (connection->chunk_count)
 		keel_rc_complete_chunks(connection);
 }
@@ -82,7 +82,7 @@ static KEEL_COLD void handle_failure(struct keel_link_peer *peer, const struct k
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	struct keel_queues *queues = &connection->rail->queues;
-	char fault[sizeof(connection->fault)];
+	char fault[KEEL_FAULT_TEXT_SIZE];
 	int error = request_error(work->status);
 
 	if (work->kind == KEEL_WORK_SEND_FAILED) {
@@ -95,8 +95,7 @@ static KEEL_COLD void handle_failure(struct keel_link_peer *peer, const struct k
 		/* The sender broke off a packet, and will send it again. */
 		return;
 	}
-	snprintf(fault, sizeof(fault), "%s, vendor code %#x", ibv_wc_status_str(work->status),
-		 work->vendor_code);
+	keel_status_text(work->status, work->vendor_code, fault);
 	keel_rc_recover(peer,
 			work->status == IBV_WC_WR_FLUSH_ERR || error == FI_EACCES ? NULL : fault);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes a queue pair down without losing or repeating a packet, and carries on with the next. */
-#include <stdio.h>
+#include <stdlib.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -38,6 +38,8 @@ static void release(struct keel_link_peer *peer, int error)
 	uint16_t acknowledged = connection->acknowledged;
 
 	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+	free(connection->fault);
+	connection->fault = NULL;
 	connection->state = KEEL_RC_ENDED;
 	connection->open = false;
 	keel_rc_rewind_bulks(connection, error);
@@ -56,7 +58,7 @@ static void finish_drain(struct keel_link_peer *peer)
 		release(peer, connection->ending);
 		keel_link_gone(peer, connection->ending);
 	} else if (!keel_rc_out_of_patience(peer)) {
-		keel_rc_connect(peer);
+		keel_rc_reconnect(peer);
 	}
 }
 
@@ -64,7 +66,8 @@ static void drain_expired(struct keel_timer *timer)
 {
 	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
 	struct keel_rc_connection *connection = &peer->rc;
-	bool overdue = keel_now() >= connection->drain_deadline;
+	bool overdue =
+		keel_now() >= connection->drain_deadline || connection->rail->queues.adapter->dead;
 
 	if (!empty_cq(connection->rail) ||
 	    (!overdue &&
@@ -82,19 +85,26 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
-	if (fault)
-		snprintf(connection->fault, sizeof(connection->fault), "%s", fault);
-	if (!connection->qp.verbs || connection->state == KEEL_RC_DRAINING)
+	if (!connection->qp.verbs)
+		return;
+	if (fault) {
+		free(connection->fault);
+		connection->fault = strdup(fault);
+		connection->path_failed = true;
+	}
+	if (connection->state == KEEL_RC_DRAINING)
 		return;
 	/* Until it is connected, a queue pair takes no buffer from the SRQ. */
-	connection->receives_drained = connection->state == KEEL_RC_OFFER_SENT;
+	connection->receives_drained = connection->state < KEEL_RC_ACCEPT_SENT;
 	connection->state = KEEL_RC_DRAINING;
 	connection->open = false;
 	peer->quick_path = FI_KEEL_PATH_NONE;
 	connection->drain_deadline = keel_now() + DRAIN_PATIENCE;
-	keel_qp_stop(&connection->qp);
 	connection->timer.expired = drain_expired;
 	keel_timer_start(keel_rc_service(peer), &connection->timer, DRAIN_INTERVAL);
+	if (keel_qp_stop(&connection->qp))
+		keel_rc_adapter_failed(peer->link->domain, connection->rail->queues.adapter,
+				       "it does not carry out commands");
 }
 
 void keel_rc_end(struct keel_link_peer *peer, int error)
@@ -115,61 +125,97 @@ void keel_rc_end(struct keel_link_peer *peer, int error)
 void keel_rc_disconnect(struct keel_link_peer *peer)
 {
 	if (peer->rc.state == KEEL_RC_OFFER_SENT || peer->rc.state == KEEL_RC_ACCEPT_SENT)
-		keel_rc_refuse(peer);
+		keel_rc_send_step(peer, &peer->rc.path, KEEL_RC_REFUSE);
 	keel_rc_destroy_qp(peer);
 	release(peer, FI_ECANCELED);
+}
+
+static void plan_tending(struct keel_link_peer *peer);
+
+/* What a connection needs after a recovery, though the application may not call for hours. */
+static void tend(struct keel_timer *timer)
+{
+	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
+	struct keel_rc_connection *connection = &peer->rc;
+
+	if (connection->replay)
+		peer->link->progress(peer->link);
+	else if (keel_rc_is_away(connection))
+		keel_rc_ping_home(peer);
+	if (connection->state == KEEL_RC_CONNECTED)
+		plan_tending(peer);
+}
+
+static void plan_tending(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+
+	connection->timer.expired = tend;
+	if (connection->replay)
+		keel_timer_start(keel_rc_service(peer), &connection->timer, DRAIN_INTERVAL);
+	else if (keel_rc_is_away(connection))
+		keel_timer_start(keel_rc_service(peer), &connection->timer,
+				 keel_rc_ping_interval(connection));
+	else
+		keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+}
+
+static void note_recovery(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	bool back = connection->was_away && !keel_rc_is_away(connection);
+
+	peer->link->stats.recoveries++;
+	peer->link->stats.failbacks += back;
+	connection->futile_recoveries++;
+	if (connection->path_failed)
+		keel_rc_report_recovery(peer, connection->fault ? connection->fault : "a fault");
+	else if (back)
+		keel_rc_report_recovery(peer, "its first pair of ports came back");
+	/* Handshakes can pass where data does not, so only a completion ends the silence. */
+	keel_rc_send_probe(connection);
 }
 
 void keel_rc_resume(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
-	const struct keel_port *port = connection->port->datagrams.port;
-	struct keel_link *link = peer->link;
-	char name[KEEL_PEER_TEXT_SIZE];
 
-	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
 	connection->state = KEEL_RC_CONNECTED;
 	connection->replay = connection->retained;
-	if (peer->state != FI_KEEL_PEER_CONNECTED) {
-		connection->silent_since = 0;
+	if (connection->has_home) {
+		note_recovery(peer);
 	} else {
-		/* Handshakes can pass where data does not, so only a completion ends the silence.
-		 */
-		keel_rc_send_probe(connection);
-		link->stats.recoveries++;
+		connection->home = connection->path;
+		connection->has_home = true;
+		keel_rc_path_works(connection);
 	}
-	if (*connection->fault)
-		keel_report("%s (pid %u, %s:%u) reconnected to %s after: %s", link->identity.host,
-			    link->identity.pid, port->adapter->name, port->number,
-			    keel_link_peer_text(peer, name), connection->fault);
-	*connection->fault = '\0';
+	connection->path_failed = false;
+	connection->was_away = keel_rc_is_away(connection);
 	keel_link_connected(peer);
-	/* Now, as the application may not call again for a long time. */
-	keel_rc_mark_busy(link, connection);
-	keel_rc_attend(link);
+	keel_rc_mark_busy(peer->link, connection);
+	keel_rc_attend(peer->link);
+	plan_tending(peer);
+}
+
+void keel_rc_path_works(struct keel_rc_connection *connection)
+{
+	connection->silent_since = 0;
+	connection->futile_recoveries = 0;
+	if (connection->state != KEEL_RC_CONNECTED)
+		return;
+	free(connection->fault);
+	connection->fault = NULL;
 }
 
 bool keel_rc_out_of_patience(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
-	char ours[KEEL_ADDRESS_TEXT_SIZE];
 
 	if (!connection->silent_since)
 		connection->silent_since = keel_now();
 	if (keel_now() - connection->silent_since < peer_timeout(peer->link))
 		return false;
-	if (peer->identity.pid)
-		keel_link_explain(peer,
-				  "no answer for %zu s%s%s; check that it still runs, and the "
-				  "cables and switches between the two",
-				  peer->link->domain->params.peer_timeout,
-				  *connection->fault ? " after: " : "", connection->fault);
-	else
-		keel_link_explain(peer,
-				  "it never answered in %zu s; check that it runs and that "
-				  "it shares a fabric with %s",
-				  peer->link->domain->params.peer_timeout,
-				  keel_address_text(&peer->link->address, ours));
+	keel_rc_explain_silence(peer);
 	keel_rc_end(peer, FI_ETIMEDOUT);
 	return true;
 }

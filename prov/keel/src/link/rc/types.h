@@ -42,6 +42,14 @@ struct keel_rc_port {
 	struct keel_link *link;
 };
 
+#define KEEL_RC_MAX_PATHS (KEEL_MAX_PORTS * KEEL_MAX_PORTS)
+
+/* A pair of ports, by their places in the two addresses. */
+struct keel_rc_path {
+	uint8_t local, remote;
+	struct keel_contact contact;
+};
+
 enum keel_rc_state {
 	KEEL_RC_IDLE,
 	KEEL_RC_HELLO_SENT,
@@ -77,8 +85,12 @@ struct keel_rc_connection {
 
 	enum keel_rc_state state;
 	uint32_t epoch;
-	struct keel_rc_port *port;
-	struct keel_contact contact;
+	struct keel_rc_path path;	/* of the latest queue pair */
+	struct keel_rc_path home;	/* of the first */
+	struct keel_rc_path invitation; /* of a HELLO that came during the drain */
+	bool has_path, has_home, invited;
+	bool path_failed, was_away;
+	unsigned int returns; /* attempts to go home */
 	enum ibv_mtu mtu;
 	uint32_t max_transfer;
 	uint8_t remote_adapter;
@@ -91,8 +103,10 @@ struct keel_rc_connection {
 	uint16_t received_at_probe;
 	bool receives_drained;
 	bool goodbye_sent;
-	int ending;	/* the FI_ error with which the drain ends it; 0 to reconnect */
-	char fault[64]; /* why the last queue pair failed, if the path was to blame */
+	int ending;  /* the FI_ error with which the drain ends it; 0 to reconnect */
+	char *fault; /* what went wrong first, until the path is known to work again */
+	unsigned int futile_recoveries; /* since then */
+	bool lacks_resources;
 };
 
 struct keel_rc {

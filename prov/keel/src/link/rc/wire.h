@@ -31,6 +31,8 @@ enum keel_rc_step {
 	KEEL_RC_ACCEPT,
 	KEEL_RC_READY,
 	KEEL_RC_REFUSE,
+	KEEL_RC_PING, /* tries another pair of ports while connected */
+	KEEL_RC_PONG,
 };
 
 struct keel_rc_handshake {
@@ -46,7 +48,7 @@ struct keel_rc_handshake {
 	uint8_t mtu;
 	uint8_t read_depth;
 	uint8_t adapter;
-	uint8_t reserved;
+	uint8_t port; /* the place of `contact` in the sender's address */
 	uint32_t max_transfer;
 	struct keel_address sender;
 	struct keel_identity identity;
