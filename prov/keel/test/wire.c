@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Pins what other processes see. A change here needs a new wire or address version. */
+#include "proto/wire.h"
+
+#include "link/rc/wire.h"
+#include "link/shm/wire.h"
+#include "support.h"
+
+#define PIN(value, expected) \
+	cr_expect_eq(value, expected, "%s is %zu, not %s", #value, (size_t)(value), #expected)
+#define SIZE(name, size) PIN(sizeof(struct name), size)
+#define FIELD(name, field, offset) PIN(offsetof(struct name, field), offset)
+
+TestSuite(wire, .timeout = TIME_LIMIT);
+
+Test(wire, addresses)
+{
+	SIZE(keel_address, 64);
+	FIELD(keel_address, version, 0);
+	FIELD(keel_address, socket, 1);
+	FIELD(keel_address, ports, 4);
+	FIELD(keel_address, id, 44);
+	FIELD(keel_address, host, 52);
+	FIELD(keel_address, checksum, 60);
+
+	SIZE(keel_location, 21);
+	FIELD(keel_location, kind, 0);
+	FIELD(keel_location, lid, 1);
+	FIELD(keel_location, pkey, 3);
+	FIELD(keel_location, gid, 5);
+
+	SIZE(keel_contact, 25);
+	FIELD(keel_contact, location, 0);
+	FIELD(keel_contact, qp_number, 21);
+
+	SIZE(keel_identity, 72);
+	FIELD(keel_identity, pid, 0);
+	FIELD(keel_identity, host, 4);
+	FIELD(keel_identity, device, 48);
+
+	SIZE(keel_window, 24);
+	FIELD(keel_window, address, 0);
+	FIELD(keel_window, length, 8);
+	FIELD(keel_window, rkey, 16);
+	FIELD(keel_window, adapter, 20);
+}
+
+Test(wire, rc_link)
+{
+	SIZE(keel_rc_header, 8);
+	FIELD(keel_rc_header, type, 0);
+	FIELD(keel_rc_header, flags, 1);
+	FIELD(keel_rc_header, reserved, 2);
+	FIELD(keel_rc_header, sequence, 4);
+	FIELD(keel_rc_header, received, 6);
+
+	SIZE(keel_rc_handshake, 201);
+	FIELD(keel_rc_handshake, magic, 0);
+	FIELD(keel_rc_handshake, version, 4);
+	FIELD(keel_rc_handshake, step, 5);
+	FIELD(keel_rc_handshake, received, 6);
+	FIELD(keel_rc_handshake, target_id, 8);
+	FIELD(keel_rc_handshake, epoch, 16);
+	FIELD(keel_rc_handshake, features, 20);
+	FIELD(keel_rc_handshake, qp_number, 24);
+	FIELD(keel_rc_handshake, first_psn, 28);
+	FIELD(keel_rc_handshake, mtu, 32);
+	FIELD(keel_rc_handshake, read_depth, 33);
+	FIELD(keel_rc_handshake, adapter, 34);
+	FIELD(keel_rc_handshake, reserved, 35);
+	FIELD(keel_rc_handshake, max_transfer, 36);
+	FIELD(keel_rc_handshake, sender, 40);
+	FIELD(keel_rc_handshake, identity, 104);
+	FIELD(keel_rc_handshake, contact, 176);
+}
+
+Test(wire, same_node_link)
+{
+	SIZE(keel_shm_record, 8);
+	FIELD(keel_shm_record, mark, 0);
+	FIELD(keel_shm_record, type, 4);
+	FIELD(keel_shm_record, reserved, 5);
+	FIELD(keel_shm_record, length, 6);
+	FIELD(keel_shm_record, body, 8);
+
+	SIZE(keel_shm_side, 384);
+	FIELD(keel_shm_side, consumed, 0);
+	FIELD(keel_shm_side, polled, 128);
+	FIELD(keel_shm_side, may_sleep, 129);
+	FIELD(keel_shm_side, closed, 130);
+	FIELD(keel_shm_side, offer, 256);
+
+	SIZE(keel_shm_channel, 768);
+	FIELD(keel_shm_channel, sides, 0);
+	FIELD(keel_shm_channel, rings, 768);
+
+	SIZE(keel_shm_inbox, 128);
+	FIELD(keel_shm_inbox, bell, 0);
+	FIELD(keel_shm_inbox, sleeping, 8);
+
+	SIZE(keel_shm_handshake, 168);
+	FIELD(keel_shm_handshake, magic, 0);
+	FIELD(keel_shm_handshake, version, 4);
+	FIELD(keel_shm_handshake, step, 5);
+	FIELD(keel_shm_handshake, bell_bit, 6);
+	FIELD(keel_shm_handshake, reserved, 7);
+	FIELD(keel_shm_handshake, target_id, 8);
+	FIELD(keel_shm_handshake, ring_size, 16);
+	FIELD(keel_shm_handshake, features, 20);
+	FIELD(keel_shm_handshake, id_location, 24);
+	FIELD(keel_shm_handshake, sender, 32);
+	FIELD(keel_shm_handshake, identity, 96);
+}
+
+Test(wire, packets)
+{
+	SIZE(keel_envelope, 32);
+	FIELD(keel_envelope, tag, 0);
+	FIELD(keel_envelope, data, 8);
+	FIELD(keel_envelope, length, 16);
+	FIELD(keel_envelope, has, 24);
+	FIELD(keel_envelope, reserved, 28);
+
+	SIZE(keel_rendezvous, 40);
+	FIELD(keel_rendezvous, envelope, 0);
+	FIELD(keel_rendezvous, id, 32);
+
+	SIZE(keel_help, 56);
+	FIELD(keel_help, id, 0);
+	FIELD(keel_help, reply_id, 8);
+	FIELD(keel_help, ticket, 16);
+	FIELD(keel_help, offset, 24);
+	FIELD(keel_help, window, 32);
+
+	SIZE(keel_pull, 32);
+	FIELD(keel_pull, id, 0);
+	FIELD(keel_pull, reply_id, 8);
+	FIELD(keel_pull, offset, 16);
+	FIELD(keel_pull, end, 24);
+
+	SIZE(keel_data, 16);
+	FIELD(keel_data, id, 0);
+	FIELD(keel_data, offset, 8);
+
+	SIZE(keel_verdict, 12);
+	FIELD(keel_verdict, id, 0);
+	FIELD(keel_verdict, error, 8);
+
+	SIZE(keel_access, 24);
+	FIELD(keel_access, id, 0);
+	FIELD(keel_access, data, 8);
+	FIELD(keel_access, has, 16);
+	FIELD(keel_access, target_count, 17);
+	FIELD(keel_access, operation, 18);
+	FIELD(keel_access, datatype, 19);
+	FIELD(keel_access, reserved, 20);
+
+	SIZE(keel_target, 24);
+	FIELD(keel_target, address, 0);
+	FIELD(keel_target, length, 8);
+	FIELD(keel_target, key, 16);
+}
+
+Test(wire, numbers)
+{
+	PIN(KEEL_WIRE_MAGIC, 0x6c65656b);
+	PIN(KEEL_WIRE_VERSION, 1);
+	PIN(KEEL_ADDRESS_VERSION, 1);
+	PIN(KEEL_MAX_PAYLOAD, 8192);
+	PIN(KEEL_MAX_BODY, 8352);
+	PIN(KEEL_SHM_OVERHANG, 8448);
+	PIN(KEEL_IOV_LIMIT, 4);
+
+	PIN(KEEL_PORT_IB, 1);
+	PIN(KEEL_PORT_IB_GLOBAL, 2);
+	PIN(KEEL_PORT_ROCE_V2_IPV4, 3);
+	PIN(KEEL_PORT_ROCE_V2_IPV6, 4);
+	PIN(KEEL_PORT_ROCE_V1, 5);
+
+	PIN(KEEL_HAS_TAG, 1);
+	PIN(KEEL_HAS_DATA, 2);
+	PIN(KEEL_FETCHES, 4);
+	PIN(KEEL_ALREADY_WRITTEN, 8);
+
+	PIN(KEEL_START, 4);
+	PIN(KEEL_MORE, 5);
+	PIN(KEEL_RENDEZVOUS, 6);
+	PIN(KEEL_HELP, 7);
+	PIN(KEEL_HELPED, 8);
+	PIN(KEEL_PULL, 9);
+	PIN(KEEL_DATA, 10);
+	PIN(KEEL_DONE, 11);
+	PIN(KEEL_WRITE, 12);
+	PIN(KEEL_READ, 13);
+	PIN(KEEL_ATOMIC, 14);
+
+	PIN(KEEL_RC_ACK, 0xf0);
+	PIN(KEEL_RC_GOODBYE, 0xf1);
+	PIN(KEEL_RC_WANTS_ACK, 1);
+	PIN(KEEL_RC_HELLO, 1);
+	PIN(KEEL_RC_OFFER, 2);
+	PIN(KEEL_RC_ACCEPT, 3);
+	PIN(KEEL_RC_READY, 4);
+	PIN(KEEL_RC_REFUSE, 5);
+
+	PIN(KEEL_SHM_HELLO, 1);
+	PIN(KEEL_SHM_WELCOME, 2);
+	PIN(KEEL_SHM_CROSSED, 3);
+}
+
+Test(wire, a_single_packet_message_starts_with_its_tag_and_then_its_data)
+{
+	static const char *const headers[] = {"", "TTTTTTTt", "DDDDDDDd", "TTTTTTTtDDDDDDDd"};
+	const uint64_t tag = 0x7454545454545454, data = 0x6444444444444444;
+
+	for (uint32_t has = 0; has <= KEEL_LAST_EAGER; has++) {
+		uint8_t body[32] = {0};
+		uint64_t read_tag, read_data;
+
+		cr_expect_eq(keel_eager_write_header(body, has, tag, data),
+			     body + strlen(headers[has]));
+		cr_expect_str_eq((char *)body, headers[has]);
+		keel_eager_read_header(body, has, &read_tag, &read_data);
+		cr_expect_eq(read_tag, has & KEEL_HAS_TAG ? tag : 0);
+		cr_expect_eq(read_data, has & KEEL_HAS_DATA ? data : 0);
+	}
+}
