@@ -6,6 +6,7 @@
 #ifndef KEEL_BENCH_ENDPOINT_H
 #define KEEL_BENCH_ENDPOINT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -19,16 +20,17 @@ struct address {
 
 /*
  * The calls are chosen when the endpoint opens and return the library's own status, so that
- * hardly an instruction of the benchmark's is counted as the library's.
+ * hardly an instruction of the benchmark's is counted as the library's. A negative status is an
+ * error, and -EAGAIN means to try again.
  */
 struct endpoint {
-	/* Returns 0 if the message has gone, 1 if poll() will complete it, or -errno. */
+	/* Returns 0 if the message has gone, or more if poll() will complete it. */
 	ssize_t (*send)(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag);
-	/* Returns 0 or -errno; poll() will complete it. */
 	ssize_t (*post_receive)(struct endpoint *endpoint, void *data, size_t size, uint64_t tag);
-	/* Returns how many operations have completed, or -errno: -EAGAIN also means none. */
-	ssize_t (*poll)(struct endpoint *endpoint);
-	/* Operations that poll() has yet to complete; kept by the account_ functions. */
+	/* Returns how many operations have completed, unless callbacks count them. */
+	int (*poll)(struct endpoint *endpoint);
+	bool has_callbacks;
+	/* Operations that have yet to complete; kept by the account_ functions and callbacks. */
 	size_t pending;
 };
 

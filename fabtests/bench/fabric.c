@@ -81,7 +81,7 @@ static ssize_t receive_directed(struct endpoint *endpoint, void *data, size_t si
 	return fi_trecv(self->ep, data, size, NULL, self->peer, tag, 0, data);
 }
 
-static ssize_t read_completions(struct endpoint *endpoint)
+static int read_completions(struct endpoint *endpoint)
 {
 	struct fabric_endpoint *self = from_calls(endpoint);
 

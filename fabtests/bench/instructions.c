@@ -44,17 +44,17 @@ static MEASURED ssize_t measured_post_receive(struct endpoint *endpoint, void *d
 	return endpoint->post_receive(endpoint, data, size, tag);
 }
 
-static MEASURED ssize_t measured_receiver_poll(struct endpoint *endpoint)
+static MEASURED int measured_receiver_poll(struct endpoint *endpoint)
 {
 	return endpoint->poll(endpoint);
 }
 
-static MEASURED ssize_t measured_sender_poll(struct endpoint *endpoint)
+static MEASURED int measured_sender_poll(struct endpoint *endpoint)
 {
 	return endpoint->poll(endpoint);
 }
 
-static MEASURED ssize_t measured_empty_poll(struct endpoint *endpoint)
+static MEASURED int measured_empty_poll(struct endpoint *endpoint)
 {
 	return endpoint->poll(endpoint);
 }

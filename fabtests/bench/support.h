@@ -27,7 +27,7 @@ static inline bool account_send(struct endpoint *endpoint, ssize_t status)
 {
 	if (!account_call("a send", status))
 		return false;
-	endpoint->pending += status;
+	endpoint->pending += status > 0;
 	return true;
 }
 
@@ -41,7 +41,7 @@ static inline bool account_receive(struct endpoint *endpoint, ssize_t status)
 
 static inline void account_poll(struct endpoint *endpoint, ssize_t status)
 {
-	if (account_call("a poll", status))
+	if (account_call("a poll", status) && !endpoint->has_callbacks)
 		endpoint->pending -= status;
 }
 

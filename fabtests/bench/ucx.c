@@ -16,8 +16,6 @@ struct ucx_endpoint {
 	ucp_ep_h peer;
 	ucp_request_param_t send_parameters;
 	ucp_request_param_t receive_parameters;
-	/* Since the last poll. */
-	ssize_t completed;
 };
 
 static void must_succeed(ucs_status_t status, const char *call)
@@ -34,7 +32,7 @@ static struct ucx_endpoint *from_calls(struct endpoint *endpoint)
 static void complete(void *request, ucs_status_t status, void *endpoint)
 {
 	must_succeed(status, "an operation");
-	from_calls(endpoint)->completed++;
+	((struct endpoint *)endpoint)->pending--;
 	ucp_request_free(request);
 }
 
@@ -45,34 +43,25 @@ static void complete_receive(void *request, ucs_status_t status, const ucp_tag_r
 	complete(request, status, endpoint);
 }
 
+/* UCX returns NULL when it is done, a negative status, or a request: just what the caller takes. */
 static ssize_t send_tagged(struct endpoint *endpoint, const void *data, size_t size, uint64_t tag)
 {
 	struct ucx_endpoint *self = from_calls(endpoint);
-	void *request = ucp_tag_send_nbx(self->peer, data, size, tag, &self->send_parameters);
 
-	if (!request)
-		return 0;
-	return UCS_PTR_IS_ERR(request) ? -EIO : 1;
+	return (ssize_t)ucp_tag_send_nbx(self->peer, data, size, tag, &self->send_parameters);
 }
 
 static ssize_t receive_tagged(struct endpoint *endpoint, void *data, size_t size, uint64_t tag)
 {
 	struct ucx_endpoint *self = from_calls(endpoint);
-	void *request = ucp_tag_recv_nbx(self->worker, data, size, tag, UINT64_MAX,
-					 &self->receive_parameters);
 
-	return UCS_PTR_IS_ERR(request) ? -EIO : 0;
+	return (ssize_t)ucp_tag_recv_nbx(self->worker, data, size, tag, UINT64_MAX,
+					 &self->receive_parameters);
 }
 
-static ssize_t progress(struct endpoint *endpoint)
+static int progress(struct endpoint *endpoint)
 {
-	struct ucx_endpoint *self = from_calls(endpoint);
-	ssize_t completed;
-
-	ucp_worker_progress(self->worker);
-	completed = self->completed;
-	self->completed = 0;
-	return completed;
+	return (int)ucp_worker_progress(from_calls(endpoint)->worker);
 }
 
 static ucp_context_h open_context(const char *transports)
@@ -105,7 +94,12 @@ struct endpoint *endpoint_open(const char *stack, const char *call, size_t messa
 	if (strcmp(call, "inject") != 0)
 		errx(EXIT_FAILURE, "UCX has no call '%s'", call);
 
-	self->calls = (struct endpoint){send_tagged, receive_tagged, progress, 0};
+	self->calls = (struct endpoint){
+		.send = send_tagged,
+		.post_receive = receive_tagged,
+		.poll = progress,
+		.has_callbacks = true,
+	};
 	self->send_parameters = (ucp_request_param_t){
 		.op_attr_mask = with_callback,
 		.cb.send = complete,
