@@ -39,6 +39,8 @@ PKG_CHECK_MODULES([MLX5], [libmlx5], [],
 	[AC_MSG_ERROR([libmlx5 is missing: install libibverbs-dev])])
 AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash is missing: install uthash-dev])])
+AC_CHECK_HEADER([bsd/sys/tree.h], [],
+	[AC_MSG_ERROR([libbsd's tree.h is missing: install libbsd-dev])])
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
 	[AC_MSG_WARN([the unit tests are left out: install libcriterion-dev])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])

@@ -18,6 +18,8 @@ struct keel_params {
 	size_t srq_size;     /* a power of two */
 	size_t send_window;  /* a power of two */
 	size_t eager_limit;
+	size_t cache_entries;
+	size_t cache_size;
 
 	size_t service_level, traffic_class;
 	size_t gid_index, pkey, mtu;		    /* or KEEL_AUTO */

@@ -5,29 +5,37 @@
 
 #include "base/compiler.h"
 
-#define KEEL_COUNTERS(X)       \
-	X(eager_sends)         \
-	X(segmented_sends)     \
-	X(rendezvous_sends)    \
-	X(rendezvous_reads)    \
-	X(rendezvous_copies)   \
-	X(rendezvous_assists)  \
-	X(unexpected_messages) \
-	X(rma_by_adapter)      \
-	X(rma_by_packets)      \
-	X(atomics)             \
-	X(shm_packets)         \
-	X(verbs_packets)       \
-	X(mlx5_packets)        \
-	X(inline_packets)      \
-	X(acks_sent)           \
-	X(srq_refills)         \
-	X(connections)         \
-	X(crossed_connects)    \
-	X(recoveries)          \
-	X(failbacks)           \
-	X(replayed_packets)    \
-	X(dropped_packets)     \
+#define KEEL_COUNTERS(X)              \
+	X(eager_sends)                \
+	X(segmented_sends)            \
+	X(rendezvous_sends)           \
+	X(rendezvous_reads)           \
+	X(rendezvous_copies)          \
+	X(rendezvous_assists)         \
+	X(unexpected_messages)        \
+	X(rma_by_adapter)             \
+	X(rma_by_packets)             \
+	X(atomics)                    \
+	X(shm_packets)                \
+	X(verbs_packets)              \
+	X(mlx5_packets)               \
+	X(inline_packets)             \
+	X(acks_sent)                  \
+	X(registrations)              \
+	X(registration_hits)          \
+	X(registration_evictions)     \
+	X(registration_invalidations) \
+	X(registration_failures)      \
+	X(registrations_avoided)      \
+	X(queue_halvings)             \
+	X(attach_refusals)            \
+	X(srq_refills)                \
+	X(connections)                \
+	X(crossed_connects)           \
+	X(recoveries)                 \
+	X(failbacks)                  \
+	X(replayed_packets)           \
+	X(dropped_packets)            \
 	X(peers_lost)
 
 struct keel_stats {

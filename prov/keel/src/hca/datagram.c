@@ -48,7 +48,7 @@ static int bring_up(struct keel_datagram_port *datagrams)
 	return error ? error : ibv_req_notify_cq(datagrams->receive_cq, 0);
 }
 
-static bool create(struct keel_datagram_port *datagrams, const struct keel_adapter *adapter)
+static bool create(struct keel_datagram_port *datagrams, struct keel_adapter *adapter)
 {
 	struct ibv_qp_init_attr shape = {
 		.qp_type = IBV_QPT_UD,
@@ -59,8 +59,8 @@ static bool create(struct keel_datagram_port *datagrams, const struct keel_adapt
 	datagrams->buffers = keel_pages_map(BUFFERS_SIZE);
 	if (!datagrams->buffers)
 		return false;
-	datagrams->mr =
-		ibv_reg_mr(adapter->pd, datagrams->buffers, BUFFERS_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	datagrams->mr = keel_pages_register(adapter, datagrams->buffers, BUFFERS_SIZE,
+					    IBV_ACCESS_LOCAL_WRITE);
 	if (!datagrams->mr)
 		return false;
 	datagrams->channel = ibv_create_comp_channel(adapter->context);

@@ -1,11 +1,33 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "hca/pinned.h"
 
+#include <limits.h>
+#include <linux/capability.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+
+#define ATTEMPTS 24
+#define RETRY_DELAY (100 * KEEL_MICROSECOND)
+
+/* A firmware command that times out takes a minute, and is not worth many more. */
+#define PATIENCE (10 * KEEL_SECOND)
+
+/* In KiB, as for ulimit: what an endpoint needs for queues of full size. */
+#define AMPLE_LIMIT 8192
+
+enum cause {
+	SHORTAGE,
+	MAPPING,
+	DEVICE,
+	CAUSES
+};
 
 void *keel_pages_map(size_t size)
 {
@@ -24,17 +46,122 @@ void keel_pages_unmap(void *pages, size_t size)
 		munmap(pages, size);
 }
 
+struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
+				   unsigned int access)
+{
+	uint64_t deadline = keel_now() + PATIENCE;
+
+	for (int attempt = 1;; attempt++) {
+		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, pages, size, access);
+
+		if (mr || !keel_refusal_may_pass(errno) || attempt == ATTEMPTS ||
+		    keel_now() >= deadline)
+			return mr;
+		if (!keel_is_shortage(errno))
+			keel_sleep(attempt * RETRY_DELAY);
+	}
+}
+
+/*
+ * Pages count against the limit each time they are registered. Asking this way also sees what other
+ * libraries have pinned, and limits that no system call tells of.
+ */
+bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size)
+{
+	struct ibv_mr *mr = keel_pages_register(adapter, pages, size, IBV_ACCESS_LOCAL_WRITE);
+
+	if (!mr)
+		return false;
+	ibv_dereg_mr(mr);
+	return true;
+}
+
+static size_t resource_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY
+		       ? SIZE_MAX
+		       : limit.rlim_cur;
+}
+
+size_t keel_pinned_limit(void)
+{
+	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+	struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	if (!syscall(SYS_capget, &header, capabilities) &&
+	    (capabilities[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
+		return SIZE_MAX;
+	return resource_limit();
+}
+
+static enum cause cause_of(int error)
+{
+	if (keel_is_shortage(error))
+		return SHORTAGE;
+	return error == EBUSY || error == EIO || error == ETIMEDOUT || error == ENODEV ||
+			       error == EAGAIN
+		       ? DEVICE
+		       : MAPPING;
+}
+
+/* `need` is in KiB, beyond what is pinned already. */
+static void append_cure(char *text, size_t size, int error, size_t need)
+{
+	/* Not keel_pinned_limit(): a capability from a user namespace does not lift the limit. */
+	size_t limit = resource_limit();
+
+	if (cause_of(error) == DEVICE) {
+		keel_append(text, size, "; the adapter or its firmware does not answer: see dmesg");
+	} else if (cause_of(error) == SHORTAGE && limit != SIZE_MAX) {
+		keel_append(text, size,
+			    "; locked memory is limited to %zu KiB: raise it to %zu or more with "
+			    "ulimit -l, or with memlock in /etc/security/limits.conf; if that "
+			    "does not help, the adapter's tables are full",
+			    limit / 1024, roundup(limit / 1024 + need, 1024));
+	} else if (cause_of(error) == SHORTAGE) {
+		keel_append(
+			text, size,
+			"; locked memory is unlimited, so the adapter's tables are likely full: "
+			"lower FI_KEEL_CACHE_ENTRIES and FI_KEEL_CACHE_SIZE, or on mlx4 raise "
+			"mlx4_core's log_mtts_per_seg");
+	}
+}
+
+static void report(const struct keel_adapter *adapter, const char *action, int error, size_t need,
+		   const char *outcome)
+{
+	char host[HOST_NAME_MAX + 1] = "", cure[KEEL_MESSAGE_SIZE] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	append_cure(cure, sizeof(cure), error, need);
+	keel_report("cannot %s on %s of %s: %s%s%s", action, adapter->name, host, strerror(error),
+		    outcome, cure);
+}
+
 int keel_verbs_failure(const struct keel_adapter *adapter, const char *action)
 {
 	int error = errno ? errno : EIO;
-	char cure[128] = "";
-	struct rlimit limit;
 
-	if ((error == ENOMEM || error == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
-	    limit.rlim_cur != RLIM_INFINITY)
-		keel_append(cure, sizeof(cure),
-			    "; locked memory is limited to %ju KiB: raise it with ulimit -l",
-			    (uintmax_t)limit.rlim_cur / 1024);
-	keel_report("cannot %s on %s: %s%s", action, adapter->name, strerror(error), cure);
+	report(adapter, action, error, AMPLE_LIMIT, "");
 	return -error;
+}
+
+void keel_warn_unregistered(const struct keel_adapter *adapter, size_t length)
+{
+	static atomic_bool warned[CAUSES];
+	int error = errno ? errno : EIO;
+	size_t need = howmany(length, 1024);
+	char action[64] = "";
+
+	if (atomic_exchange(&warned[cause_of(error)], true))
+		return;
+	keel_append(action, sizeof(action), "register %zu KiB", need);
+	/* The cache takes only half of the limit. */
+	report(adapter, action, error, 2 * need,
+	       cause_of(error) == MAPPING
+		       ? "; such buffers are copied, which is slower; the kernel cannot pin some "
+			 "mappings of files and devices: use anonymous memory"
+		       : "; such buffers are copied, which is slower");
 }

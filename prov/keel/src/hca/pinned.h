@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* keel's own buffers that adapters read and write. */
+/* Memory that adapters read and write, and what to tell an operator when it is refused. */
 #ifndef KEEL_HCA_PINNED_H
 #define KEEL_HCA_PINNED_H
+
+#include <errno.h>
 
 #include "hca/port.h"
 
@@ -9,7 +11,32 @@
 void *keel_pages_map(size_t size);
 void keel_pages_unmap(void *pages, size_t size);
 
+/* For keel's own buffers, which nothing can stand in for: it retries. NULL with errno set. */
+struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
+				   unsigned int access);
+
+/* Whether as much again could be pinned as these pages of keel's. Sets errno if not. */
+bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size);
+
+/* The bytes that the process may pin, or SIZE_MAX. */
+size_t keel_pinned_limit(void);
+
+/* Of locked memory or of room in the adapter's tables. A limit of 0 gives EPERM. */
+static inline bool keel_is_shortage(int error)
+{
+	return error == ENOMEM || error == EPERM || error == ENOSPC;
+}
+
+static inline bool keel_refusal_may_pass(int error)
+{
+	return keel_is_shortage(error) || error == EBUSY || error == EAGAIN || error == EINTR ||
+	       error == ETIMEDOUT;
+}
+
 /* Reports a failed verbs call from errno, with the likely cure, and returns its error. */
 KEEL_COLD int keel_verbs_failure(const struct keel_adapter *adapter, const char *action);
+
+/* Reports from errno that a buffer will be copied: once in a process for each kind of cause. */
+KEEL_COLD void keel_warn_unregistered(const struct keel_adapter *adapter, size_t length);
 
 #endif

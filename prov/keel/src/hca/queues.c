@@ -7,7 +7,8 @@
 #include "hca/pinned.h"
 #include "hca/verbs.h"
 
-#define MIN_SEND_CREDITS 3072
+#define SEND_CREDITS 3072
+#define FEWEST_SEND_CREDITS 192
 #define CQ_SLACK 8
 
 static size_t buffers_size(const struct keel_queues *queues)
@@ -16,29 +17,34 @@ static size_t buffers_size(const struct keel_queues *queues)
 }
 
 /* Drivers round up to a power of two, less one entry. */
-static int cq_depth(const struct keel_queues *queues)
+static int cq_depth(const struct keel_queues *queues, unsigned int halvings)
 {
-	uint32_t depth = 1;
+	uint32_t credits = MAX(SEND_CREDITS >> halvings, FEWEST_SEND_CREDITS), depth = 1;
 
-	while (depth < queues->buffer_count + MIN_SEND_CREDITS)
+	while (depth < queues->buffer_count + credits)
 		depth *= 2;
 	return MIN((int)depth - 1, queues->adapter->limits.max_cqe);
 }
 
-static bool create(struct keel_queues *queues)
+bool keel_queues_have_headroom(struct keel_queues *queues)
+{
+	return keel_pages_fit_again(queues->adapter, queues->buffers, buffers_size(queues));
+}
+
+static bool create(struct keel_queues *queues, unsigned int halvings)
 {
 	struct keel_adapter *adapter = queues->adapter;
 	struct ibv_srq_init_attr srq_shape = {.attr = {queues->buffer_count - 1, 1, 0}};
 	bool direct = queues->driver == KEEL_DRIVER_MLX5;
-	int depth = cq_depth(queues);
+	int depth = cq_depth(queues, halvings);
 
 	queues->credits = depth - (int)queues->buffer_count - CQ_SLACK;
 	queues->scarce_credits = queues->credits / 2;
 	queues->buffers = keel_pages_map(buffers_size(queues));
 	if (!queues->buffers)
 		return false;
-	queues->mr = ibv_reg_mr(adapter->pd, queues->buffers, buffers_size(queues),
-				IBV_ACCESS_LOCAL_WRITE);
+	queues->mr = keel_pages_register(adapter, queues->buffers, buffers_size(queues),
+					 IBV_ACCESS_LOCAL_WRITE);
 	if (!queues->mr)
 		return false;
 	queues->channel = ibv_create_comp_channel(adapter->context);
@@ -49,7 +55,7 @@ static bool create(struct keel_queues *queues)
 	if (!queues->cq)
 		return false;
 	queues->srq = ibv_create_srq(adapter->pd, &srq_shape);
-	if (!queues->srq)
+	if (!queues->srq || !keel_queues_have_headroom(queues))
 		return false;
 	errno = direct ? keel_mlx5_start(queues) : keel_verbs_start(queues);
 	return !errno;
@@ -64,15 +70,15 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	*queues = (struct keel_queues){
 		.adapter = adapter,
 		.driver = driver,
-		.buffer_count = shape->buffer_count,
+		.buffer_count = MAX(shape->buffer_count >> shape->halvings, KEEL_FEWEST_BUFFERS),
 		.buffer_size = shape->buffer_size,
 		.refills = shape->refills,
 	};
-	while (queues->buffer_count > 4 && queues->buffer_count - 1 > most)
+	while (queues->buffer_count > KEEL_FEWEST_BUFFERS && queues->buffer_count - 1 > most)
 		queues->buffer_count /= 2;
 	/* Fewer than this wait to be posted again, so the SRQ cannot run dry for good. */
 	queues->refill_batch = MIN(KEEL_VERBS_BATCH, queues->buffer_count / 4);
-	if (create(queues))
+	if (create(queues, shape->halvings))
 		return 0;
 	error = errno;
 	keel_queues_close(queues);
@@ -80,16 +86,11 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	return -error;
 }
 
-static bool open_direct(struct keel_queues *queues, const struct keel_port *port,
-			const struct keel_queues_shape *shape)
+static bool passes_self_test(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
 	const char *fault = NULL;
 
-	if (keel_queues_create(queues, adapter, shape, KEEL_DRIVER_MLX5)) {
-		keel_verbs_failure(adapter, "set up the mlx5 driver, so verbs will be tried,");
-		return false;
-	}
 	if (adapter->direct == KEEL_DIRECT_UNTESTED)
 		fault = keel_queues_test(queues, port);
 	adapter->direct = fault ? KEEL_DIRECT_UNUSABLE : KEEL_DIRECT_WORKS;
@@ -105,13 +106,21 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 		     const struct keel_queues_shape *shape)
 {
 	struct keel_adapter *adapter = port->adapter;
+	int direct_result = 0, result;
 
 	if (!shape->force_verbs && adapter->direct != KEEL_DIRECT_UNUSABLE &&
-	    mlx5dv_is_supported(adapter->context->device) && open_direct(queues, port, shape))
-		return 0;
-	if (keel_queues_create(queues, adapter, shape, KEEL_DRIVER_VERBS))
-		return keel_verbs_failure(adapter, "create the receive queues");
-	return 0;
+	    mlx5dv_is_supported(adapter->context->device)) {
+		direct_result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_MLX5);
+		if (!direct_result && passes_self_test(queues, port))
+			return 0;
+	}
+	result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_VERBS);
+	/* If both fail, the driver was not to blame. */
+	if (direct_result && !result) {
+		errno = -direct_result;
+		keel_verbs_failure(adapter, "set up the mlx5 driver, so verbs is used,");
+	}
+	return result;
 }
 
 void keel_queues_close(struct keel_queues *queues)

@@ -28,6 +28,7 @@ enum keel_driver {
 
 #define KEEL_MAX_REQUEST_SLOTS 4
 #define KEEL_VERBS_BATCH 16
+#define KEEL_FEWEST_BUFFERS 4
 
 struct keel_mlx5_queues {
 	uint8_t *next_cqe;
@@ -113,14 +114,21 @@ struct keel_queues_shape {
 	uint32_t buffer_size;
 	uint64_t *refills;
 	bool force_verbs;
+	unsigned int halvings; /* of the buffers and the send credits, where memory is short */
 };
 
-/* Takes the mlx5 driver if the adapter has it and it passes its self-test. Errors are reported. */
+/*
+ * Takes the mlx5 driver if the adapter has it and it passes its self-test. It fails unless as much
+ * memory as the buffers take can still be pinned afterwards. The caller reports errors.
+ */
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 		     const struct keel_queues_shape *shape);
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 		       const struct keel_queues_shape *shape, enum keel_driver driver);
 void keel_queues_close(struct keel_queues *queues);
+
+/* Whether locked memory still has that room, which is for queue pairs. Sets errno if not. */
+bool keel_queues_have_headroom(struct keel_queues *queues);
 
 /* Makes the channel readable at the next completion; poll once more afterwards. */
 void keel_queues_arm(struct keel_queues *queues);

@@ -90,8 +90,8 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 
 	trial.source = keel_pages_map(2 * HALF);
 	if (trial.source)
-		trial.mr = ibv_reg_mr(port->adapter->pd, trial.source, 2 * HALF,
-				      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+		trial.mr = keel_pages_register(port->adapter, trial.source, 2 * HALF,
+					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
 	if (trial.mr && !keel_qp_create(queues, &trial.qp, port, NULL)) {
 		struct keel_qp_remote self = {port->location, trial.qp.verbs->qp_num,
 					      trial.qp.first_psn, port->mtu, 1};

@@ -28,6 +28,8 @@ int keel_link_domain_open(struct keel_link_domain *domain, bool shared_by_thread
 		keel_hca_close(&domain->hca);
 		return result;
 	}
+	domain->pid = getpid();
+	keel_registry_open(&domain->registry, &domain->hca, &domain->params, &domain->service);
 	keel_lock_borrow(&domain->lock);
 	result = keel_rc_watch_adapters(domain);
 	keel_lock_release(&domain->lock);
@@ -39,8 +41,14 @@ int keel_link_domain_open(struct keel_link_domain *domain, bool shared_by_thread
 void keel_link_domain_close(struct keel_link_domain *domain)
 {
 	keel_service_stop(&domain->service);
+	keel_registry_close(&domain->registry);
 	keel_lock_destroy(&domain->lock);
 	keel_hca_close(&domain->hca);
+}
+
+bool keel_link_domain_is_inherited(const struct keel_link_domain *domain)
+{
+	return domain->pid != getpid();
 }
 
 int keel_link_open(struct keel_link *link, struct keel_link_domain *domain, size_t peer_size,
@@ -117,20 +125,19 @@ void keel_link_arm(struct keel_link *link)
 bool keel_link_expose(struct keel_link_peer *peer, struct iovec buffer, struct keel_window *window,
 		      struct keel_registration **registration)
 {
-	struct keel_adapter *adapter;
+	struct keel_buffer_use use = {NULL, buffer.iov_base, buffer.iov_len, KEEL_USE_EXPOSE, true};
 
 	*window = (struct keel_window){(uintptr_t)buffer.iov_base, buffer.iov_len, 0, 0};
 	*registration = NULL;
 	if (peer->path == FI_KEEL_PATH_SHM)
 		return true;
-	adapter = peer->rc.rail->queues.adapter;
+	use.adapter = peer->rc.rail->queues.adapter;
 	*registration =
-		keel_registry_acquire(&peer->link->domain->registry, adapter, buffer.iov_base,
-				      buffer.iov_len, IBV_ACCESS_REMOTE_READ);
+		keel_registry_acquire(&peer->link->domain->registry, &use, &peer->link->stats);
 	if (!*registration)
 		return false;
 	window->rkey = (*registration)->mr->rkey;
-	window->adapter = adapter->index;
+	window->adapter = use.adapter->index;
 	return true;
 }
 
@@ -163,7 +170,9 @@ bool keel_link_take_offer(struct keel_link_peer *peer, uint64_t ticket, bool our
 {
 	struct keel_shm_connection *connection = &peer->shm;
 
-	if (connection->state != KEEL_SHM_CONNECTED || !keel_shm_can_attach(peer))
+	/* An offer stands even if attaching has been refused since, so it must still be withdrawn.
+	 */
+	if (connection->state != KEEL_SHM_CONNECTED || (!our_own && !keel_shm_can_attach(peer)))
 		return our_own;
 	return atomic_compare_exchange_strong(
 		our_own ? &connection->mine->offer : &connection->theirs->offer, &ticket, 0);

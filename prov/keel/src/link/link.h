@@ -13,6 +13,9 @@
 int keel_link_domain_open(struct keel_link_domain *domain, bool shared_by_threads);
 void keel_link_domain_close(struct keel_link_domain *domain);
 
+/* In a child of fork(), closing what the parent opened must leave it alone: the parent uses it. */
+bool keel_link_domain_is_inherited(const struct keel_link_domain *domain);
+
 int keel_link_open(struct keel_link *link, struct keel_link_domain *domain, size_t peer_size,
 		   bool (*progress)(struct keel_link *link));
 

@@ -18,6 +18,7 @@ struct keel_link_domain {
 	struct keel_service service;
 	struct keel_hca hca;
 	struct keel_registry registry;
+	pid_t pid;
 	struct keel_adapter_watch {
 		struct keel_watch events;
 		struct keel_link_domain *domain;

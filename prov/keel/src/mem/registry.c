@@ -1,34 +1,335 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "mem/registry.h"
 
+#include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "hca/pinned.h"
 
-struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
-						struct keel_adapter *adapter, const void *address,
-						size_t length, unsigned int access)
+/* Pages that the application has freed stay pinned until the cache hears of it. */
+#define SWEEP_INTERVAL (250 * KEEL_MILLISECOND)
+
+/* Waiting longer for another thread's unmap would cost more than registering again. */
+#define SETTLING_PATIENCE (200 * KEEL_MICROSECOND)
+
+#define ATTEMPTS 8
+
+/* An adapter that takes this long to refuse is left alone for some times as long. */
+#define STALL KEEL_SECOND
+#define PAUSE_FACTOR 10
+
+void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration)
 {
-	struct keel_registration *registration = malloc(sizeof(*registration));
+	uint64_t start = keel_now();
+
+	ibv_dereg_mr(registration->mr);
+	if (registration->cost)
+		keel_tradeoff_record(&registry->tradeoff, keel_range_length(registration->range),
+				     registration->cost + keel_now() - start);
+	free(registration);
+}
+
+/* One that is in use is deregistered after its last user. */
+static void forget(struct keel_registry *registry, struct keel_registration *entry)
+{
+	keel_cache_remove(&registry->cache, entry);
+	if (!entry->users)
+		keel_registry_destroy(registry, entry);
+}
+
+static bool evict_one(struct keel_registry *registry)
+{
+	if (!registry->cache.idle)
+		return false;
+	forget(registry, registry->cache.idle);
+	registry->evictions++;
+	return true;
+}
+
+static bool evict_bytes(struct keel_registry *registry, size_t bytes)
+{
+	size_t before = registry->cache.bytes;
+
+	while (before - registry->cache.bytes < bytes && evict_one(registry))
+		;
+	return registry->cache.bytes < before;
+}
+
+bool keel_registry_shed(struct keel_registry *registry)
+{
+	return evict_bytes(registry, SIZE_MAX);
+}
+
+static void catch_up(struct keel_registry *registry)
+{
+	struct keel_cache *cache = &registry->cache;
+	struct keel_registration *entry;
+	struct keel_range range;
+
+	while (keel_monitor_next(registry->monitor, &registry->place, &range)) {
+		for (size_t i = 0; i < count_of(cache->trees) && cache->entries; i++) {
+			while ((entry = keel_cache_overlapping(&cache->trees[i], range))) {
+				forget(registry, entry);
+				registry->invalidations++;
+			}
+		}
+	}
+}
+
+static void sweep(struct keel_timer *timer)
+{
+	struct keel_registry *registry = container_of(timer, struct keel_registry, sweep);
+
+	catch_up(registry);
+	if (registry->cache.entries)
+		keel_timer_start(registry->service, timer, SWEEP_INTERVAL);
+}
+
+void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
+			const struct keel_params *params, struct keel_service *service)
+{
+	*registry = (struct keel_registry){
+		.most_entries = params->cache_entries,
+		/* The other half is for queues, and for whoever else pins memory. */
+		.most_bytes = MIN(params->cache_size, keel_pinned_limit() / 2),
+		.service = service,
+		.sweep.expired = sweep,
+	};
+	if (!hca->adapter_count)
+		return;
+	registry->fork_policy = keel_fork_prepare(&hca->adapters[0]);
+	if (registry->fork_policy <= KEEL_FORK_UNHIDE && registry->most_entries &&
+	    registry->most_bytes)
+		registry->monitor = keel_monitor_open();
+	if (registry->monitor)
+		registry->place = keel_monitor_end(registry->monitor);
+}
+
+void keel_registry_close(struct keel_registry *registry)
+{
+	keel_registry_shed(registry);
+	if (registry->monitor)
+		keel_monitor_close(registry->monitor);
+}
+
+static struct keel_range whole_pages(struct keel_range range)
+{
+	uintptr_t page = getpagesize();
+
+	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
+}
+
+static bool may_register(const struct keel_registry *registry)
+{
+	static atomic_bool warned;
+
+	if (registry->fork_policy != KEEL_FORK_COPY)
+		return keel_now() >= registry->paused_until;
+	if (!atomic_exchange(&warned, true))
+		keel_report(
+			"large transfers are copied, since fork() would corrupt registered memory "
+			"on a kernel older than 5.12; if no child of fork() uses its parent's "
+			"heap, RDMAV_FORK_SAFE=1 is faster");
+	return false;
+}
+
+/* Evicts for as long as that may help, and then retries. Returns NULL with errno set. */
+static struct ibv_mr *register_with_retries(struct keel_registry *registry,
+					    struct keel_adapter *adapter, struct keel_range range,
+					    unsigned int access)
+{
+	size_t length = keel_range_length(range), wanted = length;
+	int attempts = registry->failing ? 1 : ATTEMPTS;
+
+	for (;;) {
+		uint64_t start = keel_now(), end;
+		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, (void *)range.start, length, access);
+		int error = errno;
+
+		if (mr) {
+			registry->failing = false;
+			return mr;
+		}
+		if (!keel_refusal_may_pass(error) ||
+		    (keel_is_shortage(error) && length > keel_pinned_limit()))
+			return NULL;
+		end = keel_now();
+		if (!keel_is_shortage(error) && end - start >= STALL) {
+			registry->paused_until = end + PAUSE_FACTOR * (end - start);
+			attempts = 1;
+		}
+		if (keel_is_shortage(error) && evict_bytes(registry, wanted)) {
+			wanted *= 2;
+		} else if (!--attempts) {
+			registry->failing = true;
+			errno = error;
+			return NULL;
+		}
+	}
+}
+
+static struct keel_registration *create(struct keel_registry *registry,
+					struct keel_adapter *adapter, struct keel_range range,
+					unsigned int access)
+{
+	struct keel_registration *registration = calloc(1, sizeof(*registration));
+	struct keel_range pages = whole_pages(range);
 
 	if (!registration)
 		return NULL;
+	registration->mr = register_with_retries(registry, adapter, range, access);
+	if (!registration->mr) {
+		keel_warn_unregistered(adapter, keel_range_length(range));
+		free(registration);
+		return NULL;
+	}
+	if (registry->fork_policy == KEEL_FORK_UNHIDE)
+		madvise((void *)pages.start, keel_range_length(pages), MADV_DOFORK);
+	registration->range = range;
 	registration->adapter = adapter;
-	registration->mr = ibv_reg_mr(adapter->pd, (void *)address, length, access);
-	if (registration->mr)
-		return registration;
-	if (!registry->warned)
-		keel_verbs_failure(adapter, "register a buffer, which will be copied instead,");
-	registry->warned = true;
-	free(registration);
-	return NULL;
+	registration->users = 1;
+	return registration;
 }
 
-void keel_registry_release(struct keel_registry *registry KEEL_UNUSED,
-			   struct keel_registration *registration)
+struct keel_registration *keel_registry_acquire_exact(struct keel_registry *registry,
+						      struct keel_adapter *adapter,
+						      const void *address, size_t length,
+						      unsigned int access)
 {
-	if (!registration)
-		return;
-	ibv_dereg_mr(registration->mr);
-	free(registration);
+	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
+
+	return may_register(registry) ? create(registry, adapter, range, access) : NULL;
+}
+
+KEEL_INLINE struct keel_registration *
+reuse(struct keel_registry *registry, struct keel_registration *entry, struct keel_stats *stats)
+{
+	if (!entry->users++)
+		DL_DELETE(registry->cache.idle, entry);
+	stats->registration_hits++;
+	return entry;
+}
+
+/* The look-up for when memory has been changing. Whatever stays in doubt is dropped. */
+static struct keel_registration *settle(struct keel_registry *registry,
+					const struct keel_cache_tree *tree, struct keel_range range)
+{
+	uint64_t deadline = keel_now() + SETTLING_PATIENCE;
+
+	for (bool overdue = false;; overdue = keel_now() >= deadline) {
+		struct keel_registration *entry;
+		enum keel_probe probe;
+
+		catch_up(registry);
+		entry = keel_cache_find(tree, range);
+		if (!entry)
+			return NULL;
+		probe = keel_monitor_probe(registry->monitor, entry->probed);
+		if (probe == KEEL_PROBE_WATCHED &&
+		    keel_monitor_is_quiet(registry->monitor, registry->place))
+			return entry;
+		if (probe == KEEL_PROBE_UNWATCHED || overdue) {
+			forget(registry, entry);
+			registry->invalidations++;
+		} else {
+			sched_yield();
+		}
+	}
+}
+
+/*
+ * Entries are never merged into larger ones. madvise() raises its event before it drops the pages,
+ * so only pages that the caller is using are certain not to be on their way out.
+ */
+static bool make_room(struct keel_registry *registry, const struct keel_cache_tree *tree,
+		      struct keel_range pages)
+{
+	const struct keel_cache *cache = &registry->cache;
+
+	for (struct keel_registration *entry; (entry = keel_cache_within(tree, pages));)
+		forget(registry, entry);
+	while (cache->entries >= registry->most_entries ||
+	       cache->bytes + keel_range_length(pages) > registry->most_bytes)
+		if (!evict_one(registry))
+			return false;
+	return true;
+}
+
+static struct keel_registration *add(struct keel_registry *registry, struct keel_cache_tree *tree,
+				     const struct keel_buffer_use *buffer, struct keel_range range,
+				     struct keel_stats *stats)
+{
+	static const unsigned int access[KEEL_USES] = {
+		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
+		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
+	};
+	struct keel_range pages = whole_pages(range), probed;
+	struct keel_registration *registration;
+	uint64_t start;
+	/* Watched before it is pinned, so that no change falls between the two. */
+	bool cached = registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
+		      keel_monitor_watch(registry->monitor, pages, &probed) &&
+		      make_room(registry, tree, pages);
+
+	if (!may_register(registry) ||
+	    (!cached && buffer->may_copy &&
+	     keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length))) {
+		stats->registrations_avoided++;
+		return NULL;
+	}
+	start = keel_now();
+	registration =
+		create(registry, buffer->adapter, cached ? pages : range, access[buffer->use]);
+	if (!registration) {
+		stats->registration_failures++;
+		return NULL;
+	}
+	stats->registrations++;
+	if (!cached) {
+		registration->cost = keel_now() - start;
+		return registration;
+	}
+	registration->probed = probed;
+	keel_cache_insert(&registry->cache, tree, registration);
+	if (!registry->sweep.due)
+		keel_timer_start(registry->service, &registry->sweep, SWEEP_INTERVAL);
+	return registration;
+}
+
+static KEEL_NOINLINE struct keel_registration *acquire_slowly(struct keel_registry *registry,
+							      const struct keel_buffer_use *buffer,
+							      struct keel_range range,
+							      struct keel_stats *stats)
+{
+	struct keel_cache_tree *tree =
+		keel_cache_tree(&registry->cache, buffer->adapter, buffer->use);
+	struct keel_registration *entry = registry->monitor ? settle(registry, tree, range) : NULL;
+
+	entry = entry ? reuse(registry, entry, stats) : add(registry, tree, buffer, range, stats);
+	stats->registration_evictions += registry->evictions;
+	stats->registration_invalidations += registry->invalidations;
+	registry->evictions = registry->invalidations = 0;
+	return entry;
+}
+
+struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
+						const struct keel_buffer_use *buffer,
+						struct keel_stats *stats)
+{
+	uintptr_t start = (uintptr_t)buffer->address;
+	struct keel_range range = {start, start + buffer->length};
+	struct keel_registration *entry = keel_cache_find(
+		keel_cache_tree(&registry->cache, buffer->adapter, buffer->use), range);
+
+	/* The kernel first, then the log: see mem/monitor.h. */
+	if (keel_likely(entry &&
+			keel_monitor_probe(registry->monitor, entry->probed) ==
+				KEEL_PROBE_WATCHED &&
+			keel_monitor_is_quiet(registry->monitor, registry->place)))
+		return reuse(registry, entry, stats);
+	return acquire_slowly(registry, buffer, range, stats);
 }

@@ -1,29 +1,75 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Registrations of the application's memory, for as long as a transfer or a region needs them. */
+/* Registrations of the application's memory: cached for transfers, exact for regions. */
 #ifndef KEEL_MEM_REGISTRY_H
 #define KEEL_MEM_REGISTRY_H
 
-#include "hca/port.h"
+#include <utlist.h>
 
-/* A domain's registrations. Every function needs the domain's lock. */
+#include "base/params.h"
+#include "base/service.h"
+#include "base/stats.h"
+#include "mem/cache.h"
+#include "mem/fork.h"
+#include "mem/monitor.h"
+#include "mem/tradeoff.h"
+
+/* A domain's registrations. Every function but open and close needs the domain's lock. */
 struct keel_registry {
-	bool warned;
+	struct keel_monitor *monitor; /* without one, the cache stays empty */
+	uint64_t place;		      /* in its log */
+	struct keel_cache cache;
+	size_t most_entries, most_bytes;
+
+	struct keel_service *service;
+	struct keel_timer sweep;
+	enum keel_fork_policy fork_policy;
+	bool failing; /* the last registration did, for all its retries */
+	uint64_t paused_until;
+	uint64_t evictions, invalidations; /* that no endpoint has counted yet */
+	struct keel_tradeoff tradeoff;
 };
 
-struct keel_registration {
-	struct ibv_mr *mr;
+/* A buffer of one transfer. */
+struct keel_buffer_use {
 	struct keel_adapter *adapter;
+	const void *address;
+	size_t length;
+	enum keel_use use;
+	bool may_copy; /* copying does just as well, so do what is faster */
 };
 
-/*
- * Makes a range usable by the adapter with the IBV_ACCESS_* rights in `access`. Returns NULL if
- * that is not possible, and the caller copies instead.
- */
+void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
+			const struct keel_params *params, struct keel_service *service);
+
+/* After the service has stopped and every registration has been released. */
+void keel_registry_close(struct keel_registry *registry);
+
+/* Returns NULL if the buffer is to be copied instead. */
 struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
-						struct keel_adapter *adapter, const void *address,
-						size_t length, unsigned int access);
+						const struct keel_buffer_use *buffer,
+						struct keel_stats *stats);
+
+/* Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. Or NULL. */
+struct keel_registration *keel_registry_acquire_exact(struct keel_registry *registry,
+						      struct keel_adapter *adapter,
+						      const void *address, size_t length,
+						      unsigned int access);
+
+/* Deregisters all that is idle, to make room for something else. False if nothing was. */
+bool keel_registry_shed(struct keel_registry *registry);
+
+void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration);
 
 /* Takes NULL too. */
-void keel_registry_release(struct keel_registry *registry, struct keel_registration *registration);
+static inline void keel_registry_release(struct keel_registry *registry,
+					 struct keel_registration *registration)
+{
+	if (!registration || --registration->users)
+		return;
+	if (keel_likely(registration->tree))
+		DL_APPEND(registry->cache.idle, registration);
+	else
+		keel_registry_destroy(registry, registration);
+}
 
 #endif

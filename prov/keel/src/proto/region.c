@@ -23,8 +23,8 @@ static uint64_t register_with_adapters(struct keel_region *region)
 		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
 	for (unsigned int i = 0; i < MIN(links->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
 		region->registrations[i] =
-			keel_registry_acquire(&links->registry, &links->hca.adapters[i],
-					      region->start, region->length, access);
+			keel_registry_acquire_exact(&links->registry, &links->hca.adapters[i],
+						    region->start, region->length, access);
 		if (region->registrations[i])
 			key |= (uint64_t)region->registrations[i]->mr->rkey << 32 * i;
 	}

@@ -47,10 +47,14 @@ void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 		keel_rc_take_bounce(&link->rc);
 		if (bulk->write)
 			memcpy(bulk->bounce->body, bulk->local, bulk->remote.length);
-	} else {
-		bulk->registration = keel_registry_acquire(
-			&link->domain->registry, connection->rail->queues.adapter, bulk->local,
-			bulk->remote.length, bulk->write ? 0 : IBV_ACCESS_LOCAL_WRITE);
+	} else if (!bulk->whole || bulk->remote.length <= connection->max_transfer) {
+		/* RMA by packets would have to wait for the target to make progress. */
+		struct keel_buffer_use buffer = {
+			connection->rail->queues.adapter, bulk->local, bulk->remote.length,
+			bulk->write ? KEEL_USE_SOURCE : KEEL_USE_TARGET, .may_copy = !bulk->whole};
+
+		bulk->registration =
+			keel_registry_acquire(&link->domain->registry, &buffer, &link->stats);
 	}
 	if (!bulk->bounce && !bulk->registration) {
 		finish(link, bulk, FI_EOPNOTSUPP);

@@ -3,17 +3,31 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "hca/pinned.h"
 #include "link/rc/rc.h"
 #include "link/rc/send.h"
 
-#define SLAB_SIZE (KEEL_RC_SLAB_BUFFERS * KEEL_RC_BUFFER_SIZE)
+/* Bounce buffers come in slabs. */
+#define SLAB_BUFFERS 128U
+
+static size_t slab_buffers(const struct keel_rc *rc)
+{
+	return 2 * rc->scarce_bounces;
+}
+
+static size_t slab_size(const struct keel_rc *rc)
+{
+	return slab_buffers(rc) * KEEL_RC_BUFFER_SIZE;
+}
 
 /* The adapter writes into a bounce buffer that stands in for a small read's target. */
 static bool register_slab(struct keel_rc_rail *rail, size_t index)
 {
-	rail->slabs[index] = ibv_reg_mr(rail->queues.adapter->pd, rail->link->rc.slabs[index],
-					SLAB_SIZE, IBV_ACCESS_LOCAL_WRITE);
+	struct keel_rc *rc = &rail->link->rc;
+
+	rail->slabs[index] = keel_pages_register(rail->queues.adapter, rc->slabs[index],
+						 slab_size(rc), IBV_ACCESS_LOCAL_WRITE);
 	return rail->slabs[index];
 }
 
@@ -30,20 +44,21 @@ static bool add_slab(struct keel_rc *rc)
 	bool registered;
 	int error;
 
-	rc->slabs[index] = keel_pages_map(SLAB_SIZE);
+	rc->slabs[index] = keel_pages_map(slab_size(rc));
 	registered = rc->slabs[index];
 	for (size_t i = 0; i < count_of(rc->rails) && registered; i++)
-		registered = !rc->rails[i] || register_slab(rc->rails[i], index);
+		registered = !rc->rails[i] || (register_slab(rc->rails[i], index) &&
+					       keel_queues_have_headroom(&rc->rails[i]->queues));
 	if (!registered) {
 		error = errno;
 		for (size_t i = 0; i < count_of(rc->rails); i++)
 			if (rc->rails[i])
 				deregister_slab(rc->rails[i], index);
-		keel_pages_unmap(rc->slabs[index], SLAB_SIZE);
+		keel_pages_unmap(rc->slabs[index], slab_size(rc));
 		errno = error;
 		return false;
 	}
-	for (size_t i = KEEL_RC_SLAB_BUFFERS; i--;) {
+	for (size_t i = slab_buffers(rc); i--;) {
 		struct keel_rc_packet *packet =
 			(void *)((uint8_t *)rc->slabs[index] + i * KEEL_RC_BUFFER_SIZE);
 
@@ -85,33 +100,70 @@ static void close_rail(struct keel_rc_rail *rail)
 	free(rail);
 }
 
-struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port)
+static int attach_slabs(struct keel_rc_rail *rail, unsigned int halvings)
+{
+	struct keel_rc *rc = &rail->link->rc;
+
+	if (!rc->slab_count) {
+		rc->scarce_bounces = MAX(SLAB_BUFFERS >> halvings, KEEL_FEWEST_BUFFERS) / 2;
+		return add_slab(rc) ? 0 : -errno;
+	}
+	for (size_t i = 0; i < rc->slab_count; i++)
+		if (!register_slab(rail, i))
+			return -errno;
+	return 0;
+}
+
+static int open_rail(struct keel_link *link, const struct keel_port *port, unsigned int halvings)
 {
 	struct keel_link_domain *domain = link->domain;
 	struct keel_queues_shape shape = {domain->params.srq_size, KEEL_RC_BUFFER_SIZE,
-					  &link->stats.srq_refills, domain->params.force_verbs};
-	struct keel_rc_rail *rail = link->rc.rails[port->adapter->index];
-	bool ready = true;
+					  &link->stats.srq_refills, domain->params.force_verbs,
+					  halvings};
+	struct keel_rc_rail *rail = calloc(1, sizeof(*rail));
+	int result = rail ? keel_queues_open(&rail->queues, port, &shape) : -FI_ENOMEM;
 
-	if (rail)
-		return rail;
-	rail = calloc(1, sizeof(*rail));
-	if (!rail || keel_queues_open(&rail->queues, port, &shape)) {
+	if (result) {
 		free(rail);
-		return NULL;
+		return result;
 	}
 	rail->link = link;
 	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
 	keel_map_init(&rail->connections);
 	link->rc.rails[port->adapter->index] = rail;
-	for (size_t i = 0; i < link->rc.slab_count && ready; i++)
-		ready = register_slab(rail, i);
-	if (ready && (link->rc.slab_count || add_slab(&link->rc)) &&
-	    !keel_service_watch(&domain->service, &rail->completions))
-		return rail;
-	keel_verbs_failure(port->adapter, "set up the send buffers");
-	close_rail(rail);
-	return NULL;
+	result = keel_service_watch(&domain->service, &rail->completions);
+	if (!result)
+		result = attach_slabs(rail, halvings);
+	if (result)
+		close_rail(rail);
+	return result;
+}
+
+/* Where locked memory is short, the cache gives way first, and then everything is halved. */
+struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port)
+{
+	size_t most_buffers = MAX(link->domain->params.srq_size, SLAB_BUFFERS);
+	struct keel_rc_rail **rail = &link->rc.rails[port->adapter->index];
+	unsigned int halvings = 0;
+	int result;
+
+	if (*rail)
+		return *rail;
+	while ((result = open_rail(link, port, halvings))) {
+		if (keel_is_shortage(-result) && keel_registry_shed(&link->domain->registry))
+			continue;
+		if (!keel_is_shortage(-result) || most_buffers >> halvings <= KEEL_FEWEST_BUFFERS) {
+			errno = -result;
+			keel_verbs_failure(port->adapter, "create an endpoint's queues");
+			return NULL;
+		}
+		halvings++;
+	}
+	link->stats.queue_halvings += halvings;
+	if (halvings)
+		KEEL_INFO("locked memory is short: the queues on %s have 1/%u of their size\n",
+			  port->adapter->name, 1U << halvings);
+	return *rail;
 }
 
 void keel_rc_close_rails(struct keel_link *link)
@@ -122,7 +174,7 @@ void keel_rc_close_rails(struct keel_link *link)
 		if (rc->rails[i])
 			close_rail(rc->rails[i]);
 	for (size_t i = 0; i < rc->slab_count; i++)
-		keel_pages_unmap(rc->slabs[i], SLAB_SIZE);
+		keel_pages_unmap(rc->slabs[i], slab_size(rc));
 }
 
 /* A job that stays on one node never pays for polling an adapter. */
@@ -152,6 +204,8 @@ int keel_rc_create_qp(struct keel_link_peer *peer)
 	if (!rail || !keel_map_reserve(&rail->connections, rail->connections.count + 1))
 		return -FI_ENOMEM;
 	result = keel_qp_create(&rail->queues, &connection->qp, port, peer);
+	if (keel_is_shortage(-result) && keel_registry_shed(&peer->link->domain->registry))
+		result = keel_qp_create(&rail->queues, &connection->qp, port, peer);
 	if (result)
 		return result;
 	keel_map_put(&rail->connections, connection->qp.verbs->qp_num, peer);

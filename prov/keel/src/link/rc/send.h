@@ -10,9 +10,6 @@
 #define KEEL_RC_SPARE_SLOTS 4
 #define KEEL_RC_SPARE_CREDITS 16
 
-/* Bounce buffers come in slabs. With half of one in use, each asks to be acknowledged. */
-#define KEEL_RC_SLAB_BUFFERS 128
-
 #define KEEL_RC_INLINE_BODY (KEEL_INLINE_LIMIT - sizeof(struct keel_rc_header))
 
 KEEL_COLD bool keel_rc_add_slab(struct keel_link *link);
@@ -104,7 +101,7 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 		link->stats.inline_packets++;
 	} else {
 		keel_rc_take_bounce(rc);
-		wants_ack |= rc->bounce_in_use > KEEL_RC_SLAB_BUFFERS / 2;
+		wants_ack |= rc->bounce_in_use > rc->scarce_bounces;
 	}
 	packet->next = NULL;
 	packet->length = length + sizeof(packet->header);

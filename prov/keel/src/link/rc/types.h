@@ -118,6 +118,8 @@ struct keel_rc {
 	/* Registered with every open rail, for packets too long to go inline. */
 	struct keel_pool bounce_buffers;
 	uint32_t bounce_in_use;
+	uint32_t
+		scarce_bounces; /* half of a slab: with more in use, each asks to be acknowledged */
 	uint32_t slab_count;
 	uint64_t slab_retry_time;
 	void *slabs[KEEL_RC_MAX_SLABS];

@@ -21,6 +21,15 @@ static bool transfer(pid_t pid, void *local, uint64_t remote, size_t length, boo
 	return true;
 }
 
+static void give_up(struct keel_link_peer *peer)
+{
+	peer->shm.attach = KEEL_SHM_ATTACH_REFUSED;
+	peer->link->stats.attach_refusals++;
+	KEEL_INFO("cross-memory attach to pid %d is refused: large messages from it will be "
+		  "copied\n",
+		  peer->shm.pid);
+}
+
 /* Across pid namespaces the pid may be another process's, so a known value must come back. */
 bool keel_shm_can_attach(struct keel_link_peer *peer)
 {
@@ -28,16 +37,12 @@ bool keel_shm_can_attach(struct keel_link_peer *peer)
 	uint64_t id = 0;
 
 	if (connection->attach == KEEL_SHM_ATTACH_UNTRIED) {
-		bool works = connection->pid > 0 &&
-			     transfer(connection->pid, &id, connection->id_location, sizeof(id),
-				      false) &&
-			     id == peer->address.id;
-
-		connection->attach = works ? KEEL_SHM_ATTACH_WORKS : KEEL_SHM_ATTACH_REFUSED;
-		if (!works)
-			KEEL_INFO("cross-memory attach to pid %d is refused: large messages from "
-				  "it will be copied\n",
-				  connection->pid);
+		if (connection->pid > 0 &&
+		    transfer(connection->pid, &id, connection->id_location, sizeof(id), false) &&
+		    id == peer->address.id)
+			connection->attach = KEEL_SHM_ATTACH_WORKS;
+		else
+			give_up(peer);
 	}
 	return connection->attach == KEEL_SHM_ATTACH_WORKS;
 }
@@ -50,8 +55,9 @@ void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 		bulk->error = FI_EOPNOTSUPP;
 	} else if (!transfer(connection->pid, bulk->local, bulk->remote.address,
 			     bulk->remote.length, bulk->write)) {
-		if (errno == EPERM || errno == ENOSYS)
-			connection->attach = KEEL_SHM_ATTACH_REFUSED;
+		/* Other errors are this buffer's or this moment's. */
+		if (errno == EPERM || errno == EACCES || errno == ENOSYS)
+			give_up(peer);
 		bulk->error = FI_EOPNOTSUPP;
 	}
 	/* Once it has closed, its buffers may hold anything. */

@@ -37,5 +37,9 @@ void *keel_shm_map_segment(int fd, size_t size)
 	if (fstat(fd, &status) || (size_t)status.st_size < size)
 		return NULL;
 	segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-	return segment == MAP_FAILED ? NULL : segment;
+	if (segment == MAP_FAILED)
+		return NULL;
+	/* A child must neither write into its parent's rings nor keep their memory in use. */
+	madvise(segment, size, MADV_DONTFORK);
+	return segment;
 }

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Finds registrations by address, and knows which has been idle longest. It makes no verbs call.
+ *
+ * There is a tree for each adapter and use. No entry of a tree contains another, so they are in
+ * order of both start and end, and a plain search tree answers questions about ranges.
+ */
+#ifndef KEEL_MEM_CACHE_H
+#define KEEL_MEM_CACHE_H
+
+#include <bsd/sys/tree.h>
+
+#include "hca/port.h"
+#include "mem/mappings.h"
+
+/* What a transfer does with a buffer. Each is registered with no more access than that. */
+enum keel_use {
+	KEEL_USE_EXPOSE, /* the peer reads it */
+	KEEL_USE_SOURCE, /* of our write */
+	KEEL_USE_TARGET, /* of our read */
+	KEEL_USES,
+};
+
+struct keel_registration {
+	struct keel_range range;
+	RB_ENTRY(keel_registration) node;
+	struct keel_cache_tree *tree;	       /* NULL unless it is cached */
+	struct keel_registration *prev, *next; /* while it is cached and idle */
+	size_t users;
+	struct keel_range probed; /* see keel_monitor_watch() */
+	struct ibv_mr *mr;
+	struct keel_adapter *adapter;
+	uint64_t cost; /* the time that it took to make, if it serves a single transfer */
+};
+
+RB_HEAD(keel_cache_tree, keel_registration);
+
+struct keel_cache {
+	struct keel_cache_tree trees[KEEL_MAX_PORTS * KEEL_USES];
+	struct keel_registration *idle; /* the longest first */
+	size_t entries, bytes;
+};
+
+KEEL_INLINE size_t keel_range_length(struct keel_range range)
+{
+	return range.end - range.start;
+}
+
+KEEL_INLINE struct keel_cache_tree *
+keel_cache_tree(struct keel_cache *cache, const struct keel_adapter *adapter, enum keel_use use)
+{
+	return &cache->trees[adapter->index * KEEL_USES + use];
+}
+
+/* An entry that contains the range, or NULL. */
+KEEL_INLINE struct keel_registration *keel_cache_find(const struct keel_cache_tree *tree,
+						      struct keel_range range)
+{
+	struct keel_registration *entry = RB_ROOT(tree);
+
+	while (entry) {
+		if (range.start < entry->range.start)
+			entry = RB_LEFT(entry, node);
+		else if (range.end > entry->range.end)
+			entry = RB_RIGHT(entry, node);
+		else
+			break;
+	}
+	return entry;
+}
+
+/* The lowest entry that shares a byte with the range, or that lies within it; or NULL. */
+struct keel_registration *keel_cache_overlapping(const struct keel_cache_tree *tree,
+						 struct keel_range range);
+struct keel_registration *keel_cache_within(const struct keel_cache_tree *tree,
+					    struct keel_range range);
+
+/* The entry must have a user, and neither contain another nor lie within one. */
+void keel_cache_insert(struct keel_cache *cache, struct keel_cache_tree *tree,
+		       struct keel_registration *entry);
+void keel_cache_remove(struct keel_cache *cache, struct keel_registration *entry);
+
+#endif
