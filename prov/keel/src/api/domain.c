@@ -12,6 +12,8 @@ static int domain_close(struct fid *fid)
 {
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
 
+	if (keel_link_domain_is_inherited(&domain->links))
+		return 0;
 	if (atomic_load(&domain->users))
 		return -FI_EBUSY;
 	keel_link_domain_close(&domain->links);

@@ -191,6 +191,8 @@ static int ep_close(struct fid *fid)
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_domain *domain = endpoint->domain;
 
+	if (keel_link_domain_is_inherited(&domain->links))
+		return 0;
 	keel_lock_borrow(lock_of(ep));
 	keel_endpoint_flush(endpoint);
 	if (domain->links.params.stats)
