@@ -52,11 +52,7 @@ struct table {
 
 uint32_t table_add(struct table *table, void *item);
 void table_remove(struct table *table, uint32_t index);
-
-static inline void *table_get(const struct table *table, uint32_t index)
-{
-	return index < table->capacity ? table->slots[index] : NULL;
-}
+void *table_get(const struct table *table, uint32_t index); /* NULL if there is none */
 
 /* Values as people type them. */
 bool parse_number(const char *text, uint64_t *value);	      /* 42, 0x2a */

@@ -26,3 +26,8 @@ void table_remove(struct table *table, uint32_t index)
 	table->lowest_free = MIN(table->lowest_free, index);
 	table->count--;
 }
+
+void *table_get(const struct table *table, uint32_t index)
+{
+	return index < table->capacity ? table->slots[index] : NULL;
+}

@@ -124,7 +124,7 @@ static void free_id(struct cm_id *id)
 static void destroy_id(struct cm_id *id)
 {
 	for (uint32_t i = 0; i < ids.capacity; i++) {
-		struct cm_id *unread = ids.slots[i];
+		struct cm_id *unread = table_get(&ids, i);
 
 		if (unread && unread->listener == id)
 			free_id(unread);
@@ -135,7 +135,7 @@ static void destroy_id(struct cm_id *id)
 void cm_close(struct file *file)
 {
 	for (uint32_t i = 0; i < ids.capacity; i++) {
-		struct cm_id *id = ids.slots[i];
+		struct cm_id *id = table_get(&ids, i);
 
 		if (id && id->file == file)
 			destroy_id(id);
@@ -175,7 +175,7 @@ static struct port *first_active_port(const struct host *host)
 static struct cm_id *port_owner(in_port_t port)
 {
 	for (uint32_t i = 0; i < ids.capacity; i++) {
-		struct cm_id *id = ids.slots[i];
+		struct cm_id *id = table_get(&ids, i);
 
 		if (id && id->owns_port && id->source.sin6_port == port)
 			return id;
@@ -400,7 +400,7 @@ static void migrate_id(struct cm_id *id, struct file *file)
 	event_move(&id->file->events, &file->events, &id->events_read);
 	id->file = file;
 	for (uint32_t i = 0; i < ids.capacity; i++) {
-		struct cm_id *unread = ids.slots[i];
+		struct cm_id *unread = table_get(&ids, i);
 
 		if (unread && unread->listener == id)
 			unread->file = file;
