@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The budget for unexpected messages holds senders back, but never makes a deadlock. */
+#include "harness.h"
+
+#define LONGEST (20 * KIB)
+
+/* The window bounds what is already on its way when a sender is held. */
+#define LARGE_BUDGET (4 * MIB)
+#define WITH_LARGE_BUDGET "FI_KEEL_UNEXPECTED_LIMIT=4m", "FI_KEEL_SEND_WINDOW=8"
+#define SMALL_BUDGET (128 * KIB)
+#define WITH_SMALL_BUDGET "FI_KEEL_UNEXPECTED_LIMIT=128k", "FI_KEEL_SEND_WINDOW=4"
+
+/* About 2.5 MiB and 1 MiB. */
+#define LONG_FLOOD 400
+#define SHORT_FLOOD 160
+
+static struct message flood_message(int sender, int index)
+{
+	static const size_t lengths[] = {8, 4000, LONGEST, 100, 8000};
+
+	return (struct message){.length = lengths[index % COUNT_OF(lengths)],
+				.tag = 1,
+				.seed = index * MAX_RANKS + sender};
+}
+
+static void post_flood(struct endpoint *endpoint, int peer, struct transfer **sends, int count)
+{
+	for (int i = 0; i < count; i++) {
+		struct message message = flood_message(rank, i);
+
+		sends[i] = post_send(endpoint, peer, &message);
+	}
+}
+
+static void finish_flood(struct transfer **sends, int count)
+{
+	for (int i = 0; i < count; i++)
+		finish_send(sends[i]);
+}
+
+/* From any source, so that the receiver never waits for a sender that is held. */
+static void receive_floods(struct endpoint *endpoint, int count)
+{
+	int next[MAX_RANKS] = {0};
+
+	for (int i = 0; i < count; i++) {
+		struct transfer *receive =
+			post_receive(endpoint, ANY_RANK, MESSAGE(.length = LONGEST, .tag = 1));
+		struct message message;
+		int sender;
+
+		step("receiving message %d", i);
+		await(&receive->operation);
+		CHECK_THAT(receive->operation.source, <, ranks);
+		sender = (int)receive->operation.source;
+		message = flood_message(sender, next[sender]++);
+		finish_receive(receive, sender, &message);
+	}
+}
+
+static size_t warnings(void)
+{
+	char *text = output_read(fileno(stderr)), *rest = text, *line;
+	size_t count = 0;
+
+	while ((line = strsep(&rest, "\n")))
+		count += strstr(line, "FI_KEEL_UNEXPECTED_LIMIT") != NULL;
+	free(text);
+	return count;
+}
+
+static void check_gave_way(struct endpoint *endpoint)
+{
+	CHECK(counter(endpoint, "senders_held") && counter(endpoint, "budget_overruns"));
+	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), >, 2 * SMALL_BUDGET);
+	CHECK_EQUAL(warnings(), 1);
+}
+
+CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
+     .environment = {WITH_LARGE_BUDGET})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_SOURCE));
+	struct transfer *sends[LONG_FLOOD];
+	uint64_t unfinished = 0;
+
+	if (rank)
+		post_flood(endpoint, 0, sends, LONG_FLOOD);
+	step("waiting for a sender to be held");
+	while (!rank && !counter(endpoint, "senders_held"))
+		spin();
+	barrier();
+	spin_a_while();
+	for (int i = 0; rank && i < LONG_FLOOD; i++)
+		unfinished += !sends[i]->operation.done;
+	CHECK(sum_over_ranks(unfinished));
+	if (rank) {
+		finish_flood(sends, LONG_FLOOD);
+		return;
+	}
+	receive_floods(endpoint, (ranks - 1) * LONG_FLOOD);
+	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), >, LARGE_BUDGET / 2);
+	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), <=, LARGE_BUDGET * 11 / 10);
+	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
+	CHECK_EQUAL(warnings(), 0);
+}
+
+/* Twice: the budget must hold again after it has given way, and must not warn again. */
+static void flood_before(const struct message *last,
+			 void (*wait_for)(struct endpoint *, int, const struct message *))
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_SOURCE));
+	struct transfer *sends[SHORT_FLOOD];
+
+	for (int round = 0; round < 2; round++) {
+		uint64_t overruns = counter(endpoint, "budget_overruns");
+
+		step("round %d", round);
+		if (rank) {
+			post_flood(endpoint, 0, sends, SHORT_FLOOD);
+			send_message(endpoint, 0, last);
+			finish_flood(sends, SHORT_FLOOD);
+		} else {
+			wait_for(endpoint, 1, last);
+			check_gave_way(endpoint);
+			CHECK_THAT(counter(endpoint, "budget_overruns"), >, overruns);
+			receive_floods(endpoint, SHORT_FLOOD);
+		}
+		barrier();
+	}
+}
+
+CASE(budget, gives_way_to_a_receive, .keel_only = true, .environment = {WITH_SMALL_BUDGET})
+{
+	flood_before(MESSAGE(.length = 8, .tag = 2), receive_message);
+}
+
+static void peek_then_receive(struct endpoint *endpoint, int sender, const struct message *sent)
+{
+	for (bool found = false; !found;) {
+		struct transfer *peek =
+			post_receive(endpoint, sender,
+				     MESSAGE(.tag = sent->tag, .flags = FI_PEEK, .may_fail = true));
+
+		await(&peek->operation);
+		found = !peek->operation.entry.err;
+		CHECK(found || peek->operation.entry.err == FI_ENOMSG);
+		transfer_destroy(peek);
+		spin();
+	}
+	receive_message(endpoint, sender, sent);
+}
+
+CASE(budget, gives_way_to_a_peek, .keel_only = true, .environment = {WITH_SMALL_BUDGET})
+{
+	flood_before(MESSAGE(.length = 8, .tag = 2), peek_then_receive);
+}
+
+/* As two ranks that both call MPI_Send first: neither receives until all its sends are done. */
+CASE(budget, both_flood_with_smallest_queues, .keel_only = true,
+     .environment = {WITH_SMALL_BUDGET, "FI_KEEL_SRQ_SIZE=4"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_SOURCE));
+
+	for (int i = 0; i < SHORT_FLOOD; i++) {
+		struct message message = flood_message(rank, i);
+
+		step("sending message %d", i);
+		message.call = inject_if_possible(endpoint, message.length);
+		send_message(endpoint, partner(), &message);
+	}
+	barrier();
+	check_gave_way(endpoint);
+	receive_floods(endpoint, SHORT_FLOOD);
+}
