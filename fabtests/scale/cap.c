@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Past the cap on connections, idle ones close and reopen without the application's noticing. */
+#include "../faults/fabric.h"
+#include "crowd.h"
+
+#define HANDSHAKE_LOSS_PERCENT 5
+
+static uint64_t cap;
+
+/* Mostly small, so that the time goes into connections; one in 16 is segmented or read. */
+static bool everyone_to_everyone(size_t from, size_t to, int round, struct message *message)
+{
+	uint64_t seed = (uint64_t)round << 32 | from << 16 | to, draw = random_from(seed);
+	size_t length = draw % 32 == 0 ? 40 * KIB : draw % 32 == 1 ? 12 * KIB : 0;
+
+	*message = (struct message){.length = length + draw / 32 % 300, .tag = round, .seed = seed};
+	return true;
+}
+
+/* The simulator's word for it, beside keel's own. Each member also has a UD queue pair. */
+static void check_live_queue_pairs(const struct crowd *crowd)
+{
+	CHECK_THAT(fabric_counter("live_qps"), <=, crowd->size * (cap + 1));
+}
+
+static void all_to_all(size_t members, int rounds)
+{
+	struct crowd crowd = crowd_start(members / 2, members / 2);
+
+	cap = strtoull(getenv("FI_KEEL_MAX_CONNECTIONS"), NULL, 10);
+	if (!rank)
+		control("drop-ud %d", HANDSHAKE_LOSS_PERCENT);
+	barrier();
+	for (int round = 0; round < rounds; round++) {
+		struct exchange exchange = exchange_post(&crowd, everyone_to_everyone, round);
+
+		exchange_finish(&exchange, check_live_queue_pairs);
+	}
+	for (size_t member = crowd.first; member < crowd.end; member++) {
+		CHECK_THAT(counter(crowd.members[member], "peak_connections"), <=, cap);
+		CHECK_EQUAL(counter(crowd.members[member], "peers_lost"), 0);
+	}
+	/* No more than the cap can have stayed open, and one end of the others counted the close.
+	 */
+	CHECK_THAT(sum_over_ranks(crowd_counter(&crowd, "idle_closes")), >=,
+		   rounds * members * (members - 1 - cap) / 2);
+	CHECK(sum_over_ranks(crowd_counter(&crowd, "segmented_sends")));
+	CHECK(sum_over_ranks(crowd_counter(&crowd, "rendezvous_reads")));
+	CHECK_EQUAL(crowd_counter(&crowd, "shm_packets"), 0);
+	crowd_finish(&crowd);
+}
+
+CASE(cap, smallest, .link = FABRIC_LINK, .seconds = 60,
+     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=4"})
+{
+	all_to_all(16, 3);
+}
+
+CASE(cap, all_to_all_of_256, .link = FABRIC_LINK, .seconds = 300,
+     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=32"})
+{
+	all_to_all(256, 1);
+}
+
+static bool to_and_from_hub(size_t from, size_t to, int round, struct message *message)
+{
+	return (!from || !to) && everyone_to_everyone(from, to, round, message);
+}
+
+/* The runner lets rank 0 lock 2 MiB, which is too little for a queue pair to each peer. */
+CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 120,
+     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16"})
+{
+	struct crowd crowd = crowd_start(1, 200);
+
+	for (int round = 0; round < 2; round++) {
+		struct exchange exchange = exchange_post(&crowd, to_and_from_hub, round);
+
+		exchange_finish(&exchange, NULL);
+	}
+	if (!rank) {
+		CHECK_THAT(counter(crowd.members[0], "peak_connections"), <, crowd.size - 1);
+		CHECK(counter(crowd.members[0], "idle_closes"));
+	}
+	CHECK_EQUAL(crowd_counter(&crowd, "peers_lost"), 0);
+	crowd_finish(&crowd);
+}
