@@ -15,6 +15,7 @@
 
 /* How long a command that has been asked to stop may take over it. */
 #define GRACE (3 * SECOND)
+#define PRIORITY_BOOST 10
 
 static FILE *describe_identical_hosts(const struct options *options, char **text)
 {
@@ -87,6 +88,9 @@ static void tune_daemon(void)
 	struct rlimit files;
 
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
+	/* Every process waits on this one, so an equal share is too little when many of them spin.
+	 */
+	setpriority(PRIO_PROCESS, 0, scheduling.nice - PRIORITY_BOOST);
 	prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);
 	if (!getrlimit(RLIMIT_NOFILE, &files)) {
 		files.rlim_cur = files.rlim_max;

@@ -15,6 +15,7 @@ union wqe {
 
 static struct mlx5dv_qp queue;
 static uint32_t next_block, register_offset;
+static bool use_thread_domain = true;
 
 static void create_direct_qp(void)
 {
@@ -32,9 +33,9 @@ static void create_direct_qp(void)
 	side_open(&b, 1);
 	parent = (struct ibv_parent_domain_init_attr){
 		.pd = a.pd, .td = ibv_alloc_td(a.context, &thread_domain)};
-	attributes.pd = ibv_alloc_parent_domain(a.context, &parent);
+	attributes.pd = use_thread_domain ? ibv_alloc_parent_domain(a.context, &parent) : a.pd;
 	attributes.send_cq = attributes.recv_cq = a.cq;
-	CHECK(parent.td && attributes.pd);
+	CHECK(attributes.pd && (parent.td || !use_thread_domain));
 	object.qp.in = a.qp = mlx5dv_create_qp(a.context, &attributes, NULL);
 	CHECK(a.qp && !mlx5dv_init_obj(&object, MLX5DV_OBJ_QP));
 	CHECK_EQUAL(queue.sq.wqe_cnt, 8);
@@ -206,6 +207,8 @@ static void differing_copy(void)
 
 static void copy_without_blueflame(void)
 {
+	/* Recent libraries make no thread domain from the registers that such an adapter has. */
+	use_thread_domain = false;
 	copy_with_blueflame(0);
 }
 
