@@ -60,7 +60,7 @@ static struct transfer **slot(const struct crowd *crowd, struct transfer **table
 	return &table[(own - crowd->first) * crowd->size + other];
 }
 
-struct exchange exchange_post(const struct crowd *crowd, pattern *pattern, int round)
+struct exchange exchange_post(const struct crowd *crowd, traffic_pattern *pattern, int round)
 {
 	size_t bytes = (crowd->end - crowd->first) * crowd->size * sizeof(struct transfer *);
 	struct exchange exchange = {crowd, pattern, round, allocate(bytes), allocate(bytes)};

@@ -20,17 +20,17 @@ void crowd_finish(struct crowd *crowd);
 struct endpoint *crowd_aim(const struct crowd *crowd, size_t from, size_t to);
 
 /* Says whether one member sends to another in a round, and what. */
-typedef bool pattern(size_t from, size_t to, int round, struct message *message);
+typedef bool traffic_pattern(size_t from, size_t to, int round, struct message *message);
 
 struct exchange {
 	const struct crowd *crowd;
-	pattern *pattern;
+	traffic_pattern *pattern;
 	int round;
 	struct transfer **sends, **receives; /* by sender and receiver */
 };
 
 /* Posts all of this rank's receives and sends at once, without waiting for any. */
-struct exchange exchange_post(const struct crowd *crowd, pattern *pattern, int round);
+struct exchange exchange_post(const struct crowd *crowd, traffic_pattern *pattern, int round);
 
 /* Waits and checks. Calls `meanwhile`, unless NULL, now and then. */
 void exchange_finish(struct exchange *exchange, void (*meanwhile)(const struct crowd *crowd));

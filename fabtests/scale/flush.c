@@ -22,7 +22,7 @@ static bool all_to_hub(size_t from, size_t to, int round, struct message *messag
 	return to == 0;
 }
 
-static void exchange_with(const struct crowd *crowd, pattern *pattern)
+static void exchange_with(const struct crowd *crowd, traffic_pattern *pattern)
 {
 	struct exchange exchange = exchange_post(crowd, pattern, 0);
 
