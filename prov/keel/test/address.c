@@ -50,8 +50,8 @@ static void expect_fault(const struct keel_address *address, const char *cause)
 {
 	const char *fault = keel_address_check(address, text);
 
-	require(fault && strstr(fault, cause), "expected \"%s\", got \"%s\"", cause,
-		fault ? fault : "no fault");
+	cr_assert(fault && strstr(fault, cause), "expected \"%s\", got \"%s\"", cause,
+		  fault ? fault : "no fault");
 }
 
 Test(address, the_golden_one_is_written_byte_for_byte)
@@ -94,8 +94,8 @@ static void round_trip(unsigned int kinds)
 			continue;
 		added[count] = samples[kind];
 		added[count].qp_number = random_below(1 << 24);
-		require(keel_address_add_port(&address, &added[count]) == fits,
-			"kind %u after %zu bytes", kind, used);
+		cr_assert(keel_address_add_port(&address, &added[count]) == fits,
+			  "kind %u after %zu bytes", kind, used);
 		used += fits ? record_sizes[kind] : 0;
 		count += fits;
 	}

@@ -32,7 +32,7 @@ static void add(uint64_t id)
 		lowest++;
 	if (lowest == PLACES)
 		return;
-	require(keel_directory_add(&directory, &address) == lowest, "index %lu is free", lowest);
+	cr_assert(keel_directory_add(&directory, &address) == lowest, "index %lu is free", lowest);
 	expected[lowest] = id + 1;
 }
 
@@ -44,15 +44,15 @@ static void check(uint64_t some_id)
 	for (fi_addr_t index = 0; index <= PLACES; index++) {
 		const struct keel_address *address = keel_directory_at(&directory, index);
 
-		require((address ? address->id + 1 : 0) == expected[index] &&
-				(!address || address->host == ~address->id),
-			"index %lu has the wrong address", index);
+		cr_assert((address ? address->id + 1 : 0) == expected[index] &&
+				  (!address || address->host == ~address->id),
+			  "index %lu has the wrong address", index);
 		present |= expected[index] == some_id + 1;
 	}
 	/* An address that was inserted twice may be found at either index. */
-	require(present ? found < PLACES && expected[found] == some_id + 1
-			: found == FI_ADDR_NOTAVAIL,
-		"id %lu was found at index %ld", some_id, found);
+	cr_assert(present ? found < PLACES && expected[found] == some_id + 1
+			  : found == FI_ADDR_NOTAVAIL,
+		  "id %lu was found at index %ld", some_id, found);
 }
 
 static void churn(uint64_t ids)

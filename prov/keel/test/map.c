@@ -23,14 +23,14 @@ static void churn(const uint64_t *keys, size_t key_count, size_t steps)
 		values[index] = random_below(4) < (filling ? 3 : 1) ? (void *)step : NULL;
 		count += values[index] != NULL;
 		if (values[index])
-			require(keel_map_put(&map, keys[index], values[index]), "out of memory");
+			cr_assert(keel_map_put(&map, keys[index], values[index]), "out of memory");
 		else
 			keel_map_remove(&map, keys[index]);
-		require(map.count == count, "step %zu: %zu entries, not %zu", step, map.count,
-			count);
+		cr_assert(map.count == count, "step %zu: %zu entries, not %zu", step, map.count,
+			  count);
 		for (size_t i = 0; step % (key_count / 50 + 1) == 0 && i < key_count; i++)
-			require(keel_map_get(&map, keys[i]) == values[i],
-				"step %zu: key %#lx has the wrong value", step, keys[i]);
+			cr_assert(keel_map_get(&map, keys[i]) == values[i],
+				  "step %zu: key %#lx has the wrong value", step, keys[i]);
 	}
 	cr_assert_gt(map.mask, key_count / 2);
 	keel_map_destroy(&map);

@@ -70,7 +70,7 @@ static void *append(struct list *list, size_t size)
 {
 	void *entry = malloc(size);
 
-	require(entry, "out of memory");
+	cr_assert(entry, "out of memory");
 	/* The provider's entries come from pools, so nothing may rely on zeroes. */
 	memset(entry, 0xa5, size);
 	return list->entries[list->count++] = entry;
@@ -128,9 +128,9 @@ static void post(const struct receive *wanted)
 
 	while (oldest < messages.count && !fits(wanted, messages.entries[oldest]))
 		oldest++;
-	require(found == (oldest < messages.count ? messages.entries[oldest] : NULL),
-		"step %zu: the receive of tag %#lx, ignoring %#lx, found the wrong message", step,
-		wanted->tag, wanted->ignore);
+	cr_assert(found == (oldest < messages.count ? messages.entries[oldest] : NULL),
+		  "step %zu: the receive of tag %#lx, ignoring %#lx, found the wrong message", step,
+		  wanted->tag, wanted->ignore);
 	if (found) {
 		++*(matcher.indexed_bits & ~keep ? &taken.scans : &taken.hashed_searches);
 		taken.unexpected++;
@@ -147,8 +147,9 @@ static void arrive(const struct message *incoming)
 
 	while (oldest < receives.count && !fits(receives.entries[oldest], incoming))
 		oldest++;
-	require(found == (oldest < receives.count ? receives.entries[oldest] : NULL),
-		"step %zu: the message with tag %#lx found the wrong receive", step, incoming->tag);
+	cr_assert(found == (oldest < receives.count ? receives.entries[oldest] : NULL),
+		  "step %zu: the message with tag %#lx found the wrong receive", step,
+		  incoming->tag);
 	if (found) {
 		++*(matcher.patterns_end == &matcher.patterns[1] ? &taken.single_probes
 								 : &taken.multiple_probes);

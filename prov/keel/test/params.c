@@ -15,17 +15,7 @@ static struct keel_params params;
 
 static void start(void)
 {
-	for (char **entry = environ; *entry;) {
-		char name[128];
-
-		if (strncmp(*entry, "FI_KEEL_", 8) != 0 || sscanf(*entry, "%127[^=]", name) != 1) {
-			entry++;
-			continue;
-		}
-		unsetenv(name);
-		entry = environ;
-	}
-	keel_params_define();
+	reset_params();
 	capture_reports();
 }
 
@@ -125,6 +115,16 @@ Test(params, counts_round_up_to_a_power_of_two)
 	expect_refused("FI_KEEL_SRQ_SIZE", "a whole number from 4 to 16384", "0", "3", "16385",
 		       "17k", "1KiB");
 	expect_refused("FI_KEEL_SEND_WINDOW", "a whole number from 4 to 4096", "3", "4097");
+}
+
+Test(params, fabric_settings_take_hexadecimal_and_some_take_auto)
+{
+	expect_values("FI_KEEL_PKEY", pkey, {"0x8001", 0x8001}, {"0XFFFF\r\n", 0xffff}, {"10", 10},
+		      {"Auto", KEEL_AUTO}, {"", KEEL_AUTO});
+	expect_values("FI_KEEL_GID_INDEX", gid_index, {"0", 0}, {"255", 255}, {"", KEEL_AUTO});
+	expect_values("FI_KEEL_MTU", mtu, {"256", 256}, {"4k", 4096}, {"", KEEL_AUTO});
+	expect_refused("FI_KEEL_PKEY", "a whole number from 1 to 65535", "0", "0x", "0x10000");
+	expect_refused("FI_KEEL_SERVICE_LEVEL", "a whole number from 0 to 15", "16", "auto");
 }
 
 Test(params, the_device_list_is_trimmed_and_bounded)

@@ -2,8 +2,11 @@
 #include "support.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "base/params.h"
 
 static int reports_fd = -1;
 
@@ -29,6 +32,21 @@ uint64_t random_bits(void)
 uint64_t random_below(uint64_t limit)
 {
 	return (unsigned __int128)random_bits() * limit >> 64;
+}
+
+void reset_params(void)
+{
+	for (char **entry = environ; *entry;) {
+		char name[128];
+
+		if (strncmp(*entry, "FI_KEEL_", 8) != 0 || sscanf(*entry, "%127[^=]", name) != 1) {
+			entry++;
+			continue;
+		}
+		unsetenv(name);
+		entry = environ;
+	}
+	keel_params_define();
 }
 
 void capture_reports(void)

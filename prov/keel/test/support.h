@@ -11,16 +11,12 @@
 /* Seconds. A test needs a small part of it, even with sanitizers on a busy machine. */
 #define TIME_LIMIT 120
 
-/* Criterion reports even a passed assertion to its runner, which is too slow for inner loops. */
-#define require(condition, ...)                      \
-	do {                                         \
-		if (!(condition))                    \
-			cr_assert_fail(__VA_ARGS__); \
-	} while (0)
-
 /* Every test starts the same sequence, from KEEL_TEST_SEED or else 1. */
 uint64_t random_bits(void);
 uint64_t random_below(uint64_t limit);
+
+/* Declares the FI_KEEL_* variables, and unsets those that the caller had set. */
+void reset_params(void);
 
 /* Diverts standard error. Each look returns what has been written since the last. */
 void capture_reports(void);

@@ -67,7 +67,7 @@ Test(wire, rc_link)
 	FIELD(keel_rc_handshake, mtu, 32);
 	FIELD(keel_rc_handshake, read_depth, 33);
 	FIELD(keel_rc_handshake, adapter, 34);
-	FIELD(keel_rc_handshake, reserved, 35);
+	FIELD(keel_rc_handshake, port, 35);
 	FIELD(keel_rc_handshake, max_transfer, 36);
 	FIELD(keel_rc_handshake, sender, 40);
 	FIELD(keel_rc_handshake, identity, 104);
@@ -202,6 +202,8 @@ Test(wire, numbers)
 	PIN(KEEL_RC_ACCEPT, 3);
 	PIN(KEEL_RC_READY, 4);
 	PIN(KEEL_RC_REFUSE, 5);
+	PIN(KEEL_RC_PING, 6);
+	PIN(KEEL_RC_PONG, 7);
 
 	PIN(KEEL_SHM_HELLO, 1);
 	PIN(KEEL_SHM_WELCOME, 2);

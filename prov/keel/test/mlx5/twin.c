@@ -49,7 +49,7 @@ static void post_twin_receive(void)
 			       queues.mr->lkey};
 	struct ibv_recv_wr request = {.sg_list = &part, .num_sge = 1}, *bad;
 
-	require(!ibv_post_srq_recv(twin.srq, &request, &bad), "libmlx5 refused a receive");
+	cr_assert(!ibv_post_srq_recv(twin.srq, &request, &bad), "libmlx5 refused a receive");
 }
 
 static void create_twin(void)
@@ -98,8 +98,8 @@ static void compare_srq_entries(void)
 {
 	size_t size = MIN(twin.posted_receives, queues.buffer_count) * queues.mlx5.srq_stride;
 
-	require(!memcmp(queues.mlx5.srq_entries, twin.srq_layout.buf, size),
-		"the SRQ entries differ after %zu receives", twin_tally.receives);
+	cr_assert(!memcmp(queues.mlx5.srq_entries, twin.srq_layout.buf, size),
+		  "the SRQ entries differ after %zu receives", twin_tally.receives);
 }
 
 void twin_open(const char *device, uint32_t buffer_count)
@@ -128,7 +128,7 @@ static struct ibv_wc next_twin_completion(void)
 
 	while (ibv_poll_cq(twin.cq, 1, &completion) != 1)
 		keel_sleep(20 * KEEL_MICROSECOND);
-	require(!completion.status, "libmlx5: %s", ibv_wc_status_str(completion.status));
+	cr_assert(!completion.status, "libmlx5: %s", ibv_wc_status_str(completion.status));
 	return completion;
 }
 
@@ -155,15 +155,15 @@ static void take_receive(const struct keel_work *work)
 	__be32 record = *queues.mlx5.srq_record;
 	uint16_t held_back;
 
-	require(work->length == next_twin_result(true), "a receive's length differs");
+	cr_assert(work->length == next_twin_result(true), "a receive's length differs");
 	keel_mlx5_consume(&queues, true);
 	post_twin_receive();
 	twin_tally.receives++;
 	held_back = be32toh(*twin.srq_layout.dbrec) - be32toh(*queues.mlx5.srq_record);
-	require(held_back < queues.refill_batch, "%u receives are held back", held_back);
+	cr_assert(held_back < queues.refill_batch, "%u receives are held back", held_back);
 	if (record == *queues.mlx5.srq_record)
 		return;
-	require(*queues.mlx5.srq_record == *twin.srq_layout.dbrec, "the SRQ records differ");
+	cr_assert(*queues.mlx5.srq_record == *twin.srq_layout.dbrec, "the SRQ records differ");
 	twin_tally.refills++;
 }
 
@@ -175,21 +175,21 @@ static void drain(void)
 
 		while (!keel_mlx5_peek(&queues, &work))
 			keel_sleep(20 * KEEL_MICROSECOND);
-		require(work.kind == KEEL_WORK_SENT || work.kind == KEEL_WORK_RECEIVED, "keel: %s",
-			ibv_wc_status_str(work.status));
-		require(work.qp_number == ours.verbs->qp_num, "the wrong queue pair completed");
+		cr_assert(work.kind == KEEL_WORK_SENT || work.kind == KEEL_WORK_RECEIVED,
+			  "keel: %s", ibv_wc_status_str(work.status));
+		cr_assert(work.qp_number == ours.verbs->qp_num, "the wrong queue pair completed");
 		if (work.kind == KEEL_WORK_RECEIVED) {
 			take_receive(&work);
 			continue;
 		}
 		end = keel_driver_send_end(&queues, &ours, &work);
-		require(end == next_twin_result(false), "the wrong request completed");
+		cr_assert(end == next_twin_result(false), "the wrong request completed");
 		keel_qp_complete(&queues, &ours, end);
 		keel_mlx5_consume(&queues, false);
 	}
 	outstanding = 0;
 	compare_srq_entries();
-	require(*queues.mlx5.cq_record == twin.cq_layout.dbrec[0], "the CQ records differ");
+	cr_assert(*queues.mlx5.cq_record == twin.cq_layout.dbrec[0], "the CQ records differ");
 }
 
 static void post_ours(const struct twin_request *request, const struct ibv_send_wr *model)
@@ -236,12 +236,12 @@ static void compare_wqes(const struct twin_request *request, uint16_t position)
 					   ? ((uint8_t *)&number)[offset - QP_NUMBER_OFFSET]
 					   : wqe_byte(&twin.qp, position, offset);
 
-		require(actual == expected,
-			"opcode %d, length %u, position %u: byte %zu is %#x, not %#x",
-			request->opcode, request->length, position, offset, actual, expected);
+		cr_assert(actual == expected,
+			  "opcode %d, length %u, position %u: byte %zu is %#x, not %#x",
+			  request->opcode, request->length, position, offset, actual, expected);
 	}
-	require(*ours.record == twin.qp_layout.dbrec[MLX5_SND_DBR],
-		"the doorbell records differ after position %u", position);
+	cr_assert(*ours.record == twin.qp_layout.dbrec[MLX5_SND_DBR],
+		  "the doorbell records differ after position %u", position);
 	twin_tally.requests++;
 	twin_tally.blocks += blocks;
 	twin_tally.split_by_ring += (position & ours.ring_mask) + blocks > ours.ring_mask + 1;
@@ -277,7 +277,7 @@ void twin_post(struct twin_request request)
 	model.wr_id = ours.head;
 	model.send_flags =
 		(request.inlined ? IBV_SEND_INLINE : 0) | (signalled ? IBV_SEND_SIGNALED : 0);
-	require(!ibv_post_send(twin.qp.verbs, &model, &bad), "libmlx5 refused a request");
+	cr_assert(!ibv_post_send(twin.qp.verbs, &model, &bad), "libmlx5 refused a request");
 	compare_wqes(&request, position);
 	twin_tally.signalled += signalled;
 	completions_due += signalled + (request.opcode == IBV_WR_SEND);
