@@ -8,7 +8,8 @@
 #define BUFFER_SIZE 4096
 
 static uint64_t refills;
-static const struct keel_queues_shape shape = {BUFFERS, BUFFER_SIZE, &refills, false};
+static const struct keel_queues_shape shape = {
+	.buffer_count = BUFFERS, .buffer_size = BUFFER_SIZE, .refills = &refills};
 static struct keel_queues queues;
 
 static void stop(void)
@@ -103,7 +104,8 @@ Test(selftest, notices_a_queue_pair_with_another_register)
 Test(selftest, a_failure_falls_back_to_verbs_with_one_warning)
 {
 	struct keel_port *port = adapter_open(WITH_BLUEFLAME);
-	struct keel_queues_shape too_short = {BUFFERS, 128, &refills, false};
+	struct keel_queues_shape too_short = {
+		.buffer_count = BUFFERS, .buffer_size = 128, .refills = &refills};
 
 	for (int i = 0; i < 2; i++) {
 		const char *reports;

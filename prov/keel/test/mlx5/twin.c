@@ -104,7 +104,8 @@ static void compare_srq_entries(void)
 
 void twin_open(const char *device, uint32_t buffer_count)
 {
-	struct keel_queues_shape shape = {buffer_count, TWIN_BUFFER_SIZE, &refills, false};
+	struct keel_queues_shape shape = {
+		.buffer_count = buffer_count, .buffer_size = TWIN_BUFFER_SIZE, .refills = &refills};
 	uint8_t *pages = keel_pages_map(MEMORY_SIZE);
 
 	port = adapter_open(device);
