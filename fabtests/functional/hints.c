@@ -30,6 +30,8 @@ static void check_without_hints(uint32_t version)
 	for (const struct fi_info *info = offers; info; info = info->next) {
 		check_offer(info);
 		CHECK_EQUAL(info->caps & caps, caps);
+		/* It would keep their RMA off the adapter. */
+		CHECK(!(info->caps & FI_RMA_EVENT));
 	}
 	fi_freeinfo(offers);
 }
@@ -67,6 +69,38 @@ CASE(hints, offered, .ranks = 1, .keel_only = true)
 	check_without_hints(API_VERSION);
 	check_without_hints(FI_VERSION(0, 0));
 	check_like_open_mpi();
+}
+
+static int look_up(const char *node, const char *service, uint64_t flags, struct fi_info **info)
+{
+	step("node %s, service %s", node ? node : "none", service ? service : "none");
+	return fi_getinfo(API_VERSION, node, service, flags, NULL, info);
+}
+
+/* An answer's addresses name this node, and no endpoint. */
+CASE(hints, node_names, .ranks = 1, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	char host[256];
+	const char *names[] = {"localhost", "127.0.0.1", "::1", host};
+	struct fi_info *info;
+	fi_addr_t index;
+
+	CHECK_OK(gethostname(host, sizeof(host)));
+	CHECK(endpoint->info->src_addr && endpoint->info->src_addrlen);
+	CHECK_EQUAL(fi_av_insert(endpoint->av, endpoint->info->src_addr, 1, &index, 0, NULL), 0);
+	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+		CHECK_OK(look_up(names[i], NULL, FI_SOURCE, &info));
+		CHECK(info->src_addr && !info->dest_addr);
+		fi_freeinfo(info);
+		CHECK_OK(look_up(names[i], NULL, 0, &info));
+		CHECK_EQUAL(info->dest_addrlen, info->src_addrlen);
+		CHECK(!memcmp(info->dest_addr, info->src_addr, info->src_addrlen));
+		fi_freeinfo(info);
+	}
+	CHECK_RETURNS(look_up("another-node.invalid", NULL, 0, &info), -FI_ENODATA);
+	CHECK_RETURNS(look_up("localhost", "9228", 0, &info), -FI_ENODATA);
+	CHECK_RETURNS(look_up(NULL, "9228", FI_SOURCE, &info), -FI_ENODATA);
 }
 
 /* A line from keel, other than libfabric's own note that keel has read a parameter. */

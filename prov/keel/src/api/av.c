@@ -19,6 +19,8 @@ static int insert_one(struct keel_av *av, const struct keel_address *address, si
 	const char *fault = keel_address_check(address, text);
 
 	*index = FI_ADDR_NOTAVAIL;
+	if (!fault && !address->id)
+		fault = "it names a node but no endpoint; use the address from fi_getname";
 	if (fault) {
 		keel_report("cannot insert address %zu into the address vector: %s", position,
 			    fault);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo: what keel offers, held against the application's hints. */
+#include <arpa/inet.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "api/limits.h"
 #include "api/objects.h"
@@ -185,6 +187,21 @@ static bool hints_fit(const struct fi_info *hints)
 	       (!hints->domain_attr || domain_fits(hints->domain_attr));
 }
 
+/* No name server is asked: an endpoint on another node cannot be found by name anyway. */
+static bool is_this_node(const char *node)
+{
+	char name[HOST_NAME_MAX + 1];
+	struct in6_addr ipv6;
+	struct in_addr ipv4;
+
+	if (inet_pton(AF_INET, node, &ipv4) == 1)
+		return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	if (inet_pton(AF_INET6, node, &ipv6) == 1)
+		return IN6_IS_ADDR_LOOPBACK(&ipv6);
+	return !strcasecmp(node, "localhost") ||
+	       (!gethostname(name, sizeof(name)) && !strcasecmp(node, name));
+}
+
 /* Primary capabilities, and those that cost something, only on request. */
 static uint64_t choose_caps(uint64_t wanted)
 {
@@ -192,8 +209,10 @@ static uint64_t choose_caps(uint64_t wanted)
 	static const uint64_t for_memory = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	uint64_t caps = wanted | KEEL_DOMAIN_CAPS;
 
+	/* The MPICH family asks for all of this, and FI_RMA_EVENT would keep RMA off the adapter.
+	 */
 	if (!wanted)
-		return KEEL_CAPS;
+		return KEEL_CAPS & ~FI_RMA_EVENT;
 	if (!(caps & KEEL_PRIMARY_CAPS))
 		caps |= KEEL_PRIMARY_CAPS;
 	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & for_messages))
@@ -288,6 +307,21 @@ static struct fi_info *create_info(const struct fi_info *hints)
 	return info;
 }
 
+/* An address with no endpoint in it names only the node, like a socket address with port 0. */
+static int name_node(void **result, size_t *length)
+{
+	struct keel_address address;
+
+	if (keel_address_init(&address))
+		return -FI_ENODATA;
+	address.id = 0;
+	keel_address_seal(&address);
+	free(*result);
+	*result = copy_with_room(&address, sizeof(address));
+	*length = sizeof(address);
+	return *result ? 0 : -FI_ENOMEM;
+}
+
 /* Describes the best port, if there is one. */
 static int describe_node(struct fi_info *info)
 {
@@ -315,8 +349,9 @@ int keel_getinfo(uint32_t version, const char *node, const char *service, uint64
 
 	if (flags & LAYERING_PROBE)
 		return -FI_ENODATA;
-	if (node || service) {
-		refuse("there is no node or service look-up; exchange addresses out of band");
+	if (service || (node && !is_this_node(node))) {
+		refuse("there is no look-up of services or other nodes; exchange addresses out of "
+		       "band");
 		return -FI_ENODATA;
 	}
 	if (hints && !hints_fit(hints))
@@ -326,7 +361,11 @@ int keel_getinfo(uint32_t version, const char *node, const char *service, uint64
 		return -FI_ENOMEM;
 	if (hints)
 		follow_hints(*info, version, hints);
-	result = describe_node(*info);
+	result = name_node(&(*info)->src_addr, &(*info)->src_addrlen);
+	if (!result && node && !(flags & FI_SOURCE))
+		result = name_node(&(*info)->dest_addr, &(*info)->dest_addrlen);
+	if (!result)
+		result = describe_node(*info);
 	if (result) {
 		fi_freeinfo(*info);
 		*info = NULL;
