@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tagged messages to one peer. fabric.c implements this with libfabric and ucx.c with UCX, so that
- * every stack is measured by the same loop. Any failure ends the program.
+ * Tagged messages to one peer at a time. fabric.c implements this with libfabric and ucx.c with
+ * UCX, so that every stack is measured by the same loop. Any failure ends the program.
  */
 #ifndef KEEL_BENCH_ENDPOINT_H
 #define KEEL_BENCH_ENDPOINT_H
@@ -41,7 +41,10 @@ struct endpoint {
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
 void endpoint_address(struct endpoint *endpoint, struct address *address);
-void endpoint_connect(struct endpoint *endpoint, const struct address *peer);
+
+/* Messages go to the peer that was connected last, unless another is selected by its handle. */
+uint64_t endpoint_connect(struct endpoint *endpoint, const struct address *peer);
+void endpoint_select(struct endpoint *endpoint, uint64_t peer);
 void endpoint_close(struct endpoint *endpoint);
 
 /* The name and version of the library that is loaded. */

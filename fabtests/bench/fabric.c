@@ -176,12 +176,18 @@ void endpoint_address(struct endpoint *endpoint, struct address *address)
 	MUST(fi_getname(&from_calls(endpoint)->ep->fid, address->bytes, &size));
 }
 
-void endpoint_connect(struct endpoint *endpoint, const struct address *peer)
+uint64_t endpoint_connect(struct endpoint *endpoint, const struct address *peer)
 {
 	struct fabric_endpoint *self = from_calls(endpoint);
 
 	if (fi_av_insert(self->av, peer->bytes, 1, &self->peer, 0, NULL) != 1)
 		errx(EXIT_FAILURE, "cannot insert the peer's address");
+	return self->peer;
+}
+
+void endpoint_select(struct endpoint *endpoint, uint64_t peer)
+{
+	from_calls(endpoint)->peer = peer;
 }
 
 void endpoint_close(struct endpoint *endpoint)

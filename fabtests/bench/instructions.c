@@ -5,24 +5,15 @@
  * so acknowledgements and buffer refills are counted too.
  */
 #include <dlfcn.h>
-#include <stdio.h>
 #include <string.h>
 
-#include <valgrind/callgrind.h>
-
+#include "counting.h"
 #include "support.h"
 
 #define WARM_UP_MESSAGES 1024
 #define MEASURED_MESSAGES 2048
 #define EMPTY_POLLS 2048
 #define SETTLING_POLLS 64
-
-/* Callgrind goes by names: keep the compiler from inlining, merging or renaming these. */
-#if __has_attribute(noipa)
-#define MEASURED __attribute__((noipa))
-#else
-#define MEASURED __attribute__((noinline))
-#endif
 
 struct pair {
 	struct endpoint *sender;
@@ -155,15 +146,6 @@ static void connect_pair(struct pair *pair)
 	endpoint_connect(pair->receiver, &address);
 	exchange(pair, 1, 1);
 	settle(pair);
-}
-
-/* A dump's label says by how many to divide its counts. */
-static void dump_counts(const char *name, int operations)
-{
-	char label[64];
-
-	snprintf(label, sizeof(label), "%s %d", name, operations);
-	CALLGRIND_DUMP_STATS_AT(label);
 }
 
 static void measure_messages(struct pair *pair, const char *name, size_t in_flight)

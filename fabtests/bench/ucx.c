@@ -128,7 +128,7 @@ void endpoint_address(struct endpoint *endpoint, struct address *address)
 	ucp_worker_release_address(worker, own);
 }
 
-void endpoint_connect(struct endpoint *endpoint, const struct address *peer)
+uint64_t endpoint_connect(struct endpoint *endpoint, const struct address *peer)
 {
 	struct ucx_endpoint *self = from_calls(endpoint);
 	ucp_ep_params_t parameters = {
@@ -137,6 +137,12 @@ void endpoint_connect(struct endpoint *endpoint, const struct address *peer)
 	};
 
 	MUST(ucp_ep_create(self->worker, &parameters, &self->peer));
+	return (uintptr_t)self->peer;
+}
+
+void endpoint_select(struct endpoint *endpoint, uint64_t peer)
+{
+	from_calls(endpoint)->peer = (ucp_ep_h)(uintptr_t)peer;
 }
 
 /* Destroying the worker closes its connection without waiting for the peer. */
