@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What this process uses, as the kernel and the simulator see it. Sizes are in bytes. */
+#ifndef KEEL_SCALE_USAGE_H
+#define KEEL_SCALE_USAGE_H
+
+long resident_memory(void);
+long peak_resident_memory(void);
+
+/* Also counts private pages that were never touched: an adapter pins them, keel-sim does not. */
+long allocated_memory(void);
+
+/* Resident shared pages: each once, or once for every mapping of it. */
+long shared_memory(void);
+long mapped_shared_memory(void);
+
+long open_descriptors(void);
+
+/* One of keel-sim's counters for the first host's adapter; 0 outside keel-sim. */
+long adapter_counter(const char *name);
+
+/* Does nothing outside keel-sim. */
+void wait_for_idle_adapters(void);
+
+#endif
