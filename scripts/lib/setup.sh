@@ -58,13 +58,19 @@ quietly() {
 	die "failed: $*"
 }
 
+# make would run automake again by itself, but not add the helper files that it newly needs.
+is_generated() {
+	[[ -e $source_dir/configure && -e $source_dir/Makefile.in ]] &&
+		[[ ! $(find "$source_dir" -newer "$source_dir/Makefile.in" \
+			\( -name configure.ac -o -name Makefile.am -o -name Makefile.include \)) ]]
+}
+
 # configure_tree DIRECTORY [OPTION...]: a tree that is already configured keeps its options.
 configure_tree() {
 	local directory=$1 extra_options
 	shift
 
-	# make would run automake again by itself, but not add the helper files that it newly needs.
-	[[ $source_dir/configure -nt $source_dir/configure.ac ]] || quietly "$source_dir/autogen.sh"
+	is_generated || quietly "$source_dir/autogen.sh"
 	[[ ! -e $directory/Makefile ]] || return 0
 	read -ra extra_options <<<"${KEEL_CONFIGURE_OPTIONS-}"
 	mkdir -p "$directory"
