@@ -155,6 +155,16 @@ CASE(rma, counted_at_the_target)
 	}
 }
 
+/* A key that the target's application chose must not be taken for an rkey. */
+CASE(rma, between_different_modes)
+{
+	struct endpoint *endpoint = start(VIRTUAL_MODE, rank ? FI_RMA_EVENT : 0, 0);
+
+	if (on_keel())
+		CHECK_EQUAL(endpoint->info->domain_attr->mr_mode, rank ? 0 : VIRTUAL_MODE);
+	check_path(endpoint, false, LARGE);
+}
+
 CASE(rma, read_from_a_sleeping_target, .link = FABRIC_LINK)
 {
 	struct endpoint *endpoint = start(VIRTUAL_MODE, 0, 0);

@@ -228,7 +228,8 @@ static int choose_mr_mode(uint32_t version, int offered, uint64_t caps)
 		return offered;
 	if (version && version < FI_VERSION(1, 5))
 		return KEEL_MR_SCALABLE;
-	if ((caps & (FI_RMA | FI_ATOMIC)) &&
+	/* With FI_RMA_EVENT the target's software serves RMA, and that needs no mode bit. */
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & FI_RMA_EVENT) &&
 	    (offered & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE)
 		return KEEL_ADAPTER_MR_MODE;
 	return 0;

@@ -98,12 +98,12 @@ KEEL_INLINE bool keel_link_acknowledged(const struct keel_link_peer *peer, uint3
 bool keel_link_expose(struct keel_link_peer *peer, struct iovec buffer, struct keel_window *window,
 		      struct keel_registration **registration);
 
-/* The index of the peer's adapter that serves us. False if none does. */
+/* The index of the peer's adapter that serves us. False if none does, or keys hold no rkeys. */
 static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
 					    unsigned int *adapter)
 {
 	*adapter = peer->rc.remote_adapter;
-	return peer->path != FI_KEEL_PATH_SHM;
+	return peer->path != FI_KEEL_PATH_SHM && peer->rc.shares_rkeys;
 }
 
 /* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */

@@ -19,6 +19,7 @@ struct keel_link_domain {
 	struct keel_hca hca;
 	struct keel_registry registry;
 	pid_t pid;
+	uint32_t features; /* that its RC connections offer */
 	struct keel_adapter_watch {
 		struct keel_watch events;
 		struct keel_link_domain *domain;

@@ -52,9 +52,8 @@ static bool start_adapter(struct keel_endpoint *endpoint, struct keel_op *op)
 	unsigned int adapter;
 	uint32_t rkey;
 
-	if (!endpoint->domain->adapter_keys || endpoint->orders_rma || !op->end ||
-	    op->buffers.count != 1 || op->access.target_count != 1 ||
-	    !keel_link_remote_adapter(peer, &adapter))
+	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
+	    op->access.target_count != 1 || !keel_link_remote_adapter(peer, &adapter))
 		return false;
 	rkey = keel_region_rkey(target->key, adapter);
 	if (!rkey ||

@@ -144,8 +144,7 @@ struct keel_domain {
 	uint64_t region_generation; /* counts closed regions */
 	uint32_t last_key;
 	bool virtual_addresses, provider_keys;
-	bool adapter_keys;   /* peers' keys may hold rkeys */
-	bool adapter_access; /* and ours do */
+	bool adapter_access; /* our keys hold rkeys */
 
 	struct keel_fabric *fabric;
 	struct keel_eq *eq;

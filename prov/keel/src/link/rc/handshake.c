@@ -34,6 +34,7 @@ void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *p
 		.mtu = local->mtu,
 		.read_depth = keel_adapter_read_depth(local->adapter),
 		.adapter = local->adapter->index,
+		.features = peer->link->domain->features,
 		.port = path->local,
 		.max_transfer = local->max_transfer,
 		.sender = peer->link->address,
@@ -96,6 +97,7 @@ static bool connect_qp(struct keel_link_peer *peer, const struct keel_rc_handsha
 	connection->read_depth = remote.read_depth;
 	connection->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	connection->remote_adapter = message->adapter;
+	connection->shares_rkeys = message->features & peer->link->domain->features & KEEL_RC_RKEYS;
 	keel_rc_acknowledge(connection, message->received);
 	if (!keel_qp_connect(&connection->qp, local, &remote))
 		return true;

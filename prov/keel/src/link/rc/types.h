@@ -94,6 +94,7 @@ struct keel_rc_connection {
 	enum ibv_mtu mtu;
 	uint32_t max_transfer;
 	uint8_t remote_adapter;
+	bool shares_rkeys;
 	uint8_t read_depth;
 
 	struct keel_timer timer;

@@ -35,6 +35,10 @@ enum keel_rc_step {
 	KEEL_RC_PONG,
 };
 
+enum {
+	KEEL_RC_RKEYS = 1 << 0 /* RMA keys are keel's own, and may hold rkeys */
+};
+
 struct keel_rc_handshake {
 	uint32_t magic;
 	uint8_t version;
@@ -42,7 +46,7 @@ struct keel_rc_handshake {
 	uint16_t received;
 	uint64_t target_id;
 	uint32_t epoch;
-	uint32_t features; /* none yet; a connection has those that both ends set */
+	uint32_t features; /* a connection has those that both ends set */
 	uint32_t qp_number;
 	uint32_t first_psn;
 	uint8_t mtu;
