@@ -44,9 +44,9 @@ static void check(uint64_t some_id)
 	for (fi_addr_t index = 0; index <= PLACES; index++) {
 		const struct keel_address *address = keel_directory_at(&directory, index);
 
-		cr_assert((address ? address->id + 1 : 0) == expected[index] &&
-				  (!address || address->host == ~address->id),
-			  "index %lu has the wrong address", index);
+		if ((address ? address->id + 1 : 0) != expected[index] ||
+		    (address && address->host != ~address->id))
+			cr_assert_fail("index %lu has the wrong address", index);
 		present |= expected[index] == some_id + 1;
 	}
 	/* An address that was inserted twice may be found at either index. */

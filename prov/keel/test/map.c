@@ -28,9 +28,11 @@ static void churn(const uint64_t *keys, size_t key_count, size_t steps)
 			keel_map_remove(&map, keys[index]);
 		cr_assert(map.count == count, "step %zu: %zu entries, not %zu", step, map.count,
 			  count);
+		/* Millions of passed assertions would take Criterion too long. */
 		for (size_t i = 0; step % (key_count / 50 + 1) == 0 && i < key_count; i++)
-			cr_assert(keel_map_get(&map, keys[i]) == values[i],
-				  "step %zu: key %#lx has the wrong value", step, keys[i]);
+			if (keel_map_get(&map, keys[i]) != values[i])
+				cr_assert_fail("step %zu: key %#lx has the wrong value", step,
+					       keys[i]);
 	}
 	cr_assert_gt(map.mask, key_count / 2);
 	keel_map_destroy(&map);
