@@ -40,6 +40,9 @@ struct endpoint {
  * directed receives, or "senddata", with those and delivery-complete.
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
+
+/* Another endpoint like `owner`, in the same domain or context. It must be closed before that. */
+struct endpoint *endpoint_open_beside(struct endpoint *owner);
 void endpoint_address(struct endpoint *endpoint, struct address *address);
 
 /* Messages go to the peer that was connected last, unless another is selected by its handle. */

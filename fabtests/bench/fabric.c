@@ -25,6 +25,7 @@ struct fabric_endpoint {
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 	fi_addr_t peer;
+	bool owns_domain;
 	struct fi_cq_tagged_entry completions[WINDOW];
 };
 
@@ -145,12 +146,23 @@ static struct fi_info *find_provider(const char *name, const struct call_form *f
 	return info;
 }
 
+static void open_in_domain(struct fabric_endpoint *self)
+{
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+
+	MUST(fi_av_open(self->domain, &av_attr, &self->av, NULL));
+	MUST(fi_cq_open(self->domain, &cq_attr, &self->cq, NULL));
+	MUST(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+	MUST(fi_ep_bind(self->ep, &self->av->fid, 0));
+	MUST(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT | FI_RECV));
+	MUST(fi_enable(self->ep));
+}
+
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
 {
 	const struct call_form *form = find_call_form(call);
 	struct fabric_endpoint *self = allocate(sizeof(*self));
-	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
-	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
 	self->info = find_provider(stack, form);
 	self->calls = form->calls;
@@ -160,12 +172,19 @@ struct endpoint *endpoint_open(const char *stack, const char *call, size_t messa
 
 	MUST(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
 	MUST(fi_domain(self->fabric, self->info, &self->domain, NULL));
-	MUST(fi_av_open(self->domain, &av_attr, &self->av, NULL));
-	MUST(fi_cq_open(self->domain, &cq_attr, &self->cq, NULL));
-	MUST(fi_endpoint(self->domain, self->info, &self->ep, NULL));
-	MUST(fi_ep_bind(self->ep, &self->av->fid, 0));
-	MUST(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT | FI_RECV));
-	MUST(fi_enable(self->ep));
+	self->owns_domain = true;
+	open_in_domain(self);
+	return &self->calls;
+}
+
+struct endpoint *endpoint_open_beside(struct endpoint *owner)
+{
+	struct fabric_endpoint *self = allocate(sizeof(*self));
+
+	*self = *from_calls(owner);
+	self->calls.pending = 0;
+	self->owns_domain = false;
+	open_in_domain(self);
 	return &self->calls;
 }
 
@@ -197,9 +216,11 @@ void endpoint_close(struct endpoint *endpoint)
 	MUST(fi_close(&self->ep->fid));
 	MUST(fi_close(&self->cq->fid));
 	MUST(fi_close(&self->av->fid));
-	MUST(fi_close(&self->domain->fid));
-	MUST(fi_close(&self->fabric->fid));
-	fi_freeinfo(self->info);
+	if (self->owns_domain) {
+		MUST(fi_close(&self->domain->fid));
+		MUST(fi_close(&self->fabric->fid));
+		fi_freeinfo(self->info);
+	}
 	free(self);
 }
 

@@ -14,6 +14,7 @@ struct ucx_endpoint {
 	ucp_context_h context;
 	ucp_worker_h worker;
 	ucp_ep_h peer;
+	bool owns_context;
 	ucp_request_param_t send_parameters;
 	ucp_request_param_t receive_parameters;
 };
@@ -80,7 +81,7 @@ static ucp_context_h open_context(const char *transports)
 	return context;
 }
 
-struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
+static struct ucx_endpoint *open_in_context(ucp_context_h context)
 {
 	const uint32_t with_callback = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
 	struct ucx_endpoint *self = allocate(sizeof(*self));
@@ -88,11 +89,6 @@ struct endpoint *endpoint_open(const char *stack, const char *call, size_t messa
 		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
 		.thread_mode = UCS_THREAD_MODE_SINGLE,
 	};
-
-	/* UCX has one call for all sizes, and itself decides whether to inject. */
-	(void)message_size;
-	if (strcmp(call, "inject") != 0)
-		errx(EXIT_FAILURE, "UCX has no call '%s'", call);
 
 	self->calls = (struct endpoint){
 		.send = send_tagged,
@@ -110,9 +106,28 @@ struct endpoint *endpoint_open(const char *stack, const char *call, size_t messa
 		.cb.recv = complete_receive,
 		.user_data = self,
 	};
-	self->context = open_context(stack);
+	self->context = context;
 	MUST(ucp_worker_create(self->context, &parameters, &self->worker));
+	return self;
+}
+
+struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
+{
+	struct ucx_endpoint *self;
+
+	/* UCX has one call for all sizes, and itself decides whether to inject. */
+	(void)message_size;
+	if (strcmp(call, "inject") != 0)
+		errx(EXIT_FAILURE, "UCX has no call '%s'", call);
+
+	self = open_in_context(open_context(stack));
+	self->owns_context = true;
 	return &self->calls;
+}
+
+struct endpoint *endpoint_open_beside(struct endpoint *owner)
+{
+	return &open_in_context(from_calls(owner)->context)->calls;
 }
 
 void endpoint_address(struct endpoint *endpoint, struct address *address)
@@ -151,7 +166,8 @@ void endpoint_close(struct endpoint *endpoint)
 	struct ucx_endpoint *self = from_calls(endpoint);
 
 	ucp_worker_destroy(self->worker);
-	ucp_cleanup(self->context);
+	if (self->owns_context)
+		ucp_cleanup(self->context);
 	free(self);
 }
 
