@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -58,6 +59,8 @@ _Noreturn static void become_peers(const char *program, const char *stack, size_
 	dup2(socket, STDIN_FILENO);
 	setenv("KEEL_SIM_HOST", "1", 1);
 	unsetenv("FI_KEEL_STATS");
+	/* Saves two gigabytes with a thousand peers, and still holds a window of messages. */
+	setenv("FI_KEEL_SRQ_SIZE", "64", 1);
 	execl(program, program, stack, "peers", size, NULL);
 	err(EXIT_FAILURE, "%s", program);
 }
@@ -159,17 +162,24 @@ void hub_receive(struct hub *hub, uint64_t first, uint64_t end, uint64_t spread)
 			errx(EXIT_FAILURE, "wrong data in message %ju", (uintmax_t)number);
 }
 
+static void add_peer(struct hub *hub)
+{
+	struct address address;
+
+	hub_ask(hub, (struct request){.kind = OPEN_PEER});
+	read_answer(hub, &address, sizeof(address));
+	hub->peers[hub->peer_count++] = endpoint_connect(hub->endpoint, &address);
+}
+
 void hub_grow(struct hub *hub, size_t peer_count)
 {
 	while (hub->peer_count < peer_count) {
-		size_t peer = hub->peer_count++;
-		struct address address;
+		size_t first = hub->peer_count, end = MIN(first + WINDOW, peer_count);
 
-		hub_ask(hub, (struct request){.kind = OPEN_PEER});
-		read_answer(hub, &address, sizeof(address));
-		hub->peers[peer] = endpoint_connect(hub->endpoint, &address);
-		hub_receive(hub, peer, peer + 1, peer + 1);
-		hub_send(hub, peer, peer + 1, peer + 1);
+		while (hub->peer_count < end)
+			add_peer(hub);
+		hub_receive(hub, first, end, end);
+		hub_send(hub, first, end, end);
 	}
 	hub_settle(hub);
 }

@@ -10,6 +10,9 @@
 /* Some stacks accept any number of sends, and only queue them. */
 #define MOST_PENDING_IN_FLOOD 128
 
+/* A domain for each would make the simulator watch a thousand sets of doorbells. */
+#define PEERS_PER_DOMAIN 128
+
 struct peers {
 	const char *stack;
 	size_t message_size;
@@ -29,7 +32,10 @@ static void poll_one(struct endpoint *endpoint)
 
 static struct endpoint *open_towards_hub(const struct peers *peers)
 {
-	struct endpoint *endpoint = endpoint_open(peers->stack, "inject", peers->message_size);
+	size_t place = peers->count % PEERS_PER_DOMAIN;
+	struct endpoint *endpoint =
+		place ? endpoint_open_beside(peers->endpoints[peers->count - place])
+		      : endpoint_open(peers->stack, "inject", peers->message_size);
 
 	endpoint_connect(endpoint, &peers->hub);
 	return endpoint;
@@ -123,7 +129,8 @@ static uint64_t carry_out(struct peers *peers, const struct request *request)
 {
 	switch (request->kind) {
 	case OPEN_PEER:
-		peers->endpoints[peers->count++] = open_towards_hub(peers);
+		peers->endpoints[peers->count] = open_towards_hub(peers);
+		peers->count++;
 		break;
 	case POST_RECEIVES:
 		post_receives(peers, request);
@@ -135,6 +142,11 @@ static uint64_t carry_out(struct peers *peers, const struct request *request)
 	case FLOOD:
 		return flood(peers, request->end);
 	case VISIT_AND_LEAVE:
+		/* It stays, and keeps a domain open for the visitors. */
+		if (!peers->count) {
+			peers->endpoints[0] = open_towards_hub(peers);
+			peers->count++;
+		}
 		for (uint64_t visit = 0; visit < request->end; visit++)
 			visit_and_leave(peers);
 		break;
