@@ -16,5 +16,6 @@ rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_keel.h
 
 include prov/keel/Makefile.include
+include prov/keel/fuzz/Makefile.include
 include sim/Makefile.include
 include fabtests/Makefile.include
