@@ -51,7 +51,7 @@ static void deliver(struct endpoint *endpoint, const struct fi_cq_err_entry *ent
 
 static size_t deliver_error(struct endpoint *endpoint)
 {
-	char details[256];
+	char details[1024];
 	struct fi_cq_err_entry entry = {.err_data = details, .err_data_size = sizeof(details)};
 	ssize_t count = fi_cq_readerr(endpoint->cq, &entry, 0);
 
