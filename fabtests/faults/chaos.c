@@ -133,7 +133,7 @@ CASE(chaos, two_adapters, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRI
 }
 
 /* Sooner or later each host loses one of its two adapters for good. */
-CASE(chaos, dying_adapters, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+CASE(chaos, two_adapters_dying, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
 {
 	run_chaos_and_close(VIRTUAL_MODE, "adapter");
 }

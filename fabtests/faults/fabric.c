@@ -49,6 +49,33 @@ uint64_t fabric_counter(const char *format, ...)
 	FAIL("keel-sim has no counter named %s", name);
 }
 
+const char *adapter_name(int index)
+{
+	static char names[2][16];
+	const char *model = getenv("KEEL_TEST_MODEL");
+
+	CHECK(model && index < (int)COUNT_OF(names));
+	snprintf(names[index], sizeof(names[index]), "%s_%d", model, index);
+	return names[index];
+}
+
+bool uses_port(struct endpoint *endpoint, int peer, int adapter, unsigned int port)
+{
+	struct fi_keel_peer state = peer_state(endpoint, peer);
+
+	return state.state == FI_KEEL_PEER_CONNECTED &&
+	       !strcmp(state.device, adapter_name(adapter)) && state.port == port;
+}
+
+void check_port(struct endpoint *endpoint, int peer, int adapter, unsigned int port)
+{
+	struct fi_keel_peer state = peer_state(endpoint, peer);
+
+	if (!uses_port(endpoint, peer, adapter, port))
+		FAIL("rank %d is in state %d on %s:%u, not connected on %s:%u", peer, state.state,
+		     state.device, state.port, adapter_name(adapter), port);
+}
+
 void spin_for(double seconds)
 {
 	for (double end = seconds_now() + seconds; seconds_now() < end;)

@@ -8,11 +8,25 @@
 /* For a case's environment: the adapter gives a packet up after a few milliseconds. */
 #define QUICK_RETRIES "FI_KEEL_ACK_TIMEOUT=8", "FI_KEEL_RETRY_COUNT=2"
 
+/* For a case's environment. It leaves a busy machine time for a handshake. */
+#define SHORT_TIMEOUT "FI_KEEL_PEER_TIMEOUT=2"
+#define SHORT_TIMEOUT_SECONDS 2
+
 /* A command of keel-sim ctl, which must succeed. */
 void control(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* One of the lines of keel-sim ctl counters, such as live_qps or node0/mlx5_0/wqes. */
 uint64_t fabric_counter(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The name of a host's adapter: the topologies hold mlx5 or mlx4, as the run asks. */
+const char *adapter_name(int index);
+
+/* Requires that the peer is reached from this adapter and port. */
+void check_port(struct endpoint *endpoint, int peer, int adapter, unsigned int port);
+bool uses_port(struct endpoint *endpoint, int peer, int adapter, unsigned int port);
+
+/* All ranks: a barrier after which the command has taken effect. */
+#define CONTROL_TOGETHER(...) (barrier(), rank ? (void)0 : control(__VA_ARGS__), barrier())
 
 /* Drives progress for so long. */
 void spin_for(double seconds);

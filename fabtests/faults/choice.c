@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Ports, GIDs, partitions and MTUs: what keel picks by itself, and what a setting overrides. */
+#include "fabric.h"
+#include "inside.h"
+#include "workload.h"
+
+/* Every size of packet must pass at the first attempt. */
+static struct endpoint *communicate(void)
+{
+	struct workload *workload = workload_start(VIRTUAL_MODE);
+	struct endpoint *endpoint = workload_endpoint(workload);
+
+	workload_round(workload);
+	workload_finish(workload);
+	CHECK_EQUAL(counter(endpoint, "recoveries"), 0);
+	return endpoint;
+}
+
+static struct ibv_qp_attr attributes_in_use(void)
+{
+	return connection_attributes(communicate(), partner());
+}
+
+CASE(choice, unequal_speeds)
+{
+	check_port(communicate(), partner(), 1, 1);
+}
+
+CASE(choice, unequal_speeds_overridden)
+{
+	setenv("FI_KEEL_DEVICE", adapter_name(0), 1);
+	check_port(communicate(), partner(), 0, 1);
+}
+
+CASE(choice, unknown_speed)
+{
+	check_port(communicate(), partner(), 0, 1);
+}
+
+CASE(choice, unequal_mtus)
+{
+	struct endpoint *endpoint = communicate();
+
+	CHECK_EQUAL(peer_state(endpoint, partner()).mtu, 1024);
+	CHECK_EQUAL(connection_attributes(endpoint, partner()).path_mtu, IBV_MTU_1024);
+}
+
+CASE(choice, roce_gid_by_type)
+{
+	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 5 : 3);
+}
+
+CASE(choice, roce_gid_overridden)
+{
+	setenv("FI_KEEL_GID_INDEX", rank ? "4" : "2", 1);
+	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 4 : 2);
+}
+
+CASE(choice, several_subnets)
+{
+	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 1 : 2);
+}
+
+/* The highest full membership, wherever it is in the table. */
+CASE(choice, partitions)
+{
+	CHECK_EQUAL(attributes_in_use().pkey_index, rank ? 3 : 2);
+}
+
+CASE(choice, partitions_overridden, .environment = {"FI_KEEL_PKEY=0x8011"})
+{
+	CHECK_EQUAL(attributes_in_use().pkey_index, rank ? 2 : 1);
+}
+
+CASE(choice, service_level_and_timers,
+     .environment = {"FI_KEEL_SERVICE_LEVEL=5", "FI_KEEL_ACK_TIMEOUT=19", "FI_KEEL_RETRY_COUNT=3",
+		     "FI_KEEL_RNR_TIMER=9"})
+{
+	struct ibv_qp_attr attributes = attributes_in_use();
+
+	CHECK_EQUAL(attributes.ah_attr.sl, 5);
+	CHECK_EQUAL(attributes.timeout, 19);
+	CHECK_EQUAL(attributes.retry_cnt, 3);
+	CHECK_EQUAL(attributes.min_rnr_timer, 9);
+}
+
+CASE(choice, roce_traffic_class, .environment = {"FI_KEEL_TRAFFIC_CLASS=106"})
+{
+	CHECK_EQUAL(attributes_in_use().ah_attr.grh.traffic_class, 106);
+}

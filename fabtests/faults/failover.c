@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A host with a second port carries on without its first, and takes that back later. */
+#include "fabric.h"
+#include "workload.h"
+
+/* The fault strikes host 0 with operations under way, and is not mended. */
+static struct workload *fail_over(const char *command, const char *rest, int adapter, int port)
+{
+	struct workload *workload = workload_start(VIRTUAL_MODE);
+	struct endpoint *endpoint = workload_endpoint(workload);
+
+	check_port(endpoint, partner(), 0, 1);
+	workload_post(workload);
+	if (!rank)
+		control("%s node0/%s%s", command, adapter_name(0), rest);
+	workload_complete(workload);
+	for (int i = 0; i < 3; i++)
+		workload_round(workload);
+	if (!rank)
+		check_port(endpoint, 1, adapter, port);
+	CHECK(counter(endpoint, "recoveries"));
+	return workload;
+}
+
+static void fail_back(struct workload *workload)
+{
+	struct endpoint *endpoint = workload_endpoint(workload);
+
+	CONTROL_TOGETHER("port-up node0");
+	while (sum_over_ranks(!uses_port(endpoint, partner(), 0, 1)))
+		workload_round(workload);
+	workload_round(workload);
+	CHECK(sum_over_ranks(counter(endpoint, "failbacks")));
+	workload_finish(workload);
+}
+
+CASE(failover, two_ports, .environment = {QUICK_RETRIES})
+{
+	fail_back(fail_over("port-down", ":1", 0, 2));
+}
+
+CASE(failover, two_adapters, .environment = {QUICK_RETRIES})
+{
+	fail_back(fail_over("port-down", "", 1, 1));
+}
+
+/* Each adapter is on a fabric of its own, so the peer has to move too. */
+CASE(failover, two_fabrics, .environment = {QUICK_RETRIES})
+{
+	struct workload *workload = fail_over("port-down", "", 1, 1);
+
+	check_port(workload_endpoint(workload), partner(), 1, 1);
+	fail_back(workload);
+}
+
+/* The adapter would go on trying for half an hour: the port's event alone must do. */
+CASE(failover, two_ports_on_the_event, .environment = {"FI_KEEL_ACK_TIMEOUT=26"})
+{
+	fail_back(fail_over("port-down", ":1", 0, 2));
+}
+
+CASE(failover, two_adapters_without_an_event, .environment = {QUICK_RETRIES})
+{
+	workload_finish(fail_over("path-down", " node1", 1, 1));
+}
+
+CASE(failover, two_adapters_after_a_fatal_error, .environment = {QUICK_RETRIES})
+{
+	workload_finish(fail_over("kill-adapter", "", 1, 1));
+	if (!rank)
+		CHECK_OUTPUT("node0", adapter_name(0));
+}
+
+CASE(failover, two_adapters_after_a_firmware_hang, .environment = {QUICK_RETRIES})
+{
+	workload_finish(fail_over("kill-adapter", " silent", 1, 1));
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "handshake.h"
+
+static uint64_t own_queue_pairs(void)
+{
+	return fabric_counter("node%d/%s/live_qps", rank, adapter_name(0));
+}
+
+struct transfer *handshake_hold(struct endpoint *endpoint, int caller, int called,
+				enum handshake_step last, const struct message *message)
+{
+	uint64_t before = own_queue_pairs();
+	struct transfer *transfer = NULL;
+
+	CONTROL_TOGETHER("drop-ud 100 node%d node%d", caller, called);
+	if (rank == caller)
+		transfer = post_send(endpoint, called, message);
+	for (enum handshake_step next = HELLO_ARRIVED; next <= last; next++) {
+		int from = next == OFFER_ARRIVED ? called : caller, to = caller + called - from;
+
+		step("waiting for handshake message %d", next);
+		CONTROL_TOGETHER("drop-ud 100 node%d node%d", to, from);
+		CONTROL_TOGETHER("drop-ud 0 node%d node%d", from, to);
+		/* HELLO and OFFER make their receiver create its queue pair. */
+		while (rank == to && (next == ACCEPT_ARRIVED ? peer_state(endpoint, from).state !=
+								       FI_KEEL_PEER_CONNECTED
+							     : own_queue_pairs() == before))
+			spin_for(0.002);
+	}
+	barrier();
+	if (rank == caller)
+		CHECK_EQUAL(peer_state(endpoint, called).state, FI_KEEL_PEER_CONNECTING);
+	return transfer;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "inside.h"
+
+#include "api/objects.h"
+#include "proto/peer.h"
+
+static struct keel_lock *lock_of(struct endpoint *endpoint)
+{
+	return keel_domain_lock(keel_domain_of(endpoint->domain));
+}
+
+/* Waits for any recovery to end. */
+static struct keel_peer *lock_peer(struct endpoint *endpoint, int peer)
+{
+	struct keel_peer *found;
+
+	for (;;) {
+		keel_lock_borrow(lock_of(endpoint));
+		CHECK_OK(keel_peer_resolve(keel_endpoint_of(endpoint->ep), endpoint->peers[peer],
+					   &found));
+		if (keel_link_is_open(&found->link))
+			return found;
+		keel_lock_release(lock_of(endpoint));
+		spin();
+	}
+}
+
+struct ibv_qp_attr connection_attributes(struct endpoint *endpoint, int peer)
+{
+	int wanted = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_PKEY_INDEX | IBV_QP_TIMEOUT |
+		     IBV_QP_RETRY_CNT | IBV_QP_MIN_RNR_TIMER;
+	struct ibv_qp_init_attr shape;
+	struct ibv_qp_attr attributes;
+
+	CHECK_OK(ibv_query_qp(lock_peer(endpoint, peer)->link.rc.qp.verbs, &attributes, wanted,
+			      &shape));
+	keel_lock_release(lock_of(endpoint));
+	return attributes;
+}
+
+void send_raw_packet(struct endpoint *endpoint, int peer, uint8_t type, uint32_t length)
+{
+	static const uint8_t zeroes[KEEL_MAX_BODY];
+
+	CHECK(keel_peer_send(lock_peer(endpoint, peer), type, zeroes, length));
+	keel_lock_release(lock_of(endpoint));
+}

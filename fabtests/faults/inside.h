@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What no interface shows or does. The suite is linked with the provider's own objects for it. */
+#ifndef FAULTS_INSIDE_H
+#define FAULTS_INSIDE_H
+
+#include <infiniband/verbs.h>
+
+#include "harness.h"
+
+/* What the adapter says about the queue pair that leads to a connected peer. */
+struct ibv_qp_attr connection_attributes(struct endpoint *endpoint, int peer);
+
+/* Sends a connected peer a packet of zeroes. */
+void send_raw_packet(struct endpoint *endpoint, int peer, uint8_t type, uint32_t length);
+
+#endif

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Cases of three ranks, of which one is killed. */
+#ifndef FAULTS_KILLING_H
+#define FAULTS_KILLING_H
+
+#include "fabric.h"
+
+enum {
+	SURVIVOR,
+	BYSTANDER,
+	VICTIM,
+};
+
+#define KILLING_RANKS 3
+#define MAX_DOOMED 8
+
+/* An operation of the survivor's that can only fail. */
+struct doomed {
+	struct operation operation;
+	int completions;
+	char explanation[1024]; /* from fi_cq_strerror() */
+};
+
+struct scene {
+	struct endpoint *endpoint;
+	pid_t victim;
+	struct doomed doomed[MAX_DOOMED]; /* the first is a receive from the victim */
+	size_t doomed_count;
+	struct transfer *transfer; /* one more, if a scene sets it */
+	double seconds_to_notice;
+};
+
+/*
+ * All ranks run the script, which must call victim_dies(). Then this requires that the survivor's
+ * operations fail once each, that it reports the loss, and that it can still talk to the bystander.
+ * Returns the scene to the survivor, and NULL to the others.
+ */
+const struct scene *play(const struct setup *setup, void (*script)(struct scene *scene));
+
+/* All ranks take part in these. Once connected, the victim does not call libfabric by itself. */
+void victim_connects(struct scene *scene);
+void victim_dies(void);
+
+/* The context for an operation that waits on the victim. */
+void *doom(struct scene *scene);
+
+#endif
