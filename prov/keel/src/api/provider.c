@@ -2,6 +2,7 @@
 /* The library's one entry point. It runs in every libfabric program, so it does next to nothing. */
 #include "api/objects.h"
 #include "base/log.h"
+#include "mem/fork.h"
 
 #define RELEASE FI_VERSION(0, 1)
 
@@ -20,5 +21,6 @@ FI_EXT_INI
 	keel_provider.getinfo = keel_getinfo;
 	keel_provider.fabric = keel_fabric_open;
 	keel_params_define();
+	keel_fork_prepare_early();
 	return &keel_provider;
 }

@@ -52,6 +52,16 @@ static bool verbs_hides_pages(struct keel_adapter *adapter)
 	return hides;
 }
 
+void keel_fork_prepare_early(void)
+{
+	const char *providers = getenv("FI_PROVIDER");
+	bool ruled_out =
+		providers && *providers && (*providers == '^') == !!strstr(providers, "keel");
+
+	if (!ruled_out && !kernel_copies_pinned_pages())
+		ibv_fork_init();
+}
+
 enum keel_fork_policy keel_fork_prepare(struct keel_adapter *adapter)
 {
 	int error;

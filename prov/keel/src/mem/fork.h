@@ -16,6 +16,9 @@ enum keel_fork_policy {
 	KEEL_FORK_COPY,	  /* the application's memory is never registered */
 };
 
+/* For when keel is loaded. Once another provider has made a queue, libibverbs refuses its cure. */
+void keel_fork_prepare_early(void);
+
 /* Call it before any queue is created: it also protects the drivers' own pages where needed. */
 enum keel_fork_policy keel_fork_prepare(struct keel_adapter *adapter);
 
