@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "support.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
+#include <rdma/fi_tagged.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+void *map_anonymous(size_t length)
+{
+	void *bytes =
+		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(bytes != MAP_FAILED);
+	return bytes;
+}
+
+void post_move(struct endpoint *endpoint, void *buffer, size_t length, struct operation *operation)
+{
+	fi_addr_t peer = endpoint->peers[partner()];
+
+	if (rank == 0)
+		POST(fi_tsend(endpoint->ep, buffer, length, NULL, peer, 0, operation));
+	else
+		POST(fi_trecv(endpoint->ep, buffer, length, NULL, peer, 0, 0, operation));
+}
+
+void move_as_is(struct endpoint *endpoint, void *buffer, size_t length)
+{
+	struct operation operation = {0};
+
+	post_move(endpoint, buffer, length, &operation);
+	await(&operation);
+	if (rank == 1)
+		CHECK_EQUAL(operation.entry.len, length);
+}
+
+void move_checked(struct endpoint *endpoint, void *buffer, size_t length)
+{
+	static uint64_t seed;
+
+	seed++;
+	if (rank == 0)
+		pattern_fill(buffer, length, seed, 0);
+	move_as_is(endpoint, buffer, length);
+	pattern_check(buffer, length, seed, 0);
+}
+
+void exchange_as_is(struct endpoint *endpoint, uint64_t tag, const void *outgoing, void *incoming,
+		    size_t length)
+{
+	struct operation send = {0}, receive = {0};
+	fi_addr_t peer = endpoint->peers[partner()];
+
+	POST(fi_trecv(endpoint->ep, incoming, length, NULL, peer, tag, 0, &receive));
+	POST(fi_tsend(endpoint->ep, outgoing, length, NULL, peer, tag, &send));
+	await(&send);
+	await(&receive);
+	CHECK_EQUAL(receive.entry.len, length);
+}
+
+void refuse_system_call(long number, int error)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = {COUNT_OF(filter), filter};
+
+	CHECK_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	CHECK_OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+void require_userfaultfd(void)
+{
+	struct uffdio_api api = {.api = UFFD_API};
+	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+
+	if (fd < 0 || ioctl(fd, UFFDIO_API, &api) ||
+	    !(api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP))
+		skip("userfaultfd with write protection is not available");
+	close(fd);
+}
+
+size_t count_output(const char *text)
+{
+	char *output = output_read(STDERR_FILENO);
+	size_t count = 0;
+
+	for (const char *next = output; (next = strstr(next, text)); next++)
+		count++;
+	free(output);
+	return count;
+}
+
+void await_child(pid_t child)
+{
+	int status;
+
+	CHECK(child > 0);
+	CHECK_RETURNS(waitpid(child, &status, 0), child);
+	CHECK_EQUAL(status, 0);
+}

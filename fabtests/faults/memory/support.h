@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Transfers from and into memory that a case chooses, and a kernel that refuses things. */
+#ifndef MEMORY_SUPPORT_H
+#define MEMORY_SUPPORT_H
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "harness.h"
+
+/* Long enough for a rendezvous. */
+#define LARGE (128 * KIB)
+
+void *map_anonymous(size_t length);
+
+/* Rank 0 sends and rank 1 receives, with the bytes as they are. */
+void post_move(struct endpoint *endpoint, void *buffer, size_t length, struct operation *operation);
+void move_as_is(struct endpoint *endpoint, void *buffer, size_t length);
+
+/* The same with a new pattern each time, which rank 1 checks. */
+void move_checked(struct endpoint *endpoint, void *buffer, size_t length);
+
+/* Both ways at once between partners. Tags keep threads apart. */
+void exchange_as_is(struct endpoint *endpoint, uint64_t tag, const void *outgoing, void *incoming,
+		    size_t length);
+
+/* From now on the system call fails in this thread and in those that it starts. */
+void refuse_system_call(long number, int error);
+
+/* Skips the case where the kernel, or a container, has no userfaultfd that a cache could use. */
+void require_userfaultfd(void);
+
+size_t count_output(const char *text);
+
+/* Waits for a child, which must succeed. */
+void await_child(pid_t child);
+
+#endif
