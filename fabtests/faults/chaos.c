@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "fabric.h"
+#include "inside.h"
 #include "workload.h"
 
 #define DEFAULT_FAULTS 200
@@ -31,6 +32,17 @@ static uint64_t shared_counter(const char *name)
 static uint64_t total(struct endpoint *endpoint, const char *name)
 {
 	return sum_over_ranks(counter(endpoint, name));
+}
+
+/* Those that a further fault broke off, counted at both ends like the finished ones. */
+static uint64_t interrupted_recoveries(struct endpoint *endpoint)
+{
+	uint64_t finished = counter(endpoint, "recoveries"), begun = 0;
+
+	for (int peer = 0; peer < ranks; peer++)
+		if (peer != rank)
+			begun += connection_epoch(endpoint, peer) - 1;
+	return sum_over_ranks(begun - finished);
 }
 
 static size_t heap_in_use(void)
@@ -73,12 +85,13 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	struct workload *workload = workload_start(mr_mode);
 	struct endpoint *endpoint = workload_endpoint(workload);
 	uint64_t queue_pairs = shared_counter("live_qps");
-	uint64_t faults, recoveries, replayed, operations;
+	uint64_t faults, recoveries, interrupted, replayed, operations;
 	size_t heap = heap_in_use();
 
 	if (!rank)
 		control(SCHEDULE " %s", more_kinds);
-	while ((faults = shared_counter("scheduled_faults")) < wanted_faults())
+	while ((faults = shared_counter("scheduled_faults")) < wanted_faults() ||
+	       !interrupted_recoveries(endpoint))
 		workload_round(workload);
 	if (!rank)
 		control("heal");
@@ -87,6 +100,8 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	check_coverage(endpoint, mr_mode);
 	recoveries = total(endpoint, "recoveries");
 	CHECK_THAT(recoveries, >=, faults / 10);
+	interrupted = interrupted_recoveries(endpoint);
+	CHECK(interrupted);
 
 	step("looking for leaks");
 	CHECK_THAT(shared_counter("live_qps"), <=, queue_pairs);
@@ -95,9 +110,10 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	replayed = total(endpoint, "replayed_packets");
 	operations = sum_over_ranks(workload_operations(workload));
 	if (!rank)
-		printf("%ju faults, %ju operations, %ju recoveries, %ju packets replayed\n",
+		printf("%ju faults, %ju operations, %ju recoveries, %ju more interrupted, %ju "
+		       "packets replayed\n",
 		       (uintmax_t)faults, (uintmax_t)operations, (uintmax_t)recoveries,
-		       (uintmax_t)replayed);
+		       (uintmax_t)interrupted, (uintmax_t)replayed);
 	workload_finish(workload);
 }
 

@@ -38,6 +38,14 @@ struct ibv_qp_attr connection_attributes(struct endpoint *endpoint, int peer)
 	return attributes;
 }
 
+uint32_t connection_epoch(struct endpoint *endpoint, int peer)
+{
+	uint32_t epoch = lock_peer(endpoint, peer)->link.rc.epoch;
+
+	keel_lock_release(lock_of(endpoint));
+	return epoch;
+}
+
 void send_raw_packet(struct endpoint *endpoint, int peer, uint8_t type, uint32_t length)
 {
 	static const uint8_t zeroes[KEEL_MAX_BODY];

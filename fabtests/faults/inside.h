@@ -10,6 +10,9 @@
 /* What the adapter says about the queue pair that leads to a connected peer. */
 struct ibv_qp_attr connection_attributes(struct endpoint *endpoint, int peer);
 
+/* Each attempt to connect to the peer, finished or not, has raised it by one. */
+uint32_t connection_epoch(struct endpoint *endpoint, int peer);
+
 /* Sends a connected peer a packet of zeroes. */
 void send_raw_packet(struct endpoint *endpoint, int peer, uint8_t type, uint32_t length);
 
