@@ -6,6 +6,7 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/log.h"
+#include "proto/survey.h"
 
 static struct keel_av *av_of(struct fid_av *fid)
 {
@@ -73,9 +74,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint6
 		}
 		keel_directory_remove(&av->directory, indexes[i]);
 		DL_FOREACH(av->domain->endpoints, endpoint)
-			if (endpoint->directory == &av->directory &&
-			    indexes[i] < endpoint->peer_places)
-				endpoint->peers[indexes[i]] = NULL;
+			if (endpoint->directory == &av->directory)
+				keel_survey_forget_address(endpoint, indexes[i]);
 	}
 	keel_lock_release(keel_domain_lock(av->domain));
 	return result;

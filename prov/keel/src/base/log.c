@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "base/log.h"
 
-#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -29,25 +29,19 @@ void keel_append(char *text, size_t size, const char *format, ...)
 	va_end(arguments);
 }
 
+/* Without a lock, which a fork could leave held. A race only lets a line more through. */
 static bool admit(const char *line)
 {
-	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	static char previous[KEEL_MESSAGE_SIZE];
-	static uint64_t period_end;
-	static unsigned int count;
-	uint64_t now = keel_now();
-	bool admitted;
+	static _Atomic uint64_t period, previous;
+	static atomic_uint count;
+	uint64_t now = keel_now() / KEEL_SECOND, digest = now;
 
-	pthread_mutex_lock(&mutex);
-	if (now >= period_end) {
-		period_end = now + KEEL_SECOND;
-		previous[0] = '\0';
-		count = 0;
-	}
-	admitted = strcmp(line, previous) != 0 && count++ < REPORTS_PER_SECOND;
-	snprintf(previous, sizeof(previous), "%s", line);
-	pthread_mutex_unlock(&mutex);
-	return admitted;
+	for (; *line; line++)
+		digest = digest * 31 + (unsigned char)*line;
+	if (atomic_exchange(&period, now) != now)
+		atomic_store(&count, 0);
+	return atomic_exchange(&previous, digest) != digest &&
+	       atomic_fetch_add(&count, 1) < REPORTS_PER_SECOND;
 }
 
 void keel_report(const char *format, ...)

@@ -18,6 +18,8 @@ struct keel_params {
 	size_t srq_size;     /* a power of two */
 	size_t send_window;  /* a power of two */
 	size_t eager_limit;
+	size_t unexpected_limit;
+	size_t max_connections; /* or KEEL_AUTO */
 	size_t cache_entries;
 	size_t cache_size;
 

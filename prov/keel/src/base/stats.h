@@ -36,7 +36,13 @@
 	X(failbacks)                  \
 	X(replayed_packets)           \
 	X(dropped_packets)            \
-	X(peers_lost)
+	X(peers_lost)                 \
+	X(peers_reclaimed)            \
+	X(idle_closes)                \
+	X(peak_connections)           \
+	X(unexpected_peak_bytes)      \
+	X(senders_held)               \
+	X(budget_overruns)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;

@@ -155,6 +155,12 @@ static void reap_sends(struct keel_datagram_port *datagrams)
 		keel_datagram_repair(datagrams, false);
 }
 
+bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
+{
+	reap_sends(datagrams);
+	return !datagrams->routes[datagrams->next_send];
+}
+
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length)
 {
@@ -170,8 +176,7 @@ void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_
 			.wr.ud = {.remote_qpn = qp_number, .remote_qkey = QUEUE_KEY},
 		};
 
-	reap_sends(datagrams);
-	if (datagrams->routes[slot])
+	if (!keel_datagram_has_room(datagrams))
 		return;
 	request.wr.ud.ah = ibv_create_ah(datagrams->port->adapter->pd, &route);
 	if (!request.wr.ud.ah) {

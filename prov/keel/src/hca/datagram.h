@@ -26,6 +26,8 @@ void keel_datagram_close(struct keel_datagram_port *datagrams);
 /* Starts it afresh under the same number, if it has failed or `anyway`. */
 void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway);
 
+bool keel_datagram_has_room(struct keel_datagram_port *datagrams);
+
 /* A datagram that cannot be sent is dropped, like one that the fabric loses. */
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length);

@@ -3,6 +3,7 @@
 #include "hca/mlx5.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
@@ -95,6 +96,14 @@ int keel_mlx5_start(struct keel_queues *queues)
 	return 0;
 }
 
+/* libmlx5's switch, which sites set where write-combining is unreliable. */
+static bool blueflame_is_off(void)
+{
+	const char *setting = getenv("MLX5_SHUT_UP_BF");
+
+	return setting && strcmp(setting, "0") != 0;
+}
+
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			struct ibv_qp_init_attr_ex *shape)
 {
@@ -115,7 +124,7 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 		return error;
 	if (!mlx5->doorbell) {
 		mlx5->doorbell = (uintptr_t)layout.bf.reg;
-		mlx5->blueflame_size = layout.bf.size;
+		mlx5->blueflame_size = blueflame_is_off() ? 0 : layout.bf.size;
 	}
 	if ((mlx5->doorbell & ~mlx5->blueflame_size) != (uintptr_t)layout.bf.reg ||
 	    layout.sq.stride != KEEL_MLX5_BLOCK)

@@ -107,10 +107,8 @@ void keel_link_close(struct keel_link *link)
 
 	keel_rc_close(link);
 	keel_shm_close(link);
-	LL_FOREACH_SAFE(link->peers, peer, next) {
-		free(peer->farewell);
-		free(peer);
-	}
+	LL_FOREACH_SAFE(link->peers, peer, next)
+		keel_link_free_peer(peer);
 	keel_map_destroy(&link->peers_by_id);
 }
 

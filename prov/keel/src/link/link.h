@@ -42,6 +42,24 @@ static inline bool keel_link_is_open(const struct keel_link_peer *peer)
 					      : peer->rc.open;
 }
 
+/* For an open connection: whether the peer has asked us to start no further message. */
+static inline bool keel_link_is_held(const struct keel_link_peer *peer)
+{
+	return peer->path == FI_KEEL_PATH_SHM ? atomic_load(&peer->shm.theirs->holds)
+					      : peer->rc.held;
+}
+
+/* For an open connection: whether a long packet would leave room for an injected one. */
+static inline bool keel_link_has_headroom(struct keel_link_peer *peer)
+{
+	const struct keel_rc_connection *rc = &peer->rc;
+
+	if (peer->path == FI_KEEL_PATH_SHM)
+		return keel_shm_reserve(&peer->shm, KEEL_MAX_BODY + KEEL_MAX_BODY / 2);
+	return (uint16_t)(rc->sent - rc->acknowledged) < peer->link->rc.window / 2 &&
+	       rc->qp.room > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
+}
+
 KEEL_INLINE enum keel_driver keel_path_driver(enum fi_keel_path path)
 {
 	return path == FI_KEEL_PATH_MLX5 ? KEEL_DRIVER_MLX5 : KEEL_DRIVER_VERBS;

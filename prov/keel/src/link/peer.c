@@ -9,6 +9,8 @@
 
 #include "base/clock.h"
 #include "link/rc/rc.h"
+#include "link/rc/send.h"
+#include "link/shm/ring.h"
 #include "link/shm/shm.h"
 
 struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address)
@@ -29,10 +31,34 @@ struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_
 	return peer;
 }
 
-void keel_link_connect(struct keel_link_peer *peer)
+void keel_link_free_peer(struct keel_link_peer *peer)
+{
+	keel_map_remove(&peer->link->peers_by_id, peer->address.id);
+	free(peer->farewell);
+	free(peer);
+}
+
+void keel_link_hold(struct keel_link_peer *peer, bool hold)
+{
+	peer->holds = hold;
+	if (peer->shm.state == KEEL_SHM_CONNECTED) {
+		atomic_store(&peer->shm.mine->holds, hold);
+		keel_shm_wake(&peer->shm);
+	} else if (peer->rc.state == KEEL_RC_CONNECTED) {
+		peer->rc.hold_changed = true;
+		keel_rc_mark_busy(peer->link, &peer->rc);
+		keel_rc_attend(peer->link);
+	}
+}
+
+void keel_link_need(struct keel_link_peer *peer)
 {
 	struct keel_link *link = peer->link;
 
+	if (peer->state != FI_KEEL_PEER_IDLE) {
+		keel_rc_reopen(peer);
+		return;
+	}
 	peer->state = FI_KEEL_PEER_CONNECTING;
 	if (peer->address.host != link->address.host)
 		keel_link_fall_back(peer, "it is on another node");

@@ -3,6 +3,7 @@
 #ifndef KEEL_LINK_PEER_H
 #define KEEL_LINK_PEER_H
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "link/types.h"
 
@@ -11,8 +12,14 @@
 /* Finds or adds the peer with this valid address. NULL if memory is short. */
 struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address);
 
-/* Starts to connect an idle peer. */
-void keel_link_connect(struct keel_link_peer *peer);
+/* For a peer that is gone, unlisted, and out of the link's list of peers. */
+void keel_link_free_peer(struct keel_link_peer *peer);
+
+/* Starts to connect a peer that has no connection, or a parked one. */
+void keel_link_need(struct keel_link_peer *peer);
+
+/* Asks the peer to start no further message, or lets it go on. Answers still come. */
+void keel_link_hold(struct keel_link_peer *peer, bool hold);
 
 /* The same-node link cannot serve this peer. */
 void keel_link_fall_back(struct keel_link_peer *peer, const char *reason);
@@ -52,6 +59,18 @@ KEEL_INLINE void keel_link_raise(struct keel_link *link, struct keel_link_peer *
 	}
 	peer->events |= event;
 	link->attention |= KEEL_ATTEND_EVENTS;
+}
+
+/* Whether no queue of the links refers to it. */
+static inline bool keel_link_is_unlisted(const struct keel_link_peer *peer)
+{
+	return !peer->events && !peer->rc.busy && !peer->holds;
+}
+
+/* How often a silent peer is checked on. */
+static inline uint64_t keel_link_probe_interval(const struct keel_link *link)
+{
+	return link->domain->params.peer_timeout * KEEL_SECOND / 4;
 }
 
 #endif

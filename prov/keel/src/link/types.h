@@ -39,6 +39,7 @@ struct keel_link_peer {
 	uint8_t path; /* enum fi_keel_path */
 	uint8_t events;
 	bool awaits_ack;
+	bool holds; /* we hold its messages back */
 	enum fi_keel_peer_state state;
 	struct keel_rc_connection rc;
 	struct keel_shm_connection shm;

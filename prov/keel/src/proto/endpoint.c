@@ -4,14 +4,14 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "proto/budget.h"
 #include "proto/progress.h"
+#include "proto/survey.h"
 
 /* A peer may sit in its launcher's barrier, where it takes nothing from us any more. */
 #define DELIVERY_PATIENCE (10 * KEEL_SECOND)
 #define ANSWER_PATIENCE (2 * KEEL_SECOND)
 #define CLOSING_NAP (100 * KEEL_MICROSECOND)
-
-#define SOURCE_CHECKS_PER_TIMEOUT 4
 
 /* The service thread's way in. */
 static bool progress_link(struct keel_link *link)
@@ -26,16 +26,6 @@ static fi_addr_t index_of(const struct keel_link_peer *peer)
 	const struct keel_endpoint *endpoint = container_of(peer->link, struct keel_endpoint, link);
 
 	return keel_directory_find(endpoint->directory, peer->address.id);
-}
-
-static void check_sources(struct keel_timer *timer)
-{
-	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, source_check);
-	struct keel_link_domain *links = &endpoint->domain->links;
-	uint64_t timeout = links->params.peer_timeout * KEEL_SECOND, now = keel_now();
-
-	keel_receive_check_sources(endpoint, now - MIN(now, timeout));
-	keel_timer_start(&links->service, timer, timeout / SOURCE_CHECKS_PER_TIMEOUT);
 }
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
@@ -60,8 +50,8 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint)
 {
 	DL_APPEND(endpoint->domain->endpoints, endpoint);
 	endpoint->link.index_of = index_of;
-	endpoint->source_check.expired = check_sources;
-	check_sources(&endpoint->source_check);
+	keel_budget_init(endpoint);
+	keel_survey_start(endpoint);
 }
 
 void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
@@ -78,13 +68,19 @@ void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
 				   !endpoint->counters[KEEL_COUNT_RECEIVE];
 }
 
-static bool awaits_answers(const struct keel_endpoint *endpoint)
+/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
+static bool awaits_answers(const struct keel_endpoint *endpoint, bool patient)
 {
 	const struct keel_link_peer *peer;
+	const struct keel_op *op;
 
-	LL_FOREACH(endpoint->link.peers, peer)
-		if (keel_peer_of(peer)->initiated || keel_peer_of(peer)->served)
+	LL_FOREACH(endpoint->link.peers, peer) {
+		if (patient && keel_peer_of(peer)->initiated)
 			return true;
+		DL_FOREACH2(keel_peer_of(peer)->served, op, peer_next)
+			if (patient || op->awaits_help)
+				return true;
+	}
 	return false;
 }
 
@@ -115,13 +111,14 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	bool delivered;
 
 	endpoint->closing = true;
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->source_check);
+	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->survey_timer);
+	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->departure_timer);
+	keel_budget_release_senders(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->directory)
 		return;
 	keel_progress(endpoint);
-	for (; now < deadline &&
-	       (endpoint->blocked || (now < answers_due && awaits_answers(endpoint)));
+	for (; now < deadline && (endpoint->blocked || awaits_answers(endpoint, now < answers_due));
 	     now = keel_now())
 		if (linger(endpoint))
 			answers_due = now + ANSWER_PATIENCE;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/receive.h"
+#include "proto/survey.h"
 
 static bool make_place(struct keel_endpoint *endpoint, fi_addr_t address)
 {
@@ -50,10 +51,16 @@ static bool is_fenced_off(const struct keel_peer *peer, uint64_t flags, const st
 	return (flags & FI_FENCE) && (peer->initiated != op || peer->unacknowledged.first);
 }
 
+/* Only messages take the receiver's memory. */
+static bool is_held_back(const struct keel_peer *peer, uint64_t flags)
+{
+	return (flags & (FI_MSG | FI_TAGGED)) && keel_link_is_held(&peer->link);
+}
+
 static void allow_quick_path(const struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	if (!endpoint->counters[KEEL_COUNT_SEND] && keel_link_is_open(&peer->link) &&
-	    !keel_peer_has_queued(peer))
+	    !keel_peer_has_queued(peer) && !keel_link_is_held(&peer->link))
 		peer->link.quick_path = peer->link.path;
 }
 
@@ -65,8 +72,8 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 
 	if (error)
 		return error;
-	if (peer->link.state == FI_KEEL_PEER_IDLE)
-		keel_link_connect(&peer->link);
+	if (!keel_link_is_open(&peer->link))
+		keel_link_need(&peer->link);
 	if (keel_link_is_gone(&peer->link))
 		return -peer->link.error;
 	if (!keel_op_available(endpoint->domain))
@@ -80,8 +87,11 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 			       : 0;
 	/* MPIs take an accepted inject as sent, and may not call again for hours. */
 	if (!keel_link_is_open(&peer->link) || peer->requests.first ||
-	    is_fenced_off(peer, flags, NULL) || !keel_peer_reserve(peer, length))
+	    is_fenced_off(peer, flags, NULL) || is_held_back(peer, flags) ||
+	    !keel_peer_reserve(peer, length)) {
+		endpoint->budget.turned_down = true;
 		return -FI_EAGAIN;
+	}
 	return 0;
 }
 
@@ -145,8 +155,12 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 {
 	struct keel_peer *peer = op->peer;
 
-	if (!keel_link_is_open(&peer->link) ||
-	    (queue == &peer->requests && is_fenced_off(peer, op->flags, op)))
+	if (!keel_link_is_open(&peer->link)) {
+		keel_link_need(&peer->link);
+		return KEEL_BLOCKED;
+	}
+	if (queue == &peer->requests && !op->started &&
+	    (is_fenced_off(peer, op->flags, op) || is_held_back(peer, op->flags)))
 		return KEEL_BLOCKED;
 	return op->transmit(endpoint, op);
 }
@@ -304,6 +318,8 @@ void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 	peer->incoming_missing = 0;
 	fail_all(endpoint, peer, &peer->initiated);
 	fail_all(endpoint, peer, &peer->served);
+
+	keel_survey_note_departure(endpoint);
 
 	/* MPIs cancel what they still have posted for a peer that left in good order. */
 	if (peer->link.state != FI_KEEL_PEER_LOST)

@@ -83,9 +83,13 @@ static KEEL_NOINLINE bool step_rail(struct keel_endpoint *endpoint, struct keel_
 	handling = dispatch(endpoint, &packet);
 	if (handling == KEEL_RETRY)
 		return false;
-	keel_rc_consume(driver, rail, &packet);
-	if (handling == KEEL_MALFORMED)
-		keel_link_reject(packet.peer, "a malformed packet");
+	if (handling == KEEL_HANDLED) {
+		keel_rc_consume(driver, rail, &packet);
+		return true;
+	}
+	/* Dropped without its sequence number, so that those behind it are dropped too. */
+	keel_link_reject(packet.peer, "a malformed packet");
+	keel_rc_handle_other(rail);
 	return true;
 }
 
@@ -304,6 +308,7 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 	}
 	if (!tick)
 		return false;
+	domain->ticks++;
 	idle = !domain->worked;
 	domain->worked = false;
 	domain->polls_until_tick = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);

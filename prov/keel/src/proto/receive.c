@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "proto/budget.h"
 #include "proto/rendezvous.h"
 #include "proto/rma.h"
 
@@ -130,9 +131,14 @@ void keel_receive_finish_part(struct keel_endpoint *endpoint, struct keel_op *op
 		release_buffer(endpoint, parent);
 }
 
+static size_t stored_size(const struct message *message)
+{
+	return message->remote_id ? message->content_size : message->envelope.length;
+}
+
 static enum keel_handling store(struct keel_endpoint *endpoint, const struct message *message)
 {
-	size_t size = message->remote_id ? message->content_size : message->envelope.length;
+	size_t size = stored_size(message);
 	struct keel_unexpected *stored = malloc(sizeof(*stored) + size);
 
 	if (!stored)
@@ -146,6 +152,7 @@ static enum keel_handling store(struct keel_endpoint *endpoint, const struct mes
 	keel_copy(stored->content, message->content, message->content_size);
 	keel_match_add_arrived(matcher_for(endpoint, message->envelope.has), &stored->arrived);
 	endpoint->link.stats.unexpected_messages++;
+	keel_budget_charge(endpoint, message->peer, size);
 	if (size > message->content_size) {
 		message->peer->incoming_message = stored;
 		message->peer->incoming_missing = size - message->content_size;
@@ -266,6 +273,7 @@ static void deliver_stored(struct keel_endpoint *endpoint, struct keel_op *op,
 		message.peer->incoming_message = NULL;
 	deliver(endpoint, op, &message);
 	free(stored);
+	keel_budget_refund(endpoint, message.peer, stored_size(&message));
 }
 
 static struct keel_op *new_receive(struct keel_endpoint *endpoint,
@@ -307,6 +315,7 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 
 	op->flags |= FI_COMPLETION;
 	if (!stored) {
+		endpoint->budget.turned_down = true;
 		op->error = FI_ENOMSG;
 		keel_op_complete(endpoint, op);
 		return;
@@ -442,30 +451,6 @@ bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context)
 void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct keel_peer *peer)
 {
 	withdraw(endpoint, NULL, peer);
-}
-
-void keel_receive_check_sources(struct keel_endpoint *endpoint, uint64_t closed_before)
-{
-	struct keel_link_peer *peer;
-
-	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
-		const struct keel_posted *posted = NULL;
-		size_t bucket = 0;
-
-		while ((posted = keel_match_next_posted(&endpoint->matchers[i], &bucket, posted)))
-			if (posted->source)
-				keel_peer_of(posted->source)->awaited = true;
-	}
-	LL_FOREACH(endpoint->link.peers, peer) {
-		bool awaited = keel_peer_of(peer)->awaited;
-
-		keel_peer_of(peer)->awaited = false;
-		if (awaited && peer->state == FI_KEEL_PEER_IDLE)
-			keel_link_connect(peer);
-		else if (awaited && peer->state == FI_KEEL_PEER_CLOSED &&
-			 peer->gone_since < closed_before)
-			keel_receive_fail_directed(endpoint, keel_peer_of(peer));
-	}
 }
 
 void keel_receive_drop_posted(struct keel_endpoint *endpoint)

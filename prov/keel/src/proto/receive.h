@@ -24,12 +24,6 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context);
 void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct keel_peer *peer);
 
-/*
- * Keeps a directed receive from waiting for ever: connects to its source, which shows whether
- * that is alive, or fails it if the source closed its endpoint before `closed_before`.
- */
-void keel_receive_check_sources(struct keel_endpoint *endpoint, uint64_t closed_before);
-
 /* Drops every posted receive, or every waiting message, for an endpoint that closes. */
 void keel_receive_drop_posted(struct keel_endpoint *endpoint);
 void keel_receive_drop_unexpected(struct keel_endpoint *endpoint);

@@ -108,7 +108,9 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
-	bool awaited; /* during keel_receive_check_sources() */
+	bool awaited;  /* by a directed receive; only during a survey */
+	size_t stored; /* unexpected messages */
+	struct keel_peer *next_held;
 
 	/* Where MORE packets go: one of the two, until no byte is missing. */
 	struct keel_op *incoming_op;
@@ -131,6 +133,7 @@ struct keel_domain {
 	struct fid_domain fid;
 	int polls_until_tick;
 	bool worked; /* since the last tick */
+	unsigned int ticks;
 	struct keel_pool ops;
 	struct keel_link_domain links;
 
@@ -186,6 +189,18 @@ enum keel_counted {
 	KEEL_COUNTED_KINDS,
 };
 
+struct keel_budget {
+	size_t used, limit;
+	struct keel_peer *held;
+
+	/* What has happened since the last check for a stall. */
+	bool drained;
+	bool turned_down; /* a peek missed, or a send had to wait */
+	unsigned int ticks, stalls;
+	int polls;
+	struct keel_timer timer;
+};
+
 #define KEEL_COUNTED_FLAGS                                                           \
 	{                                                                            \
 		FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE \
@@ -210,7 +225,9 @@ struct keel_endpoint {
 	struct keel_peer *blocked;
 	size_t queued_requests;
 	struct keel_arrived *claimed;
-	struct keel_timer source_check;
+	struct keel_budget budget;
+	struct keel_timer survey_timer, departure_timer;
+	size_t departures;
 	struct keel_directory *directory;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;

@@ -61,6 +61,7 @@ void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 		return;
 	}
 	DL_APPEND(connection->bulks, bulk);
+	keel_rc_reopen(peer);
 	if (!connection->open || !keel_rc_post_chunks(connection))
 		keel_rc_mark_busy(link, connection);
 }

@@ -139,7 +139,9 @@ static void transmit(struct keel_link_peer *peer)
 	uint64_t delay = FIRST_RETRY << MIN(connection->attempts, MAX_DOUBLINGS);
 	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
 
-	if (connection->state == KEEL_RC_HELLO_SENT) {
+	if (connection->state == KEEL_RC_HELLO_SENT || connection->state == KEEL_RC_PARK_SENT) {
+		enum keel_rc_step step =
+			connection->state == KEEL_RC_HELLO_SENT ? KEEL_RC_HELLO : KEEL_RC_PARK;
 		size_t count = keel_rc_usable_paths(peer, paths);
 
 		if (is_self(peer) && count && connect_to_self(peer, paths[0]))
@@ -147,7 +149,7 @@ static void transmit(struct keel_link_peer *peer)
 		if (connection->attempts < ATTEMPTS_ON_BEST_PATH)
 			count = MIN(count, 1);
 		for (size_t i = 0; i < count && !is_self(peer); i++)
-			keel_rc_send_step(peer, &paths[i], KEEL_RC_HELLO);
+			keel_rc_send_step(peer, &paths[i], step);
 	} else {
 		send_on_path(peer, connection->state == KEEL_RC_OFFER_SENT ? KEEL_RC_OFFER
 									   : KEEL_RC_ACCEPT);
@@ -159,13 +161,30 @@ static void transmit(struct keel_link_peer *peer)
 			 delay + (uint32_t)keel_hash(keel_now()) % (delay / 2));
 }
 
+/* Each side's queue pair is gone, and we know what the peer has received. */
+static void fall_dormant(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+
+	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+	connection->state = KEEL_RC_DORMANT;
+	connection->silent_since = 0;
+	if (connection->retained || connection->bulks)
+		keel_rc_connect(peer);
+}
+
 static void retry_expired(struct keel_timer *timer)
 {
 	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
+	struct keel_rc_connection *connection = &peer->rc;
+	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH;
 
-	if (keel_rc_out_of_patience(peer))
+	/* A peer that is stopped is not dead, and finds out by itself. */
+	if (doubtful && connection->state == KEEL_RC_PARK_SENT && !connection->retained)
+		fall_dormant(peer);
+	else if (keel_rc_out_of_patience(peer))
 		return;
-	if (peer->rc.state != KEEL_RC_HELLO_SENT && peer->rc.attempts >= ATTEMPTS_PER_PATH)
+	else if (doubtful && connection->qp.verbs)
 		keel_rc_recover(peer, NULL);
 	else
 		transmit(peer);
@@ -173,7 +192,7 @@ static void retry_expired(struct keel_timer *timer)
 
 void keel_rc_hurry(struct keel_link_peer *peer)
 {
-	if (peer->rc.state < KEEL_RC_HELLO_SENT || peer->rc.state > KEEL_RC_ACCEPT_SENT)
+	if (peer->rc.state < KEEL_RC_PARK_SENT || peer->rc.state > KEEL_RC_ACCEPT_SENT)
 		return;
 	peer->rc.attempts = 0;
 	keel_timer_start(keel_rc_service(peer), &peer->rc.timer, 0);
@@ -194,6 +213,37 @@ void keel_rc_connect(struct keel_link_peer *peer)
 {
 	peer->rc.epoch++;
 	enter(peer, KEEL_RC_HELLO_SENT);
+}
+
+void keel_rc_reopen(struct keel_link_peer *peer)
+{
+	peer->rc.parking = false;
+	if (peer->rc.state == KEEL_RC_DORMANT || peer->rc.state == KEEL_RC_PARK_SENT)
+		keel_rc_connect(peer);
+}
+
+static void on_park(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		    const struct keel_rc_handshake *message)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	bool current = message->epoch == connection->epoch;
+
+	if (connection->state == KEEL_RC_IDLE || (connection->qp.verbs && current))
+		return;
+	keel_rc_acknowledge(connection, message->received);
+	if (connection->qp.verbs) {
+		connection->parking = connection->parked = true;
+		keel_rc_recover(peer, NULL);
+		connection->epoch = message->epoch - 1;
+		connection->invited = false;
+		return;
+	}
+	connection->epoch = message->epoch;
+	if (connection->state == KEEL_RC_HELLO_SENT)
+		return;
+	if (message->step == KEEL_RC_PARK)
+		keel_rc_send_step(peer, path, KEEL_RC_PARKED);
+	fall_dormant(peer);
 }
 
 static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -222,26 +272,32 @@ static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *pat
 			return;
 		}
 	}
+	if (!keel_rc_has_capacity(&peer->link->rc, true)) {
+		keel_rc_defer(peer, path, hello);
+		return;
+	}
 	connection->epoch = hello->epoch;
 	if (create_qp(peer, path))
 		enter(peer, KEEL_RC_OFFER_SENT);
-	else if (connection->state == KEEL_RC_IDLE)
+	else if (connection->state != KEEL_RC_HELLO_SENT)
 		enter(peer, KEEL_RC_HELLO_SENT);
 }
 
 void keel_rc_reconnect(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
-	bool invited = connection->invited;
+	const struct keel_rc *rc = &peer->link->rc;
+	bool invited = connection->invited, parks = connection->parking && !invited;
 
-	connection->invited = false;
+	connection->invited = connection->parking = false;
+
 	connection->epoch++;
 	/* A HELLO that came during the drain gets its answer now, on the ports that it chose. */
-	if (invited && peer->link->rc.ports[connection->invitation.local].datagrams.port->active &&
-	    create_qp(peer, &connection->invitation))
+	if (invited && rc->ports[connection->invitation.local].datagrams.port->active &&
+	    keel_rc_has_capacity(rc, true) && create_qp(peer, &connection->invitation))
 		enter(peer, KEEL_RC_OFFER_SENT);
 	else
-		enter(peer, KEEL_RC_HELLO_SENT);
+		enter(peer, parks ? KEEL_RC_PARK_SENT : KEEL_RC_HELLO_SENT);
 }
 
 static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -250,7 +306,9 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 	enum keel_rc_state state = peer->rc.state;
 
 	if (message->step == KEEL_RC_OFFER && state == KEEL_RC_HELLO_SENT) {
-		if (create_qp(peer, path) && connect_qp(peer, message))
+		if (!keel_rc_has_capacity(&peer->link->rc, false))
+			keel_rc_defer(peer, path, message);
+		else if (create_qp(peer, path) && connect_qp(peer, message))
 			enter(peer, KEEL_RC_ACCEPT_SENT);
 	} else if (message->step == KEEL_RC_OFFER && state == KEEL_RC_ACCEPT_SENT) {
 		send_on_path(peer, KEEL_RC_ACCEPT);
@@ -279,20 +337,27 @@ static bool is_valid(const struct keel_rc_port *port, const struct keel_rc_hands
 	       message->version == KEEL_WIRE_VERSION &&
 	       message->target_id == port->link->address.id && message->epoch &&
 	       message->sender.id != message->target_id && message->step >= KEEL_RC_HELLO &&
-	       message->step <= KEEL_RC_PONG && message->mtu >= IBV_MTU_256 &&
+	       message->step < KEEL_RC_STEPS && message->mtu >= IBV_MTU_256 &&
 	       message->max_transfer && message->adapter < KEEL_MAX_PORTS &&
 	       message->port < KEEL_MAX_PORTS &&
 	       keel_port_may_reach(port->datagrams.port, &message->contact.location) &&
 	       !keel_address_check(&message->sender, text);
 }
 
-static void on_refusal(struct keel_link_peer *peer)
+static bool is_final(uint8_t step)
+{
+	return step == KEEL_RC_REFUSE || step == KEEL_RC_FAREWELL;
+}
+
+static void on_final(struct keel_link_peer *peer, const struct keel_rc_handshake *message)
 {
 	if (peer->rc.state == KEEL_RC_IDLE)
 		return;
-	if (!peer->link->closing)
-		keel_link_explain(peer, "it has closed its endpoint, or has given this one up");
-	keel_rc_end(peer, FI_ECONNREFUSED);
+	keel_rc_acknowledge(&peer->rc, message->received);
+	if (message->step == KEEL_RC_REFUSE && !peer->link->closing)
+		keel_link_explain(peer, "it has given this endpoint up, or closed its own with "
+					"messages undelivered");
+	keel_rc_end(peer, message->step == KEEL_RC_REFUSE ? FI_ECONNREFUSED : FI_ECONNRESET);
 }
 
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
@@ -303,8 +368,10 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 	struct keel_rc_path path;
 
 	if (is_valid(port, message, length))
-		peer = keel_link_peer(link, &message->sender);
-	if (!peer || (message->epoch < peer->rc.epoch && message->step != KEEL_RC_REFUSE)) {
+		peer = message->step == KEEL_RC_HELLO
+			       ? keel_link_peer(link, &message->sender)
+			       : keel_map_get(&link->peers_by_id, message->sender.id);
+	if (!peer || (message->epoch < peer->rc.epoch && !is_final(message->step))) {
 		link->stats.dropped_packets++;
 		return;
 	}
@@ -314,10 +381,12 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 	if (!peer->rc.qp.verbs)
 		keel_link_learn_identity(peer, &message->identity);
 	if (keel_link_is_gone(peer) || peer->rc.ending) {
-		if (message->step != KEEL_RC_REFUSE)
+		if (!is_final(message->step))
 			keel_rc_send_step(peer, &path, KEEL_RC_REFUSE);
-	} else if (message->step == KEEL_RC_REFUSE) {
-		on_refusal(peer);
+	} else if (is_final(message->step)) {
+		on_final(peer, message);
+	} else if (message->step == KEEL_RC_PARK || message->step == KEEL_RC_PARKED) {
+		on_park(peer, &path, message);
 	} else if (message->step == KEEL_RC_HELLO) {
 		if (keel_link_yield_to_fabric(peer))
 			on_hello(peer, &path, message);

@@ -67,6 +67,7 @@ int keel_rc_open(struct keel_link *link)
 	rc->window = domain->params.send_window;
 	rc->ack_interval_mask = rc->window / 4 - 1;
 	rc->liveness.expired = keel_rc_check_liveness;
+	keel_rc_init_capacity(link);
 	keel_pool_init(&rc->small_packets, SMALL_PACKET_SIZE);
 	if (!domain->hca.port_count)
 		return 0;
@@ -89,6 +90,7 @@ void keel_rc_close(struct keel_link *link)
 	struct keel_rc *rc = &link->rc;
 
 	keel_timer_cancel(&link->domain->service, &rc->liveness);
+	keel_timer_cancel(&link->domain->service, &rc->capacity_timer);
 	if (link->prev)
 		DL_DELETE(link->domain->links, link);
 	for (unsigned int i = 0; i < rc->port_count; i++)

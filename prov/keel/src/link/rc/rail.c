@@ -209,6 +209,7 @@ int keel_rc_create_qp(struct keel_link_peer *peer)
 	if (result)
 		return result;
 	keel_map_put(&rail->connections, connection->qp.verbs->qp_num, peer);
+	keel_rc_count_qp(peer, true);
 	connection->rail = rail;
 	peer->path =
 		rail->queues.driver == KEEL_DRIVER_MLX5 ? FI_KEEL_PATH_MLX5 : FI_KEEL_PATH_VERBS;
@@ -224,4 +225,5 @@ void keel_rc_destroy_qp(struct keel_link_peer *peer)
 		return;
 	keel_map_remove(&connection->rail->connections, connection->qp.verbs->qp_num);
 	keel_qp_destroy(&connection->rail->queues, &connection->qp);
+	keel_rc_count_qp(peer, false);
 }

@@ -16,6 +16,9 @@ void keel_rc_connect(struct keel_link_peer *peer);
 /* Drains the connection, and then reports the peer as gone with this error. */
 void keel_rc_end(struct keel_link_peer *peer, int error);
 
+/* Opens a parked connection again. */
+void keel_rc_reopen(struct keel_link_peer *peer);
+
 /* Says goodbye. True once the peer has everything that was sent. */
 bool keel_rc_flush(struct keel_link_peer *peer);
 
@@ -60,10 +63,19 @@ void keel_rc_hurry(struct keel_link_peer *peer);
 
 /* Faults (recovery.c). `fault` is NULL if the path is not to blame. */
 void keel_rc_recover(struct keel_link_peer *peer, const char *fault);
+void keel_rc_park(struct keel_link_peer *peer);
 void keel_rc_resume(struct keel_link_peer *peer);
 void keel_rc_path_works(struct keel_rc_connection *connection);
 bool keel_rc_out_of_patience(struct keel_link_peer *peer);
 void keel_rc_check_liveness(struct keel_timer *timer);
+
+/* The cap on queue pairs (capacity.c). */
+void keel_rc_init_capacity(struct keel_link *link);
+bool keel_rc_has_capacity(const struct keel_rc *rc, bool to_offer);
+void keel_rc_count_qp(struct keel_link_peer *peer, bool created);
+void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		   const struct keel_rc_handshake *message);
+void keel_rc_forget_deferred(struct keel_link_peer *peer);
 
 /* Messages (diagnosis.c). */
 void keel_rc_report_recovery(struct keel_link_peer *peer, const char *after);
@@ -96,6 +108,12 @@ static inline bool keel_rc_has_usable_path(const struct keel_link_peer *peer)
 	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
 
 	return keel_rc_usable_paths(peer, paths);
+}
+
+/* Changes with every packet. */
+static inline uint32_t keel_rc_activity(const struct keel_rc_connection *connection)
+{
+	return (uint32_t)connection->sent << 16 | connection->received;
 }
 
 #endif

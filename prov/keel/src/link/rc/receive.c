@@ -45,6 +45,9 @@ static void handle_link_packet(struct keel_link_peer *peer, const struct keel_wo
 		return;
 	}
 	keel_rc_acknowledge(&peer->rc, header->received);
+	peer->rc.held = (header->flags & KEEL_RC_HOLDS) && peer->rc.state != KEEL_RC_DRAINING;
+	if (peer->rc.held)
+		peer->quick_path = FI_KEEL_PATH_NONE;
 	if (header->type == KEEL_RC_GOODBYE)
 		keel_rc_end(peer, FI_ECONNRESET);
 }

@@ -12,8 +12,6 @@
 /* Some drivers never raise LAST_WQE_REACHED. */
 #define DRAIN_PATIENCE KEEL_SECOND
 
-#define PROBES_PER_TIMEOUT 4
-
 static uint64_t peer_timeout(const struct keel_link *link)
 {
 	return link->domain->params.peer_timeout * KEEL_SECOND;
@@ -40,6 +38,7 @@ static void release(struct keel_link_peer *peer, int error)
 	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
 	free(connection->fault);
 	connection->fault = NULL;
+	keel_rc_forget_deferred(peer);
 	connection->state = KEEL_RC_ENDED;
 	connection->open = false;
 	keel_rc_rewind_bulks(connection, error);
@@ -102,9 +101,21 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 	connection->drain_deadline = keel_now() + DRAIN_PATIENCE;
 	connection->timer.expired = drain_expired;
 	keel_timer_start(keel_rc_service(peer), &connection->timer, DRAIN_INTERVAL);
+	connection->held = false;
 	if (keel_qp_stop(&connection->qp))
 		keel_rc_adapter_failed(peer->link->domain, connection->rail->queues.adapter,
 				       "it does not carry out commands");
+	/* Unsignalled requests that succeeded are not flushed. One more, which is, frees them all.
+	 */
+	else if (connection->qp.tail != connection->qp.head)
+		keel_rc_send_probe(connection);
+}
+
+void keel_rc_park(struct keel_link_peer *peer)
+{
+	peer->rc.parking = peer->rc.parked = true;
+	peer->link->stats.idle_closes++;
+	keel_rc_recover(peer, NULL);
 }
 
 void keel_rc_end(struct keel_link_peer *peer, int error)
@@ -124,8 +135,11 @@ void keel_rc_end(struct keel_link_peer *peer, int error)
 
 void keel_rc_disconnect(struct keel_link_peer *peer)
 {
-	if (peer->rc.state == KEEL_RC_OFFER_SENT || peer->rc.state == KEEL_RC_ACCEPT_SENT)
-		keel_rc_send_step(peer, &peer->rc.path, KEEL_RC_REFUSE);
+	struct keel_rc_connection *connection = &peer->rc;
+
+	if (connection->has_path && !connection->ending && !connection->goodbye_sent)
+		keel_rc_send_step(peer, &connection->path,
+				  connection->retained ? KEEL_RC_REFUSE : KEEL_RC_FAREWELL);
 	keel_rc_destroy_qp(peer);
 	release(peer, FI_ECANCELED);
 }
@@ -182,13 +196,17 @@ void keel_rc_resume(struct keel_link_peer *peer)
 
 	connection->state = KEEL_RC_CONNECTED;
 	connection->replay = connection->retained;
-	if (connection->has_home) {
-		note_recovery(peer);
-	} else {
+	connection->hold_changed = peer->holds;
+	connection->connected_since = keel_now();
+	connection->activity_at_start = keel_rc_activity(connection);
+	if (!connection->has_home)
 		connection->home = connection->path;
-		connection->has_home = true;
+	if (connection->has_home && (!connection->parked || connection->path_failed))
+		note_recovery(peer);
+	else
 		keel_rc_path_works(connection);
-	}
+	connection->has_home = true;
+	connection->parked = false;
 	connection->path_failed = false;
 	connection->was_away = keel_rc_is_away(connection);
 	keel_link_connected(peer);
@@ -233,5 +251,5 @@ void keel_rc_check_liveness(struct keel_timer *timer)
 			keel_rc_send_probe(connection);
 		connection->received_at_probe = connection->received;
 	}
-	keel_timer_start(&link->domain->service, timer, peer_timeout(link) / PROBES_PER_TIMEOUT);
+	keel_timer_start(&link->domain->service, timer, keel_link_probe_interval(link));
 }

@@ -13,14 +13,15 @@ bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
 {
 	struct keel_queues *queues = &connection->rail->queues;
 	_Alignas(16) uint8_t frame[KEEL_MLX5_BLOCK] = {0};
-	struct keel_rc_header header = {type, 0, 0, connection->sent, connection->received};
+	struct keel_rc_header header = {type, keel_rc_peer(connection)->holds ? KEEL_RC_HOLDS : 0,
+					0, connection->sent, connection->received};
 
 	if (!has_spare_room(connection))
 		return false;
 	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
 	keel_driver_send_inline(queues->driver, queues, &connection->qp, frame, sizeof(header),
 				type == KEEL_RC_GOODBYE);
-	connection->ack_due = false;
+	connection->ack_due = connection->hold_changed = false;
 	return true;
 }
 
@@ -29,7 +30,8 @@ void keel_rc_send_probe(struct keel_rc_connection *connection)
 {
 	static const struct keel_transfer nothing = {.opcode = IBV_WR_RDMA_WRITE};
 
-	if (keel_rc_has_room(connection))
+	if (connection->state == KEEL_RC_DRAINING ? has_spare_room(connection)
+						  : keel_rc_has_room(connection))
 		keel_driver_post_transfer(&connection->rail->queues, &connection->qp, &nothing);
 }
 
@@ -52,7 +54,7 @@ static bool serve(struct keel_link *link, struct keel_rc_connection *connection)
 {
 	if (connection->state != KEEL_RC_CONNECTED || connection->goodbye_sent)
 		return true;
-	if (connection->ack_due) {
+	if (connection->ack_due || connection->hold_changed) {
 		if (!keel_rc_send_control(connection, KEEL_RC_ACK))
 			return false;
 		link->stats.acks_sent++;
@@ -86,6 +88,12 @@ bool keel_rc_flush(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
+	if (connection->state == KEEL_RC_DORMANT && !connection->goodbye_sent) {
+		if (!keel_datagram_has_room(&keel_rc_port_of(peer)->datagrams))
+			return false;
+		keel_rc_send_step(peer, &connection->path, KEEL_RC_FAREWELL);
+		connection->goodbye_sent = true;
+	}
 	if (connection->ending || connection->state != KEEL_RC_CONNECTED)
 		return connection->ending || !connection->retained;
 	if (connection->open && keel_rc_send_control(connection, KEEL_RC_GOODBYE)) {

@@ -52,6 +52,8 @@ struct keel_rc_path {
 
 enum keel_rc_state {
 	KEEL_RC_IDLE,
+	KEEL_RC_DORMANT, /* parked, with nothing unacknowledged */
+	KEEL_RC_PARK_SENT,
 	KEEL_RC_HELLO_SENT,
 	KEEL_RC_OFFER_SENT,
 	KEEL_RC_ACCEPT_SENT,
@@ -72,6 +74,8 @@ struct keel_rc_connection {
 	uint16_t sent, acknowledged, received; /* each the next sequence number */
 	bool open;			       /* connected, with nothing left to replay */
 	bool ack_due;
+	bool hold_changed;
+	bool held; /* by the peer */
 	struct keel_rc_packet *retained, **retained_end;
 	struct keel_rc_packet *replay; /* the next to send again */
 
@@ -96,6 +100,13 @@ struct keel_rc_connection {
 	uint8_t remote_adapter;
 	bool shares_rkeys;
 	uint8_t read_depth;
+
+	struct keel_rc_connection *prev, *next; /* among those with a queue pair */
+	struct keel_rc_deferred *deferred;
+	uint64_t connected_since;
+	uint32_t activity_at_start, activity_at_scan;
+	bool parking; /* until it is drained, or needed after all */
+	bool parked;  /* since it was last connected */
 
 	struct keel_timer timer;
 	unsigned int attempts;
@@ -130,6 +141,12 @@ struct keel_rc {
 	struct keel_rc_port ports[KEEL_MAX_PORTS];
 	unsigned int port_count;
 	struct keel_timer liveness;
+
+	struct keel_rc_connection *live;    /* the oldest first */
+	size_t live_count, max_connections; /* both without the one to ourselves */
+	bool loops_back;
+	struct keel_rc_deferred *deferred; /* handshakes that wait for a place */
+	struct keel_timer capacity_timer;
 };
 
 #endif

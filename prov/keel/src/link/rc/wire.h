@@ -14,7 +14,8 @@ enum {
 };
 
 enum {
-	KEEL_RC_WANTS_ACK = 1 << 0
+	KEEL_RC_WANTS_ACK = 1 << 0,
+	KEEL_RC_HOLDS = 1 << 1, /* in an ACK: start no message until an ACK without it */
 };
 
 struct keel_rc_header {
@@ -33,6 +34,10 @@ enum keel_rc_step {
 	KEEL_RC_REFUSE,
 	KEEL_RC_PING, /* tries another pair of ports while connected */
 	KEEL_RC_PONG,
+	KEEL_RC_PARK, /* like HELLO, but it wants no new queue pair */
+	KEEL_RC_PARKED,
+	KEEL_RC_FAREWELL, /* a goodbye without a queue pair */
+	KEEL_RC_STEPS,
 };
 
 enum {

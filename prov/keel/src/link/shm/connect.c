@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Sets up and ends same-node connections. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -60,7 +61,8 @@ static bool map_channel(struct keel_link_peer *peer, int fd, uint32_t ring_size,
 	connection->send_ring = connection->channel->rings + other_side * stride;
 	connection->next_record = (const void *)connection->receive_ring;
 	connection->next_mark = keel_shm_mark(0);
-	connection->bell_bit = shm->connection_count++ % KEEL_SHM_BELL_BITS;
+	connection->bell_bit = shm->next_bell_bit++ % KEEL_SHM_BELL_BITS;
+	shm->connection_count++;
 	atomic_store(&connection->mine->may_sleep, shm->may_sleep);
 	return true;
 }
@@ -82,6 +84,7 @@ void keel_shm_disconnect(struct keel_link_peer *peer)
 	if (connected)
 		keel_shm_bell_remove(peer->link, connection);
 	if (connection->channel) {
+		peer->link->shm.connection_count--;
 		atomic_store(&connection->mine->closed, true);
 		munmap(connection->channel, keel_shm_channel_size(connection->mask + 1));
 	}
@@ -209,6 +212,23 @@ static void socket_readable(struct keel_watch *watch)
 	length = recv(watch->fd, &wake_up, 1, 0);
 	if (!length || (length < 0 && errno != EAGAIN))
 		hang_up(peer);
+}
+
+/* A forked child that outlives the peer keeps its socket open, and hides the hang-up. */
+static void check_liveness(struct keel_timer *timer)
+{
+	struct keel_link *link = container_of(timer, struct keel_link, shm.liveness);
+	struct keel_link_peer *peer;
+
+	LL_FOREACH(link->peers, peer) {
+		if (peer->shm.pid <= 0 || !kill(peer->shm.pid, 0) || errno != ESRCH)
+			continue;
+		if (peer->shm.state == KEEL_SHM_CONNECTED)
+			hang_up(peer);
+		else
+			give_up(peer, "the handshake", ESRCH);
+	}
+	keel_timer_start(service_of(link), timer, keel_link_probe_interval(link));
 }
 
 static void reject_expired(struct keel_timer *timer)
@@ -413,8 +433,11 @@ int keel_shm_open(struct keel_link *link)
 	shm->inbox_fd = keel_shm_create_segment(sizeof(struct keel_shm_inbox));
 	result = shm->inbox_fd < 0 ? shm->inbox_fd : start_listening(link);
 	shm->enabled = !result;
-	if (!result)
+	if (!result) {
+		shm->liveness.expired = check_liveness;
+		check_liveness(&shm->liveness);
 		return 0;
+	}
 	if (shm->inbox_fd >= 0)
 		close(shm->inbox_fd);
 	memset(link->address.socket, 0, sizeof(link->address.socket));
@@ -432,7 +455,9 @@ void keel_shm_close(struct keel_link *link)
 	DL_FOREACH_SAFE(shm->callers, caller, next)
 		close(dismiss_caller(caller));
 	keel_timer_cancel(service_of(link), &shm->resume_listening);
+	keel_timer_cancel(service_of(link), &shm->liveness);
 	keel_service_unwatch(service_of(link), &shm->listener);
+	shutdown(shm->listener.fd, SHUT_RDWR);
 	close(shm->listener.fd);
 	munmap(shm->inbox, sizeof(*shm->inbox));
 	close(shm->inbox_fd);

@@ -40,6 +40,8 @@ KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_shm_connection *connection, ui
 	uint32_t end = connection->sent + keel_shm_record_size(length);
 
 	if (keel_unlikely((int32_t)(connection->send_limit - end) < 0)) {
+		if (atomic_load_explicit(&connection->theirs->holds, memory_order_relaxed))
+			keel_shm_peer(connection)->quick_path = FI_KEEL_PATH_NONE;
 		/* One line stays free: keel_shm_commit() may have to clear its mark. */
 		connection->send_limit =
 			atomic_load_explicit(&connection->theirs->consumed, memory_order_acquire) +

@@ -59,6 +59,7 @@ struct keel_shm {
 	uint64_t suspect_bits; /* of rings that stopped being polled since the last tick */
 	unsigned int ticks;
 	unsigned int connection_count;
+	unsigned int next_bell_bit;
 	bool crowded; /* a ring that rang found no free place among the polled */
 	bool may_sleep;
 
@@ -66,6 +67,7 @@ struct keel_shm {
 	int inbox_fd;
 	struct keel_watch listener;
 	struct keel_timer resume_listening;
+	struct keel_timer liveness;
 	struct keel_shm_caller *callers; /* accepted, but not yet known */
 };
 

@@ -33,6 +33,7 @@ struct keel_shm_side {
 	KEEL_SHM_APART atomic_bool polled; /* its ring is, so no bell is needed */
 	atomic_bool may_sleep;
 	atomic_bool closed;
+	atomic_bool holds;		       /* its peer is to start no message */
 	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
 };
 
