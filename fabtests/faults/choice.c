@@ -45,6 +45,30 @@ CASE(choice, unequal_mtus)
 	CHECK_EQUAL(connection_attributes(endpoint, partner()).path_mtu, IBV_MTU_1024);
 }
 
+CASE(choice, narrow_switch_with_a_setting, .environment = {"FI_KEEL_MTU=1024"})
+{
+	CHECK_EQUAL(attributes_in_use().path_mtu, IBV_MTU_1024);
+}
+
+/* Both ports say 4096, so nothing shows the switch until a long packet vanishes. */
+CASE(choice, narrow_switch, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *send;
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	if (rank)
+		return;
+	send = post_send(
+		endpoint, 1,
+		MESSAGE(.length = 4 * KIB, .flags = FI_DELIVERY_COMPLETE, .may_fail = true));
+	await(&send->operation);
+	CHECK(send->operation.entry.err);
+	transfer_destroy(send);
+	CHECK_OUTPUT("node0", "node1", "FI_KEEL_MTU");
+}
+
 CASE(choice, roce_gid_by_type)
 {
 	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 5 : 3);
