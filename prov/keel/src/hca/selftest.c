@@ -7,6 +7,8 @@
 #include "hca/pinned.h"
 
 #define PATIENCE (10 * KEEL_SECOND)
+#define NO_LOOPBACK "no loopback queue pair"
+#define ATTEMPTS 4
 #define HALF 4096
 
 struct trial {
@@ -15,6 +17,7 @@ struct trial {
 	struct ibv_mr *mr;
 	uint8_t *source; /* the second half is the target of a read */
 	uint64_t deadline;
+	bool disturbed; /* by the fabric, which says nothing about the driver */
 };
 
 /* Waits for the last request's completion, and for its data to arrive unless `length` is 0. */
@@ -30,8 +33,11 @@ static const char *await(struct trial *trial, const uint8_t *data, uint32_t leng
 			sched_yield();
 			continue;
 		}
-		if (work.kind != KEEL_WORK_SENT && work.kind != KEEL_WORK_RECEIVED)
+		if (work.kind != KEEL_WORK_SENT && work.kind != KEEL_WORK_RECEIVED) {
+			trial->disturbed = work.status == IBV_WC_WR_FLUSH_ERR ||
+					   work.status == IBV_WC_RETRY_EXC_ERR;
 			return ibv_wc_status_str(work.status);
+		}
 		if (work.qp_number != trial->qp.verbs->qp_num)
 			return "wrong queue pair number";
 		if (work.kind == KEEL_WORK_SENT) {
@@ -83,23 +89,37 @@ static const char *exercise(struct trial *trial)
 	return fault;
 }
 
+static const char *attempt(struct trial *trial, const struct keel_port *port)
+{
+	struct keel_queues *queues = trial->queues;
+	const char *fault = NO_LOOPBACK;
+	struct keel_qp_remote self;
+	struct keel_work work;
+
+	trial->disturbed = false;
+	if (keel_qp_create(queues, &trial->qp, port, NULL))
+		return fault;
+	self = (struct keel_qp_remote){port->location, trial->qp.verbs->qp_num, trial->qp.first_psn,
+				       port->mtu, 1};
+	if (!keel_qp_connect(&trial->qp, port, &self))
+		fault = exercise(trial);
+	keel_qp_destroy(queues, &trial->qp);
+	while (trial->disturbed && keel_driver_peek(queues->driver, queues, &work))
+		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
+	return fault;
+}
+
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct trial trial = {.queues = queues, .deadline = keel_now() + PATIENCE};
-	const char *fault = "no loopback queue pair";
+	const char *fault = NO_LOOPBACK;
 
 	trial.source = keel_pages_map(2 * HALF);
 	if (trial.source)
 		trial.mr = keel_pages_register(port->adapter, trial.source, 2 * HALF,
 					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
-	if (trial.mr && !keel_qp_create(queues, &trial.qp, port, NULL)) {
-		struct keel_qp_remote self = {port->location, trial.qp.verbs->qp_num,
-					      trial.qp.first_psn, port->mtu, 1};
-
-		if (!keel_qp_connect(&trial.qp, port, &self))
-			fault = exercise(&trial);
-		keel_qp_destroy(queues, &trial.qp);
-	}
+	for (int i = 0; trial.mr && (!i || (trial.disturbed && i < ATTEMPTS)); i++)
+		fault = attempt(&trial, port);
 	if (trial.mr)
 		ibv_dereg_mr(trial.mr);
 	keel_pages_unmap(trial.source, 2 * HALF);

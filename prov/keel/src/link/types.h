@@ -70,6 +70,7 @@ struct keel_bulk {
 	int error;  /* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
 
 	struct keel_bulk *prev, *next;
+	struct keel_link_peer *peer;
 	size_t posted, completed;
 	struct keel_registration *registration;
 	struct keel_rc_packet *bounce; /* stands in for a small unregistered buffer */
@@ -83,7 +84,8 @@ enum {
 	KEEL_ATTEND_SHM_ACKS = 1 << 3,
 	KEEL_ATTEND_RC_BUSY = 1 << 4,
 	KEEL_ATTEND_EVENTS = 1 << 5,
-	KEEL_ATTEND_ABOVE = 1 << 6, /* for the layer above */
+	KEEL_ATTEND_SHM_MOVES = 1 << 6,
+	KEEL_ATTEND_ABOVE = 1 << 7, /* for the layer above */
 };
 
 struct keel_link {

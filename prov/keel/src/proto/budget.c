@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "link/link.h"
+#include "proto/survey.h"
 
 #define CHECK_INTERVAL (100 * KEEL_MILLISECOND)
 
@@ -113,7 +114,8 @@ void keel_budget_refund(struct keel_endpoint *endpoint, struct keel_peer *peer, 
 	struct keel_budget *budget = &endpoint->budget;
 	size_t setting = endpoint->domain->links.params.unexpected_limit;
 
-	peer->stored--;
+	if (!--peer->stored && keel_link_is_gone(&peer->link))
+		keel_survey_note_departure(endpoint);
 	budget->used -= cost(size);
 	budget->drained = true;
 	if (budget->used <= setting / 2)

@@ -226,11 +226,13 @@ bool keel_progress_events(struct keel_endpoint *endpoint)
 static KEEL_NOINLINE bool attend(struct keel_endpoint *endpoint)
 {
 	struct keel_link *link = &endpoint->link;
-	bool worked;
+	bool worked = link->attention & KEEL_ATTEND_SHM_MOVES;
 
+	if (worked)
+		keel_shm_continue_move(link);
 	if (link->attention & KEEL_ATTEND_SHM_ACKS)
 		keel_shm_check_acks(link);
-	worked = keel_progress_events(endpoint);
+	worked |= keel_progress_events(endpoint);
 	if (link->attention & KEEL_ATTEND_ABOVE)
 		worked |= keel_peer_retry_blocked(endpoint);
 	/* Last, as the packets above may have carried the acknowledgements along. */

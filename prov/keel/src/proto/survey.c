@@ -4,7 +4,8 @@
 #include "base/clock.h"
 #include "proto/receive.h"
 
-#define DEPARTURES_PER_SURVEY 32
+/* Keeps the surveys that departures bring on to a small share of the time. */
+#define DELAY_PER_PEER (20 * KEEL_MICROSECOND)
 
 static void mark_awaited(struct keel_endpoint *endpoint)
 {
@@ -32,7 +33,6 @@ static void survey(struct keel_endpoint *endpoint, bool periodic)
 		 now = keel_now();
 	struct keel_link_peer **place = &endpoint->link.peers;
 
-	endpoint->departures = 0;
 	mark_awaited(endpoint);
 	while (*place) {
 		struct keel_peer *peer = keel_peer_of(*place);
@@ -77,11 +77,10 @@ void keel_survey_start(struct keel_endpoint *endpoint)
 
 void keel_survey_note_departure(struct keel_endpoint *endpoint)
 {
-	size_t enough = MAX(DEPARTURES_PER_SURVEY, endpoint->link.peers_by_id.count / 8);
-
-	if (++endpoint->departures >= enough && !endpoint->closing &&
-	    !endpoint->departure_timer.due)
-		keel_timer_start(&endpoint->domain->links.service, &endpoint->departure_timer, 0);
+	if (!endpoint->closing && !endpoint->departure_timer.due)
+		keel_timer_start(&endpoint->domain->links.service, &endpoint->departure_timer,
+				 KEEL_MILLISECOND +
+					 endpoint->link.peers_by_id.count * DELAY_PER_PEER);
 }
 
 void keel_survey_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)

@@ -227,7 +227,6 @@ struct keel_endpoint {
 	struct keel_arrived *claimed;
 	struct keel_budget budget;
 	struct keel_timer survey_timer, departure_timer;
-	size_t departures;
 	struct keel_directory *directory;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;

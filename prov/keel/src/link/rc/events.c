@@ -25,6 +25,8 @@ static void port_changed(struct keel_link *link, struct keel_rc_port *port, bool
 			keel_rc_recover(peer, "its port went down");
 		else if (hardware->active)
 			keel_rc_hurry(peer);
+		if (uses_it && moved && hardware->active)
+			peer->rc.avoids_path = false;
 	}
 }
 

@@ -64,7 +64,7 @@ static void note_setup_failure(struct keel_link_peer *peer, int error)
 	if (error == -EIO || error == -EBUSY)
 		keel_rc_adapter_failed(peer->link->domain,
 				       keel_rc_port_of(peer)->datagrams.port->adapter,
-				       "it does not carry out commands");
+				       KEEL_RC_NO_COMMANDS);
 	peer->rc.lacks_resources = error == -ENOMEM;
 }
 

@@ -69,9 +69,9 @@ size_t keel_rc_usable_paths(const struct keel_link_peer *peer,
 
 	/* After a fault the next pair gets its turn: handshakes may pass where data does not. */
 	for (size_t i = 0; i < count; i++) {
-		if (connection->path_failed && is_same(&all[i], &connection->path))
+		if (connection->avoids_path && is_same(&all[i], &connection->path))
 			first = i + 1;
-		else if (!connection->path_failed && connection->has_home &&
+		else if (!connection->avoids_path && connection->has_home &&
 			 is_same(&all[i], &connection->home))
 			first = i;
 	}

@@ -37,6 +37,7 @@ void keel_rc_destroy_qp(struct keel_link_peer *peer);
 void keel_rc_publish_ports(struct keel_link *link);
 
 /* Adapters' events (events.c). */
+#define KEEL_RC_NO_COMMANDS "it does not carry out commands"
 void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_adapter *adapter);
 void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
 			    const char *how);

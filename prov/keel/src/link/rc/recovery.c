@@ -89,7 +89,7 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 	if (fault) {
 		free(connection->fault);
 		connection->fault = strdup(fault);
-		connection->path_failed = true;
+		connection->path_failed = connection->avoids_path = true;
 	}
 	if (connection->state == KEEL_RC_DRAINING)
 		return;
@@ -104,7 +104,7 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 	connection->held = false;
 	if (keel_qp_stop(&connection->qp))
 		keel_rc_adapter_failed(peer->link->domain, connection->rail->queues.adapter,
-				       "it does not carry out commands");
+				       KEEL_RC_NO_COMMANDS);
 	/* Unsignalled requests that succeeded are not flushed. One more, which is, frees them all.
 	 */
 	else if (connection->qp.tail != connection->qp.head)
@@ -207,7 +207,7 @@ void keel_rc_resume(struct keel_link_peer *peer)
 		keel_rc_path_works(connection);
 	connection->has_home = true;
 	connection->parked = false;
-	connection->path_failed = false;
+	connection->path_failed = connection->avoids_path = false;
 	connection->was_away = keel_rc_is_away(connection);
 	keel_link_connected(peer);
 	keel_rc_mark_busy(peer->link, connection);
@@ -238,17 +238,33 @@ bool keel_rc_out_of_patience(struct keel_link_peer *peer)
 	return true;
 }
 
+/* Firmware that hangs raises no event and completes nothing, so it has to be asked. */
+static void check_adapter(struct keel_link_peer *peer)
+{
+	const struct keel_port *port = keel_rc_port_of(peer)->datagrams.port;
+	struct ibv_port_attr attributes;
+	int error = ibv_query_port(port->adapter->context, port->number, &attributes);
+
+	if (error == EIO || error == EBUSY)
+		keel_rc_adapter_failed(peer->link->domain, port->adapter, KEEL_RC_NO_COMMANDS);
+}
+
 /* An idle queue pair never notices that its peer is dead. */
 void keel_rc_check_liveness(struct keel_timer *timer)
 {
 	struct keel_link *link = container_of(timer, struct keel_link, rc.liveness);
+	bool checked[KEEL_MAX_PORTS] = {false};
 	struct keel_link_peer *peer;
 
 	LL_FOREACH(link->peers, peer) {
 		struct keel_rc_connection *connection = &peer->rc;
 
-		if (connection->open && connection->received == connection->received_at_probe)
+		if (connection->open && connection->received == connection->received_at_probe) {
 			keel_rc_send_probe(connection);
+			if (!checked[connection->path.local])
+				check_adapter(peer);
+			checked[connection->path.local] = true;
+		}
 		connection->received_at_probe = connection->received;
 	}
 	keel_timer_start(&link->domain->service, timer, keel_link_probe_interval(link));

@@ -93,7 +93,7 @@ struct keel_rc_connection {
 	struct keel_rc_path home;	/* of the first */
 	struct keel_rc_path invitation; /* of a HELLO that came during the drain */
 	bool has_path, has_home, invited;
-	bool path_failed, was_away;
+	bool path_failed, avoids_path, was_away;
 	unsigned int returns; /* attempts to go home */
 	enum ibv_mtu mtu;
 	uint32_t max_transfer;

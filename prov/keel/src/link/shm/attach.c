@@ -2,12 +2,17 @@
 /* Bulk moves by cross-memory attach. */
 #include <string.h>
 #include <sys/uio.h>
+#include <utlist.h>
 
+#include "link/shm/ring.h"
 #include "link/shm/shm.h"
+
+/* What one progress call moves, and so what a small message may wait behind. */
+#define SLICE ((size_t)2 << 20)
 
 static bool transfer(pid_t pid, void *local, uint64_t remote, size_t length, bool write)
 {
-	/* The kernel stops at 2 GiB, and at a page that it cannot reach. */
+	/* The kernel stops at a page that it cannot reach. */
 	for (size_t done = 0; done < length;) {
 		struct iovec ours = {(char *)local + done, length - done};
 		struct iovec theirs = {(void *)(uintptr_t)(remote + done), length - done};
@@ -47,14 +52,16 @@ bool keel_shm_can_attach(struct keel_link_peer *peer)
 	return connection->attach == KEEL_SHM_ATTACH_WORKS;
 }
 
-void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
+/* Returns whether the bulk is over. */
+static bool move_slice(struct keel_link_peer *peer, struct keel_bulk *bulk)
 {
 	struct keel_shm_connection *connection = &peer->shm;
+	size_t length = MIN(bulk->remote.length - bulk->completed, SLICE);
 
 	if (!keel_shm_can_attach(peer) || atomic_load(&connection->theirs->closed)) {
 		bulk->error = FI_EOPNOTSUPP;
-	} else if (!transfer(connection->pid, bulk->local, bulk->remote.address,
-			     bulk->remote.length, bulk->write)) {
+	} else if (!transfer(connection->pid, (char *)bulk->local + bulk->completed,
+			     bulk->remote.address + bulk->completed, length, bulk->write)) {
 		/* Other errors are this buffer's or this moment's. */
 		if (errno == EPERM || errno == EACCES || errno == ENOSYS)
 			give_up(peer);
@@ -64,5 +71,45 @@ void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&connection->theirs->closed))
 		bulk->error = FI_EOPNOTSUPP;
-	keel_link_finish_bulk(peer->link, bulk);
+	bulk->completed += length;
+	return bulk->error || bulk->completed == bulk->remote.length;
+}
+
+void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
+{
+	if (move_slice(peer, bulk)) {
+		keel_link_finish_bulk(peer->link, bulk);
+		return;
+	}
+	bulk->peer = peer;
+	DL_APPEND(peer->link->shm.moves, bulk);
+	peer->link->attention |= KEEL_ATTEND_SHM_MOVES;
+}
+
+static void end_move(struct keel_link *link, struct keel_bulk *bulk)
+{
+	DL_DELETE(link->shm.moves, bulk);
+	if (!link->shm.moves)
+		link->attention &= ~KEEL_ATTEND_SHM_MOVES;
+	keel_link_finish_bulk(link, bulk);
+}
+
+void keel_shm_continue_move(struct keel_link *link)
+{
+	struct keel_bulk *bulk = link->shm.moves;
+
+	if (move_slice(bulk->peer, bulk))
+		end_move(link, bulk);
+}
+
+void keel_shm_abandon_moves(struct keel_link_peer *peer)
+{
+	struct keel_bulk *bulk, *next;
+
+	DL_FOREACH_SAFE(peer->link->shm.moves, bulk, next) {
+		if (bulk->peer == peer) {
+			bulk->error = FI_EOPNOTSUPP;
+			end_move(peer->link, bulk);
+		}
+	}
 }

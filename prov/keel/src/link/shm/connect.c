@@ -81,8 +81,10 @@ void keel_shm_disconnect(struct keel_link_peer *peer)
 
 	keel_timer_cancel(service_of(peer->link), &connection->retry);
 	connection->state = KEEL_SHM_IDLE;
-	if (connected)
+	if (connected) {
+		keel_shm_abandon_moves(peer);
 		keel_shm_bell_remove(peer->link, connection);
+	}
 	if (connection->channel) {
 		peer->link->shm.connection_count--;
 		atomic_store(&connection->mine->closed, true);

@@ -9,6 +9,9 @@ void keel_shm_ring_bell(struct keel_shm_connection *connection);
 void keel_shm_wake(struct keel_shm_connection *connection);
 void keel_shm_check_acks(struct keel_link *link);
 
+/* Moves the next slice of the oldest long bulk. */
+void keel_shm_continue_move(struct keel_link *link);
+
 /* Queues the rings whose senders rang, for keel_shm_next_rung(). */
 void keel_shm_answer_bell(struct keel_link *link);
 struct keel_shm_connection *keel_shm_next_rung(struct keel_link *link);

@@ -18,6 +18,7 @@ void keel_shm_reject(struct keel_link_peer *peer);
 void keel_shm_arm(struct keel_link *link);
 bool keel_shm_can_attach(struct keel_link_peer *peer);
 void keel_shm_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+void keel_shm_abandon_moves(struct keel_link_peer *peer);
 
 /* Within the link: segments (segment.c). A new one's descriptor is returned, or -errno. */
 int keel_shm_create_segment(size_t size);

@@ -55,6 +55,7 @@ struct keel_shm {
 	struct keel_shm_inbox *inbox;			     /* never NULL */
 	struct keel_shm_connection *rung, **rung_end;
 	struct keel_shm_connection *awaiting; /* an acknowledgement */
+	struct keel_bulk *moves;	      /* those that take more than one slice */
 	struct keel_shm_connection *by_bell_bit[KEEL_SHM_BELL_BITS];
 	uint64_t suspect_bits; /* of rings that stopped being polled since the last tick */
 	unsigned int ticks;
