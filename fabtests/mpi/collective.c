@@ -104,7 +104,10 @@ static void all_gather(void)
 
 static void all_to_all(void)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(typical_sizes); i++) {
+	/* The job's memory grows with the square of its ranks. */
+	const int longest = (1 << 30) / job.ranks / job.ranks;
+
+	for (size_t i = 0; i < ARRAY_SIZE(typical_sizes) && typical_sizes[i] <= longest; i++) {
 		int size = typical_sizes[i];
 		uint8_t *sent = new_blocks(size);
 		uint8_t *received = new_buffer(size * job.ranks);

@@ -2,6 +2,22 @@
 #include "crowd.h"
 
 #include <dlfcn.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static size_t own_members = 1;
+
+/*
+ * keel yields after a few empty polls. Among hundreds of endpoints most polls are empty, and a
+ * busy machine would then run a rank for only a few of them at a time. Yield as one endpoint would.
+ */
+int sched_yield(void)
+{
+	static _Thread_local size_t calls;
+
+	return ++calls % own_members ? 0 : (int)syscall(SYS_sched_yield);
+}
 
 static void insert_everyone(const struct crowd *crowd, size_t on_rank_0)
 {
@@ -28,6 +44,7 @@ struct crowd crowd_start(size_t on_rank_0, size_t on_rank_1)
 	struct crowd crowd = {.size = on_rank_0 + on_rank_1, .first = rank ? on_rank_0 : 0};
 
 	crowd.end = rank ? crowd.size : on_rank_0;
+	own_members = crowd.end - crowd.first;
 	crowd.members = allocate(crowd.size * sizeof(struct endpoint *));
 	for (size_t member = crowd.first; member < crowd.end; member++) {
 		struct endpoint *owner = crowd.members[crowd.first];

@@ -173,6 +173,7 @@ static void add_peer(struct hub *hub)
 
 void hub_grow(struct hub *hub, size_t peer_count)
 {
+	ignore_yields();
 	while (hub->peer_count < peer_count) {
 		size_t first = hub->peer_count, end = MIN(first + WINDOW, peer_count);
 

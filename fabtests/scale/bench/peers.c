@@ -129,6 +129,7 @@ static uint64_t carry_out(struct peers *peers, const struct request *request)
 {
 	switch (request->kind) {
 	case OPEN_PEER:
+		ignore_yields();
 		peers->endpoints[peers->count] = open_towards_hub(peers);
 		peers->count++;
 		break;

@@ -3,8 +3,11 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "support.h"
 
@@ -77,6 +80,18 @@ long adapter_counter(const char *name)
 	value = strtol(line + strlen(label), NULL, 10);
 	free(text);
 	return value;
+}
+
+static _Thread_local bool yields_ignored;
+
+void ignore_yields(void)
+{
+	yields_ignored = true;
+}
+
+int sched_yield(void)
+{
+	return yields_ignored ? 0 : (int)syscall(SYS_sched_yield);
 }
 
 void wait_for_idle_adapters(void)

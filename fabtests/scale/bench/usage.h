@@ -18,6 +18,12 @@ long open_descriptors(void);
 /* One of keel-sim's counters for the first host's adapter; 0 outside keel-sim. */
 long adapter_counter(const char *name);
 
+/*
+ * From now on sched_yield() returns at once, as on an idle machine. The processes take turns
+ * anyway, and how often keel yields depends on how long that takes.
+ */
+void ignore_yields(void);
+
 /* Does nothing outside keel-sim. */
 void wait_for_idle_adapters(void);
 
