@@ -6,7 +6,7 @@
 #include "../faults/fabric.h"
 #include "crowd.h"
 
-#define MAX_CQE 255
+#define MAX_CQE 511
 #define PEERS 300
 #define BURST 4
 
