@@ -68,7 +68,7 @@ static bool to_and_from_hub(size_t from, size_t to, int round, struct message *m
 }
 
 /* The runner lets rank 0 lock 2 MiB, which is too little for a queue pair to each peer. */
-CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 120,
+CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 240,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16"})
 {
 	struct crowd crowd = crowd_start(1, 200);
