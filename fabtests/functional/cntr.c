@@ -156,3 +156,16 @@ CASE(cntr, set_add_and_wait, .ranks = 1)
 	CHECK_EQUAL(fi_cntr_read(cntr), large + 2);
 	CHECK_RETURNS(fi_close(&cntr->fid), -FI_EBUSY);
 }
+
+/* fi_cntr(3) does not promise this, but programs such as fi_multi_mr rely on it. */
+CASE(cntr, wait_without_wait_object, .ranks = 1, .keel_only = true)
+{
+	struct fi_cntr_attr attr = {.events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_NONE};
+	struct fid_cntr *cntr;
+
+	CHECK_OK(fi_cntr_open(endpoint_start(SETUP())->domain, &attr, &cntr, NULL));
+	CHECK_RETURNS(fi_cntr_wait(cntr, 1, 10), -FI_ETIMEDOUT);
+	CHECK_OK(fi_cntr_add(cntr, 1));
+	CHECK_OK(fi_cntr_wait(cntr, 1, -1));
+	CHECK_OK(fi_close(&cntr->fid));
+}

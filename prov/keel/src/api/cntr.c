@@ -94,17 +94,15 @@ static bool has_changed(const struct keel_waiter *waiter)
 	return changed;
 }
 
+/* Sleeping needs no descriptor, so this serves programs that wait despite FI_WAIT_NONE too. */
 static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct keel_counter *counter = counter_of(fid);
 	struct keel_waiter waiter = {.ready = has_reached, .object = counter, .value = threshold};
 	struct keel_lock *lock = keel_domain_lock(counter->domain);
 	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
-	bool biased;
+	bool biased = keel_lock_enter(lock);
 
-	if (counter->wait_object == FI_WAIT_NONE)
-		return -FI_EINVAL;
-	biased = keel_lock_enter(lock);
 	waiter.errors = counter->errors;
 	keel_lock_leave(lock, biased);
 	do {
