@@ -3,7 +3,8 @@
 # Reads the lines of FI_KEEL_STATS=1, prints each process's traffic, and fails unless it took the
 # expected paths. Variables:
 #
-#   processes   how many processes must have used keel
+#   processes   how many processes must have used keel, or "any"
+#   allow_idle  1 if a process may have sent nothing
 #   paths       what each must have used, and nothing else: "mlx5 shm" is both, "mlx5|verbs" either
 
 function complain(text) {
@@ -18,7 +19,7 @@ function check_paths(process,    wanted, i, path, packets) {
 			if (path ~ wanted[i])
 				packets += total[process, path "_packets"]
 		}
-		if (!packets)
+		if (!packets && !allow_idle)
 			complain("process " process " sent no packet by " wanted[i])
 	}
 	for (path in is_path) {
@@ -61,7 +62,7 @@ END {
 	fflush()
 	for (i = 1; i <= process_count; i++)
 		check_paths(order[i])
-	if (process_count != processes)
+	if (processes != "any" && process_count != processes)
 		complain(process_count + 0 " processes used keel, not " processes)
 	exit failed
 }

@@ -63,6 +63,16 @@ is_listening() {
 	grep -qs "$(printf ':%04X 0*:0000 0A' "$1")" /proc/net/tcp /proc/net/tcp6
 }
 
+# Below the range from which Linux picks the ports of outgoing connections.
+unused_port() {
+	local port=$((20000 + RANDOM % 10000))
+
+	while is_listening "$port"; do
+		((port++))
+	done
+	echo "$port"
+}
+
 # wait_for_listener PID PORT: until the process listens on the TCP port, or has ended.
 wait_for_listener() {
 	while [[ -e /proc/$1 ]] && ! is_listening "$2"; do
