@@ -90,7 +90,7 @@ static void call(struct keel_link *link, uint64_t id)
 	struct keel_link_peer *peer = keel_link_peer(link, &address);
 
 	if (peer->state == FI_KEEL_PEER_IDLE)
-		keel_link_connect(peer);
+		keel_link_need(peer);
 }
 
 static void happen(struct keel_link *link, struct input *input)
@@ -125,8 +125,7 @@ static void forget_peers(struct keel_endpoint *endpoint)
 	LL_FOREACH_SAFE(link->peers, peer, next) {
 		REQUIRE(!peer->rc.qp.verbs && !peer->rc.timer.due);
 		keel_map_remove(&link->peers_by_id, peer->address.id);
-		free(peer->farewell);
-		free(peer);
+		keel_link_free_peer(peer);
 	}
 	link->peers = NULL;
 	link->closing = false;

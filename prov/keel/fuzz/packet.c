@@ -109,7 +109,7 @@ static void connect_to_self(struct station *station)
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
 	endpoint->domain->last_id = 0;
 	REQUIRE(!keel_peer_resolve(endpoint, SELF, &peer));
-	keel_link_connect(&peer->link);
+	keel_link_need(&peer->link);
 	REQUIRE(peer->link.path == FI_KEEL_PATH_SHM);
 	/* A window names the peer's own memory, which here would be the fuzzer's. */
 	peer->link.shm.attach = KEEL_SHM_ATTACH_REFUSED;
