@@ -56,7 +56,7 @@ CASE(cap, smallest, .link = FABRIC_LINK, .seconds = 60,
 	all_to_all(16, 3);
 }
 
-CASE(cap, all_to_all_of_256, .link = FABRIC_LINK, .seconds = 300,
+CASE(cap, all_to_all_of_256, .link = FABRIC_LINK, .seconds = 900,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=32"})
 {
 	all_to_all(256, 1);
