@@ -124,7 +124,6 @@ static void forget_peers(struct keel_endpoint *endpoint)
 	keel_progress(endpoint);
 	LL_FOREACH_SAFE(link->peers, peer, next) {
 		REQUIRE(!peer->rc.qp.verbs && !peer->rc.timer.due);
-		keel_map_remove(&link->peers_by_id, peer->address.id);
 		keel_link_free_peer(peer);
 	}
 	link->peers = NULL;
