@@ -11,7 +11,7 @@
 
 KEEL_INLINE void keel_driver_send_inline(enum keel_driver driver, struct keel_queues *queues,
 					 struct keel_qp *qp, void *frame, uint32_t length,
-					 bool signal)
+					 enum keel_signal signal)
 {
 	if (driver == KEEL_DRIVER_MLX5)
 		keel_mlx5_send_inline(queues, qp, frame, length, signal);
@@ -22,7 +22,7 @@ KEEL_INLINE void keel_driver_send_inline(enum keel_driver driver, struct keel_qu
 
 KEEL_INLINE void keel_driver_send_buffer(enum keel_driver driver, struct keel_queues *queues,
 					 struct keel_qp *qp, const void *data, uint32_t length,
-					 uint32_t lkey, bool signal)
+					 uint32_t lkey, enum keel_signal signal)
 {
 	if (driver == KEEL_DRIVER_MLX5)
 		keel_mlx5_send_buffer(queues, qp, data, length, lkey, signal);

@@ -62,7 +62,6 @@ static void adopt_srq(struct keel_queues *queues, const struct mlx5dv_srq *srq)
 	struct keel_mlx5_queues *mlx5 = &queues->mlx5;
 
 	mlx5->srq_entries = srq->buf;
-	mlx5->srq_stride = srq->stride;
 	mlx5->srq_tail = mlx5->srq_entries + srq->tail * srq->stride;
 	mlx5->srq_record = srq->dbrec;
 	mlx5->srq_posted = srq->tail;
@@ -89,7 +88,7 @@ int keel_mlx5_start(struct keel_queues *queues)
 	if (error)
 		return error;
 	if (cq.cqe_size != sizeof(struct mlx5_cqe64) || srq.head ||
-	    srq.tail != queues->buffer_count - 1 || srq.stride != 2 * KEEL_MLX5_SEGMENT)
+	    srq.tail != queues->buffer_count - 1 || srq.stride != KEEL_MLX5_SRQ_ENTRY)
 		return EOPNOTSUPP;
 	adopt_cq(&queues->mlx5, &cq);
 	adopt_srq(queues, &srq);
@@ -131,7 +130,7 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 		return EOPNOTSUPP;
 	qp->ring = layout.sq.buf;
 	qp->ring_mask = layout.sq.wqe_cnt - 1;
-	qp->room = layout.sq.wqe_cnt;
+	qp->size = layout.sq.wqe_cnt;
 	qp->record = &layout.dbrec[MLX5_SND_DBR];
 	qp->number_field = htobe32(qp->verbs->qp_num << 8);
 	return 0;
@@ -161,7 +160,7 @@ void keel_mlx5_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
 	/* A byte count of 0 would mean 2 GiB, so an empty transfer has no such segment. */
 	first[2] = keel_mlx5_pointer(transfer->local, transfer->length, transfer->lkey);
 	keel_mlx5_submit(queues, qp, first, read ? MLX5_OPCODE_RDMA_READ : MLX5_OPCODE_RDMA_WRITE,
-			 transfer->length ? 3 : 2, 1, true);
+			 transfer->length ? 3 : 2, 1, KEEL_SIGNAL_ALWAYS);
 }
 
 static enum ibv_wc_status status_of(uint8_t syndrome)

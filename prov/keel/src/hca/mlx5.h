@@ -12,6 +12,7 @@
 
 #define KEEL_MLX5_BLOCK 64
 #define KEEL_MLX5_SEGMENT 16
+#define KEEL_MLX5_SRQ_ENTRY 32
 
 /* A segment, moved with one load and one store. */
 typedef uint64_t keel_mlx5_segment __attribute__((vector_size(KEEL_MLX5_SEGMENT), may_alias));
@@ -51,7 +52,7 @@ KEEL_INLINE void keel_mlx5_copy_to_register(volatile keel_mlx5_segment *target,
 /* Adds the control segment to the WQE at the head of the ring, and hands it to the adapter. */
 KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp,
 				  keel_mlx5_segment *first, uint8_t opcode, uint32_t segments,
-				  uint32_t blocks, bool signal)
+				  uint32_t blocks, enum keel_signal signal)
 {
 	struct keel_mlx5_queues *mlx5 = &queues->mlx5;
 	uintptr_t doorbell = mlx5->doorbell, half = mlx5->blueflame_size;
@@ -84,7 +85,7 @@ KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp
 
 /* `frame` has the headroom and then the data, which is how an inline segment looks. */
 KEEL_INLINE void keel_mlx5_send_inline(struct keel_queues *queues, struct keel_qp *qp, void *frame,
-				       uint32_t length, bool signal)
+				       uint32_t length, enum keel_signal signal)
 {
 	uint32_t size = KEEL_MLX5_SEGMENT + KEEL_INLINE_HEADROOM + length;
 	uint32_t blocks = howmany(size, KEEL_MLX5_BLOCK);
@@ -110,7 +111,7 @@ KEEL_INLINE keel_mlx5_segment keel_mlx5_pointer(const void *data, uint32_t lengt
 
 KEEL_INLINE void keel_mlx5_send_buffer(struct keel_queues *queues, struct keel_qp *qp,
 				       const void *data, uint32_t length, uint32_t lkey,
-				       bool signal)
+				       enum keel_signal signal)
 {
 	keel_mlx5_segment *first = keel_mlx5_block(qp, qp->head);
 
@@ -172,7 +173,7 @@ KEEL_INLINE void keel_mlx5_recycle(struct keel_queues *queues, __be16 index)
 	struct keel_mlx5_queues *mlx5 = &queues->mlx5;
 
 	((struct mlx5_wqe_srq_next_seg *)mlx5->srq_tail)->next_wqe_index = index;
-	mlx5->srq_tail = mlx5->srq_entries + be16toh(index) * mlx5->srq_stride;
+	mlx5->srq_tail = mlx5->srq_entries + (size_t)be16toh(index) * KEEL_MLX5_SRQ_ENTRY;
 	if (keel_unlikely(!(++mlx5->srq_posted & (queues->refill_batch - 1)))) {
 		/* The links, and our reads of the buffers, before the adapter may fill them. */
 		keel_handover_barrier();

@@ -57,7 +57,6 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 		return keel_verbs_failure(port->adapter, "create a queue pair");
 	}
 	qp->first_psn &= PSN_MASK;
-	qp->until_signal = qp->signal_interval = qp->room / 2;
 	return 0;
 }
 

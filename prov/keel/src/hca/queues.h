@@ -40,7 +40,6 @@ struct keel_mlx5_queues {
 	uint8_t *srq_entries, *srq_tail;
 	volatile __be32 *srq_record;
 	uint32_t srq_posted;
-	uint32_t srq_stride;
 
 	/* The half of the thread domain's BlueFlame register that is next. */
 	uintptr_t doorbell;
@@ -84,11 +83,11 @@ struct keel_queues {
 };
 
 struct keel_qp {
-	uint16_t head; /* position of the next slot */
-	uint16_t tail; /* slots before it are complete */
-	int32_t room;  /* free slots */
-	int32_t until_signal;
-	int32_t signal_interval;
+	uint16_t head;	    /* position of the next slot */
+	uint16_t tail;	    /* slots before it are complete */
+	uint16_t signalled; /* position after the last signalled request */
+	uint16_t plain_end; /* see keel_qp_grant_plain() */
+	uint16_t size;	    /* in slots */
 
 	/* mlx5 driver */
 	uint8_t *ring;
@@ -181,20 +180,57 @@ KEEL_INLINE uint8_t *keel_queues_buffer(const struct keel_queues *queues, uint32
 	return queues->buffers + (size_t)index * queues->buffer_size;
 }
 
+enum keel_signal {
+	KEEL_SIGNAL_IF_DUE,
+	KEEL_SIGNAL_ALWAYS,
+	KEEL_SIGNAL_PLAIN, /* never, for a one-slot request that keel_qp_has_plain() allows */
+};
+
+KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
+{
+	return qp->size - (uint16_t)(qp->head - qp->tail);
+}
+
+KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_qp *qp)
+{
+	return qp->size / 2 - (uint16_t)(qp->head - qp->signalled);
+}
+
+/* Unsignalled requests hold their credits while a peer is idle, so at most half may. */
+KEEL_INLINE bool keel_queues_are_scarce(const struct keel_queues *queues)
+{
+	return queues->credits < queues->scarce_credits;
+}
+
 /* Accounts for a request, and says whether it is to be signalled. */
 KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, int32_t slots,
-				bool signal)
+				enum keel_signal signal)
 {
 	qp->head += slots;
-	qp->room -= slots;
-	qp->until_signal -= slots;
 	queues->credits -= slots;
-	/* Unsignalled requests hold their credits while a peer is idle, so at most half may. */
-	if (keel_likely(!signal && qp->until_signal > 0 &&
-			queues->credits >= queues->scarce_credits))
+	if (signal == KEEL_SIGNAL_PLAIN)
 		return false;
-	qp->until_signal = qp->signal_interval;
+	qp->plain_end = qp->head;
+	if (keel_likely(signal == KEEL_SIGNAL_IF_DUE && keel_qp_until_signal(qp) > 0 &&
+			!keel_queues_are_scarce(queues)))
+		return false;
+	qp->signalled = qp->head;
 	return true;
+}
+
+/*
+ * Checks once for a run of at most `limit` plain requests, which leaves `spare` slots free.
+ * Any other request ends the run.
+ */
+KEEL_INLINE void keel_qp_grant_plain(struct keel_qp *qp, int32_t limit, int32_t spare)
+{
+	limit = MIN(limit, MIN(keel_qp_room(qp) - spare, keel_qp_until_signal(qp) - 1));
+	qp->plain_end = qp->head + MAX(limit, 0);
+}
+
+KEEL_INLINE bool keel_qp_has_plain(const struct keel_queues *queues, const struct keel_qp *qp)
+{
+	return qp->head != qp->plain_end && !keel_queues_are_scarce(queues);
 }
 
 /* Frees the slots before `end`. */
@@ -203,7 +239,6 @@ KEEL_INLINE void keel_qp_complete(struct keel_queues *queues, struct keel_qp *qp
 	uint16_t slots = end - qp->tail;
 
 	qp->tail = end;
-	qp->room += slots;
 	queues->credits += slots;
 }
 

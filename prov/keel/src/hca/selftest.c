@@ -72,13 +72,13 @@ static const char *exercise(struct trial *trial)
 		trial->source[i] = i % 251 + 1;
 	for (size_t i = 0; i < count_of(inline_lengths); i++) {
 		keel_driver_send_inline(queues->driver, queues, &trial->qp, trial->source,
-					inline_lengths[i], true);
+					inline_lengths[i], KEEL_SIGNAL_ALWAYS);
 		fault = await(trial, data, inline_lengths[i]);
 		if (fault)
 			return fault;
 	}
 	keel_driver_send_buffer(queues->driver, queues, &trial->qp, data, buffer_length,
-				trial->mr->lkey, true);
+				trial->mr->lkey, KEEL_SIGNAL_ALWAYS);
 	fault = await(trial, data, buffer_length);
 	if (fault)
 		return fault;

@@ -52,7 +52,7 @@ int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			 struct ibv_qp_init_attr_ex *shape)
 {
 	shape->pd = queues->adapter->pd;
-	shape->cap.max_send_wr = qp->room = MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);
+	shape->cap.max_send_wr = qp->size = MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);
 	qp->verbs = ibv_create_qp_ex(queues->adapter->context, shape);
 	return qp->verbs ? 0 : errno;
 }
@@ -68,7 +68,7 @@ void keel_verbs_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
 		.wr.rdma = {transfer->remote, transfer->rkey},
 	};
 
-	keel_verbs_post(queues, qp, &request, true);
+	keel_verbs_post(queues, qp, &request, KEEL_SIGNAL_ALWAYS);
 }
 
 /* Later requests must not overtake the missing one. The error state starts a recovery. */

@@ -17,7 +17,7 @@ void keel_verbs_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
 KEEL_COLD void keel_verbs_post_failed(struct keel_queues *queues, struct keel_qp *qp, int error);
 
 KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,
-				 struct ibv_send_wr *request, bool signal)
+				 struct ibv_send_wr *request, enum keel_signal signal)
 {
 	struct ibv_send_wr *bad;
 	int error;
@@ -32,7 +32,8 @@ KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,
 }
 
 KEEL_INLINE void keel_verbs_send(struct keel_queues *queues, struct keel_qp *qp, const void *data,
-				 uint32_t length, uint32_t lkey, unsigned int flags, bool signal)
+				 uint32_t length, uint32_t lkey, unsigned int flags,
+				 enum keel_signal signal)
 {
 	struct ibv_sge part = {(uintptr_t)data, length, lkey};
 	struct ibv_send_wr request;

@@ -57,7 +57,7 @@ static inline bool keel_link_has_headroom(struct keel_link_peer *peer)
 	if (peer->path == FI_KEEL_PATH_SHM)
 		return keel_shm_reserve(&peer->shm, KEEL_MAX_BODY + KEEL_MAX_BODY / 2);
 	return (uint16_t)(rc->sent - rc->acknowledged) < peer->link->rc.window / 2 &&
-	       rc->qp.room > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
+	       keel_qp_room(&rc->qp) > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
 }
 
 KEEL_INLINE enum keel_driver keel_path_driver(enum fi_keel_path path)
@@ -95,6 +95,29 @@ KEEL_INLINE void keel_link_commit(enum fi_keel_path path, struct keel_link *link
 	else
 		keel_rc_commit(keel_path_driver(path), link, &peer->rc, body, type, length,
 			       wants_ack);
+}
+
+/* A body of at most this size can take the next two functions, which have fewer checks. */
+#define KEEL_LINK_TINY_BODY KEEL_RC_PLAIN_BODY
+
+/* For the same node and the mlx5 driver. After NULL, keel_link_reserve() may still find room. */
+KEEL_INLINE uint8_t *keel_link_reserve_tiny(enum fi_keel_path path, struct keel_link *link,
+					    struct keel_link_peer *peer, uint32_t length)
+{
+	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, length)
+					: keel_rc_reserve_plain(link, &peer->rc);
+}
+
+KEEL_INLINE void keel_link_commit_tiny(enum fi_keel_path path, struct keel_link *link,
+				       struct keel_link_peer *peer, uint8_t *body, uint8_t type,
+				       uint32_t length, bool wants_ack)
+{
+	if (wants_ack)
+		peer->awaits_ack = true;
+	if (path == FI_KEEL_PATH_SHM)
+		keel_shm_commit(link, &peer->shm, body, type, length, wants_ack);
+	else
+		keel_rc_commit_plain(link, &peer->rc, body, type, length, wants_ack);
 }
 
 /* Stands for all packets that have been committed. */

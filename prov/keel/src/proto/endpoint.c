@@ -63,9 +63,11 @@ void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
 		(endpoint->send_flags & special) == FI_COMPLETION && endpoint->send_cq->domain
 			? longest + 1
 			: 0;
-	endpoint->quick_receives = (endpoint->receive_flags & special) == FI_COMPLETION &&
-				   endpoint->receive_cq->domain &&
-				   !endpoint->counters[KEEL_COUNT_RECEIVE];
+	endpoint->quick_receive_limit = (endpoint->receive_flags & special) == FI_COMPLETION &&
+							endpoint->receive_cq->domain &&
+							!endpoint->counters[KEEL_COUNT_RECEIVE]
+						? SIZE_MAX
+						: 0;
 }
 
 /* A sender that helps writes into the receive buffer, so it is waited for in any case. */

@@ -11,7 +11,7 @@
 bool keel_matcher_init(struct keel_matcher *matcher)
 {
 	*matcher = (struct keel_matcher){
-		.posted = calloc(FIRST_BUCKETS, sizeof(struct keel_posted *)),
+		.posted = calloc(FIRST_BUCKETS, sizeof(struct keel_bucket)),
 		.posted_mask = FIRST_BUCKETS - 1,
 		.recent = &matcher->patterns[0],
 		.patterns_end = &matcher->patterns[1],
@@ -31,21 +31,20 @@ void keel_matcher_destroy(struct keel_matcher *matcher)
 /* A new bucket draws on one old one only, so it stays in posting order. */
 static void grow_posted(struct keel_matcher *matcher)
 {
-	struct keel_posted **old = matcher->posted, *receive, *next;
+	struct keel_bucket *old = matcher->posted;
+	struct keel_posted *receive, *next;
 	size_t old_count = matcher->posted_mask + 1;
-	struct keel_posted **larger = calloc(4 * old_count, sizeof(struct keel_posted *));
+	struct keel_bucket *larger = calloc(4 * old_count, sizeof(*larger));
 
 	if (!larger)
 		return;
 	matcher->posted = larger;
 	matcher->posted_mask = 4 * old_count - 1;
-	for (size_t i = 0; i < old_count; i++) {
-		DL_FOREACH_SAFE(old[i], receive, next) {
-			receive->bucket = keel_match_bucket(matcher, receive->pattern, receive->tag,
-							    receive->source);
-			DL_APPEND(*receive->bucket, receive);
-		}
-	}
+	for (size_t i = 0; i < old_count; i++)
+		LL_FOREACH_SAFE(old[i].first, receive, next)
+			keel_match_append(keel_match_bucket(matcher, receive->pattern, receive->tag,
+							    receive->source),
+					  receive);
 	free(old);
 }
 
@@ -102,7 +101,7 @@ struct keel_posted *keel_match_next_posted(const struct keel_matcher *matcher, s
 	struct keel_posted *next = current ? current->next : NULL;
 
 	while (!next && *bucket <= matcher->posted_mask)
-		next = matcher->posted[(*bucket)++];
+		next = matcher->posted[(*bucket)++].first;
 	return next;
 }
 

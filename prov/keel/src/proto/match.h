@@ -21,12 +21,17 @@ struct keel_pattern {
 	size_t count;
 };
 
+struct keel_bucket {
+	struct keel_posted *first;
+	struct keel_posted *last; /* if there is a first */
+};
+
 struct keel_posted {
-	struct keel_posted *prev, *next;
+	struct keel_posted *next;
 	uint64_t tag, keep;
 	const void *source; /* NULL for any */
 	uint64_t order;
-	struct keel_posted **bucket;
+	struct keel_bucket *bucket;
 	struct keel_pattern *pattern;
 };
 
@@ -38,7 +43,7 @@ struct keel_arrived {
 };
 
 struct keel_matcher {
-	struct keel_posted **posted;
+	struct keel_bucket *posted;
 	size_t posted_mask;
 	uint64_t next_order;
 	struct keel_pattern *recent; /* the last that a receive had */
@@ -67,9 +72,9 @@ void keel_match_remove_arrived(struct keel_matcher *matcher, struct keel_arrived
 struct keel_arrived *keel_match_find_arrived(struct keel_matcher *matcher, uint64_t tag,
 					     uint64_t keep, const void *source);
 
-KEEL_INLINE struct keel_posted **keel_match_bucket(const struct keel_matcher *matcher,
-						   const struct keel_pattern *pattern, uint64_t tag,
-						   const void *source)
+KEEL_INLINE struct keel_bucket *keel_match_bucket(const struct keel_matcher *matcher,
+						  const struct keel_pattern *pattern, uint64_t tag,
+						  const void *source)
 {
 	uint64_t key = (tag & pattern->keep) ^ ((uintptr_t)source & pattern->source_mask);
 
@@ -82,41 +87,58 @@ KEEL_INLINE bool keel_match_is_routine(const struct keel_matcher *matcher, uint6
 {
 	const struct keel_pattern *recent = matcher->recent;
 
-	return recent->keep == keep && !recent->source_mask == !source &&
+	return recent->keep == keep && recent->source_mask == (source ? UINTPTR_MAX : 0) &&
 	       recent->count <= matcher->posted_mask;
+}
+
+KEEL_INLINE void keel_match_append(struct keel_bucket *bucket, struct keel_posted *receive)
+{
+	receive->next = NULL;
+	receive->bucket = bucket;
+	if (keel_likely(!bucket->first))
+		bucket->first = receive;
+	else
+		bucket->last->next = receive;
+	bucket->last = receive;
 }
 
 KEEL_INLINE void keel_match_insert(struct keel_matcher *matcher, struct keel_pattern *pattern,
 				   struct keel_posted *receive, uint64_t tag, uint64_t keep,
 				   const void *source)
 {
-	struct keel_posted **bucket = keel_match_bucket(matcher, pattern, tag, source);
+	struct keel_bucket *bucket = keel_match_bucket(matcher, pattern, tag, source);
 
 	receive->tag = tag;
 	receive->keep = keep;
 	receive->source = source;
 	receive->order = matcher->next_order++;
-	receive->bucket = bucket;
 	receive->pattern = pattern;
 	pattern->count++;
-	DL_APPEND(*bucket, receive);
+	keel_match_append(bucket, receive);
 }
 
-/* Written out, since DL_DELETE's assertions cost a tenth of a receive. */
 KEEL_INLINE void keel_match_remove_posted(struct keel_posted *receive)
 {
-	struct keel_posted *first = *receive->bucket, *next = receive->next;
+	struct keel_bucket *bucket = receive->bucket;
+	struct keel_posted *before = bucket->first;
 
 	receive->pattern->count--;
-	(next ? next : first)->prev = receive->prev;
-	*(receive == first ? receive->bucket : &receive->prev->next) = next;
+	if (keel_likely(before == receive)) {
+		bucket->first = receive->next;
+		return;
+	}
+	while (before->next != receive)
+		before = before->next;
+	before->next = receive->next;
+	if (bucket->last == receive)
+		bucket->last = before;
 }
 
 KEEL_INLINE struct keel_posted *keel_match_probe(const struct keel_matcher *matcher,
 						 const struct keel_pattern *pattern, uint64_t tag,
 						 const void *source)
 {
-	struct keel_posted *receive = *keel_match_bucket(matcher, pattern, tag, source);
+	struct keel_posted *receive = keel_match_bucket(matcher, pattern, tag, source)->first;
 
 	while (receive && keel_unlikely(((receive->tag ^ tag) & receive->keep) ||
 					(receive->source && receive->source != source)))

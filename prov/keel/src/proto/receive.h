@@ -36,31 +36,40 @@ KEEL_INLINE struct keel_op *keel_op_of_posted(struct keel_posted *posted)
 	return container_of(posted, struct keel_op, posted);
 }
 
+KEEL_INLINE bool keel_receive_quick_from(struct keel_endpoint *endpoint,
+					 struct keel_matcher *matcher, void *buffer, size_t length,
+					 const struct keel_peer *peer, uint64_t tag, uint64_t keep,
+					 void *context)
+{
+	struct keel_pool *ops = &endpoint->domain->ops;
+	struct keel_op *op;
+
+	if (keel_unlikely(length >= endpoint->quick_receive_limit || matcher->arrivals ||
+			  !ops->free || keel_cq_is_full(endpoint->receive_cq) ||
+			  !keel_match_is_routine(matcher, keep, peer)))
+		return false;
+	op = keel_pool_take(ops);
+	op->entry.op_context = context;
+	op->entry.buf = buffer;
+	op->quick_limit = length + 1;
+	keel_match_insert(matcher, matcher->recent, &op->posted, tag, keep, peer);
+	return true;
+}
+
 /* Posts a plain receive if no message can be waiting for it. False means nothing has changed. */
 KEEL_INLINE bool keel_receive_quick(struct keel_endpoint *endpoint, bool tagged, void *buffer,
 				    size_t length, fi_addr_t address, uint64_t tag, uint64_t ignore,
 				    void *context)
 {
 	struct keel_matcher *matcher = &endpoint->matchers[tagged];
-	struct keel_pool *ops = &endpoint->domain->ops;
-	struct keel_peer *peer = NULL;
-	struct keel_op *op;
+	struct keel_peer *peer;
 
-	if ((address | endpoint->any_source) != FI_ADDR_UNSPEC) {
-		peer = keel_peer_known(endpoint, address);
-		if (keel_unlikely(!peer))
-			return false;
-	}
-	if (keel_unlikely(!endpoint->quick_receives || matcher->arrivals || !ops->free ||
-			  length == SIZE_MAX || keel_cq_is_full(endpoint->receive_cq) ||
-			  !keel_match_is_routine(matcher, ~ignore, peer)))
-		return false;
-	op = keel_pool_take(ops);
-	op->entry.op_context = context;
-	op->entry.buf = buffer;
-	op->quick_limit = length + 1;
-	keel_match_insert(matcher, matcher->recent, &op->posted, tag, ~ignore, peer);
-	return true;
+	if ((address | endpoint->any_source) == FI_ADDR_UNSPEC)
+		return keel_receive_quick_from(endpoint, matcher, buffer, length, NULL, tag,
+					       ~ignore, context);
+	peer = keel_peer_known(endpoint, address);
+	return keel_likely(peer) && keel_receive_quick_from(endpoint, matcher, buffer, length, peer,
+							    tag, ~ignore, context);
 }
 
 KEEL_INLINE bool keel_receive_quick_eager(struct keel_endpoint *endpoint,

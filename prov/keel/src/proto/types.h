@@ -215,9 +215,8 @@ struct keel_endpoint {
 
 	/* For the calls that take no flags. */
 	uint64_t send_flags, receive_flags;
-	size_t quick_send_limit; /* shorter sends may take the quick path */
-	bool quick_receives;
-	fi_addr_t any_source; /* all ones unless receives may be directed */
+	size_t quick_send_limit, quick_receive_limit; /* shorter ones may take the quick path */
+	fi_addr_t any_source;			      /* all ones unless receives may be directed */
 
 	struct keel_matcher matchers[2]; /* untagged, tagged */
 	struct keel_link link;

@@ -23,6 +23,7 @@ static void send_every_inline_length(const char *device)
 	twin_close();
 	cr_expect_gt(twin_tally.requests - twin_tally.signalled, KEEL_INLINE_LIMIT * 3 / 4);
 	cr_expect_geq(twin_tally.signalled, KEEL_INLINE_LIMIT);
+	cr_expect_gt(twin_tally.plain, 0);
 }
 
 Test(requests, inline_sends_of_every_length)

@@ -63,7 +63,7 @@ static void point_entries_at(uint32_t first_buffer, uint32_t length)
 {
 	for (uint32_t i = 0; i < BUFFERS; i++) {
 		keel_mlx5_segment *entry =
-			(void *)(queues.mlx5.srq_entries + i * queues.mlx5.srq_stride);
+			(void *)(queues.mlx5.srq_entries + i * KEEL_MLX5_SRQ_ENTRY);
 
 		entry[1] =
 			keel_mlx5_pointer(keel_queues_buffer(&queues, (first_buffer + i) % BUFFERS),

@@ -9,6 +9,7 @@
 /* libmlx5 counts requests where keel counts blocks, and takes 32. */
 #define MOST_OUTSTANDING 30
 #define MEMORY_SIZE (4 * TWIN_BUFFER_SIZE)
+#define ONE_BLOCK (KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT - KEEL_INLINE_HEADROOM)
 #define QP_NUMBER_OFFSET offsetof(struct mlx5_wqe_ctrl_seg, qpn_ds)
 #define QP_NUMBER_SIZE 3
 
@@ -86,7 +87,7 @@ static void create_twin(void)
 				      .srq = {twin.srq, &twin.srq_layout}};
 	cr_assert(!mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ));
 	cr_assert_eq(twin.qp_layout.sq.wqe_cnt, ours.ring_mask + 1);
-	cr_assert_eq(twin.srq_layout.stride, queues.mlx5.srq_stride);
+	cr_assert_eq(twin.srq_layout.stride, KEEL_MLX5_SRQ_ENTRY);
 	twin.qp.ring = twin.qp_layout.sq.buf;
 	twin.qp.ring_mask = ours.ring_mask;
 	while (twin.posted_receives < queues.buffer_count - 1)
@@ -96,7 +97,7 @@ static void create_twin(void)
 /* libmlx5 writes an entry only when it posts it, and the last one is not posted at first. */
 static void compare_srq_entries(void)
 {
-	size_t size = MIN(twin.posted_receives, queues.buffer_count) * queues.mlx5.srq_stride;
+	size_t size = MIN(twin.posted_receives, queues.buffer_count) * KEEL_MLX5_SRQ_ENTRY;
 
 	cr_assert(!memcmp(queues.mlx5.srq_entries, twin.srq_layout.buf, size),
 		  "the SRQ entries differ after %zu receives", twin_tally.receives);
@@ -197,6 +198,7 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 {
 	_Alignas(16) uint8_t frame[KEEL_INLINE_FRAME];
 	const struct ibv_sge *part = model->sg_list;
+	enum keel_signal signal = request->signal ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE;
 	const void *data = (void *)(uintptr_t)part->addr;
 
 	if (request->opcode != IBV_WR_SEND) {
@@ -207,10 +209,15 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 	} else if (request->inlined) {
 		memset(frame, 0xee, sizeof(frame));
 		memcpy(frame + KEEL_INLINE_HEADROOM, data, part->length);
-		keel_mlx5_send_inline(&queues, &ours, frame, part->length, request->signal);
+		if (!request->signal && part->length <= ONE_BLOCK &&
+		    keel_qp_has_plain(&queues, &ours))
+			signal = KEEL_SIGNAL_PLAIN;
+		keel_mlx5_send_inline(&queues, &ours, frame, part->length, signal);
+		twin_tally.plain += signal == KEEL_SIGNAL_PLAIN;
+		if (signal != KEEL_SIGNAL_PLAIN)
+			keel_qp_grant_plain(&ours, INT16_MAX, 0);
 	} else {
-		keel_mlx5_send_buffer(&queues, &ours, data, part->length, part->lkey,
-				      request->signal);
+		keel_mlx5_send_buffer(&queues, &ours, data, part->length, part->lkey, signal);
 	}
 }
 
@@ -274,7 +281,7 @@ void twin_post(struct twin_request request)
 	request.signal |= last || request.opcode != IBV_WR_SEND;
 	/* The driver may also signal of its own accord, and libmlx5 is asked to do the same. */
 	post_ours(&request, &model);
-	signalled = request.signal || ours.until_signal == ours.signal_interval;
+	signalled = request.signal || ours.signalled == ours.head;
 	model.wr_id = ours.head;
 	model.send_flags =
 		(request.inlined ? IBV_SEND_INLINE : 0) | (signalled ? IBV_SEND_SIGNALED : 0);
@@ -297,7 +304,7 @@ void twin_close(void)
 
 	twin_post((struct twin_request){.opcode = IBV_WR_RDMA_WRITE});
 	drain();
-	cr_expect_eq(ours.room, (int32_t)ours.ring_mask + 1);
+	cr_expect_eq(keel_qp_room(&ours), (int32_t)ours.ring_mask + 1);
 	cr_expect_eq(refills, twin_tally.refills);
 	ibv_destroy_qp(twin.qp.verbs);
 	ibv_destroy_srq(twin.srq);

@@ -19,7 +19,7 @@ struct twin_request {
 
 /* What the comparisons have covered. */
 struct twin_tally {
-	size_t requests, signalled;
+	size_t requests, signalled, plain;
 	size_t split_by_ring, split_by_index; /* WQEs that straddle a wrap */
 	size_t blocks, receives, refills;
 };

@@ -130,6 +130,7 @@ static int open_rail(struct keel_link *link, const struct keel_port *port, unsig
 	rail->link = link;
 	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
 	keel_map_init(&rail->connections);
+	rail->recent_number = KEEL_RC_NO_QP;
 	link->rc.rails[port->adapter->index] = rail;
 	result = keel_service_watch(&domain->service, &rail->completions);
 	if (!result)
@@ -223,6 +224,7 @@ void keel_rc_destroy_qp(struct keel_link_peer *peer)
 
 	if (!connection->qp.verbs)
 		return;
+	connection->rail->recent_number = KEEL_RC_NO_QP;
 	keel_map_remove(&connection->rail->connections, connection->qp.verbs->qp_num);
 	keel_qp_destroy(&connection->rail->queues, &connection->qp);
 	keel_rc_count_qp(peer, false);

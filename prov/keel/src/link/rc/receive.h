@@ -21,10 +21,16 @@ KEEL_INLINE bool keel_rc_peek(enum keel_driver driver, struct keel_rc_rail *rail
 
 	if (!keel_driver_peek_receive(driver, &rail->queues, &work))
 		return false;
-	peer = keel_map_get(&rail->connections, work.qp_number);
+	if (work.qp_number != rail->recent_number) {
+		peer = keel_map_get(&rail->connections, work.qp_number);
+		if (keel_unlikely(!peer))
+			return false;
+		rail->recent = peer;
+		rail->recent_number = work.qp_number;
+	}
+	peer = rail->recent;
 	header = (const struct keel_rc_header *)work.data;
-	if (keel_unlikely(!peer || work.length < sizeof(*header) ||
-			  header->sequence != peer->rc.received))
+	if (keel_unlikely(work.length < sizeof(*header) || header->sequence != peer->rc.received))
 		return false;
 	*packet = (struct keel_packet){peer, work.data + sizeof(*header),
 				       work.length - sizeof(*header), header->type};

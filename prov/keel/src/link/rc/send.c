@@ -6,7 +6,7 @@
 
 static bool has_spare_room(const struct keel_rc_connection *connection)
 {
-	return connection->qp.room > 0 && connection->rail->queues.credits > 0;
+	return keel_qp_room(&connection->qp) > 0 && connection->rail->queues.credits > 0;
 }
 
 bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
@@ -20,7 +20,7 @@ bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
 		return false;
 	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
 	keel_driver_send_inline(queues->driver, queues, &connection->qp, frame, sizeof(header),
-				type == KEEL_RC_GOODBYE);
+				type == KEEL_RC_GOODBYE ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE);
 	connection->ack_due = connection->hold_changed = false;
 	return true;
 }
@@ -41,7 +41,8 @@ static bool replay(struct keel_link *link, struct keel_rc_connection *connection
 		if (!keel_rc_has_room(connection))
 			return false;
 		packet->header.received = connection->received;
-		keel_rc_post(connection->rail->queues.driver, connection, packet, packet->length);
+		keel_rc_post(connection->rail->queues.driver, connection, packet, packet->length,
+			     KEEL_SIGNAL_IF_DUE);
 		connection->replay = packet->next;
 		link->stats.replayed_packets++;
 	}

@@ -12,6 +12,9 @@
 
 #define KEEL_RC_INLINE_BODY (KEEL_INLINE_LIMIT - sizeof(struct keel_rc_header))
 
+#define KEEL_RC_PLAIN_BODY \
+	(KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT - KEEL_INLINE_HEADROOM - sizeof(struct keel_rc_header))
+
 KEEL_COLD bool keel_rc_add_slab(struct keel_link *link);
 
 /* Posts what the busy connections have waiting. True if that made room for the layer above. */
@@ -34,7 +37,7 @@ KEEL_INLINE void keel_rc_mark_busy(struct keel_link *link, struct keel_rc_connec
 
 KEEL_INLINE bool keel_rc_has_room(const struct keel_rc_connection *connection)
 {
-	return connection->qp.room >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS &&
+	return keel_qp_room(&connection->qp) >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS &&
 	       connection->rail->queues.credits >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_CREDITS;
 }
 
@@ -74,28 +77,27 @@ KEEL_INLINE uint8_t *keel_rc_reserve(struct keel_link *link, struct keel_rc_conn
 }
 
 KEEL_INLINE void keel_rc_post(enum keel_driver driver, struct keel_rc_connection *connection,
-			      struct keel_rc_packet *packet, uint32_t length)
+			      struct keel_rc_packet *packet, uint32_t length,
+			      enum keel_signal signal)
 {
 	struct keel_rc_rail *rail = connection->rail;
 
 	if (length <= KEEL_INLINE_LIMIT)
 		keel_driver_send_inline(driver, &rail->queues, &connection->qp, packet->frame,
-					length, false);
+					length, signal);
 	else
 		keel_driver_send_buffer(driver, &rail->queues, &connection->qp, &packet->header,
-					length, rail->slabs[packet->slab]->lkey, false);
+					length, rail->slabs[packet->slab]->lkey, signal);
 }
 
-KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
-				struct keel_rc_connection *connection, uint8_t *body, uint8_t type,
-				uint32_t length, bool wants_ack)
+KEEL_INLINE void keel_rc_retain_and_post(enum keel_driver driver, struct keel_link *link,
+					 struct keel_rc_connection *connection, uint8_t *body,
+					 uint8_t type, uint32_t length, bool wants_ack,
+					 enum keel_signal signal)
 {
 	struct keel_rc_packet *packet = container_of(body, struct keel_rc_packet, body);
 	struct keel_rc *rc = &link->rc;
-	uint16_t sequence = connection->sent++;
 
-	/* Traffic in the other direction usually acknowledges before it comes to this. */
-	wants_ack |= !((sequence + 1 - connection->acknowledged) & rc->ack_interval_mask);
 	if (length <= KEEL_RC_INLINE_BODY) {
 		keel_pool_take(&rc->small_packets);
 		link->stats.inline_packets++;
@@ -106,12 +108,49 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 	packet->next = NULL;
 	packet->length = length + sizeof(packet->header);
 	packet->header = (struct keel_rc_header){type, wants_ack ? KEEL_RC_WANTS_ACK : 0, 0,
-						 sequence, connection->received};
+						 connection->sent++, connection->received};
 	*connection->retained_end = packet;
 	connection->retained_end = &packet->next;
 	connection->ack_due = false;
 	++*(driver == KEEL_DRIVER_MLX5 ? &link->stats.mlx5_packets : &link->stats.verbs_packets);
-	keel_rc_post(driver, connection, packet, length + sizeof(packet->header));
+	keel_rc_post(driver, connection, packet, length + sizeof(packet->header), signal);
+}
+
+KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
+				struct keel_rc_connection *connection, uint8_t *body, uint8_t type,
+				uint32_t length, bool wants_ack)
+{
+	int32_t unacknowledged = (uint16_t)(connection->sent + 1 - connection->acknowledged);
+	int32_t mask = link->rc.ack_interval_mask;
+
+	/* Traffic in the other direction usually acknowledges before it comes to this. */
+	wants_ack |= !(unacknowledged & mask);
+	keel_rc_retain_and_post(driver, link, connection, body, type, length, wants_ack,
+				KEEL_SIGNAL_IF_DUE);
+	/* Until the next packet that has to ask for one, tiny packets need none of these checks. */
+	if (driver == KEEL_DRIVER_MLX5 && length <= KEEL_RC_PLAIN_BODY)
+		keel_qp_grant_plain(&connection->qp,
+				    MIN(~unacknowledged & mask, link->rc.window - unacknowledged),
+				    KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS);
+}
+
+/* The same two steps for a packet of one mlx5 block, as long as the run lasts. */
+KEEL_INLINE uint8_t *keel_rc_reserve_plain(struct keel_link *link,
+					   struct keel_rc_connection *connection)
+{
+	uint8_t *packet = (uint8_t *)link->rc.small_packets.free;
+
+	if (keel_unlikely(!packet ||
+			  !keel_qp_has_plain(&connection->rail->queues, &connection->qp)))
+		return NULL;
+	return packet + offsetof(struct keel_rc_packet, body);
+}
+
+KEEL_INLINE void keel_rc_commit_plain(struct keel_link *link, struct keel_rc_connection *connection,
+				      uint8_t *body, uint8_t type, uint32_t length, bool wants_ack)
+{
+	keel_rc_retain_and_post(KEEL_DRIVER_MLX5, link, connection, body, type, length, wants_ack,
+				KEEL_SIGNAL_PLAIN);
 }
 
 #endif

@@ -9,6 +9,7 @@
 #include "hca/queues.h"
 #include "link/rc/wire.h"
 
+#define KEEL_RC_NO_QP UINT32_MAX
 #define KEEL_RC_MAX_CHUNKS 16
 #define KEEL_RC_MAX_SLABS 32
 
@@ -29,7 +30,9 @@ _Static_assert(offsetof(struct keel_rc_packet, frame) % 16 == 0, "see KEEL_INLIN
 /* An endpoint's use of one adapter. */
 struct keel_rc_rail {
 	struct keel_queues queues;
-	struct keel_map connections; /* by QP number */
+	struct keel_map connections;   /* by QP number */
+	struct keel_link_peer *recent; /* the one that was looked up last */
+	uint32_t recent_number;	       /* or KEEL_RC_NO_QP */
 	struct keel_link *link;
 	struct keel_watch completions;
 	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
