@@ -13,6 +13,7 @@
 
 /* A queue pair pins about this much. They may take half of the limit. */
 #define QP_FOOTPRINT (16 << 10)
+#define FEWEST_THAT_WORK 3
 #define FEWEST_BY_DEFAULT 16
 #define MOST_BY_DEFAULT 4096
 
@@ -174,7 +175,14 @@ static void make_room(struct keel_timer *timer)
 	keel_timer_start(&link->domain->service, timer, SCAN_INTERVAL);
 }
 
-void keel_rc_init_capacity(struct keel_link *link)
+/* Buffers have taken the locked memory: make do with the queue pairs that there are. */
+void keel_rc_lower_capacity(struct keel_rc *rc)
+{
+	if (rc->live_count >= FEWEST_THAT_WORK)
+		rc->max_connections = rc->live_count;
+}
+
+void keel_rc_reset_capacity(struct keel_link *link)
 {
 	struct keel_rc *rc = &link->rc;
 	struct rlimit locked = {RLIM_INFINITY, RLIM_INFINITY};

@@ -66,6 +66,8 @@ static void note_setup_failure(struct keel_link_peer *peer, int error)
 				       keel_rc_port_of(peer)->datagrams.port->adapter,
 				       KEEL_RC_NO_COMMANDS);
 	peer->rc.lacks_resources = error == -ENOMEM;
+	if (peer->rc.lacks_resources)
+		keel_rc_lower_capacity(&peer->link->rc);
 }
 
 /* After a failure the handshake goes on as if its message had been lost. */

@@ -67,7 +67,7 @@ int keel_rc_open(struct keel_link *link)
 	rc->window = domain->params.send_window;
 	rc->ack_interval_mask = rc->window / 4 - 1;
 	rc->liveness.expired = keel_rc_check_liveness;
-	keel_rc_init_capacity(link);
+	keel_rc_reset_capacity(link);
 	keel_pool_init(&rc->small_packets, SMALL_PACKET_SIZE);
 	if (!domain->hca.port_count)
 		return 0;

@@ -71,7 +71,8 @@ bool keel_rc_out_of_patience(struct keel_link_peer *peer);
 void keel_rc_check_liveness(struct keel_timer *timer);
 
 /* The cap on queue pairs (capacity.c). */
-void keel_rc_init_capacity(struct keel_link *link);
+void keel_rc_reset_capacity(struct keel_link *link);
+void keel_rc_lower_capacity(struct keel_rc *rc);
 bool keel_rc_has_capacity(const struct keel_rc *rc, bool to_offer);
 void keel_rc_count_qp(struct keel_link_peer *peer, bool created);
 void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,

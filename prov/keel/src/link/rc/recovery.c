@@ -256,6 +256,8 @@ void keel_rc_check_liveness(struct keel_timer *timer)
 	bool checked[KEEL_MAX_PORTS] = {false};
 	struct keel_link_peer *peer;
 
+	/* A shortage that lowered the cap may be over. */
+	keel_rc_reset_capacity(link);
 	LL_FOREACH(link->peers, peer) {
 		struct keel_rc_connection *connection = &peer->rc;
 

@@ -79,15 +79,15 @@ struct keel_rc_connection {
 	bool ack_due;
 	bool hold_changed;
 	bool held; /* by the peer */
+	bool busy;
+	uint8_t first_chunk, chunk_count;
 	struct keel_rc_packet *retained, **retained_end;
 	struct keel_rc_packet *replay; /* the next to send again */
 
 	struct keel_rc_connection *next_busy;
-	bool busy;
 
 	struct keel_bulk *bulks; /* the oldest first; its chunks are the oldest too */
 	struct keel_rc_chunk chunks[KEEL_RC_MAX_CHUNKS];
-	uint8_t first_chunk, chunk_count;
 	size_t bytes_in_flight;
 
 	enum keel_rc_state state;
@@ -111,8 +111,8 @@ struct keel_rc_connection {
 	bool parking; /* until it is drained, or needed after all */
 	bool parked;  /* since it was last connected */
 
+	unsigned int attempts; /* of the handshake's current step */
 	struct keel_timer timer;
-	unsigned int attempts;
 	uint64_t silent_since; /* 0 while the path is known to work */
 	uint64_t drain_deadline;
 	uint16_t received_at_probe;

@@ -12,7 +12,7 @@
 #define KEEL_SHM_APART _Alignas(2 * KEEL_CACHE_LINE)
 
 #define KEEL_SHM_SMALL_RING (16 << 10)
-#define KEEL_SHM_LARGE_RING (128 << 10)
+#define KEEL_SHM_LARGE_RING (64 << 10)
 #define KEEL_SHM_MAX_RING (16 << 20)
 
 /* Starts a cache line. The mark is written last. */
