@@ -43,11 +43,11 @@ Test(cache, agrees_with_a_list)
 			within = contains(range, entries[i].range) ? &entries[i] : within;
 		}
 		entry = keel_cache_find(tree, range);
-		require(entry ? contains(entry->range, range) : !covered, "find, step %d", step);
-		require(keel_cache_overlapping(tree, range) == overlapping, "overlap, step %d",
-			step);
-		require(keel_cache_within(tree, range) == within, "within, step %d", step);
-		require(cache.entries == count && cache.bytes == bytes, "totals, step %d", step);
+		cr_assert(entry ? contains(entry->range, range) : !covered, "find, step %d", step);
+		cr_assert(keel_cache_overlapping(tree, range) == overlapping, "overlap, step %d",
+			  step);
+		cr_assert(keel_cache_within(tree, range) == within, "within, step %d", step);
+		cr_assert(cache.entries == count && cache.bytes == bytes, "totals, step %d", step);
 		if (entry) {
 			keel_cache_remove(&cache, entry);
 			continue;
@@ -74,7 +74,7 @@ Test(cache, is_shallow_with_100000_entries)
 	for (size_t i = 0; i < count; i++) {
 		size_t depth = 0;
 
-		require(keel_cache_find(cache.trees, entries[i].range) == &entries[i], "%zu", i);
+		cr_assert(keel_cache_find(cache.trees, entries[i].range) == &entries[i], "%zu", i);
 		for (struct keel_registration *up = &entries[i]; up; up = RB_PARENT(up, node))
 			depth++;
 		deepest = MAX(deepest, depth);

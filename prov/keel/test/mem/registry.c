@@ -113,7 +113,7 @@ static char *map(void *address)
 	char *bytes = mmap(address, SIZE, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
 
-	require(bytes != MAP_FAILED, "mmap");
+	cr_assert(bytes != MAP_FAILED, "mmap");
 	return bytes;
 }
 
@@ -131,7 +131,7 @@ static bool hits(const void *address)
 {
 	uint64_t before = stats.registration_hits;
 
-	require(use_in(&registry, address, SIZE, KEEL_USE_EXPOSE), "not registered");
+	cr_assert(use_in(&registry, address, SIZE, KEEL_USE_EXPOSE), "not registered");
 	return stats.registration_hits > before;
 }
 
@@ -187,7 +187,7 @@ Test(registry, never_overtakes_an_event_that_is_read_but_not_logged)
 static void drop_pages(char *buffer, size_t times)
 {
 	while (times--)
-		require(!madvise(buffer, SIZE, MADV_DONTNEED), "madvise");
+		cr_assert(!madvise(buffer, SIZE, MADV_DONTNEED), "madvise");
 	while (registry.monitor->state % 2)
 		keel_sleep(100 * KEEL_MICROSECOND);
 }

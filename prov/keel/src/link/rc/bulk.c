@@ -23,6 +23,7 @@ static void finish(struct keel_link *link, struct keel_bulk *bulk, int error)
 
 static void finish_queued(struct keel_rc_connection *connection, struct keel_bulk *bulk, int error)
 {
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list that holds it is not empty
 	DL_DELETE(connection->bulks, bulk);
 	finish(keel_rc_peer(connection)->link, bulk, error);
 }
