@@ -157,7 +157,7 @@ static void check_longest(struct endpoint *endpoint, enum atomic_kind kind)
 	region_destroy(region);
 }
 
-CASE(atomics, longest)
+CASE(atomics, longest, .seconds = 60)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_ATOMIC | FI_FENCE));
 

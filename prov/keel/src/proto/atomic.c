@@ -12,11 +12,21 @@ static size_t values_per_element(unsigned int operation)
 	return operation == FI_ATOMIC_READ ? 0 : 1 + keel_arithmetic_compares(operation);
 }
 
+/* The values of a long atomic continue in MORE packets. */
 static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint KEEL_UNUSED,
 					 struct keel_op *op)
 {
-	if (!keel_peer_send(op->peer, KEEL_ATOMIC, op->copy, op->copy_size))
-		return KEEL_BLOCKED;
+	while (op->offset < op->copy_size) {
+		size_t header_size = op->offset ? 0 : keel_rma_header_size(op->access.target_count);
+		size_t length = MIN(op->copy_size - op->offset, header_size + KEEL_MAX_PAYLOAD);
+
+		if (!keel_peer_send(op->peer, op->offset ? KEEL_MORE : KEEL_ATOMIC,
+				    (uint8_t *)op->copy + op->offset, length))
+			return KEEL_BLOCKED;
+		op->offset += length;
+		op->started = true;
+	}
+	op->offset = 0;
 	op->awaits_data = op->access.has & KEEL_FETCHES;
 	return KEEL_SENT;
 }
@@ -36,7 +46,7 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	    (values > 1 && request->comparands.length != total) ||
 	    ((rma->flags & FI_READ) && rma->buffers.length != total))
 		return -FI_EINVAL;
-	if (total > KEEL_ATOMIC_SIZE)
+	if (total > (rma->flags & FI_INJECT ? KEEL_INJECT_SIZE : KEEL_ATOMIC_SIZE))
 		return -FI_EMSGSIZE;
 	length = header_size + values * total;
 	error = keel_peer_admit(endpoint, rma->address, rma->flags, length, &peer);
@@ -66,9 +76,23 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	return 0;
 }
 
-static void apply(const struct keel_op *op, size_t size, const uint8_t *values)
+static uint64_t rights_for(const struct keel_access *access)
 {
+	return (access->has & KEEL_FETCHES ? FI_REMOTE_READ : 0) |
+	       (access->operation != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
+}
+
+/* A served op's copy has room for the values that it fetches, and then for those that it awaits. */
+static size_t fetched_size(const struct keel_access *access, size_t total)
+{
+	return access->has & KEEL_FETCHES ? total : 0;
+}
+
+static void apply(const struct keel_op *op, const uint8_t *values)
+{
+	size_t size = keel_arithmetic_size(op->access.operation, op->access.datatype);
 	bool compares = keel_arithmetic_compares(op->access.operation);
+	uint8_t *previous = op->access.has & KEEL_FETCHES ? op->copy : NULL;
 
 	for (size_t offset = 0; offset < op->end; offset += size)
 		keel_arithmetic_apply(op->access.operation, op->access.datatype,
@@ -76,48 +100,84 @@ static void apply(const struct keel_op *op, size_t size, const uint8_t *values)
 				      op->access.operation == FI_ATOMIC_READ ? NULL
 									     : values + offset,
 				      compares ? values + op->end + offset : NULL,
-				      op->copy ? (uint8_t *)op->copy + offset : NULL);
+				      previous ? previous + offset : NULL);
 }
 
-static bool is_well_formed(const struct keel_packet *packet, size_t size, size_t *total)
+static void apply_and_answer(struct keel_endpoint *endpoint, struct keel_op *op,
+			     const uint8_t *values)
+{
+	if (!op->verdict) {
+		apply(op, values);
+		if (op->access.operation != FI_ATOMIC_READ)
+			keel_region_count_write(endpoint->domain, op->targets,
+						op->access.target_count);
+		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->access, op->end));
+	}
+	keel_rma_answer(endpoint, op, op->access.has & KEEL_FETCHES);
+}
+
+void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
+		       size_t length)
+{
+	uint8_t *values = (uint8_t *)op->copy + fetched_size(&op->access, op->end);
+
+	memcpy(values + op->offset, bytes, length);
+	op->offset += length;
+	if (op->offset < values_per_element(op->access.operation) * op->end)
+		return;
+	op->offset = 0;
+	/* The application may have closed a region meanwhile. */
+	if (!op->verdict)
+		keel_rma_resolve(endpoint->domain, op, rights_for(&op->access));
+	apply_and_answer(endpoint, op, values);
+}
+
+static bool is_well_formed(const struct keel_packet *packet, size_t *total)
 {
 	const struct keel_access *access = (const void *)packet->body;
 	const struct keel_target *targets = (const void *)(access + 1);
+	size_t size = keel_arithmetic_size(access->operation, access->datatype);
 
-	if (!size || !keel_rma_check(packet, total) || *total > KEEL_ATOMIC_SIZE)
+	if (!size || !rights_for(access) || !keel_rma_check(packet, total) ||
+	    *total > KEEL_ATOMIC_SIZE)
 		return false;
 	for (size_t i = 0; i < access->target_count; i++)
 		if (targets[i].length % size)
 			return false;
-	return packet->length == keel_rma_header_size(access->target_count) +
-					 values_per_element(access->operation) * *total;
+	return packet->length - keel_rma_header_size(access->target_count) ==
+	       MIN(values_per_element(access->operation) * *total, KEEL_MAX_PAYLOAD);
 }
 
 enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 				       const struct keel_packet *packet)
 {
 	const struct keel_access *access = (const void *)packet->body;
-	size_t size = keel_arithmetic_size(access->operation, access->datatype), total;
-	bool fetches = access->has & KEEL_FETCHES, writes = access->operation != FI_ATOMIC_READ;
-	uint64_t rights = (fetches ? FI_REMOTE_READ : 0) | (writes ? FI_REMOTE_WRITE : 0);
-	void *previous = NULL;
+	uint64_t direction = access->has & KEEL_FETCHES ? FI_REMOTE_READ : FI_REMOTE_WRITE;
+	struct keel_peer *peer = keel_peer_of(packet->peer);
+	size_t total, expected, room;
+	const uint8_t *values;
 	struct keel_op *op;
+	void *copy = NULL;
+	bool continues;
 
-	if (!is_well_formed(packet, size, &total) || !rights)
+	if (!is_well_formed(packet, &total))
 		return KEEL_MALFORMED;
-	if (!keel_op_available(endpoint->domain) ||
-	    (fetches && total && !(previous = malloc(total))))
+	values = packet->body + keel_rma_header_size(access->target_count);
+	expected = values_per_element(access->operation) * total;
+	continues = expected > KEEL_MAX_PAYLOAD;
+	if (continues && peer->incoming_missing)
+		return KEEL_MALFORMED;
+	room = fetched_size(access, total) + (continues ? expected : 0);
+	if (!keel_op_available(endpoint->domain) || (room && !(copy = malloc(room))))
 		return KEEL_RETRY;
-	op = keel_rma_serve(endpoint, packet, total,
-			    FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE), rights);
-	op->copy = previous;
-	if (!op->verdict) {
-		apply(op, size, packet->body + keel_rma_header_size(access->target_count));
-		if (writes)
-			keel_region_count_write(endpoint->domain, op->targets,
-						access->target_count);
-		keel_buffers_set(&op->buffers, previous, previous ? total : 0);
+	op = keel_rma_serve(endpoint, packet, total, FI_ATOMIC | direction, rights_for(access));
+	op->copy = copy;
+	if (continues) {
+		peer->incoming_op = op;
+		peer->incoming_missing = expected - KEEL_MAX_PAYLOAD;
+		keel_atomic_store(endpoint, op, values, KEEL_MAX_PAYLOAD);
+	} else {
+		apply_and_answer(endpoint, op, values);
 	}
-	keel_rma_answer(endpoint, op, fetches);
 	return KEEL_HANDLED;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Atomics: one sequenced packet each, applied by the target's processor. */
+/* Atomics: sent as sequenced packets, and applied by the target's processor. */
 #ifndef KEEL_PROTO_ATOMIC_H
 #define KEEL_PROTO_ATOMIC_H
 
@@ -14,5 +14,9 @@ struct keel_atomic_request {
 keel_handler keel_atomic_arrived;
 
 ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_request *request);
+
+/* The next values of a peer's long atomic, which is applied once they are all there. */
+void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
+		       size_t length);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "proto/atomic.h"
 #include "proto/budget.h"
 #include "proto/rendezvous.h"
 #include "proto/rma.h"
@@ -241,6 +242,8 @@ enum keel_handling keel_receive_more(struct keel_endpoint *endpoint,
 	if (stored) {
 		memcpy(stored->content + stored->content_size, packet->body, packet->length);
 		stored->content_size += packet->length;
+	} else if (op->kind == KEEL_OP_REMOTE_ACCESS && op->copy) {
+		keel_atomic_store(endpoint, op, packet->body, packet->length);
 	} else if (op->kind == KEEL_OP_REMOTE_ACCESS) {
 		keel_rma_store(endpoint, op, packet->body, packet->length);
 	} else {

@@ -135,7 +135,7 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total)
 	       keel_rma_total((const void *)(access + 1), access->target_count, total);
 }
 
-static void resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
+void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
 	op->region_generation = domain->region_generation;
 	op->verdict = keel_region_resolve(domain, op->targets, op->access.target_count, rights,
@@ -149,7 +149,7 @@ static void resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rig
 static void resolve_again(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
 	if (op->region_generation != domain->region_generation && !op->verdict && !op->copy)
-		resolve(domain, op, rights);
+		keel_rma_resolve(domain, op, rights);
 }
 
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
@@ -168,7 +168,7 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	if (endpoint->reports_source)
 		op->source = keel_directory_find(endpoint->directory, packet->peer->address.id);
 	keel_op_tie(op, keel_peer_of(packet->peer));
-	resolve(endpoint->domain, op, rights);
+	keel_rma_resolve(endpoint->domain, op, rights);
 	return op;
 }
 

@@ -49,6 +49,9 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total);
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
 			       size_t total, uint64_t entry_flags, uint64_t rights);
 
+/* Sets a served op's buffers or its verdict, from the regions as they are now. */
+void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights);
+
 /* Answers with the op's buffers if it fetches and may, and with its verdict otherwise. */
 void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
 

@@ -91,7 +91,7 @@ struct keel_target {
 } KEEL_PACKED;
 
 #define KEEL_INJECT_SIZE 4096
-#define KEEL_ATOMIC_SIZE (KEEL_MAX_PAYLOAD / 2)
+#define KEEL_ATOMIC_SIZE (4 << 20) /* it is applied in one go, with the lock held */
 
 _Static_assert(sizeof(struct keel_rendezvous) == 40 && sizeof(struct keel_help) == 56 &&
 		       sizeof(struct keel_access) == 24 && sizeof(struct keel_window) == 24,
