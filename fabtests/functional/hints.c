@@ -71,6 +71,24 @@ CASE(hints, offered, .ranks = 1, .keel_only = true)
 	check_like_open_mpi();
 }
 
+/* Open MPI 5 asks for RMA on the domain that it opened for tagged messages. */
+CASE(hints, for_an_open_domain, .ranks = 1, .keel_only = true)
+{
+	struct fi_info *hints = hints_create(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE)), *info;
+
+	hints->domain_attr->domain = endpoint_start(SETUP())->domain;
+	CHECK_OK(get_info(API_VERSION, hints, &info));
+	CHECK(info->domain_attr->domain == hints->domain_attr->domain);
+	CHECK_EQUAL(info->domain_attr->mr_mode, OFFSET_MODE);
+	fi_freeinfo(info);
+
+	hints->domain_attr->domain =
+		endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE))->domain;
+	hints->domain_attr->mr_mode = OFFSET_MODE;
+	CHECK_RETURNS(get_info(API_VERSION, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
 static int look_up(const char *node, const char *service, uint64_t flags, struct fi_info **info)
 {
 	step("node %s, service %s", node ? node : "none", service ? service : "none");

@@ -138,6 +138,29 @@ static bool name_fits(const char *name)
 	return !name || !strcasecmp(name, KEEL_NAME);
 }
 
+/* Regions work as their domain was opened, whatever a later answer would otherwise say. */
+static int mr_mode_of(struct fid_domain *fid)
+{
+	const struct keel_domain *domain = keel_domain_of(fid);
+
+	if (domain->links.features & KEEL_RC_RKEYS)
+		return KEEL_ADAPTER_MR_MODE;
+	return (domain->virtual_addresses ? FI_MR_VIRT_ADDR : 0) |
+	       (domain->provider_keys ? FI_MR_PROV_KEY : 0);
+}
+
+static bool open_domain_fits(const struct fi_domain_attr *hint, uint64_t caps)
+{
+	int offered = hint->mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : hint->mr_mode;
+
+	if (hint->domain->mr != &keel_mr_ops)
+		return refuse("domain_attr->domain is another provider's");
+	if ((caps & (FI_RMA | FI_ATOMIC)) && (mr_mode_of(hint->domain) & ~offered))
+		return refuse(
+			"domain_attr->domain was opened with mr_mode bits that are not offered");
+	return true;
+}
+
 static bool domain_fits(const struct fi_domain_attr *domain_attr)
 {
 	if (!name_fits(domain_attr->name))
@@ -178,6 +201,9 @@ static bool hints_fit(const struct fi_info *hints)
 		return refuse("addr_format must be FI_FORMAT_UNSPEC: addresses are keel's own");
 	if (hints->fabric_attr && !name_fits(hints->fabric_attr->name))
 		return refuse("the only fabric is named keel");
+	if (hints->domain_attr && hints->domain_attr->domain &&
+	    !open_domain_fits(hints->domain_attr, hints->caps ? hints->caps : KEEL_CAPS))
+		return false;
 	return bits_fit("caps", hints->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
 	       address_fits(hints->src_addr, hints->src_addrlen) &&
 	       address_fits(hints->dest_addr, hints->dest_addrlen) &&
@@ -242,6 +268,8 @@ static void follow_domain_hints(struct fi_info *info, uint32_t version,
 
 	domain->domain = hint->domain;
 	domain->mr_mode = choose_mr_mode(version, hint->mr_mode, info->caps);
+	if (hint->domain && (info->caps & (FI_RMA | FI_ATOMIC)))
+		domain->mr_mode = mr_mode_of(hint->domain);
 	if (hint->threading)
 		domain->threading = hint->threading;
 	if (hint->control_progress)
