@@ -26,7 +26,7 @@ static void *mend_later(void *command)
 
 static void round_in_outage(struct workload *workload, const char *fault, const char *cure)
 {
-	pthread_t mender;
+	pthread_t mender = 0;
 
 	CONTROL_TOGETHER("%s", fault);
 	if (!rank)

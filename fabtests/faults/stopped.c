@@ -18,7 +18,7 @@ static void outwait(bool stop, int count)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	pid_t silent = broadcast(1, getpid());
-	struct transfer *sends[MESSAGES], *receive = NULL;
+	struct transfer *sends[MESSAGES] = {0}, *receive = NULL;
 	struct message message;
 
 	greet_partner(endpoint);

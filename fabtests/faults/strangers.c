@@ -116,6 +116,7 @@ static void say_hello(struct stranger *stranger, const struct endpoint *endpoint
 		};
 
 	SPOIL(hello, flaw);
+	CHECK(stranger->qp);
 	CHECK_OK(ibv_post_send(stranger->qp, &request, &bad));
 }
 
@@ -138,7 +139,7 @@ CASE(strangers, wrong_handshakes, .no_traffic = true)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	uint64_t packets = packets_from_target();
-	struct stranger stranger;
+	struct stranger stranger = {0};
 
 	if (rank)
 		stranger_open(&stranger, endpoint);
@@ -165,7 +166,7 @@ CASE(strangers, wrong_handshakes, .no_traffic = true)
 CASE(strangers, old_epoch, .environment = {QUICK_RETRIES})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
-	struct stranger stranger;
+	struct stranger stranger = {0};
 	uint64_t dropped;
 
 	greet_partner(endpoint);

@@ -46,8 +46,8 @@ struct workload {
 	uint64_t tallies_there[MAX_RANKS], tallies_here[MAX_RANKS], total_here;
 };
 
-#define FOR_EACH_PEER(peer)                          \
-	for (int peer = 0; (peer) < ranks; (peer)++) \
+#define FOR_EACH_PEER(peer)                           \
+	for (int(peer) = 0; (peer) < ranks; (peer)++) \
 		if ((peer) != rank)
 
 static size_t draw_length(uint64_t *state)
@@ -231,7 +231,7 @@ static void await_steps(struct workload *workload, int peer)
 static void exchange_fences(struct workload *workload)
 {
 	const struct message fence = {.tag = FENCE_TAG, .seed = workload->round, .flags = FI_FENCE};
-	struct transfer *sends[MAX_RANKS];
+	struct transfer *sends[MAX_RANKS] = {0};
 
 	step("round %ju: fences", (uintmax_t)workload->round);
 	FOR_EACH_PEER(peer)
