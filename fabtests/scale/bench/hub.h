@@ -20,7 +20,7 @@ struct request {
 		SEND_MESSAGES, /* the same; answers with the first that must be tried again */
 		POLL_PEERS,    /* those of these messages; answers with how much is pending */
 		FLOOD, /* `end` messages from each; answers with the total accepted so far */
-		VISIT_AND_LEAVE, /* `end` times: open an endpoint, send message 0, close it */
+		VISIT_AND_LEAVE, /* open an endpoint, send message 0, close it */
 	} kind;
 	uint64_t first, end, spread;
 };

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* How memory grows with peers, with unexpected messages, and with peers that come and go. */
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -137,26 +136,25 @@ void measure_flood(const struct job *job)
 	free(buffers);
 }
 
+/* One at a time: a backlog of visitors would measure how long the hub was kept from running. */
 static void be_visited(struct hub *hub, size_t visits)
 {
 	struct pollfd answer = {.fd = hub->socket, .events = POLLIN};
 	struct endpoint *endpoint = hub->endpoint;
 
-	hub_tell(hub, (struct request){.kind = VISIT_AND_LEAVE, .end = visits});
 	for (size_t visit = 0; visit < visits; visit++) {
 		uint64_t data = UINT64_MAX;
 
 		while (!account_receive(endpoint,
 					endpoint->post_receive(endpoint, &data, sizeof(data), 0)))
 			poll_one(endpoint);
-		for (; endpoint->pending; sched_yield())
+		hub_tell(hub, (struct request){.kind = VISIT_AND_LEAVE});
+		while (!poll(&answer, 1, 1) || endpoint->pending)
 			poll_one(endpoint);
+		hub_hear(hub);
 		if (data)
 			errx(EXIT_FAILURE, "wrong data from visitor %zu", visit);
 	}
-	while (!poll(&answer, 1, 1))
-		poll_one(endpoint);
-	hub_hear(hub);
 	/* The last visitor's queue pair may still be draining. */
 	for (double end = seconds_now() + 2; seconds_now() < end; poll(NULL, 0, 1))
 		poll_one(endpoint);
@@ -166,15 +164,18 @@ static void be_visited(struct hub *hub, size_t visits)
 void measure_cycles(const struct job *job)
 {
 	struct hub *hub = hub_open(job->program, job->stack, sizeof(uint64_t));
-	long allocated, descriptors, queue_pairs;
+	long allocated, heap, descriptors, queue_pairs;
 
 	be_visited(hub, job->count / 10);
 	queue_pairs = adapter_counter("live_qps");
 	descriptors = open_descriptors();
 	allocated = allocated_memory();
+	heap = heap_in_use();
 	be_visited(hub, job->count);
+	heap = heap_in_use() - heap;
 	allocated = allocated_memory() - allocated;
 	print_figure("growth", (double)allocated);
+	print_figure("heap", (double)heap);
 	print_figure("descriptors", (double)(open_descriptors() - descriptors));
 	print_figure("queue_pairs", (double)(adapter_counter("live_qps") - queue_pairs));
 	hub_close(hub);

@@ -148,8 +148,7 @@ static uint64_t carry_out(struct peers *peers, const struct request *request)
 			peers->endpoints[0] = open_towards_hub(peers);
 			peers->count++;
 		}
-		for (uint64_t visit = 0; visit < request->end; visit++)
-			visit_and_leave(peers);
+		visit_and_leave(peers);
 		break;
 	}
 	return 0;

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -40,6 +41,13 @@ long peak_resident_memory(void)
 long allocated_memory(void)
 {
 	return read_size("/proc/self/status", "VmData:") + mapped_shared_memory();
+}
+
+long heap_in_use(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+
+	return (long)(heap.uordblks + heap.hblkhd);
 }
 
 long shared_memory(void)

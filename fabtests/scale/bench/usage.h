@@ -9,6 +9,9 @@ long peak_resident_memory(void);
 /* Also counts private pages that were never touched: an adapter pins them, keel-sim does not. */
 long allocated_memory(void);
 
+/* What malloc() has handed out and not got back. */
+long heap_in_use(void);
+
 /* Resident shared pages: each once, or once for every mapping of it. */
 long shared_memory(void);
 long mapped_shared_memory(void);
