@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,19 +66,37 @@ static bool read_event(const struct keel_monitor *monitor, struct keel_range *ra
 	return true;
 }
 
+/* An odd state also keeps other writers out. None of them can block meanwhile. */
+static uint64_t begin_entry(struct keel_monitor *monitor)
+{
+	for (;;) {
+		uint64_t state = keel_monitor_end(monitor);
+
+		if (atomic_compare_exchange_strong(&monitor->state, &state, state + 1))
+			return state;
+		sched_yield();
+	}
+}
+
+static void finish_entry(struct keel_monitor *monitor, uint64_t state, struct keel_range range)
+{
+	size_t slot = state / 2 % KEEL_MONITOR_LOG_SIZE;
+
+	atomic_store(&monitor->log[slot].start, range.start);
+	atomic_store(&monitor->log[slot].end, range.end);
+	atomic_store(&monitor->state, state + 2);
+}
+
 static void log_event(struct keel_monitor *monitor)
 {
 	/* Before the read, which lets the thread that raised the event go on. */
-	uint64_t state = atomic_fetch_add(&monitor->state, 1);
-	size_t slot = state / 2 % KEEL_MONITOR_LOG_SIZE;
+	uint64_t state = begin_entry(monitor);
 	struct keel_range range;
 
-	if (read_event(monitor, &range)) {
-		atomic_store(&monitor->log[slot].start, range.start);
-		atomic_store(&monitor->log[slot].end, range.end);
-		state += 2;
-	}
-	atomic_store(&monitor->state, state);
+	if (read_event(monitor, &range))
+		finish_entry(monitor, state, range);
+	else
+		atomic_store(&monitor->state, state);
 }
 
 /* free() waits for this thread with the heap locked, so it may not allocate, lock or print. */
@@ -149,6 +168,19 @@ static size_t count_mappings(void)
 	return count;
 }
 
+/*
+ * What was at these addresses may have gone without an event. Only the probe keeps its entries from
+ * being used, and it would stop doing so, so a mapping that is new to us is logged as a change.
+ */
+static bool adopt(struct keel_monitor *monitor, struct keel_range mapping)
+{
+	struct keel_range page = {mapping.start, mapping.start + getpagesize()};
+
+	if (keel_monitor_probe(monitor, page) != KEEL_PROBE_WATCHED)
+		finish_entry(monitor, begin_entry(monitor), mapping);
+	return subscribe(monitor, mapping);
+}
+
 /* Whole mappings, since watching a part would split one, and mremap() refuses to span two. */
 bool keel_monitor_watch(struct keel_monitor *monitor, struct keel_range range,
 			struct keel_range *first)
@@ -162,7 +194,7 @@ bool keel_monitor_watch(struct keel_monitor *monitor, struct keel_range range,
 	if (monitor->crowded || !keel_mappings_open(&mappings))
 		return false;
 	while (next < range.end && keel_mappings_find(&mappings, next, &mapping) &&
-	       mapping.range.start <= next && mapping.own && subscribe(monitor, mapping.range)) {
+	       mapping.range.start <= next && mapping.own && adopt(monitor, mapping.range)) {
 		if (next == range.start)
 			*first = (struct keel_range){next, MIN(mapping.range.end, range.end)};
 		next = mapping.range.end;

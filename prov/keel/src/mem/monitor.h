@@ -44,7 +44,7 @@ void keel_monitor_close(struct keel_monitor *monitor);
 
 /*
  * Watches the mappings that hold a range of whole pages, if all are private and anonymous.
- * `first` is the part of the range that lies in the first of them.
+ * `first` is the part of the range that lies in the first of them. It may add to the log.
  */
 bool keel_monitor_watch(struct keel_monitor *monitor, struct keel_range range,
 			struct keel_range *first);

@@ -272,9 +272,12 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 	uint64_t start;
 	/* Watched before it is pinned, so that no change falls between the two. */
 	bool cached = registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
-		      keel_monitor_watch(registry->monitor, pages, &probed) &&
-		      make_room(registry, tree, pages);
+		      keel_monitor_watch(registry->monitor, pages, &probed);
 
+	if (cached) {
+		catch_up(registry);
+		cached = make_room(registry, tree, pages);
+	}
 	if (!may_register(registry) ||
 	    (!cached && buffer->may_copy &&
 	     keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length))) {

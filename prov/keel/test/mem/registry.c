@@ -6,9 +6,12 @@
 #include "mem/registry.h"
 
 #include <errno.h>
+#include <linux/userfaultfd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -151,11 +154,12 @@ static void *replace(void *buffer)
 	return map(buffer);
 }
 
-/* The new mapping is watched by another domain, so only the event can tell it from the old. */
+/* The new mapping is watched too, so only the event can tell it from the old. */
 static void look_up_while_held(enum hold place)
 {
 	char *buffer = cached_buffer();
-	struct keel_range range = {(uintptr_t)buffer, (uintptr_t)buffer + SIZE}, first;
+	struct keel_range range = {(uintptr_t)buffer, (uintptr_t)buffer + SIZE};
+	struct uffdio_register watch = {{range.start, SIZE}, UFFDIO_REGISTER_MODE_WP, 0};
 	pthread_t thread;
 
 	hold = place;
@@ -164,7 +168,7 @@ static void look_up_while_held(enum hold place)
 		keel_sleep(100 * KEEL_MICROSECOND);
 	if (place == AFTER_READ)
 		pthread_join(thread, NULL);
-	cr_assert(keel_monitor_watch(registry.monitor, range, &first));
+	cr_assert_eq(ioctl(registry.monitor->fd, UFFDIO_REGISTER, &watch), 0);
 	cr_assert_eq(keel_monitor_end(registry.monitor), registry.place, "it is logged already");
 	cr_assert_eq(keel_monitor_probe(registry.monitor, range),
 		     place == AFTER_READ ? KEEL_PROBE_WATCHED : KEEL_PROBE_CHANGING);
@@ -182,6 +186,19 @@ Test(registry, never_overtakes_an_event_in_the_kernel)
 Test(registry, never_overtakes_an_event_that_is_read_but_not_logged)
 {
 	look_up_while_held(AFTER_READ);
+}
+
+Test(registry, forgets_what_went_without_an_event_before_watching_its_successor)
+{
+	char *buffer = cached_buffer();
+	int id = shmget(IPC_PRIVATE, SIZE, 0600);
+	void *segment = shmat(id, buffer, SHM_REMAP);
+
+	cr_assert_eq(shmctl(id, IPC_RMID, NULL), 0);
+	cr_assert_eq(segment, buffer);
+	cr_assert_eq(shmdt(segment), 0);
+	use_in(&registry, map(buffer), SIZE, KEEL_USE_TARGET);
+	cr_assert(!hits(buffer));
 }
 
 static void drop_pages(char *buffer, size_t times)
