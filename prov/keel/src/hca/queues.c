@@ -7,7 +7,8 @@
 #include "hca/pinned.h"
 #include "hca/verbs.h"
 
-#define SEND_CREDITS 3072
+/* Enough that a thousand busy peers still leave most sends unsignalled. */
+#define SEND_CREDITS 7168
 #define FEWEST_SEND_CREDITS 192
 #define CQ_SLACK 8
 

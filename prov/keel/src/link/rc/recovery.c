@@ -186,8 +186,6 @@ static void note_recovery(struct keel_link_peer *peer)
 		keel_rc_report_recovery(peer, connection->fault ? connection->fault : "a fault");
 	else if (back)
 		keel_rc_report_recovery(peer, "its first pair of ports came back");
-	/* Handshakes can pass where data does not, so only a completion ends the silence. */
-	keel_rc_send_probe(connection);
 }
 
 void keel_rc_resume(struct keel_link_peer *peer)
@@ -212,6 +210,12 @@ void keel_rc_resume(struct keel_link_peer *peer)
 	keel_link_connected(peer);
 	keel_rc_mark_busy(peer->link, connection);
 	keel_rc_attend(peer->link);
+	/*
+	 * Handshakes can pass where data does not, so only a completion ends the silence. The probe
+	 * follows the replay, as it is short enough to pass where long packets vanish.
+	 */
+	if (connection->silent_since)
+		keel_rc_send_probe(connection);
 	plan_tending(peer);
 }
 
