@@ -34,15 +34,18 @@ static uint64_t total(struct endpoint *endpoint, const char *name)
 	return sum_over_ranks(counter(endpoint, name));
 }
 
-/* Those that a further fault broke off, counted at both ends like the finished ones. */
-static uint64_t interrupted_recoveries(struct endpoint *endpoint)
+/*
+ * Those that a further fault broke off, counted at both ends like the finished ones. Those are read
+ * last, so that a recovery in between makes the result too low and never too high.
+ */
+static int64_t interrupted_recoveries(struct endpoint *endpoint)
 {
-	uint64_t finished = counter(endpoint, "recoveries"), begun = 0;
+	uint64_t begun = 0;
 
 	for (int peer = 0; peer < ranks; peer++)
 		if (peer != rank)
 			begun += connection_epoch(endpoint, peer) - 1;
-	return sum_over_ranks(begun - finished);
+	return (int64_t)sum_over_ranks(begun - counter(endpoint, "recoveries"));
 }
 
 static size_t heap_in_use(void)
@@ -85,13 +88,15 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	struct workload *workload = workload_start(mr_mode);
 	struct endpoint *endpoint = workload_endpoint(workload);
 	uint64_t queue_pairs = shared_counter("live_qps");
-	uint64_t faults, recoveries, interrupted, replayed, operations;
+	uint64_t faults, recoveries, replayed, operations;
+	int64_t interrupted;
 	size_t heap = heap_in_use();
 
 	if (!rank)
 		control(SCHEDULE " %s", more_kinds);
+	/* The case runs out of time unless some fault has struck a recovery. */
 	while ((faults = shared_counter("scheduled_faults")) < wanted_faults() ||
-	       !interrupted_recoveries(endpoint))
+	       (interrupted = interrupted_recoveries(endpoint)) <= 0)
 		workload_round(workload);
 	if (!rank)
 		control("heal");
@@ -100,8 +105,6 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	check_coverage(endpoint, mr_mode);
 	recoveries = total(endpoint, "recoveries");
 	CHECK_THAT(recoveries, >=, faults / 10);
-	interrupted = interrupted_recoveries(endpoint);
-	CHECK(interrupted);
 
 	step("looking for leaks");
 	CHECK_THAT(shared_counter("live_qps"), <=, queue_pairs);
