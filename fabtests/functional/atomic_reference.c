@@ -10,12 +10,17 @@
 typedef unsigned __int128 wide_integer;
 typedef long double complex wide_float;
 
-#define INTEGER_TYPES(X)                                                                        \
-	X(FI_INT8, int8_t)                                                                      \
-	X(FI_UINT8, uint8_t)                                                                    \
-	X(FI_INT16, int16_t)                                                                    \
-	X(FI_UINT16, uint16_t) X(FI_INT32, int32_t) X(FI_UINT32, uint32_t) X(FI_INT64, int64_t) \
-		X(FI_UINT64, uint64_t) X(FI_INT128, __int128) X(FI_UINT128, unsigned __int128)
+#define INTEGER_TYPES(X)       \
+	X(FI_INT8, int8_t)     \
+	X(FI_UINT8, uint8_t)   \
+	X(FI_INT16, int16_t)   \
+	X(FI_UINT16, uint16_t) \
+	X(FI_INT32, int32_t)   \
+	X(FI_UINT32, uint32_t) \
+	X(FI_INT64, int64_t)   \
+	X(FI_UINT64, uint64_t) \
+	X(FI_INT128, __int128) \
+	X(FI_UINT128, unsigned __int128)
 #define REAL_TYPES(X) X(FI_FLOAT, float) X(FI_DOUBLE, double) X(FI_LONG_DOUBLE, long double)
 #define COMPLEX_TYPES(X)                   \
 	X(FI_FLOAT_COMPLEX, float complex) \
