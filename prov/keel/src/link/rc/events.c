@@ -22,9 +22,13 @@ static void port_changed(struct keel_link *link, struct keel_rc_port *port, bool
 			keel_rc_recover(peer, "the address of its port changed");
 		/* With nowhere else to go, the adapter's own retries may outlast the outage. */
 		else if (uses_it && !hardware->active && keel_rc_has_usable_path(peer))
-			keel_rc_recover(peer, "its port went down");
+			keel_rc_recover(peer, KEEL_RC_PORT_DOWN);
 		else if (hardware->active)
 			keel_rc_hurry(peer);
+		else if (peer->rc.has_home && keel_rc_port_of(peer) == port && !peer->rc.fault &&
+			 !peer->rc.parked && !peer->rc.ending &&
+			 peer->rc.state != KEEL_RC_CONNECTED && peer->rc.state != KEEL_RC_ENDED)
+			keel_rc_note_fault(&peer->rc, KEEL_RC_PORT_DOWN);
 		if (uses_it && moved && hardware->active)
 			peer->rc.avoids_path = false;
 	}

@@ -37,6 +37,7 @@ void keel_rc_destroy_qp(struct keel_link_peer *peer);
 void keel_rc_publish_ports(struct keel_link *link);
 
 /* Adapters' events (events.c). */
+#define KEEL_RC_PORT_DOWN "its port went down"
 #define KEEL_RC_NO_COMMANDS "it does not carry out commands"
 void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_adapter *adapter);
 void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
@@ -64,6 +65,7 @@ void keel_rc_hurry(struct keel_link_peer *peer);
 
 /* Faults (recovery.c). `fault` is NULL if the path is not to blame. */
 void keel_rc_recover(struct keel_link_peer *peer, const char *fault);
+void keel_rc_note_fault(struct keel_rc_connection *connection, const char *fault);
 void keel_rc_park(struct keel_link_peer *peer);
 void keel_rc_resume(struct keel_link_peer *peer);
 void keel_rc_path_works(struct keel_rc_connection *connection);

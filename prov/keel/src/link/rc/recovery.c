@@ -80,17 +80,24 @@ static void drain_expired(struct keel_timer *timer)
 	finish_drain(peer);
 }
 
+void keel_rc_note_fault(struct keel_rc_connection *connection, const char *fault)
+{
+	free(connection->fault);
+	connection->fault = strdup(fault);
+	connection->path_failed = connection->avoids_path = true;
+}
+
 void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
 	if (!connection->qp.verbs)
 		return;
-	if (fault) {
-		free(connection->fault);
-		connection->fault = strdup(fault);
-		connection->path_failed = connection->avoids_path = true;
-	}
+	/* Some drivers only flush the queue pair when its port goes down. */
+	if (!fault && !connection->fault && !keel_rc_port_of(peer)->datagrams.port->active)
+		fault = KEEL_RC_PORT_DOWN;
+	if (fault)
+		keel_rc_note_fault(connection, fault);
 	if (connection->state == KEEL_RC_DRAINING)
 		return;
 	/* Until it is connected, a queue pair takes no buffer from the SRQ. */
