@@ -17,7 +17,8 @@
 #define FEWEST_BY_DEFAULT 16
 #define MOST_BY_DEFAULT 4096
 
-#define SCAN_INTERVAL (2 * KEEL_MILLISECOND)
+#define SCAN_INTERVAL (4 * KEEL_MILLISECOND)
+#define MAX_DOUBLINGS 5
 
 /* Time for the application to use a new connection, and time after which a busy one must share. */
 #define UNUSED_GRACE (200 * KEEL_MILLISECOND)
@@ -86,6 +87,7 @@ void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 	struct keel_rc *rc = &peer->link->rc;
 	struct keel_rc_deferred *deferred = peer->rc.deferred;
 
+	keel_rc_ask_to_wait(peer, path, message->epoch);
 	/* A repeat keeps its place, and the ports on which it came first. */
 	if (deferred && deferred->message.epoch == message->epoch &&
 	    deferred->message.step == message->step)
@@ -100,7 +102,7 @@ void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 	deferred->port = &rc->ports[path->local];
 	deferred->message = *message;
 	if (!rc->capacity_timer.due)
-		keel_timer_start(keel_rc_service(peer), &rc->capacity_timer, 0);
+		keel_timer_start(keel_rc_service(peer), &rc->capacity_timer, SCAN_INTERVAL);
 }
 
 static void admit(struct keel_rc *rc, enum keel_rc_step step)
@@ -172,7 +174,10 @@ static void make_room(struct keel_timer *timer)
 	waiting = MIN(waiting, rc->max_connections / 2);
 	coming = rc->max_connections - rc->live_count + count_in_state(rc, KEEL_RC_DRAINING);
 	park(link, waiting - MIN(waiting, coming));
-	keel_timer_start(&link->domain->service, timer, SCAN_INTERVAL);
+	/* While no place comes free, the scans would only take the processor from the ranks. */
+	rc->futile_scans =
+		count_in_state(rc, KEEL_RC_DRAINING) ? 0 : MIN(rc->futile_scans + 1, MAX_DOUBLINGS);
+	keel_timer_start(&link->domain->service, timer, SCAN_INTERVAL << rc->futile_scans);
 }
 
 /* Buffers have taken the locked memory: make do with the queue pairs that there are. */

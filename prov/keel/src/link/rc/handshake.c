@@ -9,6 +9,7 @@
 
 #define FIRST_RETRY (10 * KEEL_MILLISECOND)
 #define MAX_DOUBLINGS 6
+#define LONGEST_WAIT (10 * KEEL_SECOND)
 
 /* The best pair gets a head start, or the race would choose. */
 #define ATTEMPTS_ON_BEST_PATH 2
@@ -16,8 +17,8 @@
 /* After this many, about three seconds, the ports that were chosen are in doubt. */
 #define ATTEMPTS_PER_PATH 9
 
-void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
-		       enum keel_rc_step step)
+static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path *path,
+			  enum keel_rc_step step, uint32_t epoch)
 {
 	struct keel_datagram_port *datagrams = &peer->link->rc.ports[path->local].datagrams;
 	const struct keel_rc_connection *connection = &peer->rc;
@@ -28,7 +29,7 @@ void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *p
 		.step = step,
 		.received = connection->received,
 		.target_id = peer->address.id,
-		.epoch = connection->epoch,
+		.epoch = epoch,
 		.qp_number = connection->qp.verbs ? connection->qp.verbs->qp_num : 0,
 		.first_psn = connection->qp.first_psn,
 		.mtu = local->mtu,
@@ -46,6 +47,18 @@ void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *p
 		    local->adapter->name, local->number);
 	keel_datagram_send(datagrams, &path->contact.location, path->contact.qp_number, &message,
 			   sizeof(message));
+}
+
+void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		       enum keel_rc_step step)
+{
+	send_in_epoch(peer, path, step, peer->rc.epoch);
+}
+
+void keel_rc_ask_to_wait(struct keel_link_peer *peer, const struct keel_rc_path *path,
+			 uint32_t epoch)
+{
+	send_in_epoch(peer, path, KEEL_RC_WAIT, epoch);
 }
 
 static void send_on_path(struct keel_link_peer *peer, enum keel_rc_step step)
@@ -235,6 +248,8 @@ static void on_park(struct keel_link_peer *peer, const struct keel_rc_path *path
 	keel_rc_acknowledge(connection, message->received);
 	if (connection->qp.verbs) {
 		connection->parking = connection->parked = true;
+		/* Whatever failed on the way here did so because its queue pair was gone. */
+		connection->path_failed = connection->avoids_path = false;
 		keel_rc_recover(peer, NULL);
 		connection->epoch = message->epoch - 1;
 		connection->invited = false;
@@ -302,6 +317,15 @@ void keel_rc_reconnect(struct keel_link_peer *peer)
 		enter(peer, parks ? KEEL_RC_PARK_SENT : KEEL_RC_HELLO_SENT);
 }
 
+/* The peer is alive and has our message, so repeats only have to show that it stays so. */
+static void wait_for_turn(struct keel_link_peer *peer)
+{
+	peer->rc.silent_since = keel_now();
+	peer->rc.attempts = ATTEMPTS_ON_BEST_PATH;
+	keel_timer_start(keel_rc_service(peer), &peer->rc.timer,
+			 MIN(keel_link_probe_interval(peer->link), LONGEST_WAIT));
+}
+
 static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		      const struct keel_rc_handshake *message)
 {
@@ -323,6 +347,9 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 		send_on_path(peer, KEEL_RC_READY);
 	} else if (message->step == KEEL_RC_READY && state == KEEL_RC_ACCEPT_SENT) {
 		keel_rc_resume(peer);
+	} else if (message->step == KEEL_RC_WAIT &&
+		   (state == KEEL_RC_HELLO_SENT || state == KEEL_RC_OFFER_SENT)) {
+		wait_for_turn(peer);
 	} else if (message->step == KEEL_RC_PING && state == KEEL_RC_CONNECTED) {
 		keel_rc_send_step(peer, path, KEEL_RC_PONG);
 	} else if (message->step == KEEL_RC_PONG && state == KEEL_RC_CONNECTED) {

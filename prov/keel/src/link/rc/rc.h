@@ -58,6 +58,8 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 			       size_t length);
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		       enum keel_rc_step step);
+void keel_rc_ask_to_wait(struct keel_link_peer *peer, const struct keel_rc_path *path,
+			 uint32_t epoch);
 void keel_rc_reconnect(struct keel_link_peer *peer);
 
 /* A port has come up: a handshake need not wait out its pause. */

@@ -148,6 +148,7 @@ struct keel_rc {
 	struct keel_rc_connection *live;    /* the oldest first */
 	size_t live_count, max_connections; /* both without the one to ourselves */
 	bool loops_back;
+	unsigned int futile_scans;
 	struct keel_rc_deferred *deferred; /* handshakes that wait for a place */
 	struct keel_timer capacity_timer;
 };

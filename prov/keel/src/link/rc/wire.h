@@ -37,6 +37,7 @@ enum keel_rc_step {
 	KEEL_RC_PARK, /* like HELLO, but it wants no new queue pair */
 	KEEL_RC_PARKED,
 	KEEL_RC_FAREWELL, /* a goodbye without a queue pair */
+	KEEL_RC_WAIT,	  /* its message is queued until a queue pair is free */
 	KEEL_RC_STEPS,
 };
 
