@@ -81,19 +81,20 @@ CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_SOURCE));
 	struct transfer *sends[LONG_FLOOD];
+	const bool sender = rank;
 	uint64_t unfinished = 0;
 
-	if (rank)
+	if (sender)
 		post_flood(endpoint, 0, sends, LONG_FLOOD);
 	step("waiting for a sender to be held");
-	while (!rank && !counter(endpoint, "senders_held"))
+	while (!sender && !counter(endpoint, "senders_held"))
 		spin();
 	barrier();
 	spin_a_while();
-	for (int i = 0; rank && i < LONG_FLOOD; i++)
+	for (int i = 0; sender && i < LONG_FLOOD; i++)
 		unfinished += !sends[i]->operation.done;
 	CHECK(sum_over_ranks(unfinished));
-	if (rank) {
+	if (sender) {
 		finish_flood(sends, LONG_FLOOD);
 		return;
 	}

@@ -26,8 +26,10 @@ static void check_live_queue_pairs(const struct crowd *crowd)
 static void all_to_all(size_t members, int rounds)
 {
 	struct crowd crowd = crowd_start(members / 2, members / 2);
+	const char *setting = getenv("FI_KEEL_MAX_CONNECTIONS");
 
-	cap = strtoull(getenv("FI_KEEL_MAX_CONNECTIONS"), NULL, 10);
+	CHECK(setting);
+	cap = strtoull(setting, NULL, 10);
 	if (!rank)
 		control("drop-ud %d", HANDSHAKE_LOSS_PERCENT);
 	barrier();

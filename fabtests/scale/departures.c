@@ -46,6 +46,7 @@ static struct message message_of(enum kind kind, int index)
 static fi_addr_t be_visited(struct endpoint *endpoint, const struct message *message,
 			    enum kind kind)
 {
+	CHECK(endpoint);
 	endpoint->peers[1] = FI_ADDR_NOTAVAIL;
 	endpoint_exchange(endpoint);
 	if (kind == INSERTED)

@@ -328,7 +328,7 @@ static struct fi_info *create_info(const struct fi_info *hints)
 	    !(info->domain_attr->name = strdup(KEEL_NAME)) ||
 	    !(info->fabric_attr->name = strdup(KEEL_NAME))) {
 		fi_freeinfo(info);
-		return NULL;
+		return NULL; /* NOLINT(clang-analyzer-unix.Malloc): fi_freeinfo() frees. */
 	}
 	info->caps = choose_caps(hints ? hints->caps : 0);
 	info->tx_attr->caps = info->caps & KEEL_SEND_CAPS;

@@ -168,7 +168,8 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 	if (continues && peer->incoming_missing)
 		return KEEL_MALFORMED;
 	room = fetched_size(access, total) + (continues ? expected : 0);
-	if (!keel_op_available(endpoint->domain) || (room && !(copy = malloc(room))))
+	if (!keel_op_available(endpoint->domain) ||
+	    ((room || continues) && !(copy = malloc(MAX(room, 1)))))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_ATOMIC | direction, rights_for(access));
 	op->copy = copy;

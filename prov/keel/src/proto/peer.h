@@ -14,7 +14,7 @@ int keel_peer_resolve(struct keel_endpoint *endpoint, fi_addr_t address, struct 
  * is available. An injected one must be able to leave at once, as a packet of `length`.
  */
 int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
-		    uint32_t length, struct keel_peer **peer);
+		    uint32_t length, struct keel_peer **result);
 
 /* Transmits the op as far as possible now, and the rest during progress. */
 void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,

@@ -207,7 +207,7 @@ void keel_shm_bell_remove(struct keel_link *link, struct keel_shm_connection *co
 	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
 		if (shm->polled[i] == connection)
 			stop_polling(link, i);
-	while (connection->rung)
+	while (connection->rung && shm->rung)
 		keel_shm_queue_if_unread(link, take_rung(link));
 	keel_shm_check_acks(link);
 	DL_DELETE(shm->by_bell_bit[connection->bell_bit], connection);
