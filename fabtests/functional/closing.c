@@ -113,7 +113,8 @@ CASE(closing, right_after_the_last_receive, .keel_only = true)
 	CHECK(!FIND_OUTPUT("keel:"));
 }
 
-CASE(closing, without_a_connection, .keel_only = true, .no_traffic = true)
+CASE(closing, without_a_connection, .keel_only = true, .no_traffic = true,
+     .environment = {"FI_KEEL_PEER_TIMEOUT=2"})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	struct transfer *send;
