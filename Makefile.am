@@ -18,4 +18,5 @@ rdmainclude_HEADERS = include/rdma/fi_ext_keel.h
 include prov/keel/Makefile.include
 include prov/keel/fuzz/Makefile.include
 include sim/Makefile.include
+include tools/Makefile.include
 include fabtests/Makefile.include
