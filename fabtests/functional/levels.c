@@ -128,6 +128,36 @@ CASE(levels, delivery_complete, .environment = {EVERY_PROTOCOL})
 	}
 }
 
+/* Both are there when rank 0 next looks. Intel MPI's active messages depend on their order. */
+CASE(levels, delivery_completes_before_its_answer, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	const struct message question = {.length = 72, .flags = FI_DELIVERY_COMPLETE};
+	const struct message answer = {.length = 32, .call = CALL_VECTOR, .pieces = 2};
+	struct transfer *receive, *send;
+	struct fi_cq_tagged_entry first;
+	ssize_t count;
+
+	greet_partner(endpoint);
+	if (rank) {
+		quiet_barrier();
+		receive_message(endpoint, 0, &question);
+		send_message(endpoint, 0, &answer);
+		quiet_barrier();
+		return;
+	}
+	receive = post_receive(endpoint, 1, &answer);
+	send = post_send(endpoint, 1, &question);
+	quiet_barrier();
+	quiet_barrier();
+	do
+		count = fi_cq_read(endpoint->cq, &first, 1);
+	while (count == -FI_EAGAIN);
+	CHECK(count == 1 && first.op_context == &send->operation);
+	transfer_destroy(send);
+	finish_receive(receive, 1, &answer);
+}
+
 static void check_written(struct endpoint *endpoint, size_t length)
 {
 	const struct message message = {.length = length, .flags = FI_DELIVERY_COMPLETE};

@@ -120,6 +120,16 @@ void keel_link_arm(struct keel_link *link)
 	keel_shm_arm(link);
 }
 
+void keel_link_catch_up(const struct keel_packet *packet)
+{
+	struct keel_link_peer *peer = packet->peer;
+
+	if (peer->path == FI_KEEL_PATH_SHM)
+		keel_shm_take_acks(peer->link, &peer->shm);
+	else
+		keel_rc_acknowledge(&peer->rc, keel_rc_header_of(packet)->received);
+}
+
 bool keel_link_expose(struct keel_link_peer *peer, struct iovec buffer, struct keel_window *window,
 		      struct keel_registration **registration)
 {

@@ -132,6 +132,9 @@ KEEL_INLINE bool keel_link_acknowledged(const struct keel_link_peer *peer, uint3
 					      : (int16_t)(peer->rc.acknowledged - position) >= 0;
 }
 
+/* Brings keel_link_acknowledged() up to what the peer had consumed when it sent this packet. */
+void keel_link_catch_up(const struct keel_packet *packet);
+
 /*
  * Lets a connected peer read a buffer until the registration, which may be NULL, is released.
  * False if that cannot be done.

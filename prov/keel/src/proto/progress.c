@@ -59,6 +59,11 @@ static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct 
 {
 	enum keel_handling handling = KEEL_MALFORMED;
 
+	/* Intel MPI loses count if an answer completes before the send that it answers. */
+	if (packet->peer->awaits_ack) {
+		keel_link_catch_up(packet);
+		keel_peer_acknowledged(endpoint, keel_peer_of(packet->peer));
+	}
 	if (packet->type < KEEL_PACKET_TYPES &&
 	    packet->length >= packet_types[packet->type].header_size)
 		handling = packet_types[packet->type].handle(endpoint, packet);

@@ -37,10 +37,15 @@ KEEL_INLINE bool keel_rc_peek(enum keel_driver driver, struct keel_rc_rail *rail
 	return header->type < KEEL_FIRST_LINK_TYPE;
 }
 
+KEEL_INLINE const struct keel_rc_header *keel_rc_header_of(const struct keel_packet *packet)
+{
+	return (const struct keel_rc_header *)packet->body - 1;
+}
+
 KEEL_INLINE void keel_rc_consume(enum keel_driver driver, struct keel_rc_rail *rail,
 				 const struct keel_packet *packet)
 {
-	const struct keel_rc_header *header = (const struct keel_rc_header *)packet->body - 1;
+	const struct keel_rc_header *header = keel_rc_header_of(packet);
 	struct keel_rc_connection *connection = &packet->peer->rc;
 	uint16_t received = header->received;
 

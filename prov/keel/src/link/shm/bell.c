@@ -141,20 +141,27 @@ void keel_shm_tick(struct keel_link *link)
 	}
 }
 
+void keel_shm_take_acks(struct keel_link *link, struct keel_shm_connection *connection)
+{
+	uint32_t consumed =
+		atomic_load_explicit(&connection->theirs->consumed, memory_order_acquire);
+
+	if (consumed != connection->acknowledged)
+		keel_link_raise(link, keel_shm_peer(connection), KEEL_EVENT_ACKNOWLEDGED);
+	connection->acknowledged = consumed;
+}
+
 void keel_shm_check_acks(struct keel_link *link)
 {
 	struct keel_shm_connection **place = &link->shm.awaiting;
 
 	while (*place) {
 		struct keel_shm_connection *connection = *place;
-		uint32_t consumed =
-			atomic_load_explicit(&connection->theirs->consumed, memory_order_acquire);
 
-		if (consumed != connection->acknowledged)
-			keel_link_raise(link, keel_shm_peer(connection), KEEL_EVENT_ACKNOWLEDGED);
-		connection->acknowledged = consumed;
-		connection->awaiting = (int32_t)(consumed - connection->awaited) < 0 &&
-				       connection->state == KEEL_SHM_CONNECTED;
+		keel_shm_take_acks(link, connection);
+		connection->awaiting =
+			(int32_t)(connection->acknowledged - connection->awaited) < 0 &&
+			connection->state == KEEL_SHM_CONNECTED;
 		if (connection->awaiting)
 			place = &connection->next_awaiting;
 		else

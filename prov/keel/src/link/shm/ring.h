@@ -7,6 +7,7 @@
 
 void keel_shm_ring_bell(struct keel_shm_connection *connection);
 void keel_shm_wake(struct keel_shm_connection *connection);
+void keel_shm_take_acks(struct keel_link *link, struct keel_shm_connection *connection);
 void keel_shm_check_acks(struct keel_link *link);
 
 /* Moves the next slice of the oldest long bulk. */
