@@ -31,27 +31,82 @@ AS_IF([test -n "$SANITIZERS"],
 AC_SUBST([SANITIZERS])
 AC_SUBST([SANITIZER_FLAGS])
 
-PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
-	[AC_MSG_ERROR([libfabric 1.17 or later is missing: install libfabric-dev])])
+dnl KEEL_CURE(DEBIAN_PACKAGE, RPM_PACKAGE)
+m4_define([KEEL_CURE], [install $1 (Debian) or $2 (RPM)])
+
+PKG_PROG_PKG_CONFIG
+AS_IF([test -z "$PKG_CONFIG"],
+	[AC_MSG_ERROR([pkg-config is missing: KEEL_CURE([pkg-config], [pkgconf-pkg-config])])])
+
+AC_ARG_WITH([libfabric],
+	[AS_HELP_STRING([--with-libfabric=DIR],
+		[use the libfabric installed under DIR, not the one that pkg-config finds])])
+AS_CASE([$with_libfabric],
+	[no], [AC_MSG_ERROR([keel is a libfabric provider, and cannot be built without it])],
+	['' | yes], [PKG_CHECK_MODULES([FABRIC], [libfabric], [],
+		[AC_MSG_ERROR([libfabric is missing: KEEL_CURE([libfabric-dev], [libfabric-devel]), or use --with-libfabric=DIR])])],
+	[AS_IF([test -f "$with_libfabric/include/rdma/fabric.h"], [],
+		[AC_MSG_ERROR([--with-libfabric: there is no $with_libfabric/include/rdma/fabric.h])])
+	fabric_prefix=$(cd "$with_libfabric" && pwd)
+	for fabric_libdir in "$fabric_prefix"/lib64 "$fabric_prefix"/lib "$fabric_prefix"/lib/*-linux-gnu; do
+		test -f "$fabric_libdir/libfabric.so" && break
+	done
+	AS_IF([test -f "$fabric_libdir/libfabric.so"], [],
+		[AC_MSG_ERROR([--with-libfabric: there is no libfabric.so in $fabric_prefix/lib or lib64])])
+	FABRIC_CFLAGS="-I$fabric_prefix/include"
+	FABRIC_LIBS="-L$fabric_libdir -Wl,-rpath,$fabric_libdir -lfabric"])
+
+AC_MSG_CHECKING([that libfabric is 1.17 or later])
+user_cppflags=$CPPFLAGS
+CPPFLAGS="$FABRIC_CFLAGS $CPPFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_prov.h>
+#if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) < FI_VERSION(1, 17)
+#error too old
+#endif
+]])], [AC_MSG_RESULT([yes])],
+	[AC_MSG_RESULT([no])
+	AC_MSG_ERROR([libfabric is too old, or lacks rdma/providers/fi_prov.h: name a newer one with --with-libfabric=DIR])])
+CPPFLAGS=$user_cppflags
+
 PKG_CHECK_MODULES([VERBS], [libibverbs], [],
-	[AC_MSG_ERROR([libibverbs is missing: install libibverbs-dev])])
-PKG_CHECK_MODULES([MLX5], [libmlx5], [],
-	[AC_MSG_ERROR([libmlx5 is missing: install libibverbs-dev])])
+	[AC_MSG_ERROR([libibverbs is missing: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])
 AC_CHECK_HEADER([uthash.h], [],
-	[AC_MSG_ERROR([uthash is missing: install uthash-dev])])
+	[AC_MSG_ERROR([uthash is missing: KEEL_CURE([uthash-dev], [uthash-devel])])])
 AC_CHECK_HEADER([bsd/sys/tree.h], [],
-	[AC_MSG_ERROR([libbsd's tree.h is missing: install libbsd-dev])])
+	[AC_MSG_ERROR([libbsd's tree.h is missing: KEEL_CURE([libbsd-dev], [libbsd-devel])])])
+
+dnl KEEL_DRIVER(name, NAME): the direct driver, which the verbs driver stands in for if left out.
+m4_define([KEEL_DRIVER], [
+AC_ARG_WITH([$1],
+	[AS_HELP_STRING([--without-$1], [leave out the direct $1 driver, which needs lib$1])])
+have_$1=0
+AS_IF([test "$with_$1" != no], [PKG_CHECK_MODULES([$2], [lib$1], [have_$1=1],
+	[AS_IF([test "$with_$1" = yes],
+		[AC_MSG_ERROR([lib$1 is missing: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])
+	AC_MSG_WARN([the direct $1 driver is left out: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])])
+AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = 1])
+DRIVER_CFLAGS="$DRIVER_CFLAGS -DKEEL_HAVE_$2=$have_$1 $$2_CFLAGS"
+DRIVER_LIBS="$DRIVER_LIBS $$2_LIBS"
+])
+DRIVER_CFLAGS= DRIVER_LIBS=
+KEEL_DRIVER([mlx5], [MLX5])
+KEEL_DRIVER([mlx4], [MLX4])
+AC_SUBST([DRIVER_CFLAGS])
+AC_SUBST([DRIVER_LIBS])
+
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
-	[AC_MSG_WARN([the unit tests are left out: install libcriterion-dev])])
+	[AC_MSG_WARN([the unit tests are left out: KEEL_CURE([libcriterion-dev], [libcriterion-devel])])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes],
-	[AC_MSG_WARN([the MPI test is left out: install libopenmpi-dev])])
+	[AC_MSG_WARN([the MPI test is left out: KEEL_CURE([libopenmpi-dev], [openmpi-devel])])])
 AM_CONDITIONAL([HAVE_OPEN_MPI], [test "$have_open_mpi" = yes])
 PKG_CHECK_MODULES([UCX], [ucx], [have_ucx=yes],
-	[AC_MSG_WARN([UCX is left out of the benchmarks: install libucx-dev])])
+	[AC_MSG_WARN([UCX is left out of the benchmarks: KEEL_CURE([libucx-dev], [ucx-devel])])])
 AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 AC_CHECK_HEADER([valgrind/callgrind.h], [have_callgrind=yes],
-	[AC_MSG_WARN([the instruction counts are left out: install valgrind])])
+	[AC_MSG_WARN([the instruction counts are left out: KEEL_CURE([valgrind], [valgrind-devel])])])
 AM_CONDITIONAL([HAVE_CALLGRIND], [test "$have_callgrind" = yes])
 
 AC_CONFIG_FILES([Makefile])
