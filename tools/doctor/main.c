@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* keel-doctor checks a node or a cluster before a job is queued. */
+#include <signal.h>
+
+#include "cluster/cluster.h"
+#include "mpi_settings.h"
+#include "node/node.h"
+#include "options.h"
+#include "print.h"
+
+/* libfabric links a library whose handlers turn these into exit status 1, which means warnings. */
+static void restore_signals(void)
+{
+	static const int signals[] = {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGCHLD};
+
+	for (size_t i = 0; i < count_of(signals); i++)
+		signal(signals[i], SIG_DFL);
+}
+
+int main(int count, char **arguments)
+{
+	enum exit_status status;
+	json_t *report;
+
+	restore_signals();
+	json_set_alloc_funcs(allocate, free);
+	options_parse(count, arguments);
+	if (options.directory)
+		return cluster_check();
+	if (options.only_mpi) {
+		report = report_create("mpi");
+		node_find_provider(report);
+	} else {
+		report = node_check();
+	}
+	mpi_check(report, report);
+	status = report_print(report);
+	json_decref(report);
+	return status;
+}

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "print.h"
+
+#include <string.h>
+
+#include "mpi_settings.h"
+#include "options.h"
+#include "support/hostlist.h"
+
+/* Findings are not folded, so that grep finds each whole. */
+static void print_finding(json_t *finding, bool with_hosts)
+{
+	static const char *const labels[VERDICTS] = {"ok", "note", "WARNING", "FAILURE"};
+	json_t *hosts = array_of(finding, "hosts");
+	bool named = with_hosts && json_array_size(hosts);
+
+	printf("%-8s %-19s %s%s%s\n", labels[verdict_of(finding)], text_of(finding, "check"),
+	       named ? hostlist_text(hosts) : "", named ? ": " : "", text_of(finding, "summary"));
+	if (*text_of(finding, "cure"))
+		printf("%-28s Cure: %s\n", "", text_of(finding, "cure"));
+}
+
+static void print_fabric(json_t *fabric)
+{
+	const json_t *latency = json_object_get(fabric, "latency_us");
+	const json_t *slowest = json_object_get(fabric, "slowest_pair");
+	const char *port;
+	json_t *hosts;
+
+	printf("Fabric %lld, %s\n", integer_of(fabric, "number"), text_of(fabric, "network"));
+	json_object_foreach(json_object_get(fabric, "ports"), port, hosts)
+		printf("  %s of %s\n", port, hostlist_text(hosts));
+	printf("  %lld of %lld pairs of ports work\n", integer_of(fabric, "working_pairs"),
+	       integer_of(fabric, "pairs"));
+	if (json_is_object(latency))
+		printf("  one-way latency: least %.2f us, median %.2f us, most %.2f us (%s to "
+		       "%s)\n",
+		       real_of(latency, "least"), real_of(latency, "median"),
+		       real_of(latency, "most"), json_string_value(json_array_get(slowest, 0)),
+		       json_string_value(json_array_get(slowest, 1)));
+	putchar('\n');
+}
+
+static void print_paths(json_t *report)
+{
+	EACH(path, array_of(report, "paths")) {
+		printf("%s  %s  ", text_of(path, "from"), text_of(path, "to"));
+		if (real_of(path, "latency_us") > 0)
+			printf("%.2f us\n", real_of(path, "latency_us"));
+		else
+			puts(text_of(path, "result"));
+	}
+	if (json_array_size(array_of(report, "paths")))
+		putchar('\n');
+}
+
+static void print_conclusion(const size_t counts[VERDICTS])
+{
+	size_t failures = counts[VERDICT_FAILURE], warnings = counts[VERDICT_WARNING];
+
+	if (failures || warnings)
+		printf("\n%zu failure%s and %zu warning%s.\n", failures, plural(failures), warnings,
+		       plural(warnings));
+	else
+		puts("\nNothing is wrong.");
+}
+
+static void print_text(json_t *report)
+{
+	bool cluster = !strcmp(text_of(report, "kind"), "cluster");
+	size_t counts[VERDICTS] = {0}, nodes = json_array_size(json_object_get(report, "nodes"));
+
+	if (cluster && !options.quiet) {
+		printf("keel-doctor %s on %zu host%s\n\n", text_of(report, "keel_version"), nodes,
+		       plural(nodes));
+		EACH(fabric, array_of(report, "fabrics"))
+			print_fabric(fabric);
+		if (options.verbose)
+			print_paths(report);
+	} else if (!options.quiet && !options.only_mpi) {
+		printf("keel-doctor %s on %s, Linux %s\n\n", text_of(report, "keel_version"),
+		       text_of(report, "host"), text_of(report, "kernel"));
+	}
+	EACH(finding, array_of(report, "findings")) {
+		counts[verdict_of(finding)]++;
+		if (!options.quiet || verdict_of(finding) >= VERDICT_WARNING)
+			print_finding(finding, cluster);
+	}
+	if (options.quiet)
+		return;
+	putchar('\n');
+	mpi_print(report);
+	if (!options.only_mpi)
+		print_conclusion(counts);
+}
+
+enum exit_status report_print(json_t *report)
+{
+	enum exit_status status = report_conclude(report);
+
+	if (options.json) {
+		json_dumpf(report, stdout, REPORT_STYLE);
+		putchar('\n');
+	} else {
+		print_text(report);
+	}
+	if (fflush(stdout) || ferror(stdout)) {
+		say("cannot write the report: %s", strerror(errno));
+		return EXIT_UNCHECKED;
+	}
+	return status;
+}

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash disable=SC2016,SC2154 # Scripts expand later; tools/test/case has the rest.
+#
+# Slow cases, which run only by name.
+
+# Every fourth host has an extra adapter, listed first, on another fabric. KEEL_TEST_HOSTS=N
+# changes the size.
+case_many-hosts() {
+	local count=${KEEL_TEST_HOSTS:-48} lines=() odd=() host
+
+	require_sound_machine
+	for ((host = 0; host < count; host++)); do
+		lines+=("host node$host")
+		if ((host % 4 == 3)); then
+			lines+=('adapter mlx5_0' 'port 1 fabric=storage' 'adapter mlx5_1')
+			odd+=("node$host")
+		else
+			lines+=('adapter mlx5_0')
+		fi
+	done
+	topology "${lines[@]}"
+	patience=$((8 * scale))s simulate \
+		"members '$(seq -s ' ' 0 $((count - 1)))' --count $count --timeout $((100 * scale))"
+	concluded 1
+	finds warning adapter "${odd[*]}" 'extra adapter'
+	holds ".fabrics[0].working_pairs == $((count * (count - 1) / 2))"
+	holds 'all(.findings[]; .check != "path" and .check != "attendance")'
+}
+
+# One host dies after it has reported, and another starts too late.
+case_dead-and-late-hosts() {
+	require_sound_machine
+	four_hosts "$plain" ";$plain"
+	simulate "options=(--count 3 --timeout $((4 * scale)))"'
+		member 0 "${options[@]}" &
+		wait_for_files 1 member
+		KEEL_SIM_HOST=2 "$doctor" --cluster meeting "${options[@]}" &
+		wait_for_files 2 member
+		kill -KILL $!
+		member 1 "${options[@]}" &
+		wait_for_files 1 roster
+		! KEEL_SIM_HOST=3 doctor --cluster meeting "${options[@]}" 2>late
+		wait'
+	concluded 2
+	finds failure attendance node2 'never finished'
+	blames node2
+	prints 'node3 came too late' late
+}
