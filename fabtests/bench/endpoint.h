@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tagged messages to one peer at a time. fabric.c implements this with libfabric and ucx.c with
- * UCX, so that every stack is measured by the same loop. Any failure ends the program.
+ * Tagged messages to one peer at a time. fabric.c implements this with libfabric, ucx.c with UCX
+ * and mpi.c in part with MPI, so that every stack is measured by the same loop. Any failure ends
+ * the program.
  */
 #ifndef KEEL_BENCH_ENDPOINT_H
 #define KEEL_BENCH_ENDPOINT_H
@@ -40,6 +41,9 @@ struct endpoint {
  * directed receives, or "senddata", with those and delivery-complete.
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
+
+/* Chooses again between inject and a plain send, for messages of up to this size. */
+void endpoint_expect_size(struct endpoint *endpoint, size_t message_size);
 
 /* Another endpoint like `owner`, in the same domain or context. It must be closed before that. */
 struct endpoint *endpoint_open_beside(struct endpoint *owner);

@@ -159,6 +159,14 @@ static void open_in_domain(struct fabric_endpoint *self)
 	MUST(fi_enable(self->ep));
 }
 
+void endpoint_expect_size(struct endpoint *endpoint, size_t message_size)
+{
+	size_t inject_size = from_calls(endpoint)->info->tx_attr->inject_size;
+
+	if (endpoint->send == inject || endpoint->send == send_plain)
+		endpoint->send = message_size > inject_size ? send_plain : inject;
+}
+
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
 {
 	const struct call_form *form = find_call_form(call);
@@ -167,8 +175,7 @@ struct endpoint *endpoint_open(const char *stack, const char *call, size_t messa
 	self->info = find_provider(stack, form);
 	self->calls = form->calls;
 	self->calls.poll = read_completions;
-	if (self->calls.send == inject && message_size > self->info->tx_attr->inject_size)
-		self->calls.send = send_plain;
+	endpoint_expect_size(&self->calls, message_size);
 
 	MUST(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
 	MUST(fi_domain(self->fabric, self->info, &self->domain, NULL));

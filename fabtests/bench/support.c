@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,6 +14,16 @@ void *allocate(size_t size)
 	if (posix_memalign(&memory, sysconf(_SC_PAGESIZE), size))
 		errx(EXIT_FAILURE, "cannot allocate %zu bytes", size);
 	return memset(memory, 0, size);
+}
+
+/* Page-aligned and zeroed, but not yet touched. It is never given back. */
+void *reserve(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (memory == MAP_FAILED)
+		err(EXIT_FAILURE, "cannot map %zu bytes", size);
+	return memory;
 }
 
 size_t parse_number(const char *text, size_t lowest, size_t highest)

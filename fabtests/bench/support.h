@@ -11,6 +11,7 @@
 #include "endpoint.h"
 
 void *allocate(size_t size);
+void *reserve(size_t size);
 size_t parse_number(const char *text, size_t lowest, size_t highest);
 double seconds_now(void);
 

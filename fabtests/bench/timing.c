@@ -1,54 +1,47 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * One short round of a same-node measurement between two pinned processes. It prints the result,
- * and a bare cache line's latency before and after: a virtual machine's processors can move
- * between near and far cores at any time, which changes every figure severalfold.
+ * The processes that take timed samples. compare-timing keeps a pair for each stack, asleep between
+ * samples, so that the stacks can take turns within milliseconds. It talks to each side in lines:
+ *
+ *   from the side   bench address HEX      bench ready      bench sample VALUE BEFORE AFTER
+ *   to the side     HEX, of the other      MEASURE SIZE     end
  */
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support.h"
+#include "sample.h"
 
-#define LARGEST_SIZE (64 << 20)
-#define CACHE_LINE_TRIPS 5000
-#define STREAM_WINDOWS 4000
-#define TIME_LIMIT_SECONDS 60
-#define TAG 1
+#define WORKING_SECONDS 60
+#define WAITING_SECONDS 600
+#define ADDRESS_PREFIX "bench address "
+#define LINE_SIZE (2 * sizeof(struct address) + 32)
 
-/* Two lines, since processors fetch them in pairs. */
-struct flag {
-	_Alignas(128) atomic_ulong value;
+static const char usage[] =
+	"arguments: one of\n"
+	"  STACK latency|posted|unexpected|rate|bandwidth SIZE   take one sample on this node\n"
+	"  STACK side 0|1 [FILE]   serve compare-timing; on one node the sides share FILE\n"
+	"  --version";
+
+struct channel {
+	FILE *input, *output;
 };
 
-/* Shared by the two processes; each writes only the elements of its own index. */
-struct board {
-	struct flag arrivals[2];
-	struct flag bounces[2];
-	struct address addresses[2];
-};
-
-struct side {
-	int index;
-	struct board *board;
-	struct endpoint *endpoint;
-	size_t size;
-	uint8_t *outgoing;
-	uint8_t *incoming; /* a slot for each receive that can be posted */
-};
-
-static void pin_to_processor(int index)
+static void pin_to_processor(int index, bool same_node)
 {
 	cpu_set_t allowed, chosen;
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		err(EXIT_FAILURE, "sched_getaffinity");
+	if (!same_node)
+		index %= CPU_COUNT(&allowed);
 	CPU_ZERO(&chosen);
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
 		if (CPU_ISSET(cpu, &allowed) && index-- == 0)
@@ -58,208 +51,160 @@ static void pin_to_processor(int index)
 		err(EXIT_FAILURE, "two processors are needed");
 }
 
-static void poll_once(struct endpoint *endpoint)
+/* Without a path, they are shared with children. */
+static struct bounce *map_bounces(const char *path)
 {
-	account_poll(endpoint, endpoint->poll(endpoint));
+	int file = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
+			: memfd_create("bounces", MFD_CLOEXEC);
+	size_t size = 2 * sizeof(struct bounce);
+	struct bounce *bounces;
+
+	if (file < 0 || ftruncate(file, size))
+		err(EXIT_FAILURE, "%s", path ? path : "memfd_create");
+	bounces = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	if (bounces == MAP_FAILED)
+		err(EXIT_FAILURE, "mmap");
+	close(file);
+	return bounces;
 }
 
-/* Polls meanwhile, since the other side may need this one's progress to get here. */
-static void meet(struct side *side)
+static struct channel open_channel(int input, int output)
 {
-	unsigned long count = ++side->board->arrivals[side->index].value;
+	struct channel channel = {fdopen(dup(input), "r"), fdopen(dup(output), "w")};
 
-	while (side->board->arrivals[!side->index].value < count)
-		poll_once(side->endpoint);
+	if (!channel.input || !channel.output)
+		err(EXIT_FAILURE, "fdopen");
+	setlinebuf(channel.output);
+	return channel;
 }
 
-static double cache_line_nanoseconds(struct side *side)
+/* The line lasts until the next call. */
+static char *read_line(struct channel channel)
 {
-	atomic_ulong *own = &side->board->bounces[side->index].value;
-	atomic_ulong *other = &side->board->bounces[!side->index].value;
-	unsigned long first = *own + 1;
-	double start;
+	static char line[LINE_SIZE];
 
-	meet(side);
-	start = seconds_now();
-	for (unsigned long trip = first; trip < first + CACHE_LINE_TRIPS; trip++) {
-		/* Side 0 serves, and side 1 returns. */
-		while (atomic_load_explicit(other, memory_order_acquire) < trip - !side->index)
-			;
-		atomic_store_explicit(own, trip, memory_order_release);
+	alarm(WAITING_SECONDS);
+	if (!fgets(line, sizeof(line), channel.input))
+		errx(EXIT_FAILURE, "the input has ended early");
+	alarm(WORKING_SECONDS);
+	line[strcspn(line, "\r\n")] = '\0';
+	return line;
+}
+
+static void write_address(struct channel channel, const struct address *address)
+{
+	size_t size = sizeof(address->bytes);
+
+	while (size > 1 && !address->bytes[size - 1])
+		size--;
+	fputs(ADDRESS_PREFIX, channel.output);
+	for (size_t i = 0; i < size; i++)
+		fprintf(channel.output, "%02x", address->bytes[i]);
+	fputc('\n', channel.output);
+}
+
+static void read_address(struct channel channel, struct address *address)
+{
+	const char *text = read_line(channel);
+	size_t digits;
+
+	if (!strncmp(text, ADDRESS_PREFIX, strlen(ADDRESS_PREFIX)))
+		text += strlen(ADDRESS_PREFIX);
+	digits = strspn(text, "0123456789abcdef");
+	if (text[digits] || digits % 2 || digits > 2 * sizeof(address->bytes))
+		errx(EXIT_FAILURE, "the other side's address is malformed");
+	for (size_t i = 0; i < digits; i += 2)
+		address->bytes[i / 2] = strtoul((char[]){text[i], text[i + 1], '\0'}, NULL, 16);
+}
+
+static void open_side(struct side *side, const char *stack, struct channel channel)
+{
+	struct address own = {0}, other = {0};
+
+	alarm(WORKING_SECONDS);
+	pin_to_processor(side->index, side->bounces);
+	side->endpoint = endpoint_open(stack, "inject", sizeof(uint64_t));
+	endpoint_address(side->endpoint, &own);
+	write_address(channel, &own);
+	read_address(channel, &other);
+	endpoint_connect(side->endpoint, &other);
+}
+
+static void print_sample(FILE *output, const char *prefix, struct sample sample)
+{
+	fprintf(output, "%s%.3f %.0f %.0f\n", prefix, sample.value, sample.cache_line_before,
+		sample.cache_line_after);
+}
+
+static void serve(struct side side, const char *stack)
+{
+	struct channel channel = open_channel(STDIN_FILENO, STDOUT_FILENO);
+
+	/* UCX prints its warnings on the standard output. */
+	dup2(STDERR_FILENO, STDOUT_FILENO);
+	open_side(&side, stack, channel);
+	fputs("bench ready\n", channel.output);
+	for (char *line; strcmp(line = read_line(channel), "end") != 0;) {
+		const char *measure = strsep(&line, " ");
+		size_t size = parse_number(line ? line : "", 1, LARGEST_SIZE);
+
+		print_sample(channel.output, "bench sample ", take_sample(&side, measure, size));
 	}
-	return (seconds_now() - start) * 1e9 / (2 * CACHE_LINE_TRIPS);
+	endpoint_close(side.endpoint);
 }
 
-static void send_message(struct side *side)
+_Noreturn static void sample_as_child(struct side side, int socket, const char *stack,
+				      const char *measure, size_t size)
 {
-	struct endpoint *endpoint = side->endpoint;
+	struct channel channel = open_channel(socket, socket);
+	struct sample sample;
 
-	while (!account_send(endpoint, endpoint->send(endpoint, side->outgoing, side->size, TAG)))
-		poll_once(endpoint);
-}
-
-static void post_receive(struct side *side, size_t slot)
-{
-	struct endpoint *endpoint = side->endpoint;
-	uint8_t *data = side->incoming + slot * side->size;
-
-	while (!account_receive(endpoint, endpoint->post_receive(endpoint, data, side->size, TAG)))
-		poll_once(endpoint);
-}
-
-static void poll_down_to(struct side *side, size_t pending)
-{
-	while (side->endpoint->pending > pending)
-		poll_once(side->endpoint);
-}
-
-/* Half a round trip, in nanoseconds. A receive is posted before its message can be sent. */
-static double time_ping_pong(struct side *side)
-{
-	/* About 20 ms at any size. */
-	size_t trips = 8 + (64 << 20) / (side->size + 4096);
-	double start;
-
-	if (side->index == 1)
-		post_receive(side, 0);
-	meet(side);
-	start = seconds_now();
-	for (size_t trip = 1; trip <= trips; trip++) {
-		if (side->index == 1)
-			poll_down_to(side, 0);
-		if (side->index == 0 || trip < trips)
-			post_receive(side, 0);
-		send_message(side);
-		if (side->index == 0 || trip == trips)
-			poll_down_to(side, 0);
-	}
-	return (seconds_now() - start) * 1e9 / (2 * trips);
-}
-
-static void post_window(struct side *side, size_t window)
-{
-	for (size_t i = 0; window < STREAM_WINDOWS && i < WINDOW; i++)
-		post_receive(side, window % 2 * WINDOW + i);
-}
-
-/*
- * Millions of messages a second. Side 1 keeps two windows of receives posted and answers each
- * window once, so that side 0 need not pause and still sends only expected messages.
- */
-static double time_stream(struct side *side)
-{
-	double start;
-
-	if (side->index == 1) {
-		post_window(side, 0);
-		post_window(side, 1);
-	}
-	meet(side);
-	start = seconds_now();
-	for (size_t window = 0; window < STREAM_WINDOWS; window++) {
-		if (side->index == 0) {
-			post_receive(side, window % 2);
-			for (size_t i = 0; i < WINDOW; i++)
-				send_message(side);
-			poll_down_to(side, 1);
-		} else {
-			poll_down_to(side, window + 1 < STREAM_WINDOWS ? WINDOW : 0);
-			post_window(side, window + 2);
-			send_message(side);
-		}
-	}
-	poll_down_to(side, 0);
-	return STREAM_WINDOWS * WINDOW / (seconds_now() - start) / 1e6;
-}
-
-static uint8_t message_byte(int sender, size_t offset)
-{
-	return 1 + (offset + sender) % 251;
-}
-
-static void check_incoming(const struct side *side, size_t slots)
-{
-	for (size_t offset = 0; offset < slots * side->size; offset++) {
-		if (side->incoming[offset] != message_byte(!side->index, offset % side->size))
-			errx(EXIT_FAILURE, "byte %zu arrived wrong", offset);
-	}
-}
-
-static void measure(struct side *side, bool rate)
-{
-	double (*run)(struct side *) = rate ? time_stream : time_ping_pong;
-	size_t slots = !rate ? 1 : side->index == 0 ? 2 : 2 * WINDOW;
-	double before, result, after;
-
-	side->outgoing = allocate(side->size);
-	side->incoming = allocate(slots * side->size);
-	for (size_t offset = 0; offset < side->size; offset++)
-		side->outgoing[offset] = message_byte(side->index, offset);
-
-	/* The first run connects, and warms caches and pools. */
-	run(side);
-	memset(side->incoming, 0, slots * side->size);
-	before = cache_line_nanoseconds(side);
-	result = run(side);
-	after = cache_line_nanoseconds(side);
-	check_incoming(side, slots);
-
-	if (side->index == 0)
-		printf("%.3f %.0f %.0f\n", result, before, after);
-	free(side->outgoing);
-	free(side->incoming);
-}
-
-static void run_side(struct side *side, const char *stack, bool rate)
-{
-	alarm(TIME_LIMIT_SECONDS);
-	pin_to_processor(side->index);
-	side->endpoint = endpoint_open(stack, "inject", side->size);
-	endpoint_address(side->endpoint, &side->board->addresses[side->index]);
-	meet(side);
-	endpoint_connect(side->endpoint, &side->board->addresses[!side->index]);
-	measure(side, rate);
-	meet(side);
-	endpoint_close(side->endpoint);
-}
-
-static void start_side(struct side side, const char *stack, bool rate)
-{
-	pid_t child = fork();
-
-	if (child < 0)
-		err(EXIT_FAILURE, "fork");
-	if (child)
-		return;
 	/* If one side fails, the parent exits, and that ends the other. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	run_side(&side, stack, rate);
+	open_side(&side, stack, channel);
+	fputs("ready\n", channel.output);
+	read_line(channel);
+	sample = take_sample(&side, measure, size);
+	if (side.index == 0)
+		print_sample(stdout, "", sample);
+	fputs("done\n", channel.output);
+	read_line(channel);
+	endpoint_close(side.endpoint);
 	exit(EXIT_SUCCESS);
 }
 
-int main(int argc, char **argv)
+static void sample_once(const char *stack, const char *measure, size_t size)
 {
-	struct side side = {0};
-	int status;
+	struct side side = {.bounces = map_bounces(NULL)};
+	int sockets[2], status;
 
-	if (argc == 2 && !strcmp(argv[1], "--version")) {
-		print_library_version();
-		return EXIT_SUCCESS;
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, sockets))
+		err(EXIT_FAILURE, "socketpair");
+	for (side.index = 0; side.index < 2; side.index++) {
+		pid_t child = fork();
+
+		if (child < 0)
+			err(EXIT_FAILURE, "fork");
+		if (!child)
+			sample_as_child(side, sockets[side.index], stack, measure, size);
 	}
-	if (argc != 4 || (strcmp(argv[2], "latency") != 0 && strcmp(argv[2], "rate") != 0))
-		errx(2, "arguments: STACK latency|rate SIZE, or --version");
-
-	side.size = parse_number(argv[3], 1, LARGEST_SIZE);
-	side.board = mmap(NULL, sizeof(*side.board), PROT_READ | PROT_WRITE,
-			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (side.board == MAP_FAILED)
-		err(EXIT_FAILURE, "mmap");
-
-	for (side.index = 0; side.index < 2; side.index++)
-		start_side(side, argv[1], !strcmp(argv[2], "rate"));
 	while (wait(&status) > 0) {
 		if (status)
 			errx(EXIT_FAILURE, "a side ended with wait status %#x", status);
 	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 2 && !strcmp(argv[1], "--version"))
+		print_library_version();
+	else if ((argc == 4 || argc == 5) && !strcmp(argv[2], "side"))
+		serve((struct side){.index = (int)parse_number(argv[3], 0, 1),
+				    .bounces = argc == 5 ? map_bounces(argv[4]) : NULL},
+		      argv[1]);
+	else if (argc == 4)
+		sample_once(argv[1], argv[2], parse_number(argv[3], 1, LARGEST_SIZE));
+	else
+		errx(2, "%s", usage);
 	return EXIT_SUCCESS;
 }

@@ -111,11 +111,16 @@ static struct ucx_endpoint *open_in_context(ucp_context_h context)
 	return self;
 }
 
+/* UCX has one call for all sizes, and itself decides whether to inject. */
+void endpoint_expect_size(struct endpoint *endpoint, size_t message_size)
+{
+	(void)endpoint, (void)message_size;
+}
+
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
 {
 	struct ucx_endpoint *self;
 
-	/* UCX has one call for all sizes, and itself decides whether to inject. */
 	(void)message_size;
 	if (strcmp(call, "inject") != 0)
 		errx(EXIT_FAILURE, "UCX has no call '%s'", call);

@@ -12,23 +12,6 @@
 #define LEAST_MESSAGES 4096
 #define EMPTY_POLLS 4096
 
-static MEASURED ssize_t measured_send(struct endpoint *endpoint, const void *data, size_t size,
-				      uint64_t tag)
-{
-	return endpoint->send(endpoint, data, size, tag);
-}
-
-static MEASURED ssize_t measured_post_receive(struct endpoint *endpoint, void *data, size_t size,
-					      uint64_t tag)
-{
-	return endpoint->post_receive(endpoint, data, size, tag);
-}
-
-static MEASURED int measured_poll(struct endpoint *endpoint)
-{
-	return endpoint->poll(endpoint);
-}
-
 /* One direction after the other, so that no acknowledgement rides for free. */
 static void exchange(struct hub *hub, size_t messages, size_t spread)
 {

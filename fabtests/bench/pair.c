@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "pair.h"
+
+#include <string.h>
+
+#include "counting.h"
+#include "usage.h"
+
+#define SETTLING_POLLS 64
+
+/* Callgrind would take minutes over every byte, so a message's number marks each page and the end.
+ */
+#define MARK_SPACING 4096
+
+static MEASURED int measured_receiver_poll(struct endpoint *endpoint)
+{
+	return endpoint->poll(endpoint);
+}
+
+static MEASURED int measured_sender_poll(struct endpoint *endpoint)
+{
+	return endpoint->poll(endpoint);
+}
+
+/* Waiting before each poll means that none spins: the simulator's speed changes no count. */
+static void poll_receiver(struct pair *pair)
+{
+	wait_for_idle_adapters();
+	account_poll(pair->receiver, measured_receiver_poll(pair->receiver));
+}
+
+static void poll_sender(struct pair *pair)
+{
+	wait_for_idle_adapters();
+	account_poll(pair->sender, measured_sender_poll(pair->sender));
+}
+
+static void poll_both(struct pair *pair)
+{
+	poll_receiver(pair);
+	poll_sender(pair);
+}
+
+static void post_receives(struct pair *pair, size_t count)
+{
+	struct endpoint *receiver = pair->receiver;
+
+	for (size_t tag = 0; tag < count; tag++) {
+		uint8_t *data = pair->received + tag * pair->size;
+
+		while (!account_receive(receiver,
+					measured_post_receive(receiver, data, pair->size, tag)))
+			poll_both(pair);
+	}
+}
+
+static void mark(uint8_t *data, size_t size, uint64_t number)
+{
+	for (size_t offset = 0; offset + 2 * sizeof(number) <= size; offset += MARK_SPACING)
+		memcpy(data + offset, &number, sizeof(number));
+	memcpy(data + size - sizeof(number), &number, sizeof(number));
+}
+
+static bool marks_agree(const uint8_t *sent, const uint8_t *received, size_t size)
+{
+	size_t last = size - sizeof(uint64_t);
+
+	for (size_t offset = 0; offset < last; offset += MARK_SPACING) {
+		if (memcmp(sent + offset, received + offset, sizeof(uint64_t)) != 0)
+			return false;
+	}
+	return !memcmp(sent + last, received + last, sizeof(uint64_t));
+}
+
+static void send_messages(struct pair *pair, size_t count)
+{
+	struct endpoint *sender = pair->sender;
+
+	for (size_t tag = 0; tag < count; tag++) {
+		uint8_t *data = pair->sent + tag * pair->size;
+
+		mark(data, pair->size, ++pair->messages);
+		if (pair->waits_before_sends)
+			wait_for_idle_adapters();
+		while (!account_send(sender, measured_send(sender, data, pair->size, tag)))
+			poll_both(pair);
+	}
+}
+
+/* A poll that starts a rendezvous completes no receive, but the adapter shows that it worked. */
+static long rendezvous_steps(const struct pair *pair)
+{
+	if (pair->size < LARGE_SIZE)
+		return 0;
+	wait_for_idle_adapters();
+	return adapter_counter("cqes");
+}
+
+static void poll_receiver_while_it_advances(struct pair *pair)
+{
+	size_t pending;
+	long steps;
+
+	do {
+		pending = pair->receiver->pending;
+		steps = rendezvous_steps(pair);
+		poll_receiver(pair);
+	} while (pair->receiver->pending &&
+		 (pair->receiver->pending < pending || rendezvous_steps(pair) > steps));
+}
+
+/* The sender polls once a round even if it expects nothing, as any real program must. */
+static void complete_round(struct pair *pair)
+{
+	do {
+		size_t pending;
+
+		poll_receiver_while_it_advances(pair);
+		do {
+			pending = pair->sender->pending;
+			poll_sender(pair);
+		} while (pair->sender->pending && pair->sender->pending < pending);
+	} while (pair->receiver->pending || pair->sender->pending);
+}
+
+void pair_exchange(struct pair *pair, size_t messages, size_t in_flight)
+{
+	for (size_t done = 0; done < messages; done += in_flight) {
+		post_receives(pair, in_flight);
+		send_messages(pair, in_flight);
+		complete_round(pair);
+		for (size_t start = 0; start < in_flight * pair->size; start += pair->size) {
+			if (!marks_agree(pair->sent + start, pair->received + start, pair->size))
+				errx(EXIT_FAILURE, "wrong data before message %zu",
+				     done + in_flight);
+		}
+	}
+}
+
+void pair_settle(struct pair *pair)
+{
+	for (int i = 0; i < SETTLING_POLLS; i++)
+		poll_both(pair);
+}
+
+struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, size_t size)
+{
+	struct pair pair = {
+		.sender = sender,
+		.receiver = receiver,
+		.size = size,
+		.sent = reserve(WINDOW * size),
+		.received = reserve(WINDOW * size),
+	};
+	struct address address;
+
+	endpoint_address(receiver, &address);
+	endpoint_connect(sender, &address);
+	endpoint_address(sender, &address);
+	endpoint_connect(receiver, &address);
+	pair_exchange(&pair, 1, 1);
+	pair_settle(&pair);
+	return pair;
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Expected messages between two endpoints of one process under keel-sim. The library is called
+ * only through measured_ functions, so acknowledgements and buffer refills are counted too.
+ */
+#ifndef KEEL_BENCH_PAIR_H
+#define KEEL_BENCH_PAIR_H
+
+#include "support.h"
+
+/* From here on, a message is expected to go by rendezvous. */
+#define LARGE_SIZE (64 << 10)
+
+struct pair {
+	struct endpoint *sender;
+	struct endpoint *receiver;
+	size_t size;
+	/* Lets the simulator see each send's doorbell before the next one overwrites it. */
+	bool waits_before_sends;
+	uint64_t messages;
+	uint8_t *sent, *received; /* WINDOW messages each */
+};
+
+/* `size` is at least 8. The buffers last as long as the process, like their registrations. */
+struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, size_t size);
+
+/* In rounds of `in_flight` messages, which are checked. */
+void pair_exchange(struct pair *pair, size_t messages, size_t in_flight);
+
+/* Polls until no acknowledgement or handshake can be left. */
+void pair_settle(struct pair *pair);
+
+#endif
