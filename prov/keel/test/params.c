@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "support.h"
 
 struct spelling {
@@ -150,4 +151,61 @@ Test(params, every_mistake_is_reported_at_once_and_printably)
 	reports = new_reports();
 	cr_expect(strstr(reports, "FI_KEEL_SHM=\"a?[2J?b\""), "%s", reports);
 	cr_expect(strstr(reports, "FI_KEEL_EAGER_LIMIT=\"large\""), "%s", reports);
+}
+
+Test(params, an_unknown_name_gets_one_warning_with_the_nearest)
+{
+	static const char *const names[][2] = {
+		{"FI_KEEL_STAT", "STATS"},
+		{"FI_KEEL_DEVICES", "DEVICE"},
+		{"FI_KEEL_DRVIER", "DRIVER"},
+		{"FI_KEEL_EAGER", "EAGER_LIMIT"},
+		{"FI_KEEL_PEERTIMEOUT", "PEER_TIMEOUT"},
+		{"FI_KEEL_IB_GID_IDX", "GID_INDEX"},
+		{"FI_KEEL_MAX-CONNECTIONS", "MAX_CONNECTIONS"},
+		{"FI_KEEL_Mtu", "MTU"},
+		{"fi_keel_shm", "SHM"},
+		{"fi_keel_PKEY", "PKEY"},
+		{"fi_keel_cash_size", "CACHE_SIZE"},
+	};
+	char expected[2048] = "";
+
+	for (size_t i = 0; i < count_of(names); i++) {
+		setenv(names[i][0], "0", 1);
+		keel_append(
+			expected, sizeof(expected),
+			"keel: %s is not a parameter, and is ignored; the nearest is FI_KEEL_%s\n",
+			names[i][0], names[i][1]);
+	}
+	cr_assert_eq(keel_params_read(&params), 0);
+	cr_expect_str_eq(new_reports(), expected);
+	cr_expect(params.shm);
+	cr_assert_eq(keel_params_read(&params), 0);
+	cr_expect_str_empty(new_reports());
+}
+
+Test(params, real_names_and_those_of_others_get_no_warning)
+{
+	setenv("FI_KEEL_CACHE_SIZE", "1m", 1);
+	setenv("FI_KEEL_CACHE_ENTRIES", "", 1);
+	setenv("FI_KEELHAUL_SIZE", "1", 1);
+	setenv("KEEL_SIM_HOST", "FI_KEEL_X=1", 1);
+	cr_assert_eq(keel_params_read(&params), 0);
+	cr_expect_str_empty(new_reports());
+}
+
+Test(params, odd_names_are_reported_briefly_and_printably)
+{
+	char name[4096] = "FI_KEEL_";
+	const char *reports;
+
+	setenv(name, "1", 1);
+	memset(name + strlen(name), 'S', sizeof(name) - strlen(name) - 1);
+	setenv(name, "1", 1);
+	cr_assert_eq(read_with("FI_KEEL_\033[2J\xff%s", "1"), 0);
+	reports = new_reports();
+	cr_expect(strstr(reports, "keel: FI_KEEL_ is not a parameter"), "%s", reports);
+	cr_expect(strstr(reports, "SSS is not a parameter"), "%s", reports);
+	cr_expect(strstr(reports, "keel: FI_KEEL_?[2J?%s is not a parameter"), "%s", reports);
+	cr_expect_lt(strlen(reports), 400);
 }

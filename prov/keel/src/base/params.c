@@ -2,11 +2,16 @@
 #include "base/params.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/log.h"
+
+#define PREFIX "FI_KEEL_"
+#define NAME_SIZE 64
 
 enum kind {
 	TEXT,
@@ -192,10 +197,60 @@ static bool read_one(const struct param *param, struct keel_params *params)
 	return false;
 }
 
+/* The share of their letters that two names have in the same order, from 0 to 1. */
+static double likeness(const char *typed, const char *name)
+{
+	size_t common[NAME_SIZE] = {0}, length = strlen(typed);
+
+	for (const char *letter = name; *letter; letter++) {
+		size_t diagonal = 0;
+
+		for (size_t i = 1; i <= length; i++) {
+			size_t above = common[i];
+
+			if (toupper((unsigned char)typed[i - 1]) == *letter)
+				common[i] = diagonal + 1;
+			else
+				common[i] = MAX(above, common[i - 1]);
+			diagonal = above;
+		}
+	}
+	return 2.0 * common[length] / (length + strlen(name));
+}
+
+static void check_name(const char *variable)
+{
+	const char *typed = variable + strlen(PREFIX), *nearest = table[0].name;
+
+	for (size_t i = 0; i < count_of(table); i++)
+		if (likeness(typed, table[i].name) > likeness(typed, nearest))
+			nearest = table[i].name;
+	if (strncmp(variable, PREFIX, strlen(PREFIX)) != 0 || strcmp(typed, nearest) != 0)
+		keel_report("%s is not a parameter, and is ignored; the nearest is " PREFIX "%s",
+			    variable, nearest);
+}
+
+static void warn_of_unknown_names(void)
+{
+	static atomic_bool done;
+
+	if (atomic_exchange(&done, true))
+		return;
+	for (char **entry = environ; entry && *entry; entry++) {
+		char variable[NAME_SIZE] = "";
+
+		if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		memcpy(variable, *entry, MIN(strcspn(*entry, "="), sizeof(variable) - 1));
+		check_name(variable);
+	}
+}
+
 int keel_params_read(struct keel_params *params)
 {
 	int result = 0;
 
+	warn_of_unknown_names();
 	memset(params, 0, sizeof(*params));
 	for (size_t i = 0; i < count_of(table); i++)
 		if (!read_one(&table[i], params))

@@ -30,7 +30,10 @@ struct keel_params {
 
 void keel_params_define(void);
 
-/* Returns 0, or -FI_EINVAL after reporting every variable that is wrong. */
+/*
+ * Returns 0, or -FI_EINVAL after reporting every value that is wrong. A process's first call also
+ * warns of names that are not parameters.
+ */
 int keel_params_read(struct keel_params *params);
 
 #endif
