@@ -10,13 +10,22 @@ noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
-EXTRA_DIST = autogen.sh docs scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh debian docs keel.spec scripts
+
+# TAP, so that each test in a script is counted, and a skip is reported as one.
+TEST_EXTENSIONS = .tap
+TAP_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/config/tap-driver.sh
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_keel.h
 
 include prov/keel/Makefile.include
 include prov/keel/fuzz/Makefile.include
+if HAVE_SIMULATOR
 include sim/Makefile.include
+endif
 include tools/Makefile.include
 include fabtests/Makefile.include
+
+install-data-hook:
+	@echo "To select keel: export FI_PROVIDER=keel FI_PROVIDER_PATH=$(providerdir)"

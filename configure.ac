@@ -8,6 +8,14 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
 AM_SILENT_RULES([yes])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 
+dnl KEEL_CURE(DEBIAN_PACKAGE, RPM_PACKAGE)
+m4_define([KEEL_CURE], [install $1 (Debian) or $2 (RPM)])
+
+AC_CHECK_PROGS([ANY_MAKE], [make gmake])
+AC_CHECK_PROGS([ANY_CC], [gcc cc clang])
+AS_IF([test -z "$MAKE$ANY_MAKE" || test -z "$CC$ANY_CC"],
+	[AC_MSG_ERROR([make or a C compiler is missing: KEEL_CURE([build-essential], [gcc and make])])])
+
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])
@@ -30,9 +38,6 @@ AS_IF([test -n "$SANITIZERS"],
 	[SANITIZER_FLAGS="-fsanitize=$SANITIZERS -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZERS])
 AC_SUBST([SANITIZER_FLAGS])
-
-dnl KEEL_CURE(DEBIAN_PACKAGE, RPM_PACKAGE)
-m4_define([KEEL_CURE], [install $1 (Debian) or $2 (RPM)])
 
 PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"],
@@ -76,6 +81,8 @@ AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash is missing: KEEL_CURE([uthash-dev], [uthash-devel])])])
 AC_CHECK_HEADER([bsd/sys/tree.h], [],
 	[AC_MSG_ERROR([libbsd's tree.h is missing: KEEL_CURE([libbsd-dev], [libbsd-devel])])])
+PKG_CHECK_MODULES([JANSSON], [jansson], [],
+	[AC_MSG_ERROR([Jansson is missing: KEEL_CURE([libjansson-dev], [jansson-devel])])])
 
 dnl KEEL_DRIVER(name, NAME): the direct driver, which the verbs driver stands in for if left out.
 m4_define([KEEL_DRIVER], [
@@ -96,8 +103,17 @@ KEEL_DRIVER([mlx4], [MLX4])
 AC_SUBST([DRIVER_CFLAGS])
 AC_SUBST([DRIVER_LIBS])
 
+dnl keel-sim takes the adapters' formats from these headers, and links neither library.
+CPPFLAGS="$VERBS_CFLAGS $CPPFLAGS"
+have_simulator=yes
+AC_CHECK_HEADERS([infiniband/mlx4dv.h infiniband/mlx5dv.h], [], [have_simulator=no])
+CPPFLAGS=$user_cppflags
+AS_IF([test "$have_simulator" = no],
+	[AC_MSG_WARN([keel-sim is left out: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])
+AM_CONDITIONAL([HAVE_SIMULATOR], [test "$have_simulator" = yes])
+
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
-	[AC_MSG_WARN([the unit tests are left out: KEEL_CURE([libcriterion-dev], [libcriterion-devel])])])
+	[AC_MSG_WARN([the unit tests are left out: KEEL_CURE([libcriterion-dev], ['pkgconfig(criterion)'])])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes],
 	[AC_MSG_WARN([the MPI test is left out: KEEL_CURE([libopenmpi-dev], [openmpi-devel])])])

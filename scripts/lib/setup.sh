@@ -9,8 +9,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 # All that configure looks for, so that a tree is the same whichever script made it.
 build_packages=(
 	autoconf automake gcc libc6-dev libtool make pkg-config
-	ibverbs-providers libbsd-dev libfabric-dev libibverbs-dev librdmacm-dev uthash-dev
-	libcriterion-dev libopenmpi-dev libucx-dev valgrind
+	ibverbs-providers libbsd-dev libfabric-dev libibverbs-dev libjansson-dev librdmacm-dev
+	uthash-dev libcriterion-dev libopenmpi-dev libucx-dev valgrind
 )
 
 # shellcheck disable=SC2034 # For the scripts that start the Soft-RoCE guest.
@@ -87,6 +87,11 @@ build_tree() {
 # build_tests DIRECTORY: the programs that only make check builds.
 build_tests() {
 	quietly make -C "$1" -j "$(nproc)" check TESTS=
+}
+
+# The version that the tree was configured with.
+keel_version() {
+	sed -n 's/^VERSION = //p' "$build_dir/Makefile"
 }
 
 # set_up [PACKAGE...]: installs these and the build's own packages, and builds.
