@@ -106,7 +106,8 @@ AC_SUBST([DRIVER_LIBS])
 dnl keel-sim takes the adapters' formats from these headers, and links neither library.
 CPPFLAGS="$VERBS_CFLAGS $CPPFLAGS"
 have_simulator=yes
-AC_CHECK_HEADERS([infiniband/mlx4dv.h infiniband/mlx5dv.h], [], [have_simulator=no])
+AC_CHECK_HEADER([infiniband/mlx4dv.h], [], [have_simulator=no])
+AC_CHECK_HEADER([infiniband/mlx5dv.h], [], [have_simulator=no])
 CPPFLAGS=$user_cppflags
 AS_IF([test "$have_simulator" = no],
 	[AC_MSG_WARN([keel-sim is left out: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])
