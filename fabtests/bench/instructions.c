@@ -88,11 +88,8 @@ static void count_empty_polls(struct pair *pair)
 {
 	pair_settle(pair);
 	CALLGRIND_ZERO_STATS;
-	for (int i = 0; i < EMPTY_POLLS; i++)
-		account_poll(pair->receiver, measured_poll(pair->receiver));
+	pair_poll_idly(pair, EMPTY_POLLS);
 	dump_counts("empty", EMPTY_POLLS);
-	if (pair->receiver->pending)
-		errx(EXIT_FAILURE, "a poll completed something that was never posted");
 }
 
 static void count_instructions(struct pair *pair)
@@ -182,6 +179,7 @@ int main(int argc, char **argv)
 
 	if (!dlsym(RTLD_DEFAULT, "keel_sim_wait_idle"))
 		errx(EXIT_FAILURE, "run this under keel-sim");
+	ignore_yields();
 	sender = endpoint_open(options.stack, options.call, options.size);
 	if (options.setting)
 		putenv(options.setting);
@@ -191,7 +189,6 @@ int main(int argc, char **argv)
 		neighbour = add_neighbour(&options, receiver);
 	pair = pair_connect(sender, receiver, options.size);
 
-	ignore_yields();
 	if (options.traffic_in_flight)
 		count_traffic(&pair, options.traffic_in_flight);
 	else

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "clock.h"
 #include "counting.h"
 #include "usage.h"
 
@@ -22,17 +23,24 @@ static MEASURED int measured_sender_poll(struct endpoint *endpoint)
 	return endpoint->poll(endpoint);
 }
 
+static void poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
+{
+	hold_clock();
+	account_poll(endpoint, call(endpoint));
+	release_clock();
+}
+
 /* Waiting before each poll means that none spins: the simulator's speed changes no count. */
 static void poll_receiver(struct pair *pair)
 {
 	wait_for_idle_adapters();
-	account_poll(pair->receiver, measured_receiver_poll(pair->receiver));
+	poll_with(measured_receiver_poll, pair->receiver);
 }
 
 static void poll_sender(struct pair *pair)
 {
 	wait_for_idle_adapters();
-	account_poll(pair->sender, measured_sender_poll(pair->sender));
+	poll_with(measured_sender_poll, pair->sender);
 }
 
 static void poll_both(struct pair *pair)
@@ -135,6 +143,14 @@ void pair_exchange(struct pair *pair, size_t messages, size_t in_flight)
 				     done + in_flight);
 		}
 	}
+}
+
+void pair_poll_idly(struct pair *pair, int polls)
+{
+	for (int i = 0; i < polls; i++)
+		poll_with(measured_poll, pair->receiver);
+	if (pair->receiver->pending)
+		errx(EXIT_FAILURE, "a poll completed something that was never posted");
 }
 
 void pair_settle(struct pair *pair)

@@ -27,6 +27,9 @@ struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, siz
 /* In rounds of `in_flight` messages, which are checked. */
 void pair_exchange(struct pair *pair, size_t messages, size_t in_flight);
 
+/* Polls the receiver, to which nothing may come. */
+void pair_poll_idly(struct pair *pair, int polls);
+
 /* Polls until no acknowledgement or handshake can be left. */
 void pair_settle(struct pair *pair);
 

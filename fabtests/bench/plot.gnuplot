@@ -19,6 +19,7 @@ set datafile missing NaN
 set grid linetype 1 linecolor '#e0e0e0'
 set logscale x 2
 set autoscale xfix
+set offsets graph 0.01, graph 0.01, 0, 0
 set lmargin 10
 set rmargin 4
 set key top left reverse Left
@@ -38,7 +39,7 @@ set size 1,0.4
 unset title
 unset key
 set logscale y 2
-set yrange [0.125:8]
+set yrange [0.11:9]
 set ytics ('1/8' 0.125, '1/4' 0.25, '1/2' 0.5, '1' 1, '2' 2, '4' 4, '8' 8)
 set ylabel 'keel / peer, with range'
 set xlabel 'Message size'

@@ -29,12 +29,14 @@ struct sample {
 };
 
 /*
+ * The names of the measures:
+ *
  *   latency     half a round trip, in nanoseconds
  *   posted      the same, behind receives that nothing matches
  *   unexpected  the same, behind messages that nothing matches
  *   rate        millions of messages a second
  *   bandwidth   millions of bytes a second
  */
-struct sample take_sample(const struct side *side, const char *measure, size_t size);
+struct sample take_sample(const struct side *side, const char *name, size_t size);
 
 #endif

@@ -47,33 +47,32 @@ static long open_past_valgrind(long flags)
 	return descriptor;
 }
 
-long syscall(long number, ...)
+long syscall(long sysno, ...)
 {
 	static long (*_Atomic next)(long, ...);
 	long words[MOST_ARGUMENTS];
 	va_list arguments;
 
-	va_start(arguments, number);
+	va_start(arguments, sysno);
 	for (int i = 0; i < MOST_ARGUMENTS; i++)
 		words[i] = va_arg(arguments, long);
 	va_end(arguments);
 	if (!next)
 		next = dlsym(RTLD_NEXT, "syscall");
-	if (number == SYS_userfaultfd && RUNNING_ON_VALGRIND)
+	if (sysno == SYS_userfaultfd && RUNNING_ON_VALGRIND)
 		return open_past_valgrind(words[0]);
-	return next(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+	return next(sysno, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 
 /*
  * Unmapping watched memory waits until another thread has read the event, but valgrind runs no
  * other thread during munmap(). It does during madvise(), which reports the same range.
  */
-int munmap(void *start, size_t length)
+int munmap(void *addr, size_t len)
 {
 	if (descriptor >= 0) {
-		madvise(start, length, MADV_DONTNEED);
-		ioctl(descriptor, UFFDIO_UNREGISTER,
-		      &(struct uffdio_range){(uintptr_t)start, length});
+		madvise(addr, len, MADV_DONTNEED);
+		ioctl(descriptor, UFFDIO_UNREGISTER, &(struct uffdio_range){(uintptr_t)addr, len});
 	}
-	return (int)syscall(SYS_munmap, start, length);
+	return (int)syscall(SYS_munmap, addr, len);
 }
