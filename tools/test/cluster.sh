@@ -4,7 +4,7 @@
 # The cases for a cluster.
 
 plain='adapter mlx5_0'
-two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=25'
+two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 
 case_healthy-cluster() {
 	four_hosts "$plain" ";$plain"
@@ -69,17 +69,17 @@ case_extra-adapter() {
 }
 
 case_mismatched-mtu() {
-	four_hosts "$plain" ";$plain;port 1 mtu=1024"
+	four_hosts "$plain;port 1 link_layer=roce mtu=4096" ";$plain;port 1 link_layer=roce mtu=1024"
 	check_four 1
 	finds warning mtu node2 'mlx5_0:1 has MTU 1024, where 3 hosts have MTU 4096'
 	blames node2
 }
 
 case_firmware-and-rate() {
-	four_hosts "$plain firmware=16.35.2000" ";$plain firmware=16.9.1000;port 1 rate=25"
+	four_hosts "$plain firmware=16.35.2000" ";$plain firmware=16.9.1000;port 1 rate=40"
 	check_four 1
 	finds warning firmware node2 'older firmware: mlx5_0 has 16.9.1000, where 3 hosts have 16.35'
-	finds warning link-rate node2 'slow link: mlx5_0:1 has 25 Gb/s, where 3 hosts have 100'
+	finds warning link-rate node2 'slow link: mlx5_0:1 has 40 Gb/s, where 3 hosts have 100'
 	blames node2
 }
 
@@ -92,10 +92,13 @@ case_tiny-locked-memory() {
 }
 
 case_narrow-switch() {
-	four_hosts "$plain" ";$plain"
+	require_sound_machine
+	topology 'host node'{0..4}$'\n'"$plain"
 	sed -i 's/^fabric main/& mtu=1024/' cluster.topo
-	check_four 2
-	finds failure path node0 'loses those of full MTU to mlx5_0:1 of node\[1-3\]'
+	simulate 'members "0 1 2 3 4" --count 5'
+	concluded 2
+	finds failure path node0 'loses those of full MTU to mlx5_0:1 of node\[1-4\]'
+	finds failure path 'node3 node4' 'in 1 more pair .* full MTU'
 	prints 'Cure: .* FI_KEEL_MTU'
 }
 
@@ -103,8 +106,8 @@ case_broken-paths() {
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2"
 	check_four 2 "'$keel_sim' ctl path-down node0 node3
 		'$keel_sim' ctl path-down node2/mlx5_0:2 node1"
-	finds failure reach node0 'over no pair of ports node3'
-	finds warning path node2 'mlx5_0:2 .* gets no answer from mlx5_0:1 of node1'
+	finds failure reach node0 'but not node3'
+	finds warning path node2 'mlx5_0:2 .* gets no answer from, mlx5_0:1 of node1'
 	blames 'node0 node2'
 }
 
@@ -112,9 +115,9 @@ case_broken-paths() {
 case_missing-host() {
 	require_sound_machine
 	four_hosts "$plain" ";$plain"
-	printf '%s\r\n' '# rack 1' 'NODE0.example.invalid slots=4' '' ' node1:2 # new' node1 \
+	printf '%s\r\n' '# rack 1' 'NODE0.example.invalid slots = 4' '' ' node1:2 # new' node1 \
 		'node2, gpu[08-10]' >hosts
-	simulate "members '0 1' --hostfile hosts --timeout $((2500 * scale))ms" 2>progress
+	simulate "members '0 1' --hostfile hosts --timeout $((3500 * scale))ms" 2>progress
 	concluded 2
 	finds failure attendance 'node2 gpu08 gpu09 gpu10' 'never reported'
 	holds '.fabrics[0].working_pairs == 1'
@@ -138,11 +141,24 @@ case_stale-files() {
 	! grep -qE '[0-9a-f]{128}' "$report" out || die "the report has an address"
 }
 
+case_interrupt() {
+	four_hosts "$plain" ";$plain"
+	simulate '"$doctor" --cluster meeting --count 3 & leader=$!
+		wait_for_files 1 claim
+		member 1 --count 3 2>errors &
+		wait_for_files 2 claim
+		kill -TERM $leader
+		wait'
+	prints 'node1 gives up: the process that leads .* has stopped' errors
+	prints '^3$' statuses
+	[[ $(cd meeting && echo */*) == run-1/run.state ]] || die "files are left"
+}
+
 # Two processes on each host, and no list: the launcher says how many there are.
 case_mpirun() {
 	require_sound_machine
 	require_open_mpi
-	four_hosts "$plain" ";$plain;port 1 rate=25"
+	four_hosts "$plain" ";$plain;port 1 rate=40"
 	judge 1 simulate 'mpirun -n 4 bash -c \
 		"KEEL_SIM_HOST=\$((OMPI_COMM_WORLD_RANK / 2 + 1)) doctor --cluster meeting --json"'
 	holds '[.nodes[].host] == ["node1", "node2"]'

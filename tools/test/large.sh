@@ -46,3 +46,19 @@ case_dead-and-late-hosts() {
 	blames node2
 	prints 'node3 came too late' late
 }
+
+# Small partitions keep the connections few enough for one machine.
+case_hundreds-of-hosts() {
+	local count=256 lines=() host
+
+	require_sound_machine
+	for ((host = 0; host < count; host++)); do
+		lines+=("host node$host" 'adapter mlx5_0' "port 1 pkeys=$((0x8001 + host / 4))")
+	done
+	topology "${lines[@]}"
+	patience=$((15 * scale))s simulate \
+		"members '$(seq -s ' ' 0 $((count - 1)))' --hosts 'node[0-255]' --timeout $((200 * scale))"
+	concluded 2
+	holds '(.nodes | length) == 256 and [.fabrics[].working_pairs] == [range(64) | 6]'
+	finds failure reach 'node252 node253 node254 node255' 'partition 0x8040'
+}

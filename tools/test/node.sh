@@ -31,6 +31,7 @@ case_arguments() {
 	refuses 'bad range' --cluster meeting --hosts 'node[4-1]'
 	refuses 'more than 2048 hosts' --cluster meeting --hosts 'node[1-999999999]'
 	refuses 'hosts, line 2: "no/de" is not a host name' --cluster meeting --hostfile hosts
+	refuses 'line 1 is not text' --cluster meeting --hostfile /dev/zero
 	refuses 'cannot write in "hosts/meeting"' --cluster hosts/meeting --count 2
 }
 
@@ -173,7 +174,7 @@ case_mpi-job() {
 	require_open_mpi
 	[[ -x $program ]] || skip "keel-mpi-check is not built"
 	doctor_path=$PATH judge 0 doctor --mpi
-	sed -n "s|\./program|-n 2 '$program' order|; /^  \(export\|mpirun\) /p" out >job
+	sed -n "s|\./program|-n 2 '$program' any-tag|; /^  \(export\|mpirun\) /p" out >job
 	env -u FI_PROVIDER_PATH FI_KEEL_STATS=1 bash -e job 2>errors || die "$(<errors)"
 	[[ $(grep -cE '^keel: stats .* shm_packets=[1-9]' errors) == 2 ]] || die "keel was bypassed"
 }

@@ -104,6 +104,7 @@ enum exit_status cluster_check(void)
 	member = fork_dependent();
 	if (!member)
 		exit(member_run(&meeting));
+	meeting_catch_signals();
 	status = lead(&meeting);
 	process_finish(member, keel_now() + options.patience);
 	return status;

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,6 +19,8 @@
 /* Hundreds of hosts must not keep a file server busy. */
 #define SHORTEST_NAP (10 * KEEL_MILLISECOND)
 #define LONGEST_NAP KEEL_SECOND
+
+static volatile sig_atomic_t caught_signal;
 
 static const char *file_path(char path[FILE_PATH_SIZE], const struct meeting *meeting,
 			     const char *owner, const char *kind)
@@ -100,7 +103,7 @@ json_t *meeting_list(const struct meeting *meeting, const char *kind)
 	return owners;
 }
 
-void meeting_beat(struct meeting *meeting, enum phase phase)
+static void write_state(struct meeting *meeting, enum phase phase)
 {
 	json_t *state;
 
@@ -112,6 +115,43 @@ void meeting_beat(struct meeting *meeting, enum phase phase)
 			  "beat", ++meeting->beat, "leader", this_host());
 	meeting_put(meeting, "run", "state", state);
 	json_decref(state);
+}
+
+static void remove_files(struct meeting *meeting)
+{
+	DIR *directory = open_directory(meeting->path);
+
+	for (struct dirent *entry; (entry = readdir(directory));) {
+		if (strcmp(entry->d_name, "run.state") != 0)
+			unlinkat(dirfd(directory), entry->d_name, 0);
+		write_state(meeting, meeting->phase);
+	}
+	closedir(directory);
+}
+
+static void note_signal(int number)
+{
+	caught_signal = number;
+}
+
+void meeting_catch_signals(void)
+{
+	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+	struct sigaction once = {.sa_handler = note_signal, .sa_flags = SA_RESTART | SA_RESETHAND};
+
+	/* Under nohup, SIGHUP stays ignored. */
+	for (size_t i = 0; i < count_of(numbers); i++)
+		if (signal(numbers[i], SIG_IGN) != SIG_IGN)
+			sigaction(numbers[i], &once, NULL);
+}
+
+void meeting_beat(struct meeting *meeting, enum phase phase)
+{
+	write_state(meeting, caught_signal ? PHASE_ABANDONED : phase);
+	if (meeting->phase == PHASE_ABANDONED) {
+		remove_files(meeting);
+		raise(caught_signal);
+	}
 }
 
 /* Whether it has changed. */
@@ -139,10 +179,15 @@ static void nap(uint64_t waiting_since)
 
 void meeting_await(struct meeting *meeting, enum phase phase)
 {
-	for (uint64_t start = keel_now(); read_state(meeting), meeting->phase < phase; nap(start))
-		if (keel_now() > meeting->beat_time + MAX(options.timeout, step_time_limit()))
+	for (uint64_t start = keel_now();; nap(start)) {
+		read_state(meeting);
+		if (meeting->phase == PHASE_ABANDONED ||
+		    keel_now() > meeting->beat_time + MAX(options.timeout, step_time_limit()))
 			die("%s gives up: the process that leads %s has stopped", this_host(),
 			    meeting->path);
+		if (meeting->phase >= phase)
+			return;
+	}
 }
 
 /* A new file shows who we are to the file server, and what time it is there. */
@@ -208,13 +253,13 @@ static bool is_alive(struct meeting *meeting, time_t server_time)
 	struct stat status;
 
 	read_state(meeting);
-	if (meeting->phase == PHASE_FINISHED ||
+	if (meeting->phase >= PHASE_FINISHED ||
 	    (!stat(file_path(path, meeting, "run", "state"), &status) &&
 	     server_time - status.st_mtime > (time_t)(step_time_limit() / KEEL_SECOND) + 1))
 		return false;
 	for (; keel_now() < start + longest_silence; nap(start))
 		if (read_state(meeting))
-			return true;
+			return meeting->phase != PHASE_ABANDONED;
 	return false;
 }
 
@@ -248,15 +293,9 @@ void meeting_join(struct meeting *meeting)
 
 void meeting_finish(struct meeting *meeting, const json_t *report)
 {
-	DIR *directory = open_directory(meeting->path);
 	char path[FILE_PATH_SIZE];
 
-	for (struct dirent *entry; (entry = readdir(directory));) {
-		if (strcmp(entry->d_name, "run.state") != 0)
-			unlinkat(dirfd(directory), entry->d_name, 0);
-		meeting_beat(meeting, meeting->phase);
-	}
-	closedir(directory);
+	remove_files(meeting);
 	replace_file(file_path(path, meeting, "report", "json"), report, REPORT_STYLE);
-	meeting_beat(meeting, PHASE_FINISHED);
+	write_state(meeting, PHASE_FINISHED);
 }

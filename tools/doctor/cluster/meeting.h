@@ -18,7 +18,8 @@
 enum phase {
 	PHASE_GATHERING,
 	PHASE_PROBING,
-	PHASE_FINISHED
+	PHASE_FINISHED,
+	PHASE_ABANDONED,
 };
 
 struct meeting {
@@ -32,8 +33,14 @@ struct meeting {
 /* Like every function here, it ends the program if the directory cannot be used. */
 void meeting_join(struct meeting *meeting);
 
-/* For the leader, who has to call it often. It also publishes a new phase. */
+/*
+ * For the leader, who has to call it often. It also publishes a new phase. After SIGINT, SIGTERM
+ * or SIGHUP it clears the run away and ends the program.
+ */
 void meeting_beat(struct meeting *meeting, enum phase phase);
+
+/* Makes those signals wait for the next beat. */
+void meeting_catch_signals(void);
 
 /* For the others: until that phase or a later one. */
 void meeting_await(struct meeting *meeting, enum phase phase);

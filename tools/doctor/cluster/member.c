@@ -64,7 +64,7 @@ static json_t *prepare(struct member *member)
 	json_t *node = node_check(), *endpoints = json_array();
 
 	EACH(port, array_of(node, "ports"))
-		if (flag_of(port, "loops_back"))
+		if (flag_of(port, "ready"))
 			start_prober(member, node, text_of(port, "name"), endpoints);
 	return json_pack("{so so}", "node", node, "endpoints", endpoints);
 }
@@ -139,7 +139,7 @@ static bool take_part(struct member *member, struct meeting *meeting)
 enum exit_status member_run(struct meeting *meeting)
 {
 	struct member member = {0};
-	bool in_time = meeting->phase != PHASE_FINISHED;
+	bool in_time = meeting->phase < PHASE_FINISHED;
 
 	if (in_time && !claim_host(&member, meeting))
 		return EXIT_HEALTHY;

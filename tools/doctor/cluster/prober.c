@@ -153,7 +153,7 @@ static size_t ask_all(uint16_t *targets, size_t count, enum message question,
 	for (size_t i = 0; i < count; i++)
 		peers[targets[i]].answer = NO_MESSAGE;
 	for (last_headway = keel_now(); awaited && keel_now() < last_headway + options.patience;) {
-		uint64_t next_look = keel_now() + NAP;
+		uint64_t start = keel_now(), next_look = start + NAP, spent;
 
 		if (started < count)
 			last_headway = keel_now();
@@ -167,6 +167,11 @@ static size_t ask_all(uint16_t *targets, size_t count, enum message question,
 		}
 		while (!serve() && keel_now() < next_look)
 			continue;
+		/* Time in which we were held up ourselves, by a slow command say, is no peer's
+		 * silence. */
+		spent = keel_now() - start;
+		if (last_headway <= start && spent > options.patience / 10)
+			last_headway += spent - options.patience / 10;
 		awaited = 0;
 		for (size_t i = 0; i < count; i++)
 			awaited += progress[i] != REFUSED && !peers[targets[i]].answer;

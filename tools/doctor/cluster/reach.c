@@ -10,6 +10,11 @@
 	"RoCE, "                                                                              \
 	"check the routes and the neighbour tables"
 
+#define HOSTS_CURE "check that they have a fabric in common; if so, " PATH_CURE
+
+/* A switch spoils the pairs of many ports, which need not have a finding each. */
+#define MOST_CULPRITS 3
+
 /* A fault between pairs of ports. */
 struct fault {
 	enum outcome outcome;
@@ -18,7 +23,7 @@ struct fault {
 };
 
 static const struct fault faults[] = {
-	{OUTCOME_SILENT, VERDICT_WARNING, "is on one fabric with, but gets no answer from",
+	{OUTCOME_SILENT, VERDICT_WARNING, "shares a fabric with, but gets no answer from,",
 	 PATH_CURE},
 	{OUTCOME_INTERRUPTED, VERDICT_FAILURE, "connects, but then loses messages to", PATH_CURE},
 	{OUTCOME_LONG_LOST, VERDICT_FAILURE, "passes short packets, but loses those of full MTU to",
@@ -142,19 +147,29 @@ static void pairs_set(struct pairs *pairs, size_t one, size_t other, bool faulty
 	pairs->degrees[other] += faulty ? 1 : -1;
 }
 
-/* One bad port spoils all its pairs, so the one in the most is blamed. Frees the table at the end.
- */
-static bool pairs_blame(struct pairs *pairs, size_t *culprit)
+static void pairs_destroy(struct pairs *pairs)
+{
+	free(pairs->faulty);
+	free(pairs->degrees);
+}
+
+/* One bad port spoils all its pairs, so the one that is in the most is blamed. */
+static bool pairs_blame(const struct pairs *pairs, size_t *culprit)
 {
 	*culprit = 0;
 	for (size_t i = 0; i < pairs->count; i++)
 		if (pairs->degrees[i] > pairs->degrees[*culprit])
 			*culprit = i;
-	if (pairs->count && pairs->degrees[*culprit])
-		return true;
-	free(pairs->faulty);
-	free(pairs->degrees);
-	return false;
+	return pairs->count && pairs->degrees[*culprit];
+}
+
+static size_t pairs_left(const struct pairs *pairs)
+{
+	size_t ends = 0;
+
+	for (size_t i = 0; i < pairs->count; i++)
+		ends += pairs->degrees[i];
+	return ends / 2;
 }
 
 static bool pairs_take(struct pairs *pairs, size_t one, size_t other)
@@ -175,19 +190,25 @@ static void judge_host_pairs(struct survey *survey)
 			if (!survey->hosts[i].cut_off && !survey->hosts[j].cut_off &&
 			    !hosts_answer(survey, i, j))
 				pairs_set(&pairs, i, j, true);
-	while (pairs_blame(&pairs, &culprit)) {
+	for (int blamed = 0; blamed < MOST_CULPRITS && pairs_blame(&pairs, &culprit); blamed++) {
 		json_t *peers = json_array();
 
 		for (size_t i = 0; i < pairs.count; i++)
 			if (pairs_take(&pairs, culprit, i))
 				json_array_append_new(peers, json_string(survey->hosts[i].name));
-		name_host(find(survey->report, "reach", VERDICT_FAILURE,
-			       "check that they have a fabric in common; if so, " PATH_CURE,
-			       "reaches other hosts, but over no pair of ports %s",
-			       hostlist_text(peers)),
+		name_host(find(survey->report, "reach", VERDICT_FAILURE, HOSTS_CURE,
+			       "reaches other hosts, but not %s", hostlist_text(peers)),
 			  survey->hosts[culprit].name);
 		json_decref(peers);
 	}
+	for (size_t i = 0, left = pairs_left(&pairs); i < pairs.count; i++)
+		if (pairs.degrees[i])
+			name_host(find(survey->report, "reach", VERDICT_FAILURE, HOSTS_CURE,
+				       "%zu more pair%s among these cannot reach each other; "
+				       "--verbose lists all",
+				       left, plural(left)),
+				  survey->hosts[i].name);
+	pairs_destroy(&pairs);
 }
 
 static bool has_fault(const struct survey *survey, const struct fault *fault, size_t one,
@@ -212,7 +233,7 @@ static void judge_port_pairs(struct survey *survey, const struct fault *fault)
 		for (size_t j = 0; j < i; j++)
 			if (has_fault(survey, fault, i, j))
 				pairs_set(&pairs, i, j, true);
-	while (pairs_blame(&pairs, &culprit)) {
+	for (int blamed = 0; blamed < MOST_CULPRITS && pairs_blame(&pairs, &culprit); blamed++) {
 		json_t *hosts_by_port = json_object(), *hosts;
 		const struct port *port = &survey->ports[culprit];
 		const char *name;
@@ -229,6 +250,14 @@ static void judge_port_pairs(struct survey *survey, const struct fault *fault)
 				  port->host->name);
 		json_decref(hosts_by_port);
 	}
+	for (size_t i = 0, left = pairs_left(&pairs); i < pairs.count; i++)
+		if (pairs.degrees[i])
+			name_host(find(survey->report, "path", fault->verdict, fault->cure,
+				       "in %zu more pair%s among these, one port %s the other; "
+				       "--verbose lists all",
+				       left, plural(left), fault->words),
+				  survey->ports[i].host->name);
+	pairs_destroy(&pairs);
 }
 
 static void judge_lonely_ports(struct survey *survey)

@@ -82,11 +82,14 @@ static void add_provider_view(json_t *entry, const struct keel_port *port)
 			       json_pack("{sb ss}", "usable", usable, "condition", condition));
 	if (usable)
 		json_object_update_new(
-			entry, json_pack("{sf ss so si}", "rate_gbps",
-					 (double)variants->bits_per_second / 1e9, "location",
-					 keel_location_text(&variants->location, location),
-					 "network", describe_network(&variants->location),
-					 "gid_index", variants->gid_index));
+			entry,
+			json_pack("{sf ss so si sb}", "rate_gbps",
+				  (double)variants->bits_per_second / 1e9, "location",
+				  keel_location_text(&variants->location, location), "network",
+				  describe_network(&variants->location), "gid_index",
+				  variants->gid_index, "limited_member",
+				  keel_location_is_infiniband(&variants->location) &&
+					  !keel_port_may_reach(variants, &variants->location)));
 }
 
 static json_t *describe_port(const struct keel_port *port, struct keel_selection *selection)

@@ -121,5 +121,5 @@ void check_loopback(json_t *report, const char *port)
 	judge_counters(report, &endpoint, place);
 	EACH(entry, array_of(report, "ports"))
 		if (!strcmp(text_of(entry, "name"), place))
-			json_object_set_new(entry, "loops_back", json_true());
+			json_object_set_new(entry, "ready", json_true());
 }

@@ -82,15 +82,20 @@ void node_find_provider(json_t *report)
 
 static void run_loopbacks(json_t *report)
 {
-	/* Each step replaces the report's members. */
-	json_t *ports = json_incref(array_of(report, "ports"));
 	bool answers = run_step(report, "loopback", check_loopback, NULL);
 
-	EACH(port, ports)
-		if (answers && port_is_offered(port))
+	/* By index, since each step replaces the report's members. */
+	for (size_t i = 0; i < json_array_size(array_of(report, "ports")) && answers; i++) {
+		json_t *port = json_array_get(array_of(report, "ports"), i);
+
+		if (!flag_of(port, "usable") || !flag_of(port, "allowed"))
+			continue;
+		if (flag_of(port, "limited_member"))
+			json_object_set_new(port, "ready", json_true());
+		else
 			answers =
 				run_step(report, "loopback", check_loopback, text_of(port, "name"));
-	json_decref(ports);
+	}
 }
 
 json_t *node_check(void)
@@ -118,5 +123,8 @@ json_t *node_check(void)
 		node_find_provider(report);
 	if (*text_of(json_object_get(report, "libfabric"), "provider"))
 		run_loopbacks(report);
+	else
+		find(report, "loopback", VERDICT_NOTE, "mend the failure, and run this again",
+		     "not tested, after a failure above");
 	return report;
 }

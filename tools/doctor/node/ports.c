@@ -94,13 +94,13 @@ static void judge_usable(json_t *report, json_t *port)
 		find(report, "link-rate", verdict,
 		     "reseat or replace the cable, and compare both ends with iblinkinfo",
 		     "%s has come up with a single lane, at %s", name, rate);
-	if (strstr(text_of(port, "network"), "partition 0x") &&
-	    strrchr(text_of(port, "network"), 'x')[1] < '8')
+	if (flag_of(port, "limited_member"))
 		find(report, "partition", verdict,
 		     "make the hosts full members in the subnet manager's partitions.conf, or name "
 		     "another partition in FI_KEEL_PKEY",
-		     "%s is a limited member of %s, and two such cannot talk", name,
-		     text_of(port, "network"));
+		     "%s is a limited member of %s, and two such cannot talk, so its loopback is "
+		     "not tested",
+		     name, text_of(port, "network"));
 	judge_counters(report, port, verdict);
 }
 

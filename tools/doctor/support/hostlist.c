@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define LONGEST_NAME 255
+#define LONGEST_LINE 65536
 #define MOST_DIGITS 9
 #define DIGITS "0123456789"
 #define BLANKS " \t\r\n"
@@ -94,13 +95,13 @@ static void expand(struct expansion *expansion, size_t used, const char *rest)
 	} while (rest != end);
 }
 
-/* Launchers allow slots=4 after a name, and user@name:4 around it. */
+/* Launchers allow user@name:4, and "name 4". */
 static void add_word(json_t *names, char *word, const char *origin)
 {
 	struct expansion expansion = {names, origin, word, ""};
 	char *user_end = strchr(word, '@'), *slots = strrchr(word, ':');
 
-	if (!*word || strchr(word, '='))
+	if (!word[strspn(word, DIGITS)])
 		return;
 	if (slots && !slots[1 + strspn(slots + 1, DIGITS)])
 		*slots = '\0';
@@ -130,23 +131,38 @@ void hostlist_parse(json_t *names, const char *list, const char *origin)
 	free(word);
 }
 
+/* Cuts off a comment, and settings such as "slots = 4". */
+static void trim_line(char *line)
+{
+	size_t end = strcspn(line, "#=");
+
+	if (line[end] == '=') {
+		while (end && strchr(BLANKS, line[end - 1]))
+			end--;
+		while (end && !strchr(BLANKS, line[end - 1]))
+			end--;
+	}
+	line[end] = '\0';
+}
+
 void hostlist_read(json_t *names, const char *path)
 {
-	char origin[TEXT_SIZE], *line = NULL;
+	static char line[LONGEST_LINE + 2];
+	size_t mark = strlen(BYTE_ORDER_MARK);
 	FILE *file = fopen(path, "re");
-	size_t size = 0;
+	char origin[TEXT_SIZE];
 
-	for (size_t number = 1; file && getline(&line, &size, file) >= 0; number++) {
-		size_t mark = strlen(BYTE_ORDER_MARK);
-
-		line[strcspn(line, "#")] = '\0';
+	for (size_t number = 1; file && fgets(line, sizeof(line), file); number++) {
 		snprintf(origin, sizeof(origin), "%s, line %zu", path, number);
+		if (!strchr(line, '\n') && !feof(file))
+			die("%s is not text, or is longer than %d characters", origin,
+			    LONGEST_LINE);
+		trim_line(line);
 		hostlist_parse(names, line + (strncmp(line, BYTE_ORDER_MARK, mark) ? 0 : mark),
 			       origin);
 	}
 	if (!file || ferror(file))
 		die("cannot read %s: %s", path, strerror(errno));
-	free(line);
 	fclose(file);
 }
 
