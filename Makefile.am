@@ -10,7 +10,12 @@ noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh debian docs keel.spec scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh docs keel.spec scripts
+
+# Not the whole directory, in which dpkg-buildpackage also builds.
+EXTRA_DIST += debian/changelog debian/control debian/copyright debian/keel-sim.docs \
+	debian/keel-sim.install debian/keel.docs debian/keel.install debian/not-installed \
+	debian/rules debian/source
 
 # TAP, so that each test in a script is counted, and a skip is reported as one.
 TEST_EXTENSIONS = .tap

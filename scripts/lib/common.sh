@@ -4,7 +4,10 @@
 # Places and messages that every script shares.
 
 source_dir=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-build_dir=$(realpath -m "${KEEL_BUILD_DIR:-$source_dir/build}")
+build_dir=$source_dir/build
+# After ./configure in the source directory, automake allows no other tree.
+[[ ! -e $source_dir/config.status ]] || build_dir=$source_dir
+build_dir=$(realpath -m "${KEEL_BUILD_DIR:-$build_dir}")
 cache_dir=$(realpath -m "${KEEL_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/keel}")
 provider_dir=$build_dir/prov/keel/.libs
 keel_sim=$build_dir/sim/keel-sim

@@ -47,6 +47,7 @@ install_packages() {
 	as_root apt-get -qq update || say "some package lists are stale; trying with what there is"
 	as_root env DEBIAN_FRONTEND=noninteractive \
 		apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+	has_new_packages=yes
 }
 
 # quietly COMMAND...: shows the output only if the command fails.
@@ -97,5 +98,8 @@ keel_version() {
 # set_up [PACKAGE...]: installs these and the build's own packages, and builds.
 set_up() {
 	install_packages "${build_packages[@]}" "$@"
+	if [[ ${has_new_packages-} && -e $build_dir/config.status ]]; then
+		quietly env -C "$build_dir" ./config.status --recheck
+	fi
 	build_tree "$build_dir"
 }
