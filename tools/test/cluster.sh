@@ -39,7 +39,7 @@ case_down-port() {
 case_down-second-port() {
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2 state=down"
 	check_four 1
-	finds warning port node2 'port down: .*mlx5_0:2 is down'
+	finds warning port node2 'fewer active ports: .*mlx5_0:2 is down'
 	blames node2
 }
 

@@ -46,8 +46,8 @@ case_healthy-node() {
 	prints '^ok +choice +1\. mlx5_0:1 \(LID 7, InfiniBand partition 0x8001, .*: the fastest'
 	prints '^ok +choice +2\. mlx4_0:1 .*: slower'
 	prints '^ok +driver +mlx5_0 gets the direct mlx5 driver'
-	prints '^ok +loopback +mlx5_0:1: .* through the mlx5 driver'
-	prints '^ok +loopback +mlx4_0:1: .* through the verbs driver'
+	prints '^ok +loopback +mlx5_0:1: .* through the adapter'
+	prints '^ok +loopback +mlx4_0:1: .* through the adapter'
 	prints '^ok +loopback .* through shared memory'
 	prints '^Nothing is wrong'
 }
@@ -84,9 +84,10 @@ case_settings() {
 	finds ok choice node0 '1. mlx5_1:1 .*RoCE v2 over IPv4.* that FI_KEEL_DEVICE allows'
 	finds ok choice node0 'mlx5_0:1 is left out by FI_KEEL_DEVICE'
 	finds ok driver node0 'FI_KEEL_DRIVER asks for it'
-	finds ok loopback node0 'mlx5_1:1: .* through the verbs driver'
-	FI_KEEL_DEVICE=mlx5_7 check_node 2
+	finds ok loopback node0 'mlx5_1:1: .* through the adapter'
+	FI_KEEL_DEVISE=mlx5_1 FI_KEEL_DEVICE=mlx5_7 check_node 2
 	finds failure choice node0 'FI_KEEL_DEVICE="mlx5_7" names no active port'
+	finds warning settings node0 'FI_KEEL_DEVISE is not a parameter.* FI_KEEL_DEVICE'
 }
 
 case_json() {
@@ -97,7 +98,7 @@ case_json() {
 	holds '.ports[0] | .name == "mlx5_0:1" and .rank == 1 and .rate_gbps == 100 and .mtu == 4096'
 	holds '.adapters[0].driver == "mlx5"'
 	finds failure settings node0 'FI_KEEL_MTU=.* is not valid'
-	finds ok loopback node0 'through the mlx5 driver'
+	finds ok loopback node0 'through the adapter'
 }
 
 case_libfabric() {

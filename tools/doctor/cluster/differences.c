@@ -23,7 +23,7 @@ static const struct trait adapter_count = {
 	"FI_KEEL_DEVICE unset, and do not name them to other software either",
 	true};
 static const struct trait active_ports = {"port",
-					  "port down",
+					  "fewer active ports",
 					  "extra active port",
 					  VERDICT_WARNING,
 					  VERDICT_NOTE,

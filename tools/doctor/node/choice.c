@@ -80,7 +80,7 @@ static void check_driver(json_t *report, const struct keel_port *port)
 					  .halvings = TRIAL_HALVINGS};
 	struct keel_queues queues;
 	int error = keel_queues_open(&queues, port, &shape);
-	const char *complaint = complaints();
+	const char *complaint = complaints(), *driver;
 	bool direct;
 
 	if (error) {
@@ -89,16 +89,16 @@ static void check_driver(json_t *report, const struct keel_port *port)
 		     "no queues can be made on %s: %s", adapter->name, strerror(-error));
 		return;
 	}
-	direct = queues.driver == KEEL_DRIVER_MLX5;
+	direct = queues.driver != KEEL_DRIVER_VERBS;
+	driver = !direct ? "verbs" : queues.driver == KEEL_DRIVER_MLX5 ? "mlx5" : "mlx4";
 	keel_queues_close(&queues);
 	EACH(entry, array_of(report, "adapters"))
 		if (!strcmp(text_of(entry, "name"), adapter->name))
-			json_object_set_new(entry, "driver",
-					    json_string(direct ? "mlx5" : "verbs"));
+			json_object_set_new(entry, "driver", json_string(driver));
 	if (direct)
 		find(report, "driver", VERDICT_OK, NULL,
-		     "%s gets the direct mlx5 driver, which has passed its self-test",
-		     adapter->name);
+		     "%s gets the direct %s driver, which has passed its self-test", adapter->name,
+		     driver);
 	else if (*complaint)
 		find(report, "driver", VERDICT_WARNING,
 		     "jobs work, with more host time for each message. Update rdma-core and the "
@@ -107,10 +107,8 @@ static void check_driver(json_t *report, const struct keel_port *port)
 	else
 		find(report, "driver", VERDICT_OK, NULL, "%s gets the verbs driver: %s",
 		     adapter->name,
-		     shape.force_verbs
-			     ? "FI_KEEL_DRIVER asks for it"
-			     : "the direct one needs an mlx5 adapter, and a keel that was "
-			       "built with libmlx5");
+		     shape.force_verbs ? "FI_KEEL_DRIVER asks for it"
+				       : "this build of keel has no direct driver for it");
 }
 
 static void explain_chosen(json_t *report, const struct keel_hca *hca)

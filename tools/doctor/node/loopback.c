@@ -44,14 +44,12 @@ static const char *transfer(struct endpoint *endpoint, fi_addr_t self, size_t si
 	return fault; /* NOLINT(clang-analyzer-unix.Malloc) */
 }
 
-static const char *path_name(struct endpoint *endpoint, fi_addr_t self)
+static bool took_shared_memory(struct endpoint *endpoint, fi_addr_t self)
 {
 	struct fi_keel_peer peer = {.size = sizeof(peer)};
 
 	endpoint->keel->peer(endpoint->ep, self, &peer);
-	if (peer.path == FI_KEEL_PATH_MLX5)
-		return "the mlx5 driver";
-	return peer.path == FI_KEEL_PATH_VERBS ? "the verbs driver" : "shared memory";
+	return peer.path == FI_KEEL_PATH_SHM;
 }
 
 static void judge_counters(json_t *report, struct endpoint *endpoint, const char *place)
@@ -109,7 +107,7 @@ void check_loopback(json_t *report, const char *port)
 			const char *complaint = complaints();
 
 			find(report, "loopback", VERDICT_FAILURE,
-			     "see dmesg; on an mlx5 adapter, try again with FI_KEEL_DRIVER=verbs",
+			     "see dmesg; with a direct driver, try again with FI_KEEL_DRIVER=verbs",
 			     "a message of %zu bytes failed on %s: %s%s%s", sizes[i], place, fault,
 			     *complaint ? "; " : "", complaint);
 			return;
@@ -117,7 +115,8 @@ void check_loopback(json_t *report, const char *port)
 	}
 	find(report, "loopback", VERDICT_OK, NULL,
 	     "%s%smessages of up to 1 MiB came back intact through %s", port ? port : "",
-	     port ? ": " : "", path_name(&endpoint, self));
+	     port ? ": " : "",
+	     took_shared_memory(&endpoint, self) ? "shared memory" : "the adapter");
 	judge_counters(report, &endpoint, place);
 	EACH(entry, array_of(report, "ports"))
 		if (!strcmp(text_of(entry, "name"), place))
