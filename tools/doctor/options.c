@@ -24,7 +24,7 @@ static const char help[] =
 	"  --hosts LIST         await these hosts, such as node[01-16],login\n"
 	"  --hostfile FILE      await the hosts in FILE\n"
 	"  --count N            await N hosts; under mpirun or srun none of the three is needed\n"
-	"  --timeout TIME       for the hosts to report, and again to test their paths (60s)\n"
+	"  --timeout TIME       for the hosts to start, and again to test their paths (60s)\n"
 	"  --patience TIME      with a port that does not answer (3s)\n"
 	"  --mpi                only print the settings for the MPI on PATH\n"
 	"  --json               print the report as JSON\n"

@@ -204,8 +204,9 @@ static void seat_hosts(struct survey *survey, json_t *members)
 
 void gather_hosts(struct survey *survey)
 {
-	struct wait wait = {survey->meeting, "member", json_object(), keel_now() + options.timeout,
-			    keel_now(),	     SIZE_MAX};
+	uint64_t deadline = keel_now() + options.timeout;
+	struct wait wait = {survey->meeting, "member",	 json_object(),
+			    deadline,	     keel_now(), SIZE_MAX};
 	json_t *missing = options.hosts ? json_copy(options.hosts) : json_array();
 	size_t total = json_array_size(missing) + options.host_count, seen = 0;
 
@@ -220,6 +221,10 @@ void gather_hosts(struct survey *survey)
 			if (place++ >= seen)
 				strike_off(missing, name_in(member));
 		seen = place;
+		/* A host that has started in time may finish its checks. */
+		wait.deadline = deadline;
+		if (count_files(wait.meeting, "claim") > seen)
+			wait.deadline += step_time_limit();
 	} while (!(seen && is_complete(&wait, missing)) &&
 		 keep_waiting(&wait, "reported", total, missing));
 	seat_hosts(survey, wait.files);
