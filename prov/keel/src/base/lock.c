@@ -12,6 +12,7 @@ void keel_lock_init(struct keel_lock *lock, bool shared)
 		shared = true;
 	atomic_init(&lock->inside, false);
 	atomic_init(&lock->diverted, shared ? KEEL_LOCK_SHARED : 0);
+	atomic_init(&lock->waiting, 0);
 	pthread_mutex_init(&lock->mutex, NULL);
 }
 
@@ -27,7 +28,11 @@ static unsigned char reasons(struct keel_lock *lock)
 
 void keel_lock_borrow(struct keel_lock *lock)
 {
-	pthread_mutex_lock(&lock->mutex);
+	if (pthread_mutex_trylock(&lock->mutex)) {
+		atomic_fetch_add(&lock->waiting, 1);
+		pthread_mutex_lock(&lock->mutex);
+		atomic_fetch_sub(&lock->waiting, 1);
+	}
 	if (reasons(lock))
 		return;
 	atomic_store(&lock->diverted, KEEL_LOCK_BORROWED);

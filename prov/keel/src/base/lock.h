@@ -22,6 +22,7 @@ enum {
 struct keel_lock {
 	atomic_bool inside;
 	atomic_uchar diverted; /* written under the mutex */
+	atomic_uint waiting;   /* for the mutex */
 	pthread_mutex_t mutex;
 	void (*before_release)(struct keel_lock *lock); /* called while watched */
 };
@@ -35,6 +36,11 @@ void keel_lock_release(struct keel_lock *lock);
 
 /* For a holder of the mutex. */
 void keel_lock_watch(struct keel_lock *lock, bool watched);
+
+static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
+{
+	return atomic_load_explicit(&lock->waiting, memory_order_relaxed);
+}
 
 void keel_lock_enter_diverted(struct keel_lock *lock);
 

@@ -8,12 +8,27 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #include "base/clock.h"
 
 /* The application waits while the lock is borrowed, so it is handed back now and then. */
 #define EVENTS_PER_TURN 16
+#define LONGEST_PAUSE (20 * KEEL_MILLISECOND)
+
+static int compare_timers(const struct keel_timer *one, const struct keel_timer *other)
+{
+	if (one->due != other->due)
+		return one->due < other->due ? -1 : 1;
+	return (one > other) - (one < other);
+}
+
+// NOLINTNEXTLINE: the analyser cannot know the tree's invariants
+RB_GENERATE_INTERNAL(keel_timers, keel_timer, place, compare_timers, KEEL_UNUSED static)
+
+static struct keel_timer *earliest(struct keel_service *service)
+{
+	return RB_MIN(keel_timers, &service->timers);
+}
 
 static void set_clock(struct keel_service *service, uint64_t due)
 {
@@ -25,38 +40,31 @@ static void set_clock(struct keel_service *service, uint64_t due)
 void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer)
 {
 	if (timer->due)
-		DL_DELETE(service->timers, timer);
+		RB_REMOVE(keel_timers, &service->timers, timer);
 	timer->due = 0;
 }
 
 void keel_timer_start(struct keel_service *service, struct keel_timer *timer, uint64_t delay)
 {
-	struct keel_timer *earlier;
-
 	keel_timer_cancel(service, timer);
 	timer->due = keel_now() + delay;
-	if (!service->timers || timer->due < service->timers->due) {
-		DL_PREPEND(service->timers, timer);
+	RB_INSERT(keel_timers, &service->timers, timer);
+	if (earliest(service) == timer)
 		set_clock(service, timer->due);
-		return;
-	}
-	for (earlier = service->timers->prev; earlier->due > timer->due;)
-		earlier = earlier->prev;
-	DL_APPEND_ELEM(service->timers, earlier, timer);
 }
 
 static void run_timers(struct keel_watch *watch)
 {
 	struct keel_service *service = container_of(watch, struct keel_service, clock);
+	struct keel_timer *timer = earliest(service);
 	uint64_t now = keel_now();
 
-	while (service->timers && service->timers->due <= now) {
-		struct keel_timer *timer = service->timers;
-
+	while (timer && timer->due <= now) {
 		keel_timer_cancel(service, timer);
 		timer->expired(timer);
+		timer = earliest(service);
 	}
-	set_clock(service, service->timers ? service->timers->due : 0);
+	set_clock(service, timer ? timer->due : 0);
 }
 
 int keel_service_watch(struct keel_service *service, struct keel_watch *watch)
@@ -74,27 +82,41 @@ void keel_service_unwatch(struct keel_service *service, struct keel_watch *watch
 	epoll_ctl(service->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
+/* One event at a time, under the lock: a callback may free another's watch. True if more wait. */
+static bool take_turn(struct keel_service *service)
+{
+	for (int i = 0; i < EVENTS_PER_TURN; i++) {
+		struct epoll_event event;
+		struct keel_watch *watch;
+
+		if (epoll_wait(service->epoll_fd, &event, 1, 0) != 1)
+			return false;
+		watch = event.data.ptr;
+		watch->readable(watch);
+	}
+	return true;
+}
+
 static void *serve(void *argument)
 {
 	struct keel_service *service = argument;
 	struct pollfd any = {.fd = service->epoll_fd, .events = POLLIN};
-	struct epoll_event event;
 	bool stopping = false;
 
 	while (!stopping) {
+		uint64_t start;
+		bool in_the_way;
+
 		poll(&any, 1, -1);
 		keel_lock_borrow(service->lock);
-		/* One event at a time, under the lock: a callback may free another's watch. */
-		for (int i = 0; i < EVENTS_PER_TURN; i++) {
-			struct keel_watch *watch;
-
-			if (epoll_wait(service->epoll_fd, &event, 1, 0) != 1)
-				break;
-			watch = event.data.ptr;
-			watch->readable(watch);
-		}
+		start = keel_now();
+		in_the_way = take_turn(service) && keel_lock_is_wanted(service->lock);
 		stopping = service->stopping;
 		keel_lock_release(service->lock);
+		/* A mutex is not fair: in a storm we would have it back before its waiter woke up.
+		 */
+		if (in_the_way)
+			keel_sleep(MIN((keel_now() - start) / 4, LONGEST_PAUSE));
 	}
 	return NULL;
 }

@@ -7,6 +7,8 @@
 #ifndef KEEL_BASE_SERVICE_H
 #define KEEL_BASE_SERVICE_H
 
+#include <bsd/sys/tree.h>
+
 #include "base/lock.h"
 
 struct keel_watch {
@@ -15,14 +17,14 @@ struct keel_watch {
 };
 
 struct keel_timer {
-	struct keel_timer *prev, *next;
+	RB_ENTRY(keel_timer) place;
 	uint64_t due; /* 0 while it is not running */
 	void (*expired)(struct keel_timer *timer);
 };
 
 struct keel_service {
 	struct keel_lock *lock;
-	struct keel_timer *timers; /* the earliest first */
+	RB_HEAD(keel_timers, keel_timer) timers;
 	struct keel_watch clock;
 	int epoll_fd;
 	bool stopping;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "hca/pinned.h"
 
@@ -11,6 +12,9 @@
 #define ROUTING_HEADER 40 /* precedes every received datagram, valid or not */
 #define STRIDE (ROUTING_HEADER + KEEL_DATAGRAM_SIZE)
 #define BUFFERS_SIZE ((size_t)(RECEIVES + KEEL_DATAGRAM_SENDS) * STRIDE)
+
+/* A handle holds the next hop, which may change. */
+#define ROUTE_LIFETIME KEEL_SECOND
 
 static struct ibv_sge buffer(const struct keel_datagram_port *datagrams, size_t index, size_t size)
 {
@@ -94,13 +98,26 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_p
 	return result;
 }
 
+static void forget_route(struct keel_route *route)
+{
+	if (route->handle)
+		ibv_destroy_ah(route->handle);
+	*route = (struct keel_route){0};
+}
+
+static void forget_sends(struct keel_datagram_port *datagrams)
+{
+	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++) {
+		forget_route(&datagrams->routes[i]);
+		datagrams->sends[i] = NULL;
+	}
+}
+
 void keel_datagram_close(struct keel_datagram_port *datagrams)
 {
 	if (datagrams->qp)
 		ibv_destroy_qp(datagrams->qp);
-	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++)
-		if (datagrams->routes[i])
-			ibv_destroy_ah(datagrams->routes[i]);
+	forget_sends(datagrams);
 	if (datagrams->receive_cq)
 		ibv_destroy_cq(datagrams->receive_cq);
 	if (datagrams->send_cq)
@@ -110,13 +127,6 @@ void keel_datagram_close(struct keel_datagram_port *datagrams)
 	if (datagrams->mr)
 		ibv_dereg_mr(datagrams->mr);
 	keel_pages_unmap(datagrams->buffers, BUFFERS_SIZE);
-}
-
-static void forget_route(struct keel_datagram_port *datagrams, size_t slot)
-{
-	if (datagrams->routes[slot])
-		ibv_destroy_ah(datagrams->routes[slot]);
-	datagrams->routes[slot] = NULL;
 }
 
 void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway)
@@ -135,8 +145,7 @@ void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway)
 	while (ibv_poll_cq(datagrams->send_cq, 1, &stale) == 1 ||
 	       ibv_poll_cq(datagrams->receive_cq, 1, &stale) == 1)
 		continue;
-	for (size_t slot = 0; slot < KEEL_DATAGRAM_SENDS; slot++)
-		forget_route(datagrams, slot);
+	forget_sends(datagrams);
 	errno = bring_up(datagrams);
 	if (errno)
 		keel_verbs_failure(datagrams->port->adapter, "restart the handshake queues");
@@ -148,7 +157,8 @@ static void reap_sends(struct keel_datagram_port *datagrams)
 	bool failed = false;
 
 	while (ibv_poll_cq(datagrams->send_cq, 1, &completion) == 1) {
-		forget_route(datagrams, completion.wr_id);
+		datagrams->sends[completion.wr_id]->sends--;
+		datagrams->sends[completion.wr_id] = NULL;
 		failed |= completion.status != IBV_WC_SUCCESS;
 	}
 	if (failed)
@@ -158,14 +168,41 @@ static void reap_sends(struct keel_datagram_port *datagrams)
 bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 {
 	reap_sends(datagrams);
-	return !datagrams->routes[datagrams->next_send];
+	return !datagrams->sends[datagrams->next_send];
+}
+
+/* With room for a send, some route is not in use. NULL with errno set if there is none to be had.
+ */
+static struct keel_route *route_to(struct keel_datagram_port *datagrams,
+				   const struct keel_location *remote)
+{
+	struct ibv_ah_attr attributes = keel_port_route(datagrams->port, remote);
+	struct keel_route *spare = datagrams->routes;
+	uint64_t now = keel_now();
+
+	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++) {
+		struct keel_route *route = &datagrams->routes[i];
+
+		if (now < route->expiry && !memcmp(&route->remote, remote, sizeof(*remote)))
+			return route;
+		if (spare->sends ||
+		    (!route->sends && now < spare->expiry && route->expiry < spare->expiry))
+			spare = route;
+	}
+	forget_route(spare);
+	spare->handle = ibv_create_ah(datagrams->port->adapter->pd, &attributes);
+	if (!spare->handle)
+		return NULL;
+	spare->remote = *remote;
+	spare->expiry = now + ROUTE_LIFETIME;
+	return spare;
 }
 
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length)
 {
 	unsigned int slot = datagrams->next_send;
-	struct ibv_ah_attr route = keel_port_route(datagrams->port, remote);
+	struct keel_route *route;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);
 	struct ibv_send_wr *bad,
 		request = {
@@ -178,18 +215,18 @@ void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_
 
 	if (!keel_datagram_has_room(datagrams))
 		return;
-	request.wr.ud.ah = ibv_create_ah(datagrams->port->adapter->pd, &route);
-	if (!request.wr.ud.ah) {
+	route = route_to(datagrams, remote);
+	if (!route) {
 		KEEL_INFO("no route from %s: %s\n", datagrams->port->adapter->name,
 			  strerror(errno));
 		return;
 	}
 	memcpy((void *)(uintptr_t)part.addr, data, length);
-	if (ibv_post_send(datagrams->qp, &request, &bad)) {
-		ibv_destroy_ah(request.wr.ud.ah);
+	request.wr.ud.ah = route->handle;
+	if (ibv_post_send(datagrams->qp, &request, &bad))
 		return;
-	}
-	datagrams->routes[slot] = request.wr.ud.ah;
+	route->sends++;
+	datagrams->sends[slot] = route;
 	datagrams->next_send = (slot + 1) % KEEL_DATAGRAM_SENDS;
 }
 

@@ -9,6 +9,14 @@
 #define KEEL_DATAGRAM_SIZE 256
 #define KEEL_DATAGRAM_SENDS 64
 
+/* Making an address handle is a system call, and on RoCE may wait for the neighbour's address. */
+struct keel_route {
+	struct ibv_ah *handle;
+	struct keel_location remote;
+	unsigned int sends; /* in flight */
+	uint64_t expiry;
+};
+
 struct keel_datagram_port {
 	const struct keel_port *port;
 	struct ibv_comp_channel *channel; /* readable when a datagram has arrived */
@@ -16,7 +24,8 @@ struct keel_datagram_port {
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
 	uint8_t *buffers;
-	struct ibv_ah *routes[KEEL_DATAGRAM_SENDS]; /* of the sends in flight */
+	struct keel_route routes[KEEL_DATAGRAM_SENDS];
+	struct keel_route *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
 	unsigned int next_send;
 };
 

@@ -9,10 +9,14 @@
 
 #define FIRST_RETRY (10 * KEEL_MILLISECOND)
 #define MAX_DOUBLINGS 6
+#define LAST_RETRY (FIRST_RETRY << MAX_DOUBLINGS)
 #define LONGEST_WAIT (10 * KEEL_SECOND)
 
 /* The best pair gets a head start, or the race would choose. */
 #define ATTEMPTS_ON_BEST_PATH 2
+
+/* A peer that is silent for this many, over a second, lets other calls go ahead. */
+#define ATTEMPTS_PER_TURN 7
 
 /* After this many, about three seconds, the ports that were chosen are in doubt. */
 #define ATTEMPTS_PER_PATH 9
@@ -88,6 +92,7 @@ static bool create_qp(struct keel_link_peer *peer, const struct keel_rc_path *pa
 {
 	int error;
 
+	keel_rc_end_call(peer);
 	peer->rc.path = *path;
 	peer->rc.has_path = true;
 	error = keel_rc_create_qp(peer);
@@ -151,7 +156,8 @@ static void retry_expired(struct keel_timer *timer);
 static void transmit(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
-	uint64_t delay = FIRST_RETRY << MIN(connection->attempts, MAX_DOUBLINGS);
+	uint64_t first = MAX(FIRST_RETRY, 2 * peer->link->rc.answer_time);
+	uint64_t delay = MIN(first << MIN(connection->attempts, MAX_DOUBLINGS), LAST_RETRY);
 	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
 
 	if (connection->state == KEEL_RC_HELLO_SENT || connection->state == KEEL_RC_PARK_SENT) {
@@ -182,6 +188,7 @@ static void fall_dormant(struct keel_link_peer *peer)
 	struct keel_rc_connection *connection = &peer->rc;
 
 	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+	keel_rc_end_call(peer);
 	connection->state = KEEL_RC_DORMANT;
 	connection->silent_since = 0;
 	if (connection->retained || connection->bulks)
@@ -194,6 +201,8 @@ static void retry_expired(struct keel_timer *timer)
 	struct keel_rc_connection *connection = &peer->rc;
 	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH;
 
+	if (connection->attempts >= ATTEMPTS_PER_TURN)
+		keel_rc_end_call(peer);
 	/* A peer that is stopped is not dead, and finds out by itself. */
 	if (doubtful && connection->state == KEEL_RC_PARK_SENT && !connection->retained)
 		fall_dormant(peer);
@@ -219,12 +228,14 @@ static void enter(struct keel_link_peer *peer, enum keel_rc_state state)
 		peer->state = FI_KEEL_PEER_CONNECTING;
 	if (!peer->rc.silent_since)
 		peer->rc.silent_since = keel_now();
+
 	peer->rc.state = state;
+	peer->rc.step_start = keel_now();
 	peer->rc.attempts = 0;
 	transmit(peer);
 }
 
-void keel_rc_connect(struct keel_link_peer *peer)
+void keel_rc_call(struct keel_link_peer *peer)
 {
 	peer->rc.epoch++;
 	enter(peer, KEEL_RC_HELLO_SENT);
@@ -260,7 +271,26 @@ static void on_park(struct keel_link_peer *peer, const struct keel_rc_path *path
 		return;
 	if (message->step == KEEL_RC_PARK)
 		keel_rc_send_step(peer, path, KEEL_RC_PARKED);
-	fall_dormant(peer);
+	if (connection->state != KEEL_RC_QUEUED)
+		fall_dormant(peer);
+}
+
+/* One end waits for a queue pair and both are alive, so repeats only have to show that they stay
+ * so. */
+static void wait_for_turn(struct keel_link_peer *peer)
+{
+	peer->rc.silent_since = keel_now();
+	peer->rc.attempts = ATTEMPTS_ON_BEST_PATH;
+	keel_timer_start(keel_rc_service(peer), &peer->rc.timer,
+			 MIN(keel_link_probe_interval(peer->link), LONGEST_WAIT));
+}
+
+static void defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
+		  const struct keel_rc_handshake *message)
+{
+	keel_rc_defer(peer, path, message);
+	if (peer->rc.state == KEEL_RC_HELLO_SENT)
+		wait_for_turn(peer);
 }
 
 static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -290,7 +320,7 @@ static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *pat
 		}
 	}
 	if (!keel_rc_has_capacity(&peer->link->rc, true)) {
-		keel_rc_defer(peer, path, hello);
+		defer(peer, path, hello);
 		return;
 	}
 	connection->epoch = hello->epoch;
@@ -317,13 +347,13 @@ void keel_rc_reconnect(struct keel_link_peer *peer)
 		enter(peer, parks ? KEEL_RC_PARK_SENT : KEEL_RC_HELLO_SENT);
 }
 
-/* The peer is alive and has our message, so repeats only have to show that it stays so. */
-static void wait_for_turn(struct keel_link_peer *peer)
+/* Where answers are slow, early repeats would only make them slower. No other step is as plain. */
+static void time_acceptance(struct keel_link_peer *peer)
 {
-	peer->rc.silent_since = keel_now();
-	peer->rc.attempts = ATTEMPTS_ON_BEST_PATH;
-	keel_timer_start(keel_rc_service(peer), &peer->rc.timer,
-			 MIN(keel_link_probe_interval(peer->link), LONGEST_WAIT));
+	struct keel_rc *rc = &peer->link->rc;
+	uint64_t taken = MIN(keel_now() - peer->rc.step_start, LAST_RETRY / 2);
+
+	rc->answer_time = (3 * rc->answer_time + taken) / 4;
 }
 
 static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -333,7 +363,7 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 
 	if (message->step == KEEL_RC_OFFER && state == KEEL_RC_HELLO_SENT) {
 		if (!keel_rc_has_capacity(&peer->link->rc, false))
-			keel_rc_defer(peer, path, message);
+			defer(peer, path, message);
 		else if (create_qp(peer, path) && connect_qp(peer, message))
 			enter(peer, KEEL_RC_ACCEPT_SENT);
 	} else if (message->step == KEEL_RC_OFFER && state == KEEL_RC_ACCEPT_SENT) {
@@ -346,6 +376,7 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 	} else if (message->step == KEEL_RC_ACCEPT && state == KEEL_RC_CONNECTED) {
 		send_on_path(peer, KEEL_RC_READY);
 	} else if (message->step == KEEL_RC_READY && state == KEEL_RC_ACCEPT_SENT) {
+		time_acceptance(peer);
 		keel_rc_resume(peer);
 	} else if (message->step == KEEL_RC_WAIT &&
 		   (state == KEEL_RC_HELLO_SENT || state == KEEL_RC_OFFER_SENT)) {

@@ -91,6 +91,7 @@ void keel_rc_close(struct keel_link *link)
 
 	keel_timer_cancel(&link->domain->service, &rc->liveness);
 	keel_timer_cancel(&link->domain->service, &rc->capacity_timer);
+	keel_timer_cancel(&link->domain->service, &rc->call_timer);
 	if (link->prev)
 		DL_DELETE(link->domain->links, link);
 	for (unsigned int i = 0; i < rc->port_count; i++)

@@ -53,7 +53,11 @@ void keel_rc_ping_home(struct keel_link_peer *peer);
 uint64_t keel_rc_ping_interval(const struct keel_rc_connection *connection);
 void keel_rc_pong_arrived(struct keel_link_peer *peer, const struct keel_rc_path *path);
 
+/* Gives up a call's turn, or its place in the queue for one (calls.c). */
+void keel_rc_end_call(struct keel_link_peer *peer);
+
 /* Handshakes (handshake.c). */
+void keel_rc_call(struct keel_link_peer *peer);
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
 			       size_t length);
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,

@@ -39,6 +39,7 @@ static void release(struct keel_link_peer *peer, int error)
 	free(connection->fault);
 	connection->fault = NULL;
 	keel_rc_forget_deferred(peer);
+	keel_rc_end_call(peer);
 	connection->state = KEEL_RC_ENDED;
 	connection->open = false;
 	keel_rc_rewind_bulks(connection, error);

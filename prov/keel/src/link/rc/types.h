@@ -56,6 +56,7 @@ struct keel_rc_path {
 enum keel_rc_state {
 	KEEL_RC_IDLE,
 	KEEL_RC_DORMANT, /* parked, with nothing unacknowledged */
+	KEEL_RC_QUEUED,	 /* until it is its turn to call */
 	KEEL_RC_PARK_SENT,
 	KEEL_RC_HELLO_SENT,
 	KEEL_RC_OFFER_SENT,
@@ -104,7 +105,8 @@ struct keel_rc_connection {
 	bool shares_rkeys;
 	uint8_t read_depth;
 
-	struct keel_rc_connection *prev, *next; /* among those with a queue pair */
+	struct keel_rc_connection *prev, *next; /* among those with a queue pair, or those queued */
+	bool calling;				/* it counts among the calls under way */
 	struct keel_rc_deferred *deferred;
 	uint64_t connected_since;
 	uint32_t activity_at_start, activity_at_scan;
@@ -112,6 +114,7 @@ struct keel_rc_connection {
 	bool parked;  /* since it was last connected */
 
 	unsigned int attempts; /* of the handshake's current step */
+	uint64_t step_start;
 	struct keel_timer timer;
 	uint64_t silent_since; /* 0 while the path is known to work */
 	uint64_t drain_deadline;
@@ -151,6 +154,11 @@ struct keel_rc {
 	unsigned int futile_scans;
 	struct keel_rc_deferred *deferred; /* handshakes that wait for a place */
 	struct keel_timer capacity_timer;
+
+	struct keel_rc_connection *queued_calls;
+	size_t call_count;
+	struct keel_timer call_timer;
+	uint64_t answer_time; /* what a handshake's step has taken of late */
 };
 
 #endif
