@@ -43,6 +43,7 @@ struct fi_keel_peer {
 	char device[64]; /* the local adapter; empty on the same-node link */
 	uint32_t port;
 	uint32_t mtu;
+	uint64_t recoveries; /* reconnections after a fault */
 };
 
 /* Later releases add members at the end and raise size. */

@@ -28,11 +28,25 @@ struct operation {
 	bool accepted;
 };
 
+/* No small word is an id, so those with their top bit set stand for the ids in use. */
+static void put_in_ids(const struct keel_domain *domain, uint8_t *body, size_t length)
+{
+	for (size_t place = 0; place < length && domain->ops.capacity; place += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, body + place, sizeof(word));
+		if (word > INT16_MAX)
+			memcpy(body + place, &domain->ops_by_place[word % domain->ops.capacity]->id,
+			       sizeof(word));
+	}
+}
+
 static void send_packet(struct keel_endpoint *endpoint, struct input *input, bool small_words)
 {
 	uint8_t type = take_byte(input), count = take_byte(input), *body;
 	size_t given = small_words ? count % 16 * sizeof(uint64_t) : count, length;
 	struct keel_peer *peer;
+	bool with_ids = small_words && count / 16 % 2;
 	uint16_t padding;
 
 	take(input, &padding, sizeof(padding));
@@ -44,6 +58,8 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 		memset(body, 0, length);
 		for (size_t place = 0; place < given; place += small_words ? sizeof(uint64_t) : 1)
 			take(input, body + place, small_words ? sizeof(uint16_t) : 1);
+		if (with_ids)
+			put_in_ids(endpoint->domain, body, given);
 		keel_peer_commit(peer, body, type, length, false);
 	}
 	keel_lock_release(keel_domain_lock(endpoint->domain));
@@ -107,7 +123,7 @@ static void connect_to_self(struct station *station)
 
 	REQUIRE(fi_av_insert(station->av, &endpoint->link.address, 1, NULL, 0, NULL) == 1);
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
-	endpoint->domain->last_id = 0;
+
 	REQUIRE(!keel_peer_resolve(endpoint, SELF, &peer));
 	keel_link_need(&peer->link);
 	REQUIRE(peer->link.path == FI_KEEL_PATH_SHM);

@@ -105,12 +105,14 @@ static void insert(const struct receive *wanted)
 {
 	struct receive *receive = append(&receives, sizeof(*receive));
 	uint64_t keep = ~wanted->ignore;
+	struct keel_bucket *bucket;
 
 	receive->tag = wanted->tag;
 	receive->ignore = wanted->ignore;
 	receive->source = wanted->source;
-	if (keel_match_is_routine(&matcher, keep, receive->source) && random_below(8)) {
-		keel_match_insert(&matcher, matcher.recent, &receive->posted, receive->tag, keep,
+	bucket = keel_match_routine_bucket(&matcher, receive->tag, keep, receive->source);
+	if (bucket && random_below(8)) {
+		keel_match_insert(&matcher, bucket, &receive->posted, receive->tag, keep,
 				  receive->source);
 		taken.quick_inserts++;
 	} else {
@@ -131,6 +133,7 @@ static void post(const struct receive *wanted)
 	cr_assert(found == (oldest < messages.count ? messages.entries[oldest] : NULL),
 		  "step %zu: the receive of tag %#lx, ignoring %#lx, found the wrong message", step,
 		  wanted->tag, wanted->ignore);
+	cr_assert(!found || keel_match_may_have_arrived(&matcher, wanted->tag, keep));
 	if (found) {
 		++*(matcher.indexed_bits & ~keep ? &taken.scans : &taken.hashed_searches);
 		taken.unexpected++;
@@ -142,6 +145,7 @@ static void post(const struct receive *wanted)
 
 static void arrive(const struct message *incoming)
 {
+	bool mixed = matcher.mixed;
 	void *found = keel_match_find_posted(&matcher, incoming->tag, incoming->source);
 	size_t oldest = 0;
 
@@ -151,8 +155,7 @@ static void arrive(const struct message *incoming)
 		  "step %zu: the message with tag %#lx found the wrong receive", step,
 		  incoming->tag);
 	if (found) {
-		++*(matcher.patterns_end == &matcher.patterns[1] ? &taken.single_probes
-								 : &taken.multiple_probes);
+		++*(mixed ? &taken.multiple_probes : &taken.single_probes);
 		taken.expected++;
 		remove_receive(oldest);
 	} else if (messages.count < CAPACITY) {

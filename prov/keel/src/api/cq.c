@@ -6,7 +6,7 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/clock.h"
-#include "proto/progress.h"
+#include "proto/read.h"
 #include "proto/wait.h"
 
 /* MPIs ask for as little as 100, and then post from within their completion handlers. */
@@ -22,88 +22,24 @@ KEEL_INLINE struct keel_cq *cq_of(struct fid_cq *fid)
 	return container_of(fid, struct keel_cq, fid);
 }
 
-KEEL_INLINE size_t copy_out(struct keel_cq *cq, uint8_t *entries, size_t count, size_t entry_size,
-			    fi_addr_t *sources)
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
 {
-	size_t copied = 0;
-
-	for (; copied < count && cq->first && !cq->first->error; copied++) {
-		struct keel_op *op = keel_cq_take(cq);
-
-		memcpy(entries + copied * entry_size, &op->entry, entry_size);
-		if (sources)
-			sources[copied] = op->source;
-		keel_pool_put(&cq->domain->ops, op);
-	}
-	return copied;
-}
-
-/* A read of no entries tells whether there are any. */
-KEEL_INLINE ssize_t read_result(const struct keel_cq *cq, size_t copied)
-{
-	if (copied)
-		return (ssize_t)copied;
-	if (!cq->first)
-		return -FI_EAGAIN;
-	return cq->first->error ? -FI_EAVAIL : 0;
-}
-
-static KEEL_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count,
-					 fi_addr_t *sources)
-{
-	struct keel_cq *cq = cq_of(fid);
-	struct keel_lock *lock = keel_domain_lock(cq->domain);
-	bool biased = keel_lock_enter(lock);
-	bool idle = keel_progress_domain(cq->domain, cq);
-	ssize_t result = read_result(cq, copy_out(cq, entries, count, cq->entry_size, sources));
-
-	keel_lock_leave(lock, biased);
-	if (idle && result == -FI_EAGAIN)
-		keel_progress_yield();
-	return result;
+	return keel_read(cq_of(fid), entries, count, sources);
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 {
-	return cq_readfrom(fid, entries, count, NULL);
+	return keel_read(cq_of(fid), entries, count, NULL);
 }
 
-/* Entered with the lock's bias held. */
-static KEEL_NOINLINE ssize_t read_busy(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
-				       size_t count)
+static ssize_t cq_read_quick(struct fid_cq *fid, void *entries, size_t count)
 {
-	struct keel_endpoint *endpoint = cq->only;
-	size_t copied = 0;
-	ssize_t result;
-
-	if (keel_unlikely(!count || (endpoint->link.attention & KEEL_ATTEND_RAILS)))
-		return cq_read(&cq->fid, entries, count);
-	if (!cq->first) {
-		if (keel_likely(endpoint->receive_cq == cq))
-			copied = keel_progress_into(endpoint, entries, count);
-		else
-			keel_progress(endpoint);
-	}
-	if (cq->first)
-		copied += copy_out(cq, (uint8_t *)(entries + copied), count - copied,
-				   sizeof(*entries), NULL);
-	result = read_result(cq, copied);
-	keel_lock_leave_biased(keel_domain_lock(cq->domain));
-	return result;
+	return keel_read_quick(cq_of(fid), entries, count, true);
 }
 
-static ssize_t cq_read_tagged(struct fid_cq *fid, void *entries, size_t count)
+static ssize_t cq_read_sends(struct fid_cq *fid, void *entries, size_t count)
 {
-	struct keel_cq *cq = cq_of(fid);
-	struct keel_domain *domain = cq->domain;
-
-	if (!keel_lock_try_enter(keel_domain_lock(domain)) || keel_unlikely(!cq->only) ||
-	    keel_progress_tick_due(domain))
-		return cq_readfrom(fid, entries, count, NULL);
-	if (cq->first || !keel_link_is_quiet(&cq->only->link))
-		return read_busy(cq, entries, count);
-	keel_lock_leave_biased(keel_domain_lock(domain));
-	return -FI_EAGAIN;
+	return keel_read_quick(cq_of(fid), entries, count, false);
 }
 
 static void describe_error(struct keel_cq *cq, const struct keel_op *op,
@@ -263,7 +199,28 @@ static struct fi_ops cq_fid_ops = {
 			cq_signal, cq_strerror                                                   \
 	}
 
-static struct fi_ops_cq cq_ops = CQ_OPS(cq_read), tagged_cq_ops = CQ_OPS(cq_read_tagged);
+static struct fi_ops_cq cq_ops = CQ_OPS(cq_read), quick_cq_ops = CQ_OPS(cq_read_quick),
+			send_cq_ops = CQ_OPS(cq_read_sends);
+
+void keel_cq_choose_path(struct keel_cq *cq)
+{
+	struct keel_endpoint *endpoint;
+	size_t count = 0;
+
+	/* Other threads may be about to call through the table. */
+	if (keel_lock_is_shared(keel_domain_lock(cq->domain)))
+		return;
+	DL_FOREACH(cq->domain->endpoints, endpoint) {
+		if (endpoint->send_cq == cq || endpoint->receive_cq == cq) {
+			cq->only = endpoint;
+			count++;
+		}
+	}
+	if (count != 1 || cq->entry_size != sizeof(struct fi_cq_tagged_entry))
+		cq->fid.ops = &cq_ops;
+	else
+		cq->fid.ops = cq->only->receive_cq == cq ? &quick_cq_ops : &send_cq_ops;
+}
 
 int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
 		 void *context)
@@ -292,11 +249,11 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops},
-				  attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_cq_ops : &cq_ops};
+	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq_ops};
 	cq->domain = keel_domain_of(domain);
 	cq->end = &cq->first;
-	cq->size = attr->size ? MAX(attr->size, MINIMUM_SIZE) : DEFAULT_SIZE;
+	cq->room =
+		attr->size ? (ssize_t)MIN(MAX(attr->size, MINIMUM_SIZE), SSIZE_MAX) : DEFAULT_SIZE;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_object = attr->wait_obj;
 	atomic_fetch_add(&cq->domain->users, 1);

@@ -18,7 +18,7 @@ static int domain_close(struct fid *fid)
 		return -FI_EBUSY;
 	keel_link_domain_close(&domain->links);
 	keel_pool_destroy(&domain->ops);
-	keel_map_destroy(&domain->ops_by_id);
+	free(domain->ops_by_place);
 	keel_map_destroy(&domain->regions);
 	keel_eq_bind(&domain->eq, NULL);
 	atomic_fetch_sub(&domain->fabric->users, 1);
@@ -81,7 +81,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fid = (struct fid_domain){
 		{FI_CLASS_DOMAIN, context, &domain_fid_ops}, &domain_ops, &keel_mr_ops};
 	keel_pool_init(&domain->ops, sizeof(struct keel_op));
-	keel_map_init(&domain->ops_by_id);
+
 	keel_map_init(&domain->regions);
 	keel_wait_init(domain);
 

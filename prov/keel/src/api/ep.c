@@ -11,7 +11,7 @@
 #define DEFAULT_MIN_MULTI_RECEIVE 64
 
 /* Stands for a CQ that is not bound: it is never full, and takes no entry. */
-static struct keel_cq no_cq = {.size = SIZE_MAX};
+static struct keel_cq no_cq = {.room = SSIZE_MAX};
 
 static struct keel_ep *ep_of(struct fid *fid)
 {
@@ -70,6 +70,7 @@ static int bind_counter(struct keel_ep *ep, struct keel_counter *counter, uint64
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++) {
 		if (flags & counted[i]) {
 			counters[i] = counter;
+			ep->endpoint.counts = true;
 			atomic_fetch_add(&counter->users, 1);
 		}
 	}
@@ -97,22 +98,10 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	}
 }
 
-/* Finds out whether the CQ can go straight to a single endpoint. */
 static void count_feeders(struct keel_cq *cq)
 {
-	struct keel_endpoint *endpoint;
-	size_t count = 0;
-
-	if (cq == &no_cq)
-		return;
-	DL_FOREACH(cq->domain->endpoints, endpoint) {
-		if (endpoint->send_cq == cq || endpoint->receive_cq == cq) {
-			cq->only = endpoint;
-			count++;
-		}
-	}
-	if (count != 1)
-		cq->only = NULL;
+	if (cq != &no_cq)
+		keel_cq_choose_path(cq);
 }
 
 static void apply_op_flags(struct keel_ep *ep)

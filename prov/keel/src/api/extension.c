@@ -3,19 +3,21 @@
 #include <stdio.h>
 
 #include "api/objects.h"
-#include "base/log.h"
+#include "link/link.h"
 
 #define STATS_LINE_SIZE 2048
 
 static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct keel_stats stats;
 
 	for (size_t i = 0; keel_stats_name(i); i++) {
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
 		keel_lock_borrow(keel_domain_lock(endpoint->domain));
-		*value = keel_stats_value(&endpoint->link.stats, i);
+		stats = keel_link_stats(&endpoint->link);
+		*value = keel_stats_value(&stats, i);
 		keel_lock_release(keel_domain_lock(endpoint->domain));
 		return 0;
 	}
@@ -28,6 +30,7 @@ static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer
 	if (peer->state < FI_KEEL_PEER_CONNECTED)
 		return;
 	state->path = peer->path;
+	state->recoveries = peer->rc.recoveries;
 	if (peer->rc.has_path) {
 		const struct keel_port *port =
 			peer->link->rc.ports[peer->rc.path.local].datagrams.port;
@@ -78,19 +81,41 @@ static const char *driver_name(const struct keel_rc *rc)
 		rail = rc->rails[rc->ports[0].datagrams.port->adapter->index];
 	if (!rail)
 		return "none";
-	return rail->queues.driver == KEEL_DRIVER_MLX5 ? "mlx5" : "verbs";
+	return keel_driver_name(rail->queues.driver);
+}
+
+static void print_recoveries(const struct keel_link *link)
+{
+	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
+	const struct keel_link_peer *peer;
+
+	LL_FOREACH(link->peers, peer) {
+		char line[KEEL_MESSAGE_SIZE] = "";
+
+		if (!peer->rc.recoveries)
+			continue;
+		keel_append(line, sizeof(line), "%u between %s and %s", peer->rc.recoveries,
+			    keel_link_self_text(peer, self), keel_link_peer_text(peer, name));
+		keel_make_printable(line);
+		fprintf(stderr, "keel: recoveries: %s\n", line);
+	}
 }
 
 void keel_ep_print_stats(const struct keel_endpoint *endpoint)
 {
 	const struct keel_link *link = &endpoint->link;
+	const struct keel_hca *hca = &link->domain->hca;
+	struct keel_stats stats = keel_link_stats(link);
 	char line[STATS_LINE_SIZE] = "";
 
 	keel_append(line, sizeof(line), "host=%s pid=%u driver=%s", link->identity.host,
 		    link->identity.pid, driver_name(&link->rc));
 	for (size_t i = 0; keel_stats_name(i); i++)
 		keel_append(line, sizeof(line), " %s=%ju", keel_stats_name(i),
-			    (uintmax_t)keel_stats_value(&link->stats, i));
+			    (uintmax_t)keel_stats_value(&stats, i));
+	for (unsigned int i = 0; i < hca->adapter_count; i++)
+		keel_append(line, sizeof(line), " rail%u=%s", i, hca->adapters[i].name);
 	keel_make_printable(line);
 	fprintf(stderr, "keel: stats %s\n", line);
+	print_recoveries(link);
 }

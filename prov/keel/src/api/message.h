@@ -35,16 +35,30 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint, fi_
 	return keel_message_send(endpoint, &part, 1, &request);
 }
 
+/* Entered with the lock's bias held. Returns 0. */
+ssize_t keel_message_wake(struct keel_peer *peer);
+
 /* False leaves the rest to keel_message_send_buffer(). */
 KEEL_INLINE bool keel_message_send_tiny(struct keel_endpoint *endpoint, fi_addr_t address,
-					const struct keel_quick_send *send)
+					const struct keel_quick_send *send, ssize_t *result)
 {
 	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_peer *peer;
 
-	if (!keel_lock_try_enter(lock) || !keel_send_tiny(endpoint, address, send))
+	if (keel_unlikely(send->length > KEEL_TINY) || !keel_lock_try_enter(lock))
 		return false;
-	keel_lock_leave_biased(lock);
-	return true;
+	peer = keel_send_quick_peer(endpoint, address, send);
+	switch (keel_likely(peer) ? keel_send_tiny(endpoint, peer, send) : KEEL_TINY_REFUSED) {
+	case KEEL_TINY_SENT:
+		keel_lock_leave_biased(lock);
+		*result = 0;
+		return true;
+	case KEEL_TINY_SENT_TO_SLEEPER:
+		*result = keel_message_wake(peer);
+		return true;
+	default:
+		return false;
+	}
 }
 
 /*
@@ -62,26 +76,41 @@ KEEL_INLINE bool keel_message_send_tiny(struct keel_endpoint *endpoint, fi_addr_
                                                                                             \
 	static ssize_t name parameters                                                      \
 	{                                                                                   \
+		ssize_t result;                                                             \
+                                                                                            \
 		if (keel_message_send_tiny(keel_endpoint_of(fid), address,                  \
 					   &(struct keel_quick_send){.buffer = buffer,      \
 								     .length = length,      \
-								     __VA_ARGS__}))         \
-			return 0;                                                           \
+								     __VA_ARGS__},          \
+					   &result))                                        \
+			return result;                                                      \
 		return name##_general arguments;                                            \
 	}
 
-/* False leaves the rest to keel_message_receive(). */
-KEEL_INLINE bool keel_message_receive_quick(struct keel_endpoint *endpoint, bool tagged,
-					    void *buffer, size_t length, fi_addr_t address,
-					    uint64_t tag, uint64_t ignore, void *context)
+/* False leaves the rest to keel_message_receive_short(). */
+KEEL_INLINE bool keel_message_receive_quick(struct keel_endpoint *endpoint,
+					    const struct keel_quick_receive *receive)
+{
+	struct keel_domain *domain = endpoint->domain;
+
+	if (!keel_lock_try_enter(keel_domain_lock(domain)) ||
+	    !keel_receive_quick(domain, endpoint, receive, false))
+		return false;
+	keel_lock_leave_biased(keel_domain_lock(domain));
+	return true;
+}
+
+/* The same behind waiting messages, or with the mutex. False leaves the rest to
+ * keel_message_receive(). */
+KEEL_INLINE bool keel_message_receive_short(struct keel_endpoint *endpoint,
+					    const struct keel_quick_receive *receive)
 {
 	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	bool biased = keel_lock_enter(lock);
+	bool posted = keel_receive_quick(endpoint->domain, endpoint, receive, true);
 
-	if (!keel_lock_try_enter(lock) ||
-	    !keel_receive_quick(endpoint, tagged, buffer, length, address, tag, ignore, context))
-		return false;
-	keel_lock_leave_biased(lock);
-	return true;
+	keel_lock_leave(lock, biased);
+	return posted;
 }
 
 static inline uint64_t keel_explicit_receive_flags(struct keel_endpoint *endpoint, uint64_t flags)

@@ -2,6 +2,13 @@
 /* Untagged messages, and the general path of all messages. */
 #include "api/message.h"
 
+ssize_t keel_message_wake(struct keel_peer *peer)
+{
+	keel_shm_wake(&peer->link.shm);
+	keel_lock_leave_biased(&peer->link.link->domain->lock);
+	return 0;
+}
+
 /* A failed keel_lock_try_enter() may lie behind the caller, so even an error takes the lock. */
 ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct iovec *parts, size_t count,
 			  struct keel_request *request)
@@ -19,6 +26,8 @@ ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec 
 	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint, request));
 }
 
+static const uint64_t no_bits;
+
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t address,
 			 void *context)
@@ -35,14 +44,19 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 static KEEL_NOINLINE ssize_t msg_recv_general(struct fid_ep *fid, void *buffer, size_t length,
 					      fi_addr_t address, void *context)
 {
+	if (keel_message_receive_short(keel_endpoint_of(fid),
+				       &(struct keel_quick_receive){false, buffer, length, address,
+								    0, &no_bits, &context}))
+		return 0;
 	return msg_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, context);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length,
 			void *descriptor KEEL_UNUSED, fi_addr_t address, void *context)
 {
-	if (keel_message_receive_quick(keel_endpoint_of(fid), false, buffer, length, address, 0, 0,
-				       context))
+	if (keel_message_receive_quick(keel_endpoint_of(fid),
+				       &(struct keel_quick_receive){false, buffer, length, address,
+								    0, &no_bits, &context}))
 		return 0;
 	return msg_recv_general(fid, buffer, length, address, context);
 }

@@ -13,8 +13,16 @@
 #define keel_likely(condition) __builtin_expect(!!(condition), 1)
 #define keel_unlikely(condition) __builtin_expect(!!(condition), 0)
 
+#define KEEL_ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
+
 #define KEEL_INLINE static inline __attribute__((always_inline))
 #define KEEL_NOINLINE __attribute__((noinline))
+#if __has_attribute(noipa)
+/* Keeps its parameters as they are, so that a function with the same ones can jump to it. */
+#define KEEL_TWIN __attribute__((noipa))
+#else
+#define KEEL_TWIN KEEL_NOINLINE
+#endif
 #define KEEL_COLD __attribute__((cold, noinline))
 #define KEEL_PACKED __attribute__((packed, may_alias))
 #define KEEL_UNUSED __attribute__((unused))

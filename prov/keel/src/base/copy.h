@@ -25,6 +25,9 @@ KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, s
 	uint8_t *to = target;
 
 	if (length > KEEL_TINY) {
+		/* A compiler that knows a bound would use string instructions, which are slow to
+		 * start. */
+		__asm__("" : "+r"(length));
 		memcpy(to, from, length);
 	} else if (keel_likely(length >= 8)) {
 		memcpy(to, from, 8);

@@ -37,6 +37,11 @@ void keel_lock_release(struct keel_lock *lock);
 /* For a holder of the mutex. */
 void keel_lock_watch(struct keel_lock *lock, bool watched);
 
+static inline bool keel_lock_is_shared(const struct keel_lock *lock)
+{
+	return atomic_load_explicit(&lock->diverted, memory_order_relaxed) & KEEL_LOCK_SHARED;
+}
+
 static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
 {
 	return atomic_load_explicit(&lock->waiting, memory_order_relaxed);

@@ -30,10 +30,12 @@ bool keel_map_reserve(struct keel_map *map, size_t count);
 bool keel_map_put(struct keel_map *map, uint64_t key, void *value);
 void keel_map_remove(struct keel_map *map, uint64_t key);
 
+#define KEEL_HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
+
 /* Mixes every bit of the key into the low 32 bits of the result. */
 KEEL_INLINE uint64_t keel_hash(uint64_t key)
 {
-	return __builtin_bswap64(key * UINT64_C(0x9e3779b97f4a7c15));
+	return __builtin_bswap64(key * KEEL_HASH_MULTIPLIER);
 }
 
 /* The key's slot, or the empty one where it belongs. */

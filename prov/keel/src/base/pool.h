@@ -31,12 +31,16 @@ KEEL_INLINE void *keel_pool_take(struct keel_pool *pool)
 	return item;
 }
 
+/* For objects that are linked already. */
+KEEL_INLINE void keel_pool_put_chain(struct keel_pool *pool, void *first, void *last)
+{
+	((struct keel_pool_item *)last)->next = pool->free;
+	pool->free = first;
+}
+
 KEEL_INLINE void keel_pool_put(struct keel_pool *pool, void *object)
 {
-	struct keel_pool_item *item = object;
-
-	item->next = pool->free;
-	pool->free = item;
+	keel_pool_put_chain(pool, object, object);
 }
 
 #endif

@@ -42,12 +42,29 @@
 	X(peak_connections)           \
 	X(unexpected_peak_bytes)      \
 	X(senders_held)               \
-	X(budget_overruns)
+	X(budget_overruns)            \
+	X(eager_bytes)                \
+	X(segmented_bytes)            \
+	X(rendezvous_bytes)           \
+	X(rma_bytes)                  \
+	X(shm_bytes)                  \
+	X(fabric_bytes)               \
+	X(rail0_bytes)                \
+	X(rail1_bytes)                \
+	X(rail2_bytes)                \
+	X(rail3_bytes)                \
+	X(rnr_stalls)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;
 	KEEL_COUNTERS(KEEL_COUNTER_FIELD)
 #undef KEEL_COUNTER_FIELD
+};
+
+/* What one ring or adapter has carried. Tiny messages count only here until someone asks. */
+struct keel_traffic {
+	uint64_t tiny_messages, tiny_bytes;
+	uint64_t other_bytes;
 };
 
 /* NULL past the last counter. */

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The data path of either driver. With a constant `driver`, only that one's code is left.
+ * The data path of any driver. With a constant `driver`, only that one's code is left.
  * Before posting, the caller checks for room in the queue pair and for credits.
  */
 #ifndef KEEL_HCA_DRIVER_H
 #define KEEL_HCA_DRIVER_H
 
+#include "hca/mlx4.h"
 #include "hca/mlx5.h"
 #include "hca/verbs.h"
 
@@ -42,14 +43,16 @@ KEEL_INLINE void keel_driver_post_transfer(struct keel_queues *queues, struct ke
 
 KEEL_INLINE bool keel_driver_has_work(enum keel_driver driver, struct keel_queues *queues)
 {
-	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_has_work(&queues->mlx5)
-					  : keel_verbs_has_work(queues);
+	return driver == KEEL_DRIVER_VERBS ? keel_verbs_has_work(queues)
+					   : keel_direct_has_work(&queues->direct);
 }
 
 /* Both peeks show the same work again until it is consumed. */
 KEEL_INLINE bool keel_driver_peek(enum keel_driver driver, struct keel_queues *queues,
 				  struct keel_work *work)
 {
+	if (driver == KEEL_DRIVER_MLX4)
+		return keel_mlx4_peek(queues, work);
 	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek(queues, work)
 					  : keel_verbs_peek(queues, work);
 }
@@ -57,8 +60,16 @@ KEEL_INLINE bool keel_driver_peek(enum keel_driver driver, struct keel_queues *q
 KEEL_INLINE bool keel_driver_peek_receive(enum keel_driver driver, struct keel_queues *queues,
 					  struct keel_work *work)
 {
+	if (driver == KEEL_DRIVER_MLX4)
+		return keel_mlx4_peek_receive(queues, work);
 	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek_receive(queues, work)
 					  : keel_verbs_peek_receive(queues, work);
+}
+
+/* For the sends that the others do not show, as they complete in a CQ of their own. */
+KEEL_INLINE bool keel_driver_peek_send(struct keel_queues *queues, struct keel_work *work)
+{
+	return queues->awaited_qps && keel_verbs_peek(queues, work);
 }
 
 /* The position after the last slot of the send that completed or failed. */
@@ -78,10 +89,17 @@ KEEL_INLINE bool keel_work_is_receive(const struct keel_work *work)
 KEEL_INLINE void keel_driver_consume(enum keel_driver driver, struct keel_queues *queues,
 				     bool receive)
 {
-	if (driver == KEEL_DRIVER_MLX5)
-		keel_mlx5_consume(queues, receive);
-	else
+	if (driver == KEEL_DRIVER_MLX5 && receive) {
+		keel_direct_consume_receive(driver, queues, keel_mlx5_cqe(queues)->index);
+	} else if (driver == KEEL_DRIVER_MLX5) {
+		/* At once, as the credits that it brings back stand for free entries. */
+		keel_direct_advance(driver, &queues->direct);
+		keel_direct_release_cqes(&queues->direct);
+	} else if (driver == KEEL_DRIVER_MLX4 && receive) {
+		keel_direct_consume_receive(driver, queues, keel_mlx4_cqe(queues)->index);
+	} else {
 		keel_verbs_consume(queues, receive);
+	}
 }
 
 #endif

@@ -19,12 +19,18 @@ uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter)
 		   MIN(adapter->limits.max_qp_rd_atom, adapter->limits.max_qp_init_rd_atom));
 }
 
+static void share_credits(struct keel_queues *queues, int added_qps)
+{
+	queues->qp_count += added_qps;
+	queues->signal_interval = queues->spare_credits / (int32_t)MAX(queues->qp_count, 1);
+}
+
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
 		   void *context)
 {
 	struct ibv_qp_init_attr_ex shape = {
 		.qp_context = context,
-		.send_cq = queues->cq,
+		.send_cq = queues->send_cq,
 		.recv_cq = queues->cq,
 		.srq = queues->srq,
 		.cap = {.max_send_sge = 1, .max_inline_data = KEEL_INLINE_LIMIT},
@@ -44,6 +50,7 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 		error = keel_mlx5_create_qp(queues, qp, &shape);
 	else
 		error = keel_verbs_create_qp(queues, qp, &shape);
+	share_credits(queues, qp->verbs ? 1 : 0);
 	/* Packets of an earlier queue pair with the same number may still be on their way. */
 	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
 		error = errno;
@@ -100,8 +107,11 @@ int keel_qp_stop(struct keel_qp *qp)
 
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 {
-	if (qp->verbs)
+	if (qp->verbs) {
 		ibv_destroy_qp(qp->verbs);
+		share_credits(queues, -1);
+	}
+	keel_qp_end_plain(queues, qp);
 	keel_qp_complete(queues, qp, qp->head);
 	*qp = (struct keel_qp){0};
 }

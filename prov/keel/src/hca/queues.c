@@ -3,14 +3,25 @@
 #include "hca/queues.h"
 
 #include "base/log.h"
+#include "hca/mlx4.h"
 #include "hca/mlx5.h"
 #include "hca/pinned.h"
 #include "hca/verbs.h"
 
 /* Enough that a thousand busy peers still leave most sends unsignalled. */
-#define SEND_CREDITS 7168
+#define SEND_CREDITS 15360
 #define FEWEST_SEND_CREDITS 192
+#define FEWEST_SCARCE_CREDITS 64
 #define CQ_SLACK 8
+
+const char *keel_driver_name(enum keel_driver driver)
+{
+	static const char *const names[] = {[KEEL_DRIVER_VERBS] = "verbs",
+					    [KEEL_DRIVER_MLX5] = "mlx5",
+					    [KEEL_DRIVER_MLX4] = "mlx4"};
+
+	return names[driver];
+}
 
 static size_t buffers_size(const struct keel_queues *queues)
 {
@@ -32,15 +43,38 @@ bool keel_queues_have_headroom(struct keel_queues *queues)
 	return keel_pages_fit_again(queues->adapter, queues->buffers, buffers_size(queues));
 }
 
+static bool create_cqs(struct keel_queues *queues, int depth)
+{
+	struct ibv_context *context = queues->adapter->context;
+
+	queues->send_cq = queues->driver == KEEL_DRIVER_MLX5
+				  ? keel_mlx5_create_cq(queues, depth)
+				  : ibv_create_cq(context, depth, NULL, queues->channel, 0);
+	queues->cq = queues->send_cq;
+	if (queues->cq && queues->driver == KEEL_DRIVER_MLX4)
+		queues->cq = ibv_create_cq(context, (int)queues->buffer_count + CQ_SLACK, NULL,
+					   queues->channel, 0);
+	return queues->cq;
+}
+
+static int start(struct keel_queues *queues)
+{
+	if (queues->driver == KEEL_DRIVER_VERBS)
+		return keel_verbs_start(queues);
+	return queues->driver == KEEL_DRIVER_MLX5 ? keel_mlx5_start(queues)
+						  : keel_mlx4_start(queues);
+}
+
 static bool create(struct keel_queues *queues, unsigned int halvings)
 {
 	struct keel_adapter *adapter = queues->adapter;
 	struct ibv_srq_init_attr srq_shape = {.attr = {queues->buffer_count - 1, 1, 0}};
-	bool direct = queues->driver == KEEL_DRIVER_MLX5;
+
 	int depth = cq_depth(queues, halvings);
 
 	queues->credits = depth - (int)queues->buffer_count - CQ_SLACK;
-	queues->scarce_credits = queues->credits / 2;
+	queues->scarce_credits = MAX(queues->credits / 8, FEWEST_SCARCE_CREDITS);
+	queues->spare_credits = queues->credits / 4 * 3;
 	queues->buffers = keel_pages_map(buffers_size(queues));
 	if (!queues->buffers)
 		return false;
@@ -49,16 +83,12 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 	if (!queues->mr)
 		return false;
 	queues->channel = ibv_create_comp_channel(adapter->context);
-	if (!queues->channel)
-		return false;
-	queues->cq = direct ? keel_mlx5_create_cq(queues, depth)
-			    : ibv_create_cq(adapter->context, depth, NULL, queues->channel, 0);
-	if (!queues->cq)
+	if (!queues->channel || !create_cqs(queues, depth))
 		return false;
 	queues->srq = ibv_create_srq(adapter->pd, &srq_shape);
 	if (!queues->srq || !keel_queues_have_headroom(queues))
 		return false;
-	errno = direct ? keel_mlx5_start(queues) : keel_verbs_start(queues);
+	errno = start(queues);
 	return !errno;
 }
 
@@ -96,22 +126,31 @@ static bool passes_self_test(struct keel_queues *queues, const struct keel_port 
 		fault = keel_queues_test(queues, port);
 	adapter->direct = fault ? KEEL_DIRECT_UNUSABLE : KEEL_DIRECT_WORKS;
 	if (fault) {
-		keel_report("the mlx5 driver failed its self-test on %s (%s); using verbs instead",
-			    adapter->name, fault);
+		keel_report("the %s driver failed its self-test on %s (%s); using verbs instead",
+			    keel_driver_name(queues->driver), adapter->name, fault);
 		keel_queues_close(queues);
 	}
 	return !fault;
+}
+
+static enum keel_driver best_driver(const struct keel_adapter *adapter)
+{
+	if (adapter->direct == KEEL_DIRECT_UNUSABLE)
+		return KEEL_DRIVER_VERBS;
+	if (keel_mlx5_is_supported(adapter))
+		return KEEL_DRIVER_MLX5;
+	return keel_mlx4_is_supported(adapter) ? KEEL_DRIVER_MLX4 : KEEL_DRIVER_VERBS;
 }
 
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 		     const struct keel_queues_shape *shape)
 {
 	struct keel_adapter *adapter = port->adapter;
+	enum keel_driver driver = shape->force_verbs ? KEEL_DRIVER_VERBS : best_driver(adapter);
 	int direct_result = 0, result;
 
-	if (!shape->force_verbs && adapter->direct != KEEL_DIRECT_UNUSABLE &&
-	    mlx5dv_is_supported(adapter->context->device)) {
-		direct_result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_MLX5);
+	if (driver != KEEL_DRIVER_VERBS) {
+		direct_result = keel_queues_create(queues, adapter, shape, driver);
 		if (!direct_result && passes_self_test(queues, port))
 			return 0;
 	}
@@ -119,7 +158,9 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 	/* If both fail, the driver was not to blame. */
 	if (direct_result && !result) {
 		errno = -direct_result;
-		keel_verbs_failure(adapter, "set up the mlx5 driver, so verbs is used,");
+		keel_verbs_failure(adapter, driver == KEEL_DRIVER_MLX5
+						    ? "set up the mlx5 driver, so verbs is used,"
+						    : "set up the mlx4 driver, so verbs is used,");
 	}
 	return result;
 }
@@ -130,6 +171,8 @@ void keel_queues_close(struct keel_queues *queues)
 		ibv_destroy_srq(queues->srq);
 	if (queues->cq)
 		ibv_destroy_cq(queues->cq);
+	if (queues->send_cq != queues->cq)
+		ibv_destroy_cq(queues->send_cq);
 	if (queues->channel)
 		ibv_destroy_comp_channel(queues->channel);
 	if (queues->parent_domain)
@@ -143,13 +186,14 @@ void keel_queues_close(struct keel_queues *queues)
 
 void keel_queues_arm(struct keel_queues *queues)
 {
-	if (queues->armed)
-		return;
-	queues->armed = true;
-	if (queues->driver == KEEL_DRIVER_MLX5)
-		keel_mlx5_arm(&queues->mlx5);
-	else
-		ibv_req_notify_cq(queues->cq, 0);
+	if (!queues->armed && queues->driver != KEEL_DRIVER_VERBS) {
+		queues->armed = true;
+		keel_direct_arm(&queues->direct, queues->driver);
+	}
+	if (!queues->verbs_armed && queues->driver != KEEL_DRIVER_MLX5) {
+		queues->verbs_armed = true;
+		ibv_req_notify_cq(queues->send_cq, 0);
+	}
 }
 
 void keel_queues_take_event(struct keel_queues *queues)
@@ -160,6 +204,10 @@ void keel_queues_take_event(struct keel_queues *queues)
 	if (ibv_get_cq_event(queues->channel, &cq, &context))
 		return;
 	ibv_ack_cq_events(cq, 1);
-	queues->mlx5.cq_events++;
-	queues->armed = false;
+	if (cq == queues->send_cq && queues->driver != KEEL_DRIVER_MLX5) {
+		queues->verbs_armed = false;
+	} else {
+		queues->direct.cq_events++;
+		queues->armed = false;
+	}
 }

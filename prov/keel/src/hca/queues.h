@@ -13,7 +13,8 @@
 
 enum keel_driver {
 	KEEL_DRIVER_VERBS,
-	KEEL_DRIVER_MLX5
+	KEEL_DRIVER_MLX5,
+	KEEL_DRIVER_MLX4 /* receives directly, and sends as the verbs driver does */
 };
 
 /* The most that mlx4 fits into a 256-byte request. */
@@ -30,22 +31,23 @@ enum keel_driver {
 #define KEEL_VERBS_BATCH 16
 #define KEEL_FEWEST_BUFFERS 4
 
-struct keel_mlx5_queues {
+/* A CQ and an SRQ that keel reads and fills itself. See hca/direct.h. */
+struct keel_direct {
 	uint8_t *next_cqe;
-	uint32_t owner; /* the owner bit of a new CQE on this lap */
-	uint32_t consumed;
+	uint8_t expected; /* the status of a good receive on this lap */
+	uint8_t owner_mask;
+	uint32_t until_refill;
 	uint8_t *cq_start, *cq_end;
-	volatile __be32 *cq_record;
+	size_t cqe_size;
+	uint32_t cqe_count;
+	uint32_t earlier_laps; /* in CQEs */
+	volatile __be32 *cq_record, *arm_record;
 
 	uint8_t *srq_entries, *srq_tail;
 	volatile __be32 *srq_record;
 	uint32_t srq_posted;
 
-	/* The half of the thread domain's BlueFlame register that is next. */
-	uintptr_t doorbell;
-	uintptr_t blueflame_size;
-
-	void *cq_doorbell;
+	uint8_t *registers; /* the page with the CQ's doorbell */
 	uint32_t cq_number;
 	uint32_t cq_events;
 };
@@ -59,24 +61,32 @@ struct keel_verbs_queues {
 };
 
 struct keel_queues {
-	struct keel_mlx5_queues mlx5;
-	/* Slots that may still be posted, on all queue pairs, before a flush could overrun the CQ.
-	 */
+	struct keel_direct direct;
+
+	/* The half of the thread domain's BlueFlame register that is next, for the mlx5 driver. */
+	uintptr_t doorbell, blueflame_size;
+
+	/* Slots that all queue pairs may still post before a flush could overrun the CQ. */
 	int32_t credits;
-	int32_t scarce_credits; /* below this, every request is signalled */
-	uint32_t refill_batch;	/* a power of two */
+	int32_t scarce_credits;	 /* below this, every request is signalled */
+	int32_t spare_credits;	 /* what the queue pairs' unsignalled requests share */
+	int32_t signal_interval; /* each one's share */
+	uint32_t qp_count;
+	uint32_t awaited_qps;  /* those for which a send CQ of its own will have a completion */
+	uint32_t refill_batch; /* a power of two */
 	uint32_t buffer_size;
 	uint32_t buffer_count;
 	uint8_t *buffers;
 	uint64_t *refills; /* the counter to raise */
 	enum keel_driver driver;
-	bool armed;
+	bool armed, verbs_armed; /* the CQ that keel polls, and the one that libibverbs does */
 
 	struct keel_adapter *adapter;
 	struct ibv_td *thread_domain;
 	struct ibv_pd *parent_domain;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
+	struct ibv_cq *send_cq; /* the same, but for the mlx4 driver */
 	struct ibv_srq *srq;
 	struct ibv_mr *mr;
 	struct keel_verbs_queues verbs;
@@ -88,12 +98,14 @@ struct keel_qp {
 	uint16_t signalled; /* position after the last signalled request */
 	uint16_t plain_end; /* see keel_qp_grant_plain() */
 	uint16_t size;	    /* in slots */
+	bool awaited;
 
 	/* mlx5 driver */
 	uint8_t *ring;
 	volatile __be32 *record;
 	uint32_t ring_mask;
-	__be32 number_field;
+	uint64_t
+		control_base; /* the start of a send's control segment, without position and size */
 
 	struct ibv_qp *verbs;
 	uint32_t first_psn;
@@ -117,7 +129,7 @@ struct keel_queues_shape {
 };
 
 /*
- * Takes the mlx5 driver if the adapter has it and it passes its self-test. It fails unless as much
+ * Takes a direct driver if the adapter has one and it passes its self-test. It fails unless as much
  * memory as the buffers take can still be pinned afterwards. The caller reports errors.
  */
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
@@ -125,6 +137,8 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 		       const struct keel_queues_shape *shape, enum keel_driver driver);
 void keel_queues_close(struct keel_queues *queues);
+
+const char *keel_driver_name(enum keel_driver driver);
 
 /* Whether locked memory still has that room, which is for queue pairs. Sets errno if not. */
 bool keel_queues_have_headroom(struct keel_queues *queues);
@@ -191,46 +205,53 @@ KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
 	return qp->size - (uint16_t)(qp->head - qp->tail);
 }
 
-KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_qp *qp)
+KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_queues *queues, const struct keel_qp *qp)
 {
-	return qp->size / 2 - (uint16_t)(qp->head - qp->signalled);
+	return MIN(qp->size / 2, queues->signal_interval) - (uint16_t)(qp->head - qp->signalled);
 }
 
-/* Unsignalled requests hold their credits while a peer is idle, so at most half may. */
-KEEL_INLINE bool keel_queues_are_scarce(const struct keel_queues *queues)
+/* Gives back the credits of plain requests that were not made. */
+KEEL_INLINE void keel_qp_end_plain(struct keel_queues *queues, struct keel_qp *qp)
 {
-	return queues->credits < queues->scarce_credits;
+	queues->credits += (uint16_t)(qp->plain_end - qp->head);
+	qp->plain_end = qp->head;
 }
 
 /* Accounts for a request, and says whether it is to be signalled. */
 KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, int32_t slots,
 				enum keel_signal signal)
 {
-	qp->head += slots;
-	queues->credits -= slots;
-	if (signal == KEEL_SIGNAL_PLAIN)
+	if (signal == KEEL_SIGNAL_PLAIN) {
+		qp->head++;
 		return false;
-	qp->plain_end = qp->head;
-	if (keel_likely(signal == KEEL_SIGNAL_IF_DUE && keel_qp_until_signal(qp) > 0 &&
-			!keel_queues_are_scarce(queues)))
+	}
+	keel_qp_end_plain(queues, qp);
+	qp->plain_end = qp->head += slots;
+	queues->credits -= slots;
+	/* Unsignalled requests hold their credits while a peer is idle, so not all may. */
+	if (keel_likely(signal == KEEL_SIGNAL_IF_DUE && keel_qp_until_signal(queues, qp) > 0 &&
+			queues->credits >= queues->scarce_credits))
 		return false;
 	qp->signalled = qp->head;
 	return true;
 }
 
 /*
- * Checks once for a run of at most `limit` plain requests, which leaves `spare` slots free.
- * Any other request ends the run.
+ * Checks and charges once for a run of at most `limit` plain requests, which leaves `spare` slots
+ * free. It follows another request, and any other ends it.
  */
-KEEL_INLINE void keel_qp_grant_plain(struct keel_qp *qp, int32_t limit, int32_t spare)
+KEEL_INLINE void keel_qp_grant_plain(struct keel_queues *queues, struct keel_qp *qp, int32_t limit,
+				     int32_t spare)
 {
-	limit = MIN(limit, MIN(keel_qp_room(qp) - spare, keel_qp_until_signal(qp) - 1));
-	qp->plain_end = qp->head + MAX(limit, 0);
+	limit = MIN(limit, MIN(keel_qp_room(qp) - spare, keel_qp_until_signal(queues, qp) - 1));
+	limit = MAX(MIN(limit, queues->credits - queues->scarce_credits), 0);
+	qp->plain_end = qp->head + limit;
+	queues->credits -= limit;
 }
 
-KEEL_INLINE bool keel_qp_has_plain(const struct keel_queues *queues, const struct keel_qp *qp)
+KEEL_INLINE bool keel_qp_has_plain(const struct keel_qp *qp)
 {
-	return qp->head != qp->plain_end && !keel_queues_are_scarce(queues);
+	return qp->head != qp->plain_end;
 }
 
 /* Frees the slots before `end`. */
@@ -240,6 +261,10 @@ KEEL_INLINE void keel_qp_complete(struct keel_queues *queues, struct keel_qp *qp
 
 	qp->tail = end;
 	queues->credits += slots;
+	if (qp->awaited && (int16_t)(end - qp->signalled) >= 0) {
+		qp->awaited = false;
+		queues->awaited_qps--;
+	}
 }
 
 #endif

@@ -20,6 +20,12 @@ struct trial {
 	bool disturbed; /* by the fabric, which says nothing about the driver */
 };
 
+static bool peek(struct keel_queues *queues, struct keel_work *work)
+{
+	return keel_driver_peek(queues->driver, queues, work) ||
+	       keel_driver_peek_send(queues, work);
+}
+
 /* Waits for the last request's completion, and for its data to arrive unless `length` is 0. */
 static const char *await(struct trial *trial, const uint8_t *data, uint32_t length)
 {
@@ -27,7 +33,7 @@ static const char *await(struct trial *trial, const uint8_t *data, uint32_t leng
 	struct keel_work work;
 
 	while (length || trial->qp.tail != trial->qp.head) {
-		if (!keel_driver_peek(queues->driver, queues, &work)) {
+		if (!peek(queues, &work)) {
 			if (keel_now() > trial->deadline)
 				return "no completion";
 			sched_yield();
@@ -104,7 +110,7 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	if (!keel_qp_connect(&trial->qp, port, &self))
 		fault = exercise(trial);
 	keel_qp_destroy(queues, &trial->qp);
-	while (trial->disturbed && keel_driver_peek(queues->driver, queues, &work))
+	while (trial->disturbed && peek(queues, &work))
 		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
 	return fault;
 }

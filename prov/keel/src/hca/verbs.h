@@ -22,8 +22,13 @@ KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,
 	struct ibv_send_wr *bad;
 	int error;
 
-	if (keel_qp_charge(queues, qp, 1, signal))
+	if (keel_qp_charge(queues, qp, 1, signal)) {
 		request->send_flags |= IBV_SEND_SIGNALED;
+		if (queues->send_cq != queues->cq && !qp->awaited) {
+			qp->awaited = true;
+			queues->awaited_qps++;
+		}
+	}
 	request->wr_id = qp->head;
 	request->next = NULL;
 	error = ibv_post_send(qp->verbs, request, &bad);
@@ -52,7 +57,7 @@ KEEL_INLINE bool keel_verbs_has_work(struct keel_queues *queues)
 
 	if (verbs->next != verbs->end)
 		return true;
-	count = ibv_poll_cq(queues->cq, KEEL_VERBS_BATCH, verbs->polled);
+	count = ibv_poll_cq(queues->send_cq, KEEL_VERBS_BATCH, verbs->polled);
 	if (count <= 0)
 		return false;
 	verbs->next = verbs->polled;

@@ -120,6 +120,44 @@ void keel_link_arm(struct keel_link *link)
 	keel_shm_arm(link);
 }
 
+uint64_t keel_link_activity(const struct keel_link *link)
+{
+	const struct keel_stats *stats = &link->stats;
+
+	return stats->shm_packets + stats->mlx5_packets + stats->verbs_packets +
+	       link->shm.traffic.tiny_messages +
+	       (link->rc.primary ? link->rc.primary->traffic.tiny_messages : 0);
+}
+
+/* Returns its bytes. */
+static uint64_t add_traffic(struct keel_stats *stats, const struct keel_traffic *traffic)
+{
+	stats->eager_sends += traffic->tiny_messages;
+	stats->eager_bytes += traffic->tiny_bytes;
+	return traffic->tiny_bytes + traffic->other_bytes;
+}
+
+struct keel_stats keel_link_stats(const struct keel_link *link)
+{
+	struct keel_stats stats = link->stats;
+	uint64_t *rail_bytes[KEEL_MAX_PORTS] = {&stats.rail0_bytes, &stats.rail1_bytes,
+						&stats.rail2_bytes, &stats.rail3_bytes};
+
+	stats.shm_bytes = add_traffic(&stats, &link->shm.traffic);
+	stats.shm_packets += link->shm.traffic.tiny_messages;
+	for (size_t i = 0; i < KEEL_MAX_PORTS; i++) {
+		const struct keel_rc_rail *rail = link->rc.rails[i];
+
+		if (!rail)
+			continue;
+		*rail_bytes[i] = add_traffic(&stats, &rail->traffic);
+		stats.fabric_bytes += *rail_bytes[i];
+		stats.mlx5_packets += rail->traffic.tiny_messages;
+		stats.inline_packets += rail->traffic.tiny_messages;
+	}
+	return stats;
+}
+
 void keel_link_catch_up(const struct keel_packet *packet)
 {
 	struct keel_link_peer *peer = packet->peer;

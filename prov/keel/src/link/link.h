@@ -30,11 +30,17 @@ void keel_link_close(struct keel_link *link);
 void keel_link_arm(struct keel_link *link);
 
 /* Whether the quick polls can tell that there is nothing to do. */
-KEEL_INLINE bool keel_link_is_quiet(const struct keel_link *link)
+KEEL_INLINE bool keel_link_is_quiet(struct keel_link *link)
 {
-	return !keel_mlx5_has_work(link->quick_queues) && keel_shm_is_quiet(&link->shm) &&
+	return !keel_direct_has_work(link->quick_queues) && keel_shm_is_quiet(&link->shm) &&
 	       !link->attention;
 }
+
+/* Changes with every packet that is sent. */
+uint64_t keel_link_activity(const struct keel_link *link);
+
+/* The counters as the application sees them. */
+struct keel_stats keel_link_stats(const struct keel_link *link);
 
 static inline bool keel_link_is_open(const struct keel_link_peer *peer)
 {
@@ -52,10 +58,12 @@ static inline bool keel_link_is_held(const struct keel_link_peer *peer)
 /* For an open connection: whether a long packet would leave room for an injected one. */
 static inline bool keel_link_has_headroom(struct keel_link_peer *peer)
 {
-	const struct keel_rc_connection *rc = &peer->rc;
+	struct keel_rc_connection *rc = &peer->rc;
 
 	if (peer->path == FI_KEEL_PATH_SHM)
-		return keel_shm_reserve(&peer->shm, KEEL_MAX_BODY + KEEL_MAX_BODY / 2);
+		return keel_shm_reserve(&peer->shm,
+					keel_shm_record_size(KEEL_MAX_BODY + KEEL_MAX_BODY / 2));
+	keel_rc_take_acks(rc);
 	return (uint16_t)(rc->sent - rc->acknowledged) < peer->link->rc.window / 2 &&
 	       keel_qp_room(&rc->qp) > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
 }
@@ -79,7 +87,7 @@ static inline bool keel_link_prepare(struct keel_link *link, const struct keel_l
 KEEL_INLINE uint8_t *keel_link_reserve(enum fi_keel_path path, struct keel_link *link,
 				       struct keel_link_peer *peer, uint32_t length)
 {
-	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, length)
+	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, keel_shm_record_size(length))
 					: keel_rc_reserve(link, &peer->rc, length);
 }
 
@@ -90,34 +98,47 @@ KEEL_INLINE void keel_link_commit(enum fi_keel_path path, struct keel_link *link
 {
 	if (wants_ack)
 		peer->awaits_ack = true;
-	if (path == FI_KEEL_PATH_SHM)
-		keel_shm_commit(link, &peer->shm, body, type, length, wants_ack);
-	else
+	if (path != FI_KEEL_PATH_SHM) {
 		keel_rc_commit(keel_path_driver(path), link, &peer->rc, body, type, length,
 			       wants_ack);
+		return;
+	}
+	link->stats.shm_packets++;
+	if (keel_shm_commit(link, &peer->shm, body, type, length, keel_shm_record_size(length),
+			    wants_ack))
+		keel_shm_wake(&peer->shm);
 }
 
-/* A body of at most this size can take the next two functions, which have fewer checks. */
+/* Where the application's bytes to this peer are counted. */
+KEEL_INLINE struct keel_traffic *keel_link_traffic(enum fi_keel_path path, struct keel_link *link,
+						   struct keel_link_peer *peer)
+{
+	return path == FI_KEEL_PATH_SHM ? &link->shm.traffic : &peer->rc.rail->traffic;
+}
+
+/* A body of at most this size can take the next two functions, which neither count nor call. */
 #define KEEL_LINK_TINY_BODY KEEL_RC_PLAIN_BODY
 
 /* For the same node and the mlx5 driver. After NULL, keel_link_reserve() may still find room. */
 KEEL_INLINE uint8_t *keel_link_reserve_tiny(enum fi_keel_path path, struct keel_link *link,
-					    struct keel_link_peer *peer, uint32_t length)
+					    struct keel_link_peer *peer)
 {
-	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, length)
+	return path == FI_KEEL_PATH_SHM ? keel_shm_reserve(&peer->shm, KEEL_CACHE_LINE)
 					: keel_rc_reserve_plain(link, &peer->rc);
 }
 
-KEEL_INLINE void keel_link_commit_tiny(enum fi_keel_path path, struct keel_link *link,
+/* It must follow. Returns true if keel_shm_wake() has to in turn. */
+KEEL_INLINE bool keel_link_commit_tiny(enum fi_keel_path path, struct keel_link *link,
 				       struct keel_link_peer *peer, uint8_t *body, uint8_t type,
 				       uint32_t length, bool wants_ack)
 {
 	if (wants_ack)
 		peer->awaits_ack = true;
 	if (path == FI_KEEL_PATH_SHM)
-		keel_shm_commit(link, &peer->shm, body, type, length, wants_ack);
-	else
-		keel_rc_commit_plain(link, &peer->rc, body, type, length, wants_ack);
+		return keel_shm_commit(link, &peer->shm, body, type, length, KEEL_CACHE_LINE,
+				       wants_ack);
+	keel_rc_commit_plain(&peer->rc, body, type, length, wants_ack);
+	return false;
 }
 
 /* Stands for all packets that have been committed. */

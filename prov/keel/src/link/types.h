@@ -58,7 +58,7 @@ struct keel_packet {
 	struct keel_link_peer *peer;
 	const uint8_t *body;
 	uint32_t length;
-	uint8_t type;
+	uint16_t type;
 };
 
 /* A move between our memory and a peer's that bypasses packets. */
@@ -85,12 +85,14 @@ enum {
 	KEEL_ATTEND_RC_BUSY = 1 << 4,
 	KEEL_ATTEND_EVENTS = 1 << 5,
 	KEEL_ATTEND_SHM_MOVES = 1 << 6,
-	KEEL_ATTEND_ABOVE = 1 << 7, /* for the layer above */
+	KEEL_ATTEND_SENDS = 1 << 7, /* a CQ that has only sends will get one */
+	KEEL_ATTEND_ABOVE = 1 << 8, /* for the layer above */
 };
 
 struct keel_link {
-	uint32_t attention;
-	const struct keel_mlx5_queues *quick_queues; /* the primary rail's, if direct */
+	uint64_t attention;
+	const struct keel_direct *quick_queues; /* the primary rail's, if direct */
+	enum keel_driver quick_driver;
 	struct keel_shm shm;
 	struct keel_rc rc;
 	struct keel_stats stats;

@@ -44,9 +44,14 @@ struct keel_arrived {
 
 struct keel_matcher {
 	struct keel_bucket *posted;
-	size_t posted_mask;
-	uint64_t next_order;
+	size_t posted_mask;  /* of a bucket's offset in bytes */
+	uint64_t multiplier; /* KEEL_HASH_MULTIPLIER, which would otherwise take a register */
+	uint64_t last_order;
 	struct keel_pattern *recent; /* the last that a receive had */
+	uint64_t keep;		     /* this and the next are the recent pattern's */
+	uintptr_t source_mask;
+	int collisions_left; /* until keel_match_post() looks at the size again */
+	bool mixed;	     /* a posted receive may have another */
 	struct keel_pattern *patterns_end;
 	struct keel_arrived *arrivals; /* the oldest first */
 	struct keel_pattern patterns[KEEL_PATTERNS];
@@ -72,23 +77,54 @@ void keel_match_remove_arrived(struct keel_matcher *matcher, struct keel_arrived
 struct keel_arrived *keel_match_find_arrived(struct keel_matcher *matcher, uint64_t tag,
 					     uint64_t keep, const void *source);
 
-KEEL_INLINE struct keel_bucket *keel_match_bucket(const struct keel_matcher *matcher,
-						  const struct keel_pattern *pattern, uint64_t tag,
-						  const void *source)
+KEEL_INLINE size_t keel_match_bucket_count(const struct keel_matcher *matcher)
 {
-	uint64_t key = (tag & pattern->keep) ^ ((uintptr_t)source & pattern->source_mask);
-
-	return &matcher->posted[keel_hash(key) & matcher->posted_mask];
+	return matcher->posted_mask / sizeof(struct keel_bucket) + 1;
 }
 
-/* Whether keel_match_insert() may be called with the recent pattern. */
-KEEL_INLINE bool keel_match_is_routine(const struct keel_matcher *matcher, uint64_t keep,
-				       const void *source)
+KEEL_INLINE struct keel_bucket *keel_match_bucket(const struct keel_matcher *matcher,
+						  uint64_t kept_tag, uintptr_t kept_source)
 {
-	const struct keel_pattern *recent = matcher->recent;
+	size_t offset = __builtin_bswap64((kept_tag ^ kept_source) * matcher->multiplier) &
+			matcher->posted_mask;
 
-	return recent->keep == keep && recent->source_mask == (source ? UINTPTR_MAX : 0) &&
-	       recent->count <= matcher->posted_mask;
+	return (struct keel_bucket *)((char *)matcher->posted + offset);
+}
+
+KEEL_INLINE struct keel_arrived **keel_match_arrived_bucket(const struct keel_matcher *matcher,
+							    uint64_t tag)
+{
+	return &matcher->arrived[keel_hash(tag & matcher->indexed_bits) & matcher->arrived_mask];
+}
+
+/* False only if keel_match_find_arrived() would find nothing, from any source. */
+KEEL_INLINE bool keel_match_may_have_arrived(const struct keel_matcher *matcher, uint64_t tag,
+					     uint64_t keep)
+{
+	const struct keel_arrived *message = *keel_match_arrived_bucket(matcher, tag);
+
+	if (matcher->indexed_bits & ~keep)
+		return true;
+	while (message && ((message->tag ^ tag) & keep))
+		message = message->next;
+	return message;
+}
+
+/* The bucket for keel_match_insert(), or NULL if the receive needs keel_match_post(). */
+KEEL_INLINE struct keel_bucket *keel_match_routine_bucket(struct keel_matcher *matcher,
+							  uint64_t tag, uint64_t keep,
+							  const void *source)
+{
+	struct keel_bucket *bucket;
+
+	if (keel_unlikely(matcher->keep != keep || !matcher->source_mask != !source))
+		return NULL;
+	bucket = keel_match_bucket(matcher, tag & keep, (uintptr_t)source);
+	KEEL_ASSUME(bucket);
+	/* A table that is too small shows itself in collisions. */
+	return keel_unlikely(bucket->first) && keel_unlikely(--matcher->collisions_left < 0)
+		       ? NULL
+		       : bucket;
 }
 
 KEEL_INLINE void keel_match_append(struct keel_bucket *bucket, struct keel_posted *receive)
@@ -102,59 +138,70 @@ KEEL_INLINE void keel_match_append(struct keel_bucket *bucket, struct keel_poste
 	bucket->last = receive;
 }
 
-KEEL_INLINE void keel_match_insert(struct keel_matcher *matcher, struct keel_pattern *pattern,
+/* With the recent pattern. */
+KEEL_INLINE void keel_match_insert(struct keel_matcher *matcher, struct keel_bucket *bucket,
 				   struct keel_posted *receive, uint64_t tag, uint64_t keep,
 				   const void *source)
 {
-	struct keel_bucket *bucket = keel_match_bucket(matcher, pattern, tag, source);
-
+	keel_match_append(bucket, receive);
 	receive->tag = tag;
 	receive->keep = keep;
 	receive->source = source;
-	receive->order = matcher->next_order++;
-	receive->pattern = pattern;
-	pattern->count++;
-	keel_match_append(bucket, receive);
+	receive->order = ++matcher->last_order;
+	receive->pattern = matcher->recent;
+	receive->pattern->count++;
+}
+
+/* `place` is its bucket's `first`, or the `next` of the receive before it. */
+KEEL_INLINE void keel_match_unlink(struct keel_posted **place, bool first,
+				   struct keel_posted *receive)
+{
+	*place = receive->next;
+	if (!first && !receive->next)
+		receive->bucket->last = container_of(place, struct keel_posted, next);
+	receive->pattern->count--;
 }
 
 KEEL_INLINE void keel_match_remove_posted(struct keel_posted *receive)
 {
-	struct keel_bucket *bucket = receive->bucket;
-	struct keel_posted *before = bucket->first;
+	struct keel_posted **place = &receive->bucket->first;
+	bool first = *place == receive;
 
-	receive->pattern->count--;
-	if (keel_likely(before == receive)) {
-		bucket->first = receive->next;
-		return;
-	}
-	while (before->next != receive)
-		before = before->next;
-	before->next = receive->next;
-	if (bucket->last == receive)
-		bucket->last = before;
+	while (*place != receive)
+		place = &(*place)->next;
+	keel_match_unlink(place, first, receive);
 }
 
-KEEL_INLINE struct keel_posted *keel_match_probe(const struct keel_matcher *matcher,
-						 const struct keel_pattern *pattern, uint64_t tag,
-						 const void *source)
+/* These two are for a matcher that is not mixed. */
+KEEL_INLINE struct keel_bucket *keel_match_recent_bucket(const struct keel_matcher *matcher,
+							 uint64_t tag, const void *source)
 {
-	struct keel_posted *receive = keel_match_bucket(matcher, pattern, tag, source)->first;
-
-	while (receive && keel_unlikely(((receive->tag ^ tag) & receive->keep) ||
-					(receive->source && receive->source != source)))
-		receive = receive->next;
-	return receive;
+	return keel_match_bucket(matcher, tag & matcher->keep,
+				 (uintptr_t)source & matcher->source_mask);
 }
 
-struct keel_posted *keel_match_probe_all(const struct keel_matcher *matcher, uint64_t tag,
+KEEL_INLINE bool keel_match_fits_recent(const struct keel_matcher *matcher,
+					const struct keel_posted *receive, uint64_t tag,
+					const void *source)
+{
+	return (uintptr_t)receive->source == ((uintptr_t)source & matcher->source_mask) &&
+	       !((receive->tag ^ tag) & matcher->keep);
+}
+
+struct keel_posted *keel_match_probe_all(struct keel_matcher *matcher, uint64_t tag,
 					 const void *source);
 
-KEEL_INLINE struct keel_posted *keel_match_find_posted(const struct keel_matcher *matcher,
-						       uint64_t tag, const void *source)
+KEEL_INLINE struct keel_posted *keel_match_find_posted(struct keel_matcher *matcher, uint64_t tag,
+						       const void *source)
 {
-	if (keel_likely(matcher->patterns_end == &matcher->patterns[1]))
-		return keel_match_probe(matcher, &matcher->patterns[0], tag, source);
-	return keel_match_probe_all(matcher, tag, source);
+	struct keel_posted *receive;
+
+	if (keel_unlikely(matcher->mixed))
+		return keel_match_probe_all(matcher, tag, source);
+	receive = keel_match_recent_bucket(matcher, tag, source)->first;
+	while (receive && !keel_match_fits_recent(matcher, receive, tag, source))
+		receive = receive->next;
+	return receive;
 }
 
 #endif

@@ -7,8 +7,26 @@
 
 bool keel_op_grow_pool(struct keel_domain *domain)
 {
-	return keel_map_reserve(&domain->ops_by_id, domain->ops.capacity + KEEL_POOL_CHUNK) &&
-	       keel_pool_grow(&domain->ops);
+	struct keel_pool *pool = &domain->ops;
+	size_t place = pool->capacity;
+	struct keel_op **larger = domain->ops_by_place;
+
+	if (place == KEEL_MOST_OPS)
+		return false;
+	if (powerof2(place))
+		larger = reallocarray(larger, MAX(2 * place, KEEL_POOL_CHUNK),
+				      sizeof(struct keel_op *));
+	if (!larger)
+		return false;
+	domain->ops_by_place = larger;
+	if (!keel_pool_grow(pool))
+		return false;
+	for (struct keel_pool_item *item = pool->free; place < pool->capacity; item = item->next) {
+		larger[place] = (struct keel_op *)item;
+		larger[place]->place = place;
+		place++;
+	}
+	return true;
 }
 
 void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
@@ -55,18 +73,16 @@ void keel_op_untie(struct keel_op *op)
 	op->peer = NULL;
 }
 
-void keel_op_name(struct keel_domain *domain, struct keel_op *op)
-{
-	op->id = ++domain->last_id;
-	keel_map_put(&domain->ops_by_id, op->id, op);
-}
-
 struct keel_op *keel_op_named(struct keel_endpoint *endpoint, const struct keel_packet *packet,
 			      uint64_t id)
 {
-	struct keel_op *op = keel_map_get(&endpoint->domain->ops_by_id, id);
+	const struct keel_domain *domain = endpoint->domain;
+	size_t place = id % KEEL_MOST_OPS;
+	struct keel_op *op = place < domain->ops.capacity ? domain->ops_by_place[place] : NULL;
 
-	return op && op->peer == keel_peer_of(packet->peer) && !op->queued ? op : NULL;
+	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) && !op->queued
+		       ? op
+		       : NULL;
 }
 
 bool keel_op_own_data(struct keel_op *op)
@@ -95,11 +111,11 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 
 	if (op->peer)
 		keel_op_untie(op);
-	if (op->id)
-		keel_map_remove(&domain->ops_by_id, op->id);
+	op->id = 0;
 	for (size_t i = 0; i < KEEL_IOV_LIMIT && op->registrations[i]; i++)
 		keel_registry_release(&domain->links.registry, op->registrations[i]);
-	free(op->copy);
+	if (op->copy)
+		free(op->copy);
 	if (op->parent)
 		keel_receive_finish_part(endpoint, op);
 	else
@@ -110,7 +126,7 @@ static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, ui
 {
 	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
 
-	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS && endpoint->counts; i++)
 		if (flags & counted[i])
 			return endpoint->counters[i];
 	return NULL;

@@ -20,9 +20,19 @@ struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind, 
 /* Sets up what a quick path left unset. */
 void keel_op_extend(struct keel_op *op, enum keel_op_kind kind);
 
-/* Has the op fail with its peer. A name lets the peer's packets refer to it. */
+/* An id is a serial number above the op's place, so finding it takes no search. */
+#define KEEL_MOST_OPS (UINT64_C(1) << 26)
+
+/* Lets the peer's packets refer to it. */
+static inline void keel_op_name(struct keel_domain *domain, struct keel_op *op)
+{
+	domain->last_id += KEEL_MOST_OPS;
+	op->id = domain->last_id | op->place | UINT64_C(1) << 63;
+}
+
+/* Has the op fail with its peer. */
 void keel_op_tie(struct keel_op *op, struct keel_peer *peer);
-void keel_op_name(struct keel_domain *domain, struct keel_op *op);
+
 void keel_op_untie(struct keel_op *op);
 
 /* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */
@@ -52,7 +62,7 @@ KEEL_INLINE void keel_cq_append(struct keel_cq *cq, struct keel_op *op)
 	op->next = NULL;
 	*cq->end = op;
 	cq->end = &op->next;
-	cq->count++;
+	cq->room--;
 }
 
 KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
@@ -62,14 +72,14 @@ KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
 	cq->first = op->next;
 	if (!cq->first)
 		cq->end = &cq->first;
-	cq->count--;
+	cq->room++;
 	return op;
 }
 
 /* Completions are never dropped, so a full queue only holds new operations back. */
 KEEL_INLINE bool keel_cq_is_full(const struct keel_cq *cq)
 {
-	return cq->count >= cq->size;
+	return cq->room <= 0;
 }
 
 #endif

@@ -111,15 +111,28 @@ void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint3
 			 wants_ack);
 }
 
-bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length)
+KEEL_INLINE bool send_on_path(enum fi_keel_path path, struct keel_link_peer *peer, uint8_t type,
+			      const void *body, uint32_t length)
 {
-	uint8_t *room = keel_peer_reserve(peer, length);
+	struct keel_link *link = peer->link;
+	uint8_t *room =
+		keel_link_prepare(link, peer) ? keel_link_reserve(path, link, peer, length) : NULL;
 
 	if (!room)
 		return false;
-	memcpy(room, body, length);
-	keel_peer_commit(peer, room, type, length, false);
+	keel_copy(room, body, length);
+	keel_link_commit(path, link, peer, room, type, length, false);
 	return true;
+}
+
+bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length)
+{
+
+	if (peer->link.path == FI_KEEL_PATH_MLX5)
+		return send_on_path(FI_KEEL_PATH_MLX5, &peer->link, type, body, length);
+	if (peer->link.path == FI_KEEL_PATH_SHM)
+		return send_on_path(FI_KEEL_PATH_SHM, &peer->link, type, body, length);
+	return send_on_path(FI_KEEL_PATH_VERBS, &peer->link, type, body, length);
 }
 
 bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,
@@ -134,6 +147,8 @@ bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, u
 	keel_gather(body + header_size, &op->buffers, op->offset, length);
 	op->offset += length;
 	op->started = true;
+	keel_link_traffic(op->peer->link.path, op->peer->link.link, &op->peer->link)->other_bytes +=
+		length;
 	keel_peer_commit(op->peer, body, type, header_size + length,
 			 last_wants_ack && op->offset == op->end);
 	return true;

@@ -45,6 +45,7 @@ KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
 uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length);
 void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint32_t length,
 		      bool wants_ack);
+
 bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length);
 
 /* Sends a header and the op's next bytes as one packet. False if there is no room. */

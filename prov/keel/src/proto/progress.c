@@ -98,15 +98,14 @@ static KEEL_NOINLINE bool step_rail(struct keel_endpoint *endpoint, struct keel_
 	return true;
 }
 
-static KEEL_NOINLINE bool step_ring(struct keel_endpoint *endpoint,
-				    struct keel_shm_connection *ring)
+static KEEL_NOINLINE bool step_ring(struct keel_endpoint *endpoint, struct keel_shm_reader *ring)
 {
 	struct keel_packet packet;
 	enum keel_handling handling =
 		keel_shm_peek(ring, &packet) ? dispatch(endpoint, &packet) : KEEL_MALFORMED;
 
 	if (handling == KEEL_HANDLED) {
-		keel_shm_consume(ring, &packet);
+		keel_shm_consume(ring, keel_shm_record_size(packet.length));
 		/* Long packets are handed back one by one, so that both copies overlap. */
 		if (packet.length >= KEEL_MAX_PAYLOAD)
 			keel_shm_release(ring);
@@ -139,7 +138,7 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 
 	for (int others = 0; others < BATCH;) {
 		if (direct && keel_rc_peek(driver, rail, &packet) &&
-		    keel_likely(keel_receive_into(endpoint, &packet, sink->next))) {
+		    keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
 			keel_rc_consume(driver, rail, &packet);
 			if (++sink->next == sink->end)
 				return;
@@ -155,7 +154,7 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 }
 
 /* For a ring that has a record. */
-KEEL_INLINE void poll_ring(struct keel_endpoint *endpoint, struct keel_shm_connection *ring,
+KEEL_INLINE void poll_ring(struct keel_endpoint *endpoint, struct keel_shm_reader *ring,
 			   struct sink *sink, bool direct)
 {
 	struct keel_packet packet;
@@ -163,8 +162,8 @@ KEEL_INLINE void poll_ring(struct keel_endpoint *endpoint, struct keel_shm_conne
 
 	do {
 		if (direct && keel_shm_peek(ring, &packet) &&
-		    keel_likely(keel_receive_into(endpoint, &packet, sink->next))) {
-			keel_shm_consume(ring, &packet);
+		    keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
+			keel_shm_consume(ring, keel_shm_record_size(packet.length));
 			if (++sink->next == sink->end)
 				break;
 			continue;
@@ -183,28 +182,47 @@ KEEL_INLINE bool is_full(const struct keel_endpoint *endpoint, const struct sink
 	return direct && (sink->next == sink->end || endpoint->receive_cq->first);
 }
 
+/* The rings that share the round's first bit. */
+KEEL_INLINE void poll_rung(struct keel_endpoint *endpoint, struct sink *sink, bool direct)
+{
+	struct keel_link *link = &endpoint->link;
+	struct keel_shm_connection *connection;
+
+	DL_FOREACH(keel_shm_first_rung(&link->shm), connection) {
+		if (!keel_shm_has_record(&connection->unpolled))
+			continue;
+		if (keel_shm_may_poll_more(&link->shm))
+			keel_shm_try_to_poll(&link->shm, connection);
+		poll_ring(endpoint, connection->reader, sink, direct);
+		if (is_full(endpoint, sink, direct)) {
+			keel_shm_put_off(link);
+			return;
+		}
+		keel_shm_queue_if_unread(link, connection);
+	}
+	link->shm.rung &= link->shm.rung - 1;
+}
+
 KEEL_INLINE void poll_rings(struct keel_endpoint *endpoint, struct sink *sink, bool direct)
 {
 	struct keel_link *link = &endpoint->link;
-	struct keel_shm_connection *ring;
+	struct keel_shm *shm = &link->shm;
 
-	if (keel_shm_bell_rang(&link->shm))
-		keel_shm_answer_bell(link);
-	/* The polled rings, and then some of those that rang. */
-	for (int turn = 0; turn < KEEL_SHM_POLLED + BATCH && !is_full(endpoint, sink, direct);
-	     turn++) {
-		if (turn < KEEL_SHM_POLLED)
-			ring = link->shm.polled[turn];
-		else if (!link->shm.rung)
-			return;
-		else
-			ring = keel_shm_next_rung(link);
-		if (!keel_shm_has_record(ring))
-			continue;
-		poll_ring(endpoint, ring, sink, direct);
-		if (turn >= KEEL_SHM_POLLED)
-			keel_shm_queue_if_unread(link, ring);
+	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
+		if (keel_shm_has_record(&shm->polled[i]) && !is_full(endpoint, sink, direct))
+			poll_ring(endpoint, &shm->polled[i], sink, direct);
+	if (!(link->attention & KEEL_ATTEND_RUNG) && !keel_shm_bell(shm))
+		return;
+	/* What is left of the last round, and a whole new one. */
+	for (bool started = false; !is_full(endpoint, sink, direct) && (shm->rung || !started);) {
+		if (shm->rung) {
+			poll_rung(endpoint, sink, direct);
+		} else {
+			keel_shm_start_round(shm);
+			started = true;
+		}
 	}
+	keel_shm_pause_round(link);
 }
 
 bool keel_progress_events(struct keel_endpoint *endpoint)
@@ -235,6 +253,8 @@ static KEEL_NOINLINE bool attend(struct keel_endpoint *endpoint)
 
 	if (worked)
 		keel_shm_continue_move(link);
+	if (link->attention & KEEL_ATTEND_SENDS)
+		worked |= keel_rc_reap_sends(link);
 	if (link->attention & KEEL_ATTEND_SHM_ACKS)
 		keel_shm_check_acks(link);
 	worked |= keel_progress_events(endpoint);
@@ -267,6 +287,12 @@ static KEEL_NOINLINE struct sink poll_verbs_into(struct keel_endpoint *endpoint,
 	return sink;
 }
 
+static KEEL_NOINLINE struct sink poll_mlx4_into(struct keel_endpoint *endpoint, struct sink sink)
+{
+	poll_rail(KEEL_DRIVER_MLX4, endpoint, endpoint->link.rc.primary, &sink, true);
+	return sink;
+}
+
 static KEEL_NOINLINE struct sink poll_rings_into(struct keel_endpoint *endpoint, struct sink sink)
 {
 	poll_rings(endpoint, &sink, true);
@@ -279,12 +305,17 @@ size_t keel_progress_into(struct keel_endpoint *endpoint, struct fi_cq_tagged_en
 	struct keel_link *link = &endpoint->link;
 	struct sink sink = {entries, entries + count, false};
 
-	if (keel_mlx5_has_work(link->quick_queues))
-		poll_rail(KEEL_DRIVER_MLX5, endpoint, link->rc.primary, &sink, true);
-	else if ((link->attention & KEEL_ATTEND_VERBS) &&
-		 keel_verbs_has_work(&link->rc.primary->queues))
+	if (keel_direct_has_work(link->quick_queues)) {
+		if (link->quick_driver == KEEL_DRIVER_MLX5)
+			poll_rail(KEEL_DRIVER_MLX5, endpoint, link->rc.primary, &sink, true);
+		else
+			sink = poll_mlx4_into(endpoint, sink);
+	} else if ((link->attention & KEEL_ATTEND_VERBS) &&
+		   keel_verbs_has_work(&link->rc.primary->queues)) {
 		sink = poll_verbs_into(endpoint, sink);
-	if (link->shm.connection_count)
+	}
+	if (link->shm.has_connected &&
+	    (!keel_shm_is_quiet(&link->shm) || (link->attention & KEEL_ATTEND_RUNG)))
 		sink = poll_rings_into(endpoint, sink);
 	if (link->attention & ~KEEL_ATTEND_VERBS)
 		sink.worked |= attend(endpoint);
@@ -304,11 +335,14 @@ static bool feeds(const struct keel_endpoint *endpoint, const void *consumer)
 bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 {
 	bool tick = keel_progress_tick_due(domain), idle;
+	uint64_t activity = 0;
 	struct keel_endpoint *endpoint;
 
 	DL_FOREACH(domain->endpoints, endpoint) {
-		if (tick)
+		if (tick) {
 			keel_shm_tick(&endpoint->link);
+			activity += keel_link_activity(&endpoint->link);
+		}
 		if ((tick || !consumer || feeds(endpoint, consumer)) &&
 		    !keel_link_is_quiet(&endpoint->link))
 			keel_progress(endpoint);
@@ -316,7 +350,8 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 	if (!tick)
 		return false;
 	domain->ticks++;
-	idle = !domain->worked;
+	idle = !domain->worked && activity == domain->activity;
+	domain->activity = activity;
 	domain->worked = false;
 	domain->polls_until_tick = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
 	return idle;

@@ -36,63 +36,108 @@ KEEL_INLINE struct keel_op *keel_op_of_posted(struct keel_posted *posted)
 	return container_of(posted, struct keel_op, posted);
 }
 
-KEEL_INLINE bool keel_receive_quick_from(struct keel_endpoint *endpoint,
-					 struct keel_matcher *matcher, void *buffer, size_t length,
-					 const struct keel_peer *peer, uint64_t tag, uint64_t keep,
-					 void *context)
+/* A receive into one buffer, with the endpoint's default flags. */
+struct keel_quick_receive {
+	bool tagged;
+	void *buffer;
+	size_t length;
+	fi_addr_t address;
+	uint64_t tag;
+
+	/* These two come on the stack. Read only when they are needed, they take no register. */
+	const volatile uint64_t *ignore;
+	void *const volatile *context;
+};
+
+KEEL_INLINE bool keel_receive_quick_from(struct keel_domain *domain, struct keel_endpoint *endpoint,
+					 const struct keel_quick_receive *receive,
+					 const struct keel_peer *peer, bool searches)
 {
-	struct keel_pool *ops = &endpoint->domain->ops;
+	struct keel_matcher *matcher = &endpoint->matchers[receive->tagged];
+	struct keel_bucket *bucket;
 	struct keel_op *op;
 
-	if (keel_unlikely(length >= endpoint->quick_receive_limit || matcher->arrivals ||
-			  !ops->free || keel_cq_is_full(endpoint->receive_cq) ||
-			  !keel_match_is_routine(matcher, keep, peer)))
+	if (keel_unlikely(receive->length >= endpoint->quick_receive_limit ||
+			  keel_cq_is_full(endpoint->receive_cq) || !domain->ops.free))
 		return false;
-	op = keel_pool_take(ops);
-	op->entry.op_context = context;
-	op->entry.buf = buffer;
-	op->quick_limit = length + 1;
-	keel_match_insert(matcher, matcher->recent, &op->posted, tag, keep, peer);
+	if (keel_unlikely(matcher->arrivals) &&
+	    (!searches || keel_match_may_have_arrived(matcher, receive->tag, ~*receive->ignore)))
+		return false;
+	bucket = keel_match_routine_bucket(matcher, receive->tag, ~*receive->ignore, peer);
+	if (keel_unlikely(!bucket))
+		return false;
+	op = keel_pool_take(&domain->ops);
+	op->entry.buf = receive->buffer;
+	op->quick_limit = receive->length + 1;
+	op->entry.op_context = *receive->context;
+	keel_match_insert(matcher, bucket, &op->posted, receive->tag, matcher->keep, peer);
 	return true;
 }
 
-/* Posts a plain receive if no message can be waiting for it. False means nothing has changed. */
-KEEL_INLINE bool keel_receive_quick(struct keel_endpoint *endpoint, bool tagged, void *buffer,
-				    size_t length, fi_addr_t address, uint64_t tag, uint64_t ignore,
-				    void *context)
+/*
+ * Posts it if no message can be waiting for it; without `searches`, only if none waits at all.
+ * False means that nothing has changed.
+ */
+KEEL_INLINE bool keel_receive_quick(struct keel_domain *domain, struct keel_endpoint *endpoint,
+				    const struct keel_quick_receive *receive, bool searches)
 {
-	struct keel_matcher *matcher = &endpoint->matchers[tagged];
 	struct keel_peer *peer;
 
-	if ((address | endpoint->any_source) == FI_ADDR_UNSPEC)
-		return keel_receive_quick_from(endpoint, matcher, buffer, length, NULL, tag,
-					       ~ignore, context);
-	peer = keel_peer_known(endpoint, address);
-	return keel_likely(peer) && keel_receive_quick_from(endpoint, matcher, buffer, length, peer,
-							    tag, ~ignore, context);
+	if (receive->address == FI_ADDR_UNSPEC || endpoint->any_source)
+		return keel_receive_quick_from(domain, endpoint, receive, NULL, searches);
+	peer = keel_peer_known(endpoint, receive->address);
+	return keel_likely(peer) &&
+	       keel_receive_quick_from(domain, endpoint, receive, peer, searches);
+}
+
+/* Takes the receive that a message of one packet matches, if the two need nothing more. */
+KEEL_INLINE struct keel_op *keel_receive_take(struct keel_matcher *matcher, uint64_t tag,
+					      const void *source, size_t length, bool tiny)
+{
+	struct keel_posted *posted, **place;
+
+	if (!tiny) {
+		posted = keel_match_find_posted(matcher, tag, source);
+		if (keel_unlikely(!posted || length >= keel_op_of_posted(posted)->quick_limit))
+			return NULL;
+		keel_match_remove_posted(posted);
+		return keel_op_of_posted(posted);
+	}
+	place = &keel_match_recent_bucket(matcher, tag, source)->first;
+	posted = *place;
+	if (keel_unlikely(!posted || matcher->mixed))
+		return NULL;
+	if (keel_likely(keel_match_fits_recent(matcher, posted, tag, source))) {
+		if (keel_unlikely(length >= keel_op_of_posted(posted)->quick_limit))
+			return NULL;
+		keel_match_unlink(place, true, posted);
+		return keel_op_of_posted(posted);
+	}
+	do
+		place = &posted->next;
+	while ((posted = *place) && !keel_match_fits_recent(matcher, posted, tag, source));
+	if (!posted || length >= keel_op_of_posted(posted)->quick_limit)
+		return NULL;
+	keel_match_unlink(place, false, posted);
+	return keel_op_of_posted(posted);
 }
 
 KEEL_INLINE bool keel_receive_quick_eager(struct keel_endpoint *endpoint,
-					  const struct keel_packet *packet, uint32_t has,
+					  const struct keel_packet *packet, uint32_t has, bool tiny,
 					  struct fi_cq_tagged_entry *entry)
 {
-	uint32_t header_size = keel_eager_header_size(has);
-	struct keel_posted *posted;
+	uint32_t header_size = keel_eager_header_size(has), length = packet->length - header_size;
 	struct keel_op *op;
 	uint64_t tag, data;
-	size_t length;
 
-	if (keel_unlikely(packet->length < header_size))
+	/* This also catches a packet that is shorter than its header. */
+	if (keel_unlikely(length > (tiny ? KEEL_TINY : KEEL_MAX_PAYLOAD)))
 		return false;
-	length = packet->length - header_size;
 	keel_eager_read_header(packet->body, has, &tag, &data);
-	posted = keel_match_find_posted(&endpoint->matchers[has & KEEL_HAS_TAG], tag, packet->peer);
-	if (keel_unlikely(!posted))
+	op = keel_receive_take(&endpoint->matchers[has & KEEL_HAS_TAG], tag, packet->peer, length,
+			       tiny);
+	if (keel_unlikely(!op))
 		return false;
-	op = keel_op_of_posted(posted);
-	if (keel_unlikely(length >= op->quick_limit))
-		return false;
-	keel_match_remove_posted(posted);
 	*entry = (struct fi_cq_tagged_entry){op->entry.op_context,
 					     FI_RECV | keel_flags_of_has(has),
 					     length,
@@ -100,23 +145,24 @@ KEEL_INLINE bool keel_receive_quick_eager(struct keel_endpoint *endpoint,
 					     data,
 					     tag};
 	keel_pool_put(&endpoint->domain->ops, op);
-	keel_copy(entry->buf, packet->body + header_size, length);
+	keel_copy(op->entry.buf, packet->body + header_size, length);
 	return true;
 }
 
 /*
  * Delivers an expected single-packet message, and writes its completion straight into the
- * application's array. False means that nothing has changed.
+ * application's array. With `tiny` it takes only what needs no call. False means that nothing has
+ * changed.
  */
 KEEL_INLINE bool keel_receive_into(struct keel_endpoint *endpoint, const struct keel_packet *packet,
-				   struct fi_cq_tagged_entry *entry)
+				   bool tiny, struct fi_cq_tagged_entry *entry)
 {
-	if (packet->type == (KEEL_HAS_TAG | KEEL_HAS_DATA))
-		return keel_receive_quick_eager(endpoint, packet, KEEL_HAS_TAG | KEEL_HAS_DATA,
-						entry);
 	if (packet->type == KEEL_HAS_TAG)
-		return keel_receive_quick_eager(endpoint, packet, KEEL_HAS_TAG, entry);
-	return packet->type == 0 && keel_receive_quick_eager(endpoint, packet, 0, entry);
+		return keel_receive_quick_eager(endpoint, packet, KEEL_HAS_TAG, tiny, entry);
+	if (keel_likely(packet->type == (KEEL_HAS_TAG | KEEL_HAS_DATA)))
+		return keel_receive_quick_eager(endpoint, packet, KEEL_HAS_TAG | KEEL_HAS_DATA,
+						tiny, entry);
+	return packet->type == 0 && keel_receive_quick_eager(endpoint, packet, 0, tiny, entry);
 }
 
 #endif

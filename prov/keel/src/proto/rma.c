@@ -19,6 +19,7 @@ struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_r
 	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_RMA, request->context,
 					 kind | (flags & (FI_READ | FI_WRITE)), flags);
 
+	endpoint->link.stats.rma_bytes += request->buffers.length;
 	op->buffers = request->buffers;
 	op->end = op->entry.len = request->buffers.length;
 	op->access = (struct keel_access){

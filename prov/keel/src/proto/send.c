@@ -25,10 +25,24 @@ static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint KEEL_UNUS
 	return awaits_ack ? KEEL_SENT : KEEL_FINISHED;
 }
 
+static void count(struct keel_stats *stats, size_t length, bool rendezvous)
+{
+	if (rendezvous) {
+		stats->rendezvous_sends++;
+		stats->rendezvous_bytes += length;
+	} else if (length > KEEL_MAX_PAYLOAD) {
+		stats->segmented_sends++;
+		stats->segmented_bytes += length;
+	} else {
+		stats->eager_sends++;
+		stats->eager_bytes += length;
+	}
+}
+
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
 	struct keel_domain *domain = endpoint->domain;
-	struct keel_stats *stats = &endpoint->link.stats;
+
 	size_t length = request->buffers.length;
 	uint64_t flags = request->flags;
 	bool rendezvous = (flags & FI_MATCH_COMPLETE) ||
@@ -55,10 +69,7 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 		keel_pool_put(&domain->ops, op);
 		return -FI_ENOMEM;
 	}
-	if (rendezvous)
-		stats->rendezvous_sends++;
-	else
-		++*(length <= KEEL_MAX_PAYLOAD ? &stats->eager_sends : &stats->segmented_sends);
+	count(&endpoint->link.stats, length, rendezvous);
 	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
 	keel_op_tie(op, peer);
 	keel_peer_submit(endpoint, &peer->requests, op);

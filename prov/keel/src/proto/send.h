@@ -54,29 +54,56 @@ KEEL_INLINE void keel_send_record(enum fi_keel_path path, struct keel_endpoint *
 	}
 }
 
-KEEL_INLINE bool keel_send_on_path(enum fi_keel_path path, bool tiny,
-				   struct keel_endpoint *endpoint, struct keel_peer *peer,
-				   const struct keel_quick_send *send)
+KEEL_INLINE bool keel_send_on_path(enum fi_keel_path path, struct keel_endpoint *endpoint,
+				   struct keel_peer *peer, const struct keel_quick_send *send)
 {
+	struct keel_link *link = &endpoint->link;
 	uint32_t length = keel_eager_header_size(send->has) + send->length;
 	bool awaits_ack = !send->inject && keel_send_awaits_ack(path, endpoint->send_flags);
-	uint8_t *body = tiny ? keel_link_reserve_tiny(path, &endpoint->link, &peer->link, length)
-			     : keel_link_reserve(path, &endpoint->link, &peer->link, length);
+	uint8_t *body = keel_link_reserve(path, link, &peer->link, length);
 
 	if (keel_unlikely(!body))
 		return false;
+	link->stats.eager_sends++;
+	link->stats.eager_bytes += send->length;
+	keel_link_traffic(path, link, &peer->link)->other_bytes += send->length;
 	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
 		  send->length);
-	endpoint->link.stats.eager_sends++;
-	if (tiny)
-		keel_link_commit_tiny(path, &endpoint->link, &peer->link, body, send->has, length,
-				      awaits_ack);
-	else
-		keel_link_commit(path, &endpoint->link, &peer->link, body, send->has, length,
-				 awaits_ack);
+	keel_link_commit(path, link, &peer->link, body, send->has, length, awaits_ack);
 	if (!send->inject)
 		keel_send_record(path, endpoint, peer, send, awaits_ack);
 	return true;
+}
+
+enum keel_tiny_outcome {
+	KEEL_TINY_REFUSED, /* nothing has changed */
+	KEEL_TINY_SENT,
+	KEEL_TINY_SENT_TO_SLEEPER, /* keel_shm_wake() has to follow */
+};
+
+KEEL_INLINE enum keel_tiny_outcome keel_send_tiny_on_path(enum fi_keel_path path,
+							  struct keel_endpoint *endpoint,
+							  struct keel_peer *peer,
+							  const struct keel_quick_send *send)
+{
+	struct keel_link *link = &endpoint->link;
+	bool awaits_ack = !send->inject && keel_send_awaits_ack(path, endpoint->send_flags), sleeps;
+	uint8_t *body = keel_link_reserve_tiny(path, link, &peer->link);
+	struct keel_traffic *traffic;
+
+	if (keel_unlikely(!body))
+		return KEEL_TINY_REFUSED;
+	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
+		  send->length);
+	traffic = keel_link_traffic(path, link, &peer->link);
+	traffic->tiny_messages++;
+	traffic->tiny_bytes += send->length;
+	sleeps =
+		keel_link_commit_tiny(path, link, &peer->link, body, send->has,
+				      keel_eager_header_size(send->has) + send->length, awaits_ack);
+	if (!send->inject)
+		keel_send_record(path, endpoint, peer, send, awaits_ack);
+	return keel_unlikely(sleeps) ? KEEL_TINY_SENT_TO_SLEEPER : KEEL_TINY_SENT;
 }
 
 /* The peer, if a message that fits one packet may skip keel_send(). */
@@ -93,21 +120,16 @@ KEEL_INLINE struct keel_peer *keel_send_quick_peer(struct keel_endpoint *endpoin
 
 _Static_assert(2 * sizeof(uint64_t) + KEEL_TINY <= KEEL_LINK_TINY_BODY, "a tiny message must fit");
 
-/* Sends a tiny message without a call. False means that nothing has changed. */
-KEEL_INLINE bool keel_send_tiny(struct keel_endpoint *endpoint, fi_addr_t address,
-				const struct keel_quick_send *send)
+/* Sends a tiny message without a call. */
+KEEL_INLINE enum keel_tiny_outcome keel_send_tiny(struct keel_endpoint *endpoint,
+						  struct keel_peer *peer,
+						  const struct keel_quick_send *send)
 {
-	struct keel_peer *peer;
-
-	if (keel_unlikely(send->length > KEEL_TINY))
-		return false;
-	peer = keel_send_quick_peer(endpoint, address, send);
-	if (keel_unlikely(!peer))
-		return false;
-	if (peer->link.quick_path == FI_KEEL_PATH_MLX5)
-		return keel_send_on_path(FI_KEEL_PATH_MLX5, true, endpoint, peer, send);
-	return peer->link.quick_path == FI_KEEL_PATH_SHM &&
-	       keel_send_on_path(FI_KEEL_PATH_SHM, true, endpoint, peer, send);
+	if (keel_likely(peer->link.quick_path == FI_KEEL_PATH_MLX5))
+		return keel_send_tiny_on_path(FI_KEEL_PATH_MLX5, endpoint, peer, send);
+	if (keel_likely(peer->link.quick_path == FI_KEEL_PATH_SHM))
+		return keel_send_tiny_on_path(FI_KEEL_PATH_SHM, endpoint, peer, send);
+	return KEEL_TINY_REFUSED;
 }
 
 /* The same for any message of one packet, on any path. */
@@ -120,11 +142,11 @@ KEEL_INLINE bool keel_send_short(struct keel_endpoint *endpoint, fi_addr_t addre
 		return false;
 	switch (peer->link.quick_path) {
 	case FI_KEEL_PATH_MLX5:
-		return keel_send_on_path(FI_KEEL_PATH_MLX5, false, endpoint, peer, send);
+		return keel_send_on_path(FI_KEEL_PATH_MLX5, endpoint, peer, send);
 	case FI_KEEL_PATH_VERBS:
-		return keel_send_on_path(FI_KEEL_PATH_VERBS, false, endpoint, peer, send);
+		return keel_send_on_path(FI_KEEL_PATH_VERBS, endpoint, peer, send);
 	case FI_KEEL_PATH_SHM:
-		return keel_send_on_path(FI_KEEL_PATH_SHM, false, endpoint, peer, send);
+		return keel_send_on_path(FI_KEEL_PATH_SHM, endpoint, peer, send);
 	default:
 		return false;
 	}

@@ -33,20 +33,21 @@ enum keel_outcome {
 
 /* An operation from its acceptance until the application has read its completion. */
 struct keel_op {
-	struct keel_op *next; /* in one queue at a time */
+	struct keel_posted posted; /* first, so that a match is the op itself */
+	struct keel_op *next;	   /* in one queue at a time */
 	struct fi_cq_tagged_entry entry;
 	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
 
 	/* A shorter message may go straight into entry.buf, with no more than a CQ entry to show.
 	 */
 	size_t quick_limit;
-	struct keel_posted posted;
 
 	int error;
 	uint32_t position; /* on the link, of its last packet */
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
+	uint32_t place; /* in the pool, for good */
 
 	/* The quick paths leave the rest unset. keel_op_extend() zeroes it up to the buffers. */
 	enum keel_op_kind kind;
@@ -134,11 +135,12 @@ struct keel_domain {
 	int polls_until_tick;
 	bool worked; /* since the last tick */
 	unsigned int ticks;
+	uint64_t activity; /* of its links at the last tick */
 	struct keel_pool ops;
 	struct keel_link_domain links;
 
-	struct keel_map ops_by_id; /* has room for every op of the pool */
-	uint64_t last_id;
+	struct keel_op **ops_by_place;	 /* every op of the pool */
+	uint64_t last_id;		 /* without its place */
 	struct keel_endpoint *endpoints; /* the enabled ones */
 	struct keel_waiter *waiters;
 	struct keel_timer resume_waiting;
@@ -158,7 +160,7 @@ struct keel_cq {
 	struct fid_cq fid;
 	struct keel_domain *domain;
 	struct keel_op *first, **end;
-	size_t count, size;
+	ssize_t room;		    /* entries past it are kept all the same */
 	struct keel_endpoint *only; /* the endpoint that feeds it, if there is just one */
 	size_t entry_size;
 
@@ -229,6 +231,7 @@ struct keel_endpoint {
 	struct keel_directory *directory;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;
+	bool counts; /* it has a counter */
 	bool reports_source;
 	bool orders_rma;
 	bool closing;

@@ -27,21 +27,21 @@ static void expect_direct(const char *device)
 	cr_assert_eq(keel_queues_open(&queues, port, &shape), 0);
 	cr_expect_eq(queues.driver, KEEL_DRIVER_MLX5);
 	cr_expect_eq(port->adapter->direct, KEEL_DIRECT_WORKS);
-	cr_expect_gt(queues.mlx5.consumed, 0, "the self-test has not run");
-	cr_expect_not(keel_mlx5_has_work(&queues.mlx5), "it has left a completion behind");
+	cr_expect_gt(keel_direct_consumed(&queues.direct), 0, "the self-test has not run");
+	cr_expect_not(keel_direct_has_work(&queues.direct), "it has left a completion behind");
 	cr_expect_str_empty(new_reports());
 }
 
 Test(selftest, passes_with_blueflame)
 {
 	expect_direct(WITH_BLUEFLAME);
-	cr_expect_eq(queues.mlx5.blueflame_size, 256);
+	cr_expect_eq(queues.blueflame_size, 256);
 }
 
 Test(selftest, passes_without_blueflame)
 {
 	expect_direct(WITHOUT_BLUEFLAME);
-	cr_expect_eq(queues.mlx5.blueflame_size, 0);
+	cr_expect_eq(queues.blueflame_size, 0);
 }
 
 static struct keel_port *create_untested(void)
@@ -61,14 +61,12 @@ static void expect_fault(const struct keel_port *port, const char *expected)
 
 static void point_entries_at(uint32_t first_buffer, uint32_t length)
 {
-	for (uint32_t i = 0; i < BUFFERS; i++) {
-		keel_mlx5_segment *entry =
-			(void *)(queues.mlx5.srq_entries + i * KEEL_MLX5_SRQ_ENTRY);
+	struct keel_srq_entry *entries = (void *)queues.direct.srq_entries;
 
-		entry[1] =
-			keel_mlx5_pointer(keel_queues_buffer(&queues, (first_buffer + i) % BUFFERS),
-					  length, queues.mr->lkey);
-	}
+	for (uint32_t i = 0; i < BUFFERS; i++)
+		entries[i].buffer = keel_pointer_segment(
+			keel_queues_buffer(&queues, (first_buffer + i) % BUFFERS), length,
+			queues.mr->lkey);
 }
 
 Test(selftest, notices_data_that_lands_in_another_buffer)
@@ -97,7 +95,7 @@ Test(selftest, notices_a_queue_pair_with_another_register)
 {
 	struct keel_port *port = create_untested();
 
-	queues.mlx5.doorbell = (uintptr_t)&queues;
+	queues.doorbell = (uintptr_t)&queues;
 	expect_fault(port, "no loopback queue pair");
 }
 

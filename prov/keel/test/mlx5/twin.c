@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "twin.h"
 
+#include <infiniband/mlx5dv.h>
+
 #include "../support.h"
 #include "adapter.h"
 #include "base/clock.h"
+#include "hca/driver.h"
 #include "hca/pinned.h"
 
 /* libmlx5 counts requests where keel counts blocks, and takes 32. */
@@ -87,7 +90,7 @@ static void create_twin(void)
 				      .srq = {twin.srq, &twin.srq_layout}};
 	cr_assert(!mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ));
 	cr_assert_eq(twin.qp_layout.sq.wqe_cnt, ours.ring_mask + 1);
-	cr_assert_eq(twin.srq_layout.stride, KEEL_MLX5_SRQ_ENTRY);
+	cr_assert_eq(twin.srq_layout.stride, sizeof(struct keel_srq_entry));
 	twin.qp.ring = twin.qp_layout.sq.buf;
 	twin.qp.ring_mask = ours.ring_mask;
 	while (twin.posted_receives < queues.buffer_count - 1)
@@ -97,9 +100,10 @@ static void create_twin(void)
 /* libmlx5 writes an entry only when it posts it, and the last one is not posted at first. */
 static void compare_srq_entries(void)
 {
-	size_t size = MIN(twin.posted_receives, queues.buffer_count) * KEEL_MLX5_SRQ_ENTRY;
+	size_t size =
+		MIN(twin.posted_receives, queues.buffer_count) * sizeof(struct keel_srq_entry);
 
-	cr_assert(!memcmp(queues.mlx5.srq_entries, twin.srq_layout.buf, size),
+	cr_assert(!memcmp(queues.direct.srq_entries, twin.srq_layout.buf, size),
 		  "the SRQ entries differ after %zu receives", twin_tally.receives);
 }
 
@@ -112,7 +116,7 @@ void twin_open(const char *device, uint32_t buffer_count)
 	port = adapter_open(device);
 	cr_assert_eq(keel_queues_create(&queues, port->adapter, &shape, KEEL_DRIVER_MLX5), 0);
 	cr_assert_eq(keel_qp_create(&queues, &ours, port, NULL), 0);
-	cr_assert_eq(!queues.mlx5.blueflame_size, !strcmp(device, WITHOUT_BLUEFLAME));
+	cr_assert_eq(!queues.blueflame_size, !strcmp(device, WITHOUT_BLUEFLAME));
 	memory = ibv_reg_mr(port->adapter->pd, pages, MEMORY_SIZE,
 			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
 				    IBV_ACCESS_REMOTE_WRITE);
@@ -121,7 +125,7 @@ void twin_open(const char *device, uint32_t buffer_count)
 	connect_to_itself(&ours);
 	connect_to_itself(&twin.qp);
 	compare_srq_entries();
-	cr_assert_eq(*queues.mlx5.srq_record, *twin.srq_layout.dbrec);
+	cr_assert_eq(*queues.direct.srq_record, *twin.srq_layout.dbrec);
 }
 
 static struct ibv_wc next_twin_completion(void)
@@ -154,23 +158,24 @@ static uint64_t next_twin_result(bool receive)
 
 static void take_receive(const struct keel_work *work)
 {
-	__be32 record = *queues.mlx5.srq_record;
+	__be32 record = *queues.direct.srq_record;
 	uint16_t held_back;
 
 	cr_assert(work->length == next_twin_result(true), "a receive's length differs");
-	keel_mlx5_consume(&queues, true);
+	keel_driver_consume(KEEL_DRIVER_MLX5, &queues, true);
 	post_twin_receive();
 	twin_tally.receives++;
-	held_back = be32toh(*twin.srq_layout.dbrec) - be32toh(*queues.mlx5.srq_record);
+	held_back = be32toh(*twin.srq_layout.dbrec) - be32toh(*queues.direct.srq_record);
 	cr_assert(held_back < queues.refill_batch, "%u receives are held back", held_back);
-	if (record == *queues.mlx5.srq_record)
+	if (record == *queues.direct.srq_record)
 		return;
-	cr_assert(*queues.mlx5.srq_record == *twin.srq_layout.dbrec, "the SRQ records differ");
+	cr_assert(*queues.direct.srq_record == *twin.srq_layout.dbrec, "the SRQ records differ");
 	twin_tally.refills++;
 }
 
 static void drain(void)
 {
+	uint32_t held_back;
 	for (; completions_due; completions_due--) {
 		struct keel_work work;
 		uint16_t end;
@@ -187,11 +192,14 @@ static void drain(void)
 		end = keel_driver_send_end(&queues, &ours, &work);
 		cr_assert(end == next_twin_result(false), "the wrong request completed");
 		keel_qp_complete(&queues, &ours, end);
-		keel_mlx5_consume(&queues, false);
+		keel_driver_consume(KEEL_DRIVER_MLX5, &queues, false);
 	}
 	outstanding = 0;
 	compare_srq_entries();
-	cr_assert(*queues.mlx5.cq_record == twin.cq_layout.dbrec[0], "the CQ records differ");
+	held_back = be32toh(twin.cq_layout.dbrec[0]) - be32toh(*queues.direct.cq_record);
+	cr_assert(held_back < queues.refill_batch, "%u CQEs are held back", held_back);
+	keel_direct_release_cqes(&queues.direct);
+	cr_assert(*queues.direct.cq_record == twin.cq_layout.dbrec[0], "the CQ records differ");
 }
 
 static void post_ours(const struct twin_request *request, const struct ibv_send_wr *model)
@@ -209,13 +217,12 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 	} else if (request->inlined) {
 		memset(frame, 0xee, sizeof(frame));
 		memcpy(frame + KEEL_INLINE_HEADROOM, data, part->length);
-		if (!request->signal && part->length <= ONE_BLOCK &&
-		    keel_qp_has_plain(&queues, &ours))
+		if (!request->signal && part->length <= ONE_BLOCK && keel_qp_has_plain(&ours))
 			signal = KEEL_SIGNAL_PLAIN;
 		keel_mlx5_send_inline(&queues, &ours, frame, part->length, signal);
 		twin_tally.plain += signal == KEEL_SIGNAL_PLAIN;
 		if (signal != KEEL_SIGNAL_PLAIN)
-			keel_qp_grant_plain(&ours, INT16_MAX, 0);
+			keel_qp_grant_plain(&queues, &ours, INT16_MAX, 0);
 	} else {
 		keel_mlx5_send_buffer(&queues, &ours, data, part->length, part->lkey, signal);
 	}

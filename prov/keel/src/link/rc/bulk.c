@@ -83,7 +83,7 @@ static void post_chunk(struct keel_rc_connection *connection, struct keel_bulk *
 	};
 	size_t place = (connection->first_chunk + connection->chunk_count++) % KEEL_RC_MAX_CHUNKS;
 
-	keel_driver_post_transfer(&rail->queues, &connection->qp, &transfer);
+	keel_rc_post_transfer(connection, &transfer);
 	connection->chunks[place] = (struct keel_rc_chunk){transfer.length, connection->qp.head};
 	connection->bytes_in_flight += transfer.length;
 	bulk->posted += transfer.length;
@@ -122,6 +122,7 @@ void keel_rc_complete_chunks(struct keel_rc_connection *connection)
 	connection->first_chunk = (connection->first_chunk + 1) % KEEL_RC_MAX_CHUNKS;
 	connection->chunk_count--;
 	connection->bytes_in_flight -= chunk->length;
+	connection->rail->traffic.other_bytes += chunk->length;
 	bulk->completed += chunk->length;
 	if (bulk->completed == bulk->remote.length)
 		finish_queued(connection, bulk, 0);

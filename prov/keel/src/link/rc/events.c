@@ -83,6 +83,19 @@ static void handle_qp_event(struct keel_link_domain *domain, struct ibv_qp *qp,
 				keel_datagram_repair(&link->rc.ports[i].datagrams, false);
 }
 
+static void handle_shortage(struct keel_link_domain *domain, const struct keel_adapter *adapter,
+			    const struct ibv_srq *srq)
+{
+	struct keel_link *link;
+
+	DL_FOREACH(domain->links, link) {
+		struct keel_rc_rail *rail = link->rc.rails[adapter->index];
+
+		if (rail && rail->queues.srq == srq)
+			keel_rc_count_shortage(rail);
+	}
+}
+
 static void adapter_readable(struct keel_watch *watch)
 {
 	struct keel_adapter_watch *owner = container_of(watch, struct keel_adapter_watch, events);
@@ -106,6 +119,9 @@ static void adapter_readable(struct keel_watch *watch)
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		handle_qp_event(owner->domain, event.element.qp, event.event_type);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		handle_shortage(owner->domain, adapter, event.element.srq);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:

@@ -10,6 +10,7 @@
 #define FIRST_RETRY (10 * KEEL_MILLISECOND)
 #define MAX_DOUBLINGS 6
 #define LAST_RETRY (FIRST_RETRY << MAX_DOUBLINGS)
+#define LONGEST_ANSWER_TIME (2 * KEEL_SECOND)
 #define LONGEST_WAIT (10 * KEEL_SECOND)
 
 /* The best pair gets a head start, or the race would choose. */
@@ -157,7 +158,8 @@ static void transmit(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	uint64_t first = MAX(FIRST_RETRY, 2 * peer->link->rc.answer_time);
-	uint64_t delay = MIN(first << MIN(connection->attempts, MAX_DOUBLINGS), LAST_RETRY);
+	uint64_t delay =
+		MIN(first << MIN(connection->attempts, MAX_DOUBLINGS), MAX(first, LAST_RETRY));
 	struct keel_rc_path paths[KEEL_RC_MAX_PATHS];
 
 	if (connection->state == KEEL_RC_HELLO_SENT || connection->state == KEEL_RC_PARK_SENT) {
@@ -289,7 +291,7 @@ static void defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		  const struct keel_rc_handshake *message)
 {
 	keel_rc_defer(peer, path, message);
-	if (peer->rc.state == KEEL_RC_HELLO_SENT)
+	if (peer->rc.state == KEEL_RC_HELLO_SENT || peer->rc.state == KEEL_RC_PARK_SENT)
 		wait_for_turn(peer);
 }
 
@@ -351,9 +353,11 @@ void keel_rc_reconnect(struct keel_link_peer *peer)
 static void time_acceptance(struct keel_link_peer *peer)
 {
 	struct keel_rc *rc = &peer->link->rc;
-	uint64_t taken = MIN(keel_now() - peer->rc.step_start, LAST_RETRY / 2);
+	/* An outage in the middle of one handshake says little about the next. */
+	uint64_t taken =
+		MIN(keel_now() - peer->rc.step_start, 4 * MAX(rc->answer_time, FIRST_RETRY));
 
-	rc->answer_time = (3 * rc->answer_time + taken) / 4;
+	rc->answer_time = MIN((3 * rc->answer_time + taken) / 4, LONGEST_ANSWER_TIME);
 }
 
 static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *path,

@@ -63,9 +63,9 @@ int keel_rc_open(struct keel_link *link)
 	struct keel_rc *rc = &link->rc;
 	int result = 0;
 
-	link->quick_queues = &keel_mlx5_no_queues;
+	link->quick_queues = &keel_direct_none;
 	rc->window = domain->params.send_window;
-	rc->ack_interval_mask = rc->window / 4 - 1;
+	rc->ack_interval_mask = rc->window / 2 - 1;
 	rc->liveness.expired = keel_rc_check_liveness;
 	keel_rc_reset_capacity(link);
 	keel_pool_init(&rc->small_packets, SMALL_PACKET_SIZE);

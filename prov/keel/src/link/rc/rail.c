@@ -9,16 +9,13 @@
 #include "link/rc/send.h"
 
 /* Bounce buffers come in slabs. */
-#define SLAB_BUFFERS 128U
+#define SLAB_BUFFERS 64U
 
-static size_t slab_buffers(const struct keel_rc *rc)
-{
-	return 2 * rc->scarce_bounces;
-}
+#define SHORTAGE_INTERVAL (10 * KEEL_MILLISECOND)
 
 static size_t slab_size(const struct keel_rc *rc)
 {
-	return slab_buffers(rc) * KEEL_RC_BUFFER_SIZE;
+	return (size_t)rc->slab_buffers * KEEL_RC_BUFFER_SIZE;
 }
 
 /* The adapter writes into a bounce buffer that stands in for a small read's target. */
@@ -58,7 +55,7 @@ static bool add_slab(struct keel_rc *rc)
 		errno = error;
 		return false;
 	}
-	for (size_t i = slab_buffers(rc); i--;) {
+	for (size_t i = (size_t)rc->slab_buffers; i--;) {
 		struct keel_rc_packet *packet =
 			(void *)((uint8_t *)rc->slabs[index] + i * KEEL_RC_BUFFER_SIZE);
 
@@ -89,9 +86,24 @@ static void completions_readable(struct keel_watch *watch)
 	keel_queues_take_event(&rail->queues);
 }
 
+/* The SRQ's limit event only feeds a counter: buffers are posted again without it. */
+static void watch_for_shortage(struct keel_timer *timer)
+{
+	struct keel_rc_rail *rail = container_of(timer, struct keel_rc_rail, shortage_timer);
+
+	ibv_modify_srq(rail->queues.srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT);
+}
+
+void keel_rc_count_shortage(struct keel_rc_rail *rail)
+{
+	rail->link->stats.rnr_stalls++;
+	keel_timer_start(&rail->link->domain->service, &rail->shortage_timer, SHORTAGE_INTERVAL);
+}
+
 static void close_rail(struct keel_rc_rail *rail)
 {
 	rail->link->rc.rails[rail->queues.adapter->index] = NULL;
+	keel_timer_cancel(&rail->link->domain->service, &rail->shortage_timer);
 	keel_service_unwatch(&rail->link->domain->service, &rail->completions);
 	for (size_t i = 0; i < KEEL_RC_MAX_SLABS; i++)
 		deregister_slab(rail, i);
@@ -105,7 +117,8 @@ static int attach_slabs(struct keel_rc_rail *rail, unsigned int halvings)
 	struct keel_rc *rc = &rail->link->rc;
 
 	if (!rc->slab_count) {
-		rc->scarce_bounces = MAX(SLAB_BUFFERS >> halvings, KEEL_FEWEST_BUFFERS) / 2;
+		rc->slab_buffers = MAX(SLAB_BUFFERS >> halvings, KEEL_FEWEST_BUFFERS);
+		rc->scarce_bounces = rc->slab_buffers / 4 * 3;
 		return add_slab(rc) ? 0 : -errno;
 	}
 	for (size_t i = 0; i < rc->slab_count; i++)
@@ -184,13 +197,16 @@ static void start_polling(struct keel_link *link, struct keel_rc_rail *rail)
 	if (rail->polled)
 		return;
 	rail->polled = true;
+	rail->shortage_timer.expired = watch_for_shortage;
+	watch_for_shortage(&rail->shortage_timer);
 	if (link->rc.primary) {
 		link->attention |= KEEL_ATTEND_RAILS;
 		return;
 	}
 	link->rc.primary = rail;
-	if (rail->queues.driver == KEEL_DRIVER_MLX5)
-		link->quick_queues = &rail->queues.mlx5;
+	link->quick_driver = rail->queues.driver;
+	if (rail->queues.driver != KEEL_DRIVER_VERBS)
+		link->quick_queues = &rail->queues.direct;
 	else
 		link->attention |= KEEL_ATTEND_VERBS;
 }

@@ -29,6 +29,7 @@ void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
 
 /* Within the link: rails (rail.c). */
 struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port);
+void keel_rc_count_shortage(struct keel_rc_rail *rail);
 void keel_rc_close_rails(struct keel_link *link);
 int keel_rc_create_qp(struct keel_link_peer *peer);
 void keel_rc_destroy_qp(struct keel_link_peer *peer);
@@ -99,8 +100,10 @@ void keel_rc_blame_chunk(struct keel_rc_connection *connection, uint16_t end, in
 /* After a drain: fails the bulks that were blamed, or all with `error`, and rewinds the rest. */
 void keel_rc_rewind_bulks(struct keel_rc_connection *connection, int error);
 
-/* Packets without a sequence number (send.c). False if the send queue is full. */
+/* Requests without a sequence number (send.c). False if the send queue is full. */
 bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type);
+void keel_rc_post_transfer(struct keel_rc_connection *connection,
+			   const struct keel_transfer *transfer);
 void keel_rc_send_probe(struct keel_rc_connection *connection);
 
 static inline struct keel_service *keel_rc_service(const struct keel_link_peer *peer)

@@ -5,35 +5,63 @@
 #include "hca/status.h"
 #include "link/rc/rc.h"
 
+static void free_one_by_one(struct keel_rc *rc, struct keel_rc_connection *connection,
+			    uint16_t count)
+{
+	for (; count; count--) {
+		struct keel_rc_packet *packet = connection->retained;
+
+		connection->retained = packet->next;
+		if (packet == connection->replay)
+			connection->replay = packet->next;
+		if (packet->length <= KEEL_INLINE_LIMIT) {
+			keel_pool_put(&rc->small_packets, packet);
+		} else {
+			keel_rc_free_bounce(rc, packet);
+			connection->bounces--;
+		}
+	}
+}
+
+/* The pool links its items as the connection does. */
+static void free_small_packets(struct keel_rc *rc, struct keel_rc_connection *connection,
+			       uint16_t count)
+{
+	struct keel_rc_packet *first = connection->retained, *last = first;
+
+	if (connection->acknowledged == connection->sent)
+		last = container_of(connection->retained_end, struct keel_rc_packet, next);
+	else
+		while (--count)
+			last = last->next;
+	connection->retained = last->next;
+	keel_pool_put_chain(&rc->small_packets, first, last);
+}
+
 void keel_rc_acknowledge(struct keel_rc_connection *connection, uint16_t received)
 {
 	struct keel_link_peer *peer = keel_rc_peer(connection);
-	struct keel_rc_packet *packet = connection->retained;
-	struct keel_rc *rc = &peer->link->rc;
 	uint16_t count = received - connection->acknowledged;
 
-	if (keel_unlikely(count > (uint16_t)(connection->sent - connection->acknowledged)))
+	if (keel_unlikely(count > (uint16_t)(connection->sent - connection->acknowledged))) {
+		connection->reported = connection->acknowledged;
 		return;
-	connection->acknowledged = received;
-	for (; count; count--) {
-		struct keel_rc_packet *next = packet->next;
-
-		if (keel_unlikely(packet == connection->replay))
-			connection->replay = next;
-		if (keel_likely(packet->length <= KEEL_INLINE_LIMIT))
-			keel_pool_put(&rc->small_packets, packet);
-		else
-			keel_rc_free_bounce(rc, packet);
-		packet = next;
 	}
-	connection->retained = packet;
-	if (!packet)
+	connection->reported = connection->acknowledged = received;
+	if (!count)
+		return;
+	if (connection->bounces || connection->replay)
+		free_one_by_one(&peer->link->rc, connection, count);
+	else
+		free_small_packets(&peer->link->rc, connection, count);
+	if (!connection->retained)
 		connection->retained_end = &connection->retained;
+	connection->prompt = connection->bounces || peer->awaits_ack;
 	if (peer->awaits_ack)
 		keel_link_raise(peer->link, peer, KEEL_EVENT_ACKNOWLEDGED);
 }
 
-static void handle_link_packet(struct keel_link_peer *peer, const struct keel_work *work)
+KEEL_INLINE void handle_link_packet(struct keel_link_peer *peer, const struct keel_work *work)
 {
 	const struct keel_rc_header *header = (const struct keel_rc_header *)work->data;
 
@@ -52,12 +80,18 @@ static void handle_link_packet(struct keel_link_peer *peer, const struct keel_wo
 		keel_rc_end(peer, FI_ECONNRESET);
 }
 
-static void handle_sent(struct keel_rc_connection *connection, const struct keel_work *work)
+KEEL_INLINE void handle_sent(struct keel_rc_connection *connection, const struct keel_work *work)
 {
 	struct keel_queues *queues = &connection->rail->queues;
 
 	keel_qp_complete(queues, &connection->qp,
 			 keel_driver_send_end(queues, &connection->qp, work));
+	/* The run may have been cut short for lack of room. */
+	if (keel_qp_has_plain(&connection->qp) &&
+	    connection->qp.size / 2 <= queues->signal_interval) {
+		keel_qp_end_plain(queues, &connection->qp);
+		keel_rc_grant_plain(&connection->rail->link->rc, connection);
+	}
 	if (keel_unlikely(connection->silent_since))
 		keel_rc_path_works(connection);
 	if (connection->chunk_count)
@@ -81,43 +115,73 @@ static int request_error(enum ibv_wc_status status)
 	}
 }
 
-static KEEL_COLD void handle_failure(struct keel_link_peer *peer, const struct keel_work *work)
+static KEEL_COLD void handle_failure(struct keel_link_peer *peer, struct keel_work work)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	struct keel_queues *queues = &connection->rail->queues;
 	char fault[KEEL_FAULT_TEXT_SIZE];
-	int error = request_error(work->status);
+	int error = request_error(work.status);
 
-	if (work->kind == KEEL_WORK_SEND_FAILED) {
-		uint16_t end = keel_driver_send_end(queues, &connection->qp, work);
+	if (work.kind == KEEL_WORK_SEND_FAILED) {
+		uint16_t end = keel_driver_send_end(queues, &connection->qp, &work);
 
 		keel_qp_complete(queues, &connection->qp, end);
 		if (error)
 			keel_rc_blame_chunk(connection, end, error);
-	} else if (work->status == IBV_WC_REM_ABORT_ERR) {
+	} else if (work.status == IBV_WC_REM_ABORT_ERR) {
 		/* The sender broke off a packet, and will send it again. */
 		return;
 	}
-	keel_status_text(work->status, work->vendor_code, fault);
+	keel_status_text(work.status, work.vendor_code, fault);
 	keel_rc_recover(peer,
-			work->status == IBV_WC_WR_FLUSH_ERR || error == FI_EACCES ? NULL : fault);
+			work.status == IBV_WC_WR_FLUSH_ERR || error == FI_EACCES ? NULL : fault);
+}
+
+KEEL_INLINE void handle(enum keel_driver driver, struct keel_rc_rail *rail,
+			const struct keel_work *work)
+{
+	/* Without a peer, it is left over from a queue pair that has been destroyed. */
+	struct keel_link_peer *peer = keel_rc_peer_with(rail, work->qp_number);
+
+	if (peer && work->kind == KEEL_WORK_SENT)
+		handle_sent(&peer->rc, work);
+	else if (peer && work->kind == KEEL_WORK_RECEIVED)
+		handle_link_packet(peer, work);
+	else if (peer)
+		handle_failure(peer, *work);
+	keel_driver_consume(driver, &rail->queues, keel_work_is_receive(work));
+}
+
+KEEL_INLINE void handle_next(enum keel_driver driver, struct keel_rc_rail *rail)
+{
+	struct keel_work work = {0};
+
+	if (keel_driver_peek(driver, &rail->queues, &work))
+		handle(driver, rail, &work);
 }
 
 void keel_rc_handle_other(struct keel_rc_rail *rail)
 {
-	struct keel_queues *queues = &rail->queues;
-	struct keel_link_peer *peer;
-	struct keel_work work;
+	if (rail->queues.driver == KEEL_DRIVER_MLX5)
+		handle_next(KEEL_DRIVER_MLX5, rail);
+	else
+		handle_next(rail->queues.driver, rail);
+}
 
-	if (!keel_driver_peek(queues->driver, queues, &work))
-		return;
-	/* Without a peer, it is left over from a queue pair that has been destroyed. */
-	peer = keel_map_get(&rail->connections, work.qp_number);
-	if (peer && work.kind == KEEL_WORK_SENT)
-		handle_sent(&peer->rc, &work);
-	else if (peer && work.kind == KEEL_WORK_RECEIVED)
-		handle_link_packet(peer, &work);
-	else if (peer)
-		handle_failure(peer, &work);
-	keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
+bool keel_rc_reap_sends(struct keel_link *link)
+{
+	struct keel_work work = {0};
+	bool worked = false;
+
+	link->attention &= ~KEEL_ATTEND_SENDS;
+	for (size_t i = 0; i < count_of(link->rc.rails); i++) {
+		struct keel_rc_rail *rail = link->rc.rails[i];
+
+		if (!rail)
+			continue;
+		for (; keel_driver_peek_send(&rail->queues, &work); worked = true)
+			handle(KEEL_DRIVER_VERBS, rail, &work);
+		keel_rc_watch_sends(rail->queues.driver, rail);
+	}
+	return worked;
 }

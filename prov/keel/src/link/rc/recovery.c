@@ -22,6 +22,7 @@ static bool empty_cq(struct keel_rc_rail *rail)
 {
 	struct keel_queues *queues = &rail->queues;
 
+	keel_rc_reap_sends(rail->link);
 	/* Each round takes at least one completion, and other peers may keep adding theirs. */
 	for (int rounds = queues->cq->cqe; rounds && keel_driver_has_work(queues->driver, queues);
 	     rounds--)
@@ -45,13 +46,14 @@ static void release(struct keel_link_peer *peer, int error)
 	keel_rc_rewind_bulks(connection, error);
 	/* Frees the retained packets, which the peer has not acknowledged for all that. */
 	keel_rc_acknowledge(connection, connection->sent);
-	connection->sent = connection->acknowledged = acknowledged;
+	connection->sent = connection->reported = connection->acknowledged = acknowledged;
 }
 
 static void finish_drain(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
+	keel_rc_take_acks(connection);
 	keel_rc_rewind_bulks(connection, 0);
 	connection->goodbye_sent = false;
 	if (connection->ending) {
@@ -145,6 +147,7 @@ void keel_rc_disconnect(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
+	keel_rc_take_acks(connection);
 	if (connection->has_path && !connection->ending && !connection->goodbye_sent)
 		keel_rc_send_step(peer, &connection->path,
 				  connection->retained ? KEEL_RC_REFUSE : KEEL_RC_FAREWELL);
@@ -187,6 +190,7 @@ static void note_recovery(struct keel_link_peer *peer)
 	struct keel_rc_connection *connection = &peer->rc;
 	bool back = connection->was_away && !keel_rc_is_away(connection);
 
+	connection->recoveries++;
 	peer->link->stats.recoveries++;
 	peer->link->stats.failbacks += back;
 	connection->futile_recoveries++;

@@ -21,8 +21,18 @@ bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
 	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
 	keel_driver_send_inline(queues->driver, queues, &connection->qp, frame, sizeof(header),
 				type == KEEL_RC_GOODBYE ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE);
+	keel_rc_watch_sends(queues->driver, connection->rail);
 	connection->ack_due = connection->hold_changed = false;
 	return true;
+}
+
+void keel_rc_post_transfer(struct keel_rc_connection *connection,
+			   const struct keel_transfer *transfer)
+{
+	struct keel_rc_rail *rail = connection->rail;
+
+	keel_driver_post_transfer(&rail->queues, &connection->qp, transfer);
+	keel_rc_watch_sends(rail->queues.driver, rail);
 }
 
 /* The peer's adapter answers an empty write even while its process is stopped. */
@@ -32,7 +42,7 @@ void keel_rc_send_probe(struct keel_rc_connection *connection)
 
 	if (connection->state == KEEL_RC_DRAINING ? has_spare_room(connection)
 						  : keel_rc_has_room(connection))
-		keel_driver_post_transfer(&connection->rail->queues, &connection->qp, &nothing);
+		keel_rc_post_transfer(connection, &nothing);
 }
 
 static bool replay(struct keel_link *link, struct keel_rc_connection *connection)
@@ -89,6 +99,7 @@ bool keel_rc_flush(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
+	keel_rc_take_acks(connection);
 	if (connection->state == KEEL_RC_DORMANT && !connection->goodbye_sent) {
 		if (!keel_datagram_has_room(&keel_rc_port_of(peer)->datagrams))
 			return false;

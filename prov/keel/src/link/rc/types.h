@@ -6,12 +6,13 @@
 #include "base/map.h"
 #include "base/pool.h"
 #include "base/service.h"
+#include "base/stats.h"
 #include "hca/queues.h"
 #include "link/rc/wire.h"
 
 #define KEEL_RC_NO_QP UINT32_MAX
 #define KEEL_RC_MAX_CHUNKS 16
-#define KEEL_RC_MAX_SLABS 32
+#define KEEL_RC_MAX_SLABS 64
 
 /* A packet that is kept until the peer acknowledges it. */
 struct keel_rc_packet {
@@ -34,7 +35,9 @@ struct keel_rc_rail {
 	struct keel_link_peer *recent; /* the one that was looked up last */
 	uint32_t recent_number;	       /* or KEEL_RC_NO_QP */
 	struct keel_link *link;
+	struct keel_traffic traffic;
 	struct keel_watch completions;
+	struct keel_timer shortage_timer;
 	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
 	bool polled;
 };
@@ -75,8 +78,13 @@ struct keel_rc_chunk {
 struct keel_rc_connection {
 	struct keel_qp qp;
 	struct keel_rc_rail *rail;
-	uint16_t sent, acknowledged, received; /* each the next sequence number */
-	bool open;			       /* connected, with nothing left to replay */
+	uint16_t sent, received; /* these and `acknowledged` are each the next sequence number */
+	uint16_t prompt; /* 1 while an operation or a bounce buffer waits for an acknowledgement */
+	uint16_t acknowledged;
+	uint16_t reported; /* what will be acknowledged when someone next needs to know */
+	uint16_t bounces;  /* among the retained packets */
+
+	bool open; /* connected, with nothing left to replay */
 	bool ack_due;
 	bool hold_changed;
 	bool held; /* by the peer */
@@ -99,6 +107,7 @@ struct keel_rc_connection {
 	bool has_path, has_home, invited;
 	bool path_failed, avoids_path, was_away;
 	unsigned int returns; /* attempts to go home */
+	uint32_t recoveries;
 	enum ibv_mtu mtu;
 	uint32_t max_transfer;
 	uint8_t remote_adapter;
@@ -136,8 +145,8 @@ struct keel_rc {
 	/* Registered with every open rail, for packets too long to go inline. */
 	struct keel_pool bounce_buffers;
 	uint32_t bounce_in_use;
-	uint32_t
-		scarce_bounces; /* half of a slab: with more in use, each asks to be acknowledged */
+	uint32_t slab_buffers;
+	uint32_t scarce_bounces; /* with more in use, each asks to be acknowledged */
 	uint32_t slab_count;
 	uint64_t slab_retry_time;
 	void *slabs[KEEL_RC_MAX_SLABS];

@@ -71,6 +71,8 @@ static bool move_slice(struct keel_link_peer *peer, struct keel_bulk *bulk)
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&connection->theirs->closed))
 		bulk->error = FI_EOPNOTSUPP;
+	if (!bulk->error)
+		peer->link->shm.traffic.other_bytes += length;
 	bulk->completed += length;
 	return bulk->error || bulk->completed == bulk->remote.length;
 }

@@ -14,15 +14,14 @@
 #include "link/shm/shm.h"
 
 const struct keel_shm_record keel_shm_no_record;
-static struct keel_shm_connection nobody = {.next_record = &keel_shm_no_record, .next_mark = 1};
+static const struct keel_shm_reader nobody = {.next_record = &keel_shm_no_record, .next_mark = 1};
 static struct keel_shm_inbox no_inbox;
 
 void keel_shm_bell_init(struct keel_shm *shm)
 {
 	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
-		shm->polled[i] = &nobody;
+		shm->polled[i] = nobody;
 	shm->inbox = &no_inbox;
-	shm->rung_end = &shm->rung;
 }
 
 void keel_shm_wake(struct keel_shm_connection *connection)
@@ -36,23 +35,13 @@ void keel_shm_wake(struct keel_shm_connection *connection)
 		send(connection->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void keel_shm_ring_bell(struct keel_shm_connection *connection)
-{
-	atomic_fetch_or(&connection->their_inbox->bell, connection->their_bell);
-	if (atomic_load(&connection->their_inbox->sleeping))
-		keel_shm_wake(connection);
-}
-
-static bool is_polled(const struct keel_shm_connection *connection)
-{
-	return atomic_load_explicit(&connection->mine->polled, memory_order_relaxed);
-}
-
-static void try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connection)
+void keel_shm_try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connection)
 {
 	for (size_t i = 0; i < KEEL_SHM_POLLED; i++) {
-		if (shm->polled[i] == &nobody) {
-			shm->polled[i] = connection;
+		if (!shm->polled[i].peer) {
+			connection->reader = &shm->polled[i];
+			*connection->reader = connection->unpolled;
+			connection->unpolled = nobody;
 			connection->mark_at_tick = 0;
 			atomic_store(&connection->mine->polled, true);
 			return;
@@ -61,13 +50,16 @@ static void try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connec
 	shm->crowded = true;
 }
 
-static void stop_polling(struct keel_link *link, size_t place)
+static void stop_polling(struct keel_link *link, struct keel_shm_reader *place)
 {
-	struct keel_shm_connection *connection = link->shm.polled[place];
+	struct keel_shm_connection *connection;
 
-	if (connection == &nobody)
+	if (!place->peer)
 		return;
-	link->shm.polled[place] = &nobody;
+	connection = &place->peer->shm;
+	connection->reader = &connection->unpolled;
+	connection->unpolled = *place;
+	*place = nobody;
 	link->shm.suspect_bits |= UINT64_C(1) << connection->bell_bit;
 	atomic_store(&connection->mine->polled, false);
 	keel_shm_queue_if_unread(link, connection);
@@ -75,12 +67,9 @@ static void stop_polling(struct keel_link *link, size_t place)
 
 void keel_shm_queue_if_unread(struct keel_link *link, struct keel_shm_connection *connection)
 {
-	if (!keel_shm_has_record(connection) || connection->rung || is_polled(connection))
+	if (!keel_shm_has_record(&connection->unpolled))
 		return;
-	connection->rung = true;
-	connection->next_rung = NULL;
-	*link->shm.rung_end = connection;
-	link->shm.rung_end = &connection->next_rung;
+	link->shm.rung_later |= UINT64_C(1) << connection->bell_bit;
 	link->attention |= KEEL_ATTEND_RUNG;
 }
 
@@ -93,31 +82,16 @@ static void check_rings(struct keel_link *link, uint64_t bits)
 			keel_shm_queue_if_unread(link, connection);
 }
 
-void keel_shm_answer_bell(struct keel_link *link)
+void keel_shm_put_off(struct keel_link *link)
 {
-	check_rings(link, atomic_exchange(&link->shm.inbox->bell, 0));
-}
+	struct keel_shm *shm = &link->shm;
+	struct keel_shm_connection *first = keel_shm_first_rung(shm);
+	uint64_t bit = shm->rung & -shm->rung;
 
-static struct keel_shm_connection *take_rung(struct keel_link *link)
-{
-	struct keel_shm_connection *connection = link->shm.rung;
-
-	link->shm.rung = connection->next_rung;
-	connection->rung = false;
-	if (!link->shm.rung) {
-		link->shm.rung_end = &link->shm.rung;
-		link->attention &= ~KEEL_ATTEND_RUNG;
-	}
-	return connection;
-}
-
-struct keel_shm_connection *keel_shm_next_rung(struct keel_link *link)
-{
-	struct keel_shm_connection *connection = link->shm.rung ? take_rung(link) : NULL;
-
-	if (connection && !link->shm.may_sleep && !link->shm.crowded)
-		try_to_poll(&link->shm, connection);
-	return connection;
+	shm->rung ^= bit;
+	DL_DELETE(shm->by_bell_bit[first->bell_bit], first);
+	DL_APPEND(shm->by_bell_bit[first->bell_bit], first);
+	check_rings(link, bit);
 }
 
 void keel_shm_tick(struct keel_link *link)
@@ -132,12 +106,12 @@ void keel_shm_tick(struct keel_link *link)
 		return;
 	shm->crowded = false;
 	for (size_t i = 0; i < KEEL_SHM_POLLED; i++) {
-		struct keel_shm_connection *connection = shm->polled[i];
+		struct keel_shm_reader *reader = &shm->polled[i];
 
-		if (connection->mark_at_tick == connection->next_mark)
-			stop_polling(link, i);
-		else if (connection != &nobody)
-			connection->mark_at_tick = connection->next_mark;
+		if (!reader->peer || reader->peer->shm.mark_at_tick == reader->next_mark)
+			stop_polling(link, reader);
+		else
+			reader->peer->shm.mark_at_tick = reader->next_mark;
 	}
 }
 
@@ -178,7 +152,7 @@ static void become_a_sleeper(struct keel_link *link)
 
 	link->shm.may_sleep = true;
 	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
-		stop_polling(link, i);
+		stop_polling(link, &link->shm.polled[i]);
 	for (size_t bit = 0; bit < KEEL_SHM_BELL_BITS; bit++)
 		DL_FOREACH(link->shm.by_bell_bit[bit], connection)
 			atomic_store(&connection->mine->may_sleep, true);
@@ -208,14 +182,8 @@ void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *conne
 
 void keel_shm_bell_remove(struct keel_link *link, struct keel_shm_connection *connection)
 {
-	struct keel_shm *shm = &link->shm;
-
-	connection->next_record = &keel_shm_no_record;
-	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
-		if (shm->polled[i] == connection)
-			stop_polling(link, i);
-	while (connection->rung && shm->rung)
-		keel_shm_queue_if_unread(link, take_rung(link));
+	if (connection->reader != &connection->unpolled)
+		*connection->reader = nobody;
 	keel_shm_check_acks(link);
-	DL_DELETE(shm->by_bell_bit[connection->bell_bit], connection);
+	DL_DELETE(link->shm.by_bell_bit[connection->bell_bit], connection);
 }

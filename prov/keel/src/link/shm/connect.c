@@ -57,12 +57,15 @@ static bool map_channel(struct keel_link_peer *peer, int fd, uint32_t ring_size,
 	connection->mask = ring_size - 1;
 	connection->mine = &connection->channel->sides[side];
 	connection->theirs = &connection->channel->sides[other_side];
-	connection->receive_ring = connection->channel->rings + side * stride;
+
 	connection->send_ring = connection->channel->rings + other_side * stride;
-	connection->next_record = (const void *)connection->receive_ring;
-	connection->next_mark = keel_shm_mark(0);
+	connection->unpolled = (struct keel_shm_reader){
+		(const void *)(connection->channel->rings + side * stride), keel_shm_mark(0),
+		connection->mask, connection->channel->rings + side * stride, peer};
+	connection->reader = &connection->unpolled;
 	connection->bell_bit = shm->next_bell_bit++ % KEEL_SHM_BELL_BITS;
 	shm->connection_count++;
+	shm->has_connected = true;
 	atomic_store(&connection->mine->may_sleep, shm->may_sleep);
 	return true;
 }
@@ -189,7 +192,7 @@ static void hang_up(struct keel_link_peer *peer)
 	bool closed;
 
 	/* What it sent before it left is still delivered. */
-	while (keel_shm_has_record(&peer->shm)) {
+	while (keel_shm_has_record(peer->shm.reader)) {
 		keel_shm_queue_if_unread(link, &peer->shm);
 		if (!link->progress(link))
 			break;
@@ -243,7 +246,7 @@ static void reject_expired(struct keel_timer *timer)
 
 void keel_shm_reject(struct keel_link_peer *peer)
 {
-	peer->shm.next_record = &keel_shm_no_record;
+	peer->shm.reader->next_record = &keel_shm_no_record;
 	peer->shm.retry.expired = reject_expired;
 	keel_timer_start(service_of(peer->link), &peer->shm.retry, 0);
 }

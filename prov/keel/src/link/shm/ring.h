@@ -5,7 +5,6 @@
 
 #include "link/peer.h"
 
-void keel_shm_ring_bell(struct keel_shm_connection *connection);
 void keel_shm_wake(struct keel_shm_connection *connection);
 void keel_shm_take_acks(struct keel_link *link, struct keel_shm_connection *connection);
 void keel_shm_check_acks(struct keel_link *link);
@@ -13,9 +12,11 @@ void keel_shm_check_acks(struct keel_link *link);
 /* Moves the next slice of the oldest long bulk. */
 void keel_shm_continue_move(struct keel_link *link);
 
-/* Queues the rings whose senders rang, for keel_shm_next_rung(). */
-void keel_shm_answer_bell(struct keel_link *link);
-struct keel_shm_connection *keel_shm_next_rung(struct keel_link *link);
+/* Moves a ring that has rung among the polled, if there is a place. */
+void keel_shm_try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connection);
+
+/* Leaves the rest of the first bit's rings for the next round, in which another goes first. */
+void keel_shm_put_off(struct keel_link *link);
 
 /* Queues a ring that is not polled, if it has a record. */
 void keel_shm_queue_if_unread(struct keel_link *link, struct keel_shm_connection *connection);
@@ -39,9 +40,10 @@ KEEL_INLINE struct keel_link_peer *keel_shm_peer(struct keel_shm_connection *con
 	return container_of(connection, struct keel_link_peer, shm);
 }
 
-KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_shm_connection *connection, uint32_t length)
+/* `size` is that of the record. */
+KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_shm_connection *connection, uint32_t size)
 {
-	uint32_t end = connection->sent + keel_shm_record_size(length);
+	uint32_t end = connection->sent + size;
 
 	if (keel_unlikely((int32_t)(connection->send_limit - end) < 0)) {
 		if (atomic_load_explicit(&connection->theirs->holds, memory_order_relaxed))
@@ -53,16 +55,20 @@ KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_shm_connection *connection, ui
 		if ((int32_t)(connection->send_limit - end) < 0)
 			return NULL;
 	}
+	KEEL_ASSUME(connection->send_ring);
 	return connection->send_ring + (connection->sent & connection->mask) +
 	       sizeof(struct keel_shm_record);
 }
 
-KEEL_INLINE void keel_shm_commit(struct keel_link *link, struct keel_shm_connection *connection,
-				 uint8_t *body, uint8_t type, uint32_t length, bool wants_ack)
+/* Returns true if keel_shm_wake() has to follow. */
+KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connection *connection,
+				 uint8_t *body, uint8_t type, uint32_t length, uint32_t size,
+				 bool wants_ack)
 {
 	struct keel_shm_record *record = (void *)(body - sizeof(*record));
-	uint32_t start = connection->sent, end = start + keel_shm_record_size(length);
+	uint32_t start = connection->sent, end = start + size;
 	struct keel_shm_record *next = (void *)(connection->send_ring + (end & connection->mask));
+	struct keel_shm_inbox *inbox;
 
 	/* Old data where the reader looks next must not pass for a mark. */
 	if (keel_unlikely(atomic_load_explicit(&next->mark, memory_order_relaxed) ==
@@ -73,7 +79,6 @@ KEEL_INLINE void keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 	record->length = length;
 	atomic_store_explicit(&record->mark, keel_shm_mark(start), memory_order_release);
 	connection->sent = end;
-	link->stats.shm_packets++;
 	if (wants_ack) {
 		connection->awaited = end;
 		if (!connection->awaiting) {
@@ -85,57 +90,101 @@ KEEL_INLINE void keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 	}
 	/* No fence, so the reader may stop polling unseen just now: keel_shm_tick() covers that. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (keel_unlikely(!atomic_load_explicit(&connection->theirs->polled, memory_order_relaxed)))
-		keel_shm_ring_bell(connection);
+	if (keel_likely(atomic_load_explicit(&connection->theirs->polled, memory_order_relaxed)))
+		return false;
+	inbox = connection->their_inbox;
+	atomic_fetch_or(&inbox->bell, connection->their_bell);
+	return atomic_load(&inbox->sleeping);
 }
 
-KEEL_INLINE bool keel_shm_has_record(const struct keel_shm_connection *connection)
+KEEL_INLINE bool keel_shm_has_record(const struct keel_shm_reader *reader)
 {
-	return atomic_load_explicit(&connection->next_record->mark, memory_order_acquire) ==
-	       connection->next_mark;
+	return atomic_load_explicit(&reader->next_record->mark, memory_order_acquire) ==
+	       reader->next_mark;
 }
 
-KEEL_INLINE bool keel_shm_bell_rang(const struct keel_shm *shm)
+/* The first polled ring that has a record, or NULL. */
+KEEL_INLINE struct keel_shm_reader *keel_shm_find_record(struct keel_shm *shm)
+{
+#pragma GCC unroll 8
+	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
+		if (keel_shm_has_record(&shm->polled[i]))
+			return &shm->polled[i];
+	return NULL;
+}
+
+KEEL_INLINE uint64_t keel_shm_bell(const struct keel_shm *shm)
 {
 	return atomic_load_explicit(&shm->inbox->bell, memory_order_relaxed);
 }
 
-KEEL_INLINE bool keel_shm_is_quiet(const struct keel_shm *shm)
+KEEL_INLINE bool keel_shm_is_quiet(struct keel_shm *shm)
 {
-#pragma GCC unroll 8
-	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
-		if (keel_shm_has_record(shm->polled[i]))
-			return false;
-	return !keel_shm_bell_rang(shm);
+	return !keel_shm_find_record(shm) && !keel_shm_bell(shm);
 }
 
-/* For a connection that has a record. False if it is longer than any packet may be. */
-KEEL_INLINE bool keel_shm_peek(struct keel_shm_connection *connection, struct keel_packet *packet)
+/* For when no bit of the last round is left. */
+KEEL_INLINE void keel_shm_start_round(struct keel_shm *shm)
 {
-	const struct keel_shm_record *record = connection->next_record;
+	shm->rung = shm->rung_later;
+	shm->rung_later = 0;
+	if (keel_shm_bell(shm))
+		shm->rung |= atomic_exchange(&shm->inbox->bell, 0);
+}
 
-	*packet = (struct keel_packet){keel_shm_peer(connection), record->body, record->length,
-				       record->type};
+/* The rings that share the round's first bit, of which some may have a record. */
+KEEL_INLINE struct keel_shm_connection *keel_shm_first_rung(const struct keel_shm *shm)
+{
+	return shm->by_bell_bit[__builtin_ctzll(shm->rung)];
+}
+
+KEEL_INLINE void keel_shm_pause_round(struct keel_link *link)
+{
+	link->attention &= ~KEEL_ATTEND_RUNG;
+	if (link->shm.rung | link->shm.rung_later)
+		link->attention |= KEEL_ATTEND_RUNG;
+}
+
+/* Whether a ring that rings should be offered a place among the polled. */
+KEEL_INLINE bool keel_shm_may_poll_more(const struct keel_shm *shm)
+{
+	return !shm->crowded && !shm->may_sleep;
+}
+
+/* For a ring that has a record. False if it is longer than any packet may be. */
+KEEL_INLINE bool keel_shm_peek(const struct keel_shm_reader *reader, struct keel_packet *packet)
+{
+	const struct keel_shm_record *record = reader->next_record;
+
+	*packet = (struct keel_packet){reader->peer, record->body, record->length, record->type};
 	return packet->length <= KEEL_MAX_BODY;
 }
 
-KEEL_INLINE void keel_shm_consume(struct keel_shm_connection *connection,
-				  const struct keel_packet *packet)
+/* `size` is that of the record. */
+KEEL_INLINE void keel_shm_consume(struct keel_shm_reader *reader, uint32_t size)
 {
-	connection->next_mark += keel_shm_record_size(packet->length);
-	connection->next_record = (const void *)(connection->receive_ring +
-						 ((connection->next_mark - 1) & connection->mask));
+	reader->next_mark += size;
+	reader->next_record =
+		(const void *)(reader->ring + ((reader->next_mark - 1) & reader->mask));
 }
 
-/* Hands the consumed records back to the sender, which also acknowledges them. */
-KEEL_INLINE void keel_shm_release(struct keel_shm_connection *connection)
+/* Hands the consumed records back, which acknowledges them. True if keel_shm_wake() has to follow.
+ */
+KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_reader *reader)
 {
-	atomic_store_explicit(&connection->mine->consumed, connection->next_mark - 1,
+	const struct keel_shm_connection *connection = &reader->peer->shm;
+
+	atomic_store_explicit(&connection->mine->consumed, reader->next_mark - 1,
 			      memory_order_release);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (keel_unlikely(
-		    atomic_load_explicit(&connection->theirs->may_sleep, memory_order_relaxed)))
-		keel_shm_wake(connection);
+	return keel_unlikely(
+		atomic_load_explicit(&connection->theirs->may_sleep, memory_order_relaxed));
+}
+
+KEEL_INLINE void keel_shm_release(const struct keel_shm_reader *reader)
+{
+	if (keel_shm_hand_back(reader))
+		keel_shm_wake(&reader->peer->shm);
 }
 
 #endif

@@ -4,28 +4,36 @@
 #define KEEL_LINK_SHM_TYPES_H
 
 #include "base/service.h"
+#include "base/stats.h"
 #include "link/shm/wire.h"
 
 /* This many rings are polled. Senders into the others ring the bell. */
-#define KEEL_SHM_POLLED 3
+#define KEEL_SHM_POLLED 2
 #define KEEL_SHM_BELL_BITS 64
 
 /* Positions count bytes and wrap at 32 bits. */
-struct keel_shm_connection {
+struct keel_shm_reader {
 	const struct keel_shm_record *next_record;
 	uint32_t next_mark;
 	uint32_t mask;
+	const uint8_t *ring;
+	struct keel_link_peer *peer;
+};
+
+struct keel_shm_connection {
+	struct keel_shm_reader unpolled; /* finds no record while the reader is among the polled */
+	struct keel_shm_reader *reader;
+	uint32_t mask;
 	uint32_t sent, send_limit;
 	uint8_t *send_ring;
-	const uint8_t *receive_ring;
 	struct keel_shm_side *mine, *theirs;
 	struct keel_shm_inbox *their_inbox;
 	uint64_t their_bell;
 
 	struct keel_shm_connection *prev, *next; /* among those that share a bit of our bell */
-	struct keel_shm_connection *next_rung;
+
 	struct keel_shm_connection *next_awaiting;
-	bool rung, awaiting;
+	bool awaiting;
 	uint32_t awaited, acknowledged;
 	uint32_t mark_at_tick;
 	uint8_t bell_bit;
@@ -51,9 +59,11 @@ struct keel_shm_connection {
 };
 
 struct keel_shm {
-	struct keel_shm_connection *polled[KEEL_SHM_POLLED]; /* never NULL */
-	struct keel_shm_inbox *inbox;			     /* never NULL */
-	struct keel_shm_connection *rung, **rung_end;
+	struct keel_shm_reader
+		polled[KEEL_SHM_POLLED]; /* a free one has no peer, and finds no record */
+	struct keel_shm_inbox *inbox;	 /* never NULL */
+	uint64_t rung, rung_later;	 /* bits of the bell, for this round and for the next */
+	struct keel_traffic traffic;
 	struct keel_shm_connection *awaiting; /* an acknowledgement */
 	struct keel_bulk *moves;	      /* those that take more than one slice */
 	struct keel_shm_connection *by_bell_bit[KEEL_SHM_BELL_BITS];
@@ -63,6 +73,7 @@ struct keel_shm {
 	unsigned int next_bell_bit;
 	bool crowded; /* a ring that rang found no free place among the polled */
 	bool may_sleep;
+	bool has_connected;
 
 	bool enabled;
 	int inbox_fd;
