@@ -10,6 +10,17 @@
 
 #include <rdma/fabric.h>
 
+/* libfabric's headers have these only before version 2. */
+#ifndef container_of
+#define container_of(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+#endif
+#ifndef count_of
+#define count_of(array) (sizeof(array) / sizeof((array)[0]))
+#endif
+#ifndef FI_PROV_SPECIFIC
+#define FI_PROV_SPECIFIC (1U << 31)
+#endif
+
 #define keel_likely(condition) __builtin_expect(!!(condition), 1)
 #define keel_unlikely(condition) __builtin_expect(!!(condition), 0)
 

@@ -39,7 +39,8 @@ static const struct param table[] = {
 	 "Ports to use: adapter names or GUIDs, each with an optional :port, separated by commas. "
 	 "A leading ^ excludes them instead. Unset: every active port, chosen by reachability"},
 	{"DRIVER", DRIVER, FIELD(force_verbs), "auto", 0, 0,
-	 "auto drives mlx5 adapters directly; verbs goes through libibverbs on every adapter"},
+	 "auto drives mlx5 adapters, and the receive side of mlx4, directly; verbs goes through "
+	 "libibverbs on every adapter"},
 	{"SHM", SWITCH, FIELD(shm), "1", 0, 0, "0 sends same-node traffic through the adapter"},
 	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
 	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,

@@ -336,6 +336,7 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 {
 	bool tick = keel_progress_tick_due(domain), idle;
 	uint64_t activity = 0;
+	int polls;
 	struct keel_endpoint *endpoint;
 
 	DL_FOREACH(domain->endpoints, endpoint) {
@@ -353,7 +354,11 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 	idle = !domain->worked && activity == domain->activity;
 	domain->activity = activity;
 	domain->worked = false;
-	domain->polls_until_tick = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
+	polls = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
+	/* A rank that always has work never yields, and would never learn that it need not. */
+	if (!idle && polls < MOST_POLLS)
+		atomic_store_explicit(&polls_per_tick, polls + polls / 8, memory_order_relaxed);
+	domain->polls_until_tick = polls;
 	return idle;
 }
 
