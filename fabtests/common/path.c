@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "path.h"
 
+#include <stdlib.h>
+
 #include "check.h"
 #include "group.h"
 
@@ -39,6 +41,8 @@ bool over_fabric(struct endpoint *endpoint, int connected_peer)
 /* Returns whether any peer on the other side is connected. */
 static bool check_peers(struct endpoint *endpoint, enum fi_keel_path wanted)
 {
+	/* The path does not tell the mlx4 driver from the verbs driver. */
+	const char *driver = getenv("KEEL_TEST_DRIVER");
 	bool connected = false;
 
 	for (int peer = 0; peer < ranks; peer++) {
@@ -52,6 +56,9 @@ static bool check_peers(struct endpoint *endpoint, enum fi_keel_path wanted)
 		if (state.path != wanted)
 			FAIL("rank %d is reached by %s, not by %s", peer, path_name(state.path),
 			     path_name(wanted));
+		if (driver && strcmp(state.driver, driver) != 0)
+			FAIL("rank %d is served by the %s driver, not by %s", peer, state.driver,
+			     driver);
 		connected = true;
 	}
 	return connected;

@@ -241,5 +241,6 @@ CASE(recovery, both_sides_asleep, .environment = {QUICK_RETRIES})
 	free(line);
 	quiet_barrier();
 	CHECK_EQUAL(counter(endpoint, "recoveries"), 1);
+	CHECK_EQUAL(peer_state(endpoint, partner()).recoveries, 1);
 	greet_partner(endpoint);
 }

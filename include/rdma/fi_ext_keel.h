@@ -44,6 +44,7 @@ struct fi_keel_peer {
 	uint32_t port;
 	uint32_t mtu;
 	uint64_t recoveries; /* reconnections after a fault */
+	char driver[8];	     /* mlx5, mlx4 or verbs; empty on the same-node link */
 };
 
 /* Later releases add members at the end and raise size. */

@@ -46,6 +46,7 @@ case_healthy-node() {
 	prints '^ok +choice +1\. mlx5_0:1 \(LID 7, InfiniBand partition 0x8001, .*: the fastest'
 	prints '^ok +choice +2\. mlx4_0:1 .*: slower'
 	prints '^ok +driver +mlx5_0 gets the direct mlx5 driver'
+	prints '^ok +driver +mlx4_0 gets the direct mlx4 driver'
 	prints '^ok +loopback +mlx5_0:1: .* through the adapter'
 	prints '^ok +loopback +mlx4_0:1: .* through the adapter'
 	prints '^ok +loopback .* through shared memory'

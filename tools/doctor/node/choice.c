@@ -90,7 +90,7 @@ static void check_driver(json_t *report, const struct keel_port *port)
 		return;
 	}
 	direct = queues.driver != KEEL_DRIVER_VERBS;
-	driver = !direct ? "verbs" : queues.driver == KEEL_DRIVER_MLX5 ? "mlx5" : "mlx4";
+	driver = keel_driver_name(queues.driver);
 	keel_queues_close(&queues);
 	EACH(entry, array_of(report, "adapters"))
 		if (!strcmp(text_of(entry, "name"), adapter->name))

@@ -36,6 +36,9 @@ static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer
 			peer->link->rc.ports[peer->rc.path.local].datagrams.port;
 
 		snprintf(state->device, sizeof(state->device), "%s", port->adapter->name);
+		if (peer->rc.rail)
+			snprintf(state->driver, sizeof(state->driver), "%s",
+				 keel_driver_name(peer->rc.rail->queues.driver));
 		state->port = port->number;
 		state->mtu = peer->rc.mtu ? keel_mtu_bytes(peer->rc.mtu) : 0;
 	}

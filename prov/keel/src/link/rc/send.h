@@ -168,7 +168,7 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 	wants_ack |= !(unacknowledged & mask);
 	/* A signal that would break the next run comes with it. */
 	if (!(unacknowledged & mask) &&
-	    keel_qp_until_signal(&connection->rail->queues, &connection->qp) <= mask)
+	    keel_qp_until_signal(&connection->rail->queues, &connection->qp) <= mask + 1)
 		signal = KEEL_SIGNAL_ALWAYS;
 	connection->ack_due = false;
 	++*(driver == KEEL_DRIVER_MLX5 ? &link->stats.mlx5_packets : &link->stats.verbs_packets);
