@@ -120,6 +120,8 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	struct trial trial = {.queues = queues, .deadline = keel_now() + PATIENCE};
 	const char *fault = NO_LOOPBACK;
 
+	if (!keel_port_may_reach(port, &port->location))
+		return "a limited member of a partition cannot send to itself";
 	trial.source = keel_pages_map(2 * HALF);
 	if (trial.source)
 		trial.mr = keel_pages_register(port->adapter, trial.source, 2 * HALF,

@@ -126,6 +126,14 @@ KEEL_INLINE bool take_tiny(struct keel_endpoint *endpoint, struct keel_shm_reade
 	return true;
 }
 
+static KEEL_TWIN ssize_t release_and_pass_on(struct keel_endpoint *endpoint,
+					     struct fi_cq_tagged_entry *next, size_t count,
+					     struct keel_shm_reader *ring, size_t done)
+{
+	keel_shm_release(ring);
+	return pass_on(endpoint, next, done, count);
+}
+
 static KEEL_TWIN ssize_t wake_and_finish(struct keel_endpoint *endpoint,
 					 struct keel_shm_reader *ring, size_t done)
 {
@@ -133,71 +141,98 @@ static KEEL_TWIN ssize_t wake_and_finish(struct keel_endpoint *endpoint,
 	return finish(endpoint->domain, done);
 }
 
-ssize_t keel_read_ring(struct keel_cq *cq, struct fi_cq_tagged_entry *next, size_t count,
-		       struct keel_shm_reader *ring)
+/* Whether the bell is all that is left to see to, on an endpoint that polls as many rings as it
+ * can. */
+KEEL_INLINE bool only_bell_is_left(struct keel_link *link)
 {
-	struct keel_endpoint *endpoint = cq->only;
-	size_t done = 0;
-
-	if (keel_unlikely(!count))
-		return pass_on(endpoint, next, done, count);
-	do {
-		/* The record that is left makes the next link hand back the others too. */
-		if (!take_tiny(endpoint, ring, next))
-			return pass_on(endpoint, next, done, count);
-		next++;
-	} while (++done != count && keel_shm_has_record(ring));
-	if (keel_shm_hand_back(ring))
-		return wake_and_finish(endpoint, ring, done);
-	if (done != count && !keel_shm_is_quiet(&endpoint->link.shm))
-		return pass_on(endpoint, next, done, count);
-	return finish(endpoint->domain, done);
+	return !(link->attention & ~KEEL_ATTEND_RUNG) && !keel_shm_may_poll_more(&link->shm) &&
+	       !keel_direct_has_work(link->quick_queues);
 }
 
-/* For an endpoint that polls as many rings as it can, with nothing to do but answer the bell. */
-static KEEL_TWIN ssize_t read_rung(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
-				   size_t count)
+/* Takes the tiny messages of a ring that has a record, until `end`. False if another comes first.
+ */
+KEEL_INLINE bool take_all_tiny(struct keel_endpoint *endpoint, struct keel_shm_reader *ring,
+			       struct fi_cq_tagged_entry **next,
+			       const struct fi_cq_tagged_entry *end)
 {
+	do {
+		if (!take_tiny(endpoint, ring, *next))
+			return false;
+	} while (keel_likely(++*next != end) && keel_unlikely(keel_shm_has_record(ring)));
+	return true;
+}
+
+static KEEL_TWIN ssize_t read_rung(struct keel_endpoint *endpoint,
+				   struct fi_cq_tagged_entry *entries, size_t count, size_t done)
+{
+	struct fi_cq_tagged_entry *next = entries + done, *end = entries + count;
 	struct keel_link *link = &endpoint->link;
 	struct keel_shm *shm = &link->shm;
 	struct keel_shm_connection *connection;
-	size_t done = 0;
+	uint64_t bits;
 
 	if (!shm->rung)
 		keel_shm_start_round(shm);
-	for (; shm->rung; shm->rung &= shm->rung - 1) {
-		DL_FOREACH(keel_shm_first_rung(shm), connection) {
-			struct keel_shm_reader *ring = &connection->unpolled;
-
-			if (!keel_shm_has_record(ring))
+	for (bits = shm->rung; bits; bits &= bits - 1) {
+		DL_FOREACH(shm->by_bell_bit[(unsigned int)__builtin_ctzll(bits)], connection) {
+			if (!keel_shm_has_record(&connection->unpolled))
 				continue;
-			do {
-				if (!take_tiny(endpoint, ring, next)) {
-					keel_shm_pause_round(link);
-					return pass_on(endpoint, next, done, count);
-				}
-				next++;
-			} while (++done != count && keel_shm_has_record(ring));
-			keel_shm_release(ring);
-			if (keel_unlikely(done == count)) {
-				keel_shm_put_off(link);
-				keel_shm_pause_round(link);
-				return finish(endpoint->domain, done);
+			if (keel_unlikely(
+				    !take_all_tiny(endpoint, &connection->unpolled, &next, end))) {
+				keel_shm_release(&connection->unpolled);
+				goto stop;
 			}
+			if (keel_shm_hand_back(connection, &connection->unpolled))
+				keel_shm_wake(connection);
+			if (keel_unlikely(next == end))
+				goto stop;
 		}
 	}
+stop:
+	shm->rung = bits;
+	if (next == end)
+		keel_shm_put_off(link);
 	keel_shm_pause_round(link);
-	return done && keel_link_is_quiet(link) ? finish(endpoint->domain, done)
-						: pass_on(endpoint, next, done, count);
+	done = next - entries;
+	if (next == end || (done && keel_link_is_quiet(link)))
+		return finish(endpoint->domain, done);
+	return keel_read_rest(endpoint->receive_cq, entries, count, done);
+}
+
+static KEEL_TWIN ssize_t read_more_rings(struct keel_endpoint *endpoint,
+					 struct fi_cq_tagged_entry *entries, size_t count,
+					 size_t done)
+{
+	struct keel_shm_reader *ring = keel_shm_find_record(&endpoint->link.shm);
+
+	if (!only_bell_is_left(&endpoint->link))
+		return keel_read_rest(endpoint->receive_cq, entries, count, done);
+	if (ring)
+		return keel_read_ring(endpoint, entries + done, count, ring, done);
+	return read_rung(endpoint, entries, count, done);
+}
+
+ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
+		       size_t count, struct keel_shm_reader *ring, size_t done)
+{
+	if (keel_unlikely(!count))
+		return pass_on(endpoint, next, done, count);
+	do {
+		if (!take_tiny(endpoint, ring, next))
+			return done ? release_and_pass_on(endpoint, next, count, ring, done)
+				    : pass_on(endpoint, next, done, count);
+		next++;
+	} while (++done != count && keel_shm_has_record(ring));
+	if (keel_shm_hand_back(&ring->peer->shm, ring))
+		return wake_and_finish(endpoint, ring, done);
+	if (done != count && (!keel_shm_is_quiet(&endpoint->link.shm) || endpoint->link.attention))
+		return read_more_rings(endpoint, next - done, count, done);
+	return finish(endpoint->domain, done);
 }
 
 ssize_t keel_read_attended(struct keel_cq *cq, struct fi_cq_tagged_entry *entries, size_t count)
 {
-	struct keel_link *link = &cq->only->link;
-
-	if (cq->first || (link->attention & ~KEEL_ATTEND_RUNG) || !count ||
-	    keel_shm_may_poll_more(&link->shm) || keel_direct_has_work(link->quick_queues) ||
-	    keel_shm_find_record(&link->shm))
+	if (cq->first || !count)
 		return keel_read_rest(cq, entries, count, 0);
-	return read_rung(cq->only, entries, count);
+	return read_more_rings(cq->only, entries, count, 0);
 }

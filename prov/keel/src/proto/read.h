@@ -22,8 +22,8 @@ ssize_t keel_read_mlx5(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry
 		       size_t count);
 ssize_t keel_read_mlx4(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
 		       size_t count);
-ssize_t keel_read_ring(struct keel_cq *cq, struct fi_cq_tagged_entry *entries, size_t count,
-		       struct keel_shm_reader *ring);
+ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
+		       size_t count, struct keel_shm_reader *ring, size_t done);
 
 /* `receives` says whether the endpoint's receives complete in this CQ. */
 KEEL_INLINE ssize_t keel_read_quick(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
@@ -50,7 +50,7 @@ KEEL_INLINE ssize_t keel_read_quick(struct keel_cq *cq, struct fi_cq_tagged_entr
 	}
 	ring = keel_shm_find_record(&link->shm);
 	if (ring)
-		return receives ? keel_read_ring(cq, entries, count, ring)
+		return receives ? keel_read_ring(endpoint, entries, count, ring, 0)
 				: keel_read_rest(cq, entries, count, 0);
 	if (keel_shm_bell(&link->shm))
 		return receives ? keel_read_attended(cq, entries, count)

@@ -170,9 +170,9 @@ KEEL_INLINE void keel_shm_consume(struct keel_shm_reader *reader, uint32_t size)
 
 /* Hands the consumed records back, which acknowledges them. True if keel_shm_wake() has to follow.
  */
-KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_reader *reader)
+KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_connection *connection,
+				    const struct keel_shm_reader *reader)
 {
-	const struct keel_shm_connection *connection = &reader->peer->shm;
 
 	atomic_store_explicit(&connection->mine->consumed, reader->next_mark - 1,
 			      memory_order_release);
@@ -183,7 +183,7 @@ KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_reader *reader)
 
 KEEL_INLINE void keel_shm_release(const struct keel_shm_reader *reader)
 {
-	if (keel_shm_hand_back(reader))
+	if (keel_shm_hand_back(&reader->peer->shm, reader))
 		keel_shm_wake(&reader->peer->shm);
 }
 
