@@ -49,7 +49,7 @@ function seen(kind) {
 	if (callee ~ /^_*(pthread_(mutex|spin|rwlock)_[a-z]*lock|mtx_[a-z]*lock|sem_[a-z]*wait)$/ &&
 	    callee !~ /unlock/)
 		events[dump, "locks"] += calls
-	if (callee ~ /^(ucm_)?(malloc|calloc|realloc|reallocarray|(posix_)?memalign|aligned_alloc|p?valloc)$/)
+	if (callee ~ /^(malloc|calloc|realloc|reallocarray|(posix_)?memalign|aligned_alloc|p?valloc)$/)
 		events[dump, "allocations"] += calls
 	# The program's own, which returns at once, stands for the kernel's.
 	if (callee == "sched_yield")

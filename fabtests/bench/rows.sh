@@ -24,8 +24,13 @@ name_dumps() {
 
 # run_counted OUTPUT DEVICE PROGRAM ARGUMENT...: with the variables in settings.
 run_counted() {
+	local delay=0
+
+	# Under valgrind a poll is so slow that it could see the end of a read that it has just posted.
+	[[ $1 != *-1m ]] || delay=1ms
 	rm -f "$1".*
-	run_limited "$time_limit" "$keel_sim" --device "$2" -- "${libraries[@]}" "${settings[@]}" \
+	run_limited "$time_limit" "$keel_sim" --device "$2" --send-delay "$delay" -- \
+		"${libraries[@]}" "${settings[@]}" \
 		GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=$((1 << 30)) \
 		valgrind --quiet --tool=callgrind --fair-sched=yes --callgrind-out-file="$1.part" \
 		--collect-atstart=no '--toggle-collect=measured_*' \
@@ -61,11 +66,11 @@ keel_row() {
 	row "$1" "keel, $2" "$3" fabric "${@:5}" keel "$4"
 }
 
-# ucx_row NAME REMARK TRANSPORTS [OPTION...]: its usual hooks patch code, which valgrind does not
-# notice, and without hooks UCX caches no registration. Neither kind is on the path of a message.
-# Callgrind takes each byte of a `rep movsb` for an instruction, so all stacks copy without it.
+# ucx_row NAME REMARK TRANSPORTS [OPTION...]: UCX caches no registration unless valgrind notices
+# the code that its hooks patch. Callgrind takes each byte of a `rep movsb` for an instruction, so
+# all stacks copy without it.
 ucx_row() {
-	local settings=(UCX_MEM_MMAP_HOOK_MODE=reloc UCX_BUILTIN_MEMCPY_MIN=inf)
+	local settings=(VALGRIND_OPTS=--smc-check=all UCX_BUILTIN_MEMCPY_MIN=inf)
 
 	row "$1" "${ucx_version-} \`$3\`${2:+, $2}" '' ucx "${@:4}" "$3" inject
 }

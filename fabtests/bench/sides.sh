@@ -156,7 +156,10 @@ finish_sides() {
 		die "$1 did not take the path that was to be measured; see $logs-$1.log"
 }
 
+# A signal can bring this here from within a read that has changed IFS.
 kill_sides() {
+	local IFS=' '
+
 	# shellcheck disable=SC2086,SC2048 # Each element is a list of numbers.
 	((${#processes[@]} == 0)) || kill ${processes[*]} 2>/dev/null || true
 }
