@@ -37,7 +37,7 @@ install_packages() {
 		return
 	fi
 	for package; do
-		is_installed "$package" || missing+=("$package")
+		[[ " ${missing[*]} " == *" $package "* ]] || is_installed "$package" || missing+=("$package")
 	done
 	((${#missing[@]})) || return 0
 
