@@ -13,7 +13,7 @@ static size_t values_per_element(unsigned int operation)
 }
 
 /* The values of a long atomic continue in MORE packets. */
-static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint KEEL_UNUSED,
+static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint,
 					 struct keel_op *op)
 {
 	while (op->offset < op->copy_size) {
@@ -23,7 +23,8 @@ static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint KEEL_UNU
 		if (!keel_peer_send(op->peer, op->offset ? KEEL_MORE : KEEL_ATOMIC,
 				    (uint8_t *)op->copy + op->offset, length))
 			return KEEL_BLOCKED;
-		op->offset += length;
+		keel_link_traffic(op->peer->link.path, &endpoint->link, &op->peer->link)->other_bytes += length - header_size;
+op->offset += length;
 		op->started = true;
 	}
 	op->offset = 0;

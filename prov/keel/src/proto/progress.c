@@ -67,35 +67,25 @@ static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct 
 	if (packet->type < KEEL_PACKET_TYPES &&
 	    packet->length >= packet_types[packet->type].header_size)
 		handling = packet_types[packet->type].handle(endpoint, packet);
-	if (handling == KEEL_RETRY)
-		keel_report("out of memory: incoming messages are held back");
+	if (keel_unlikely(handling == KEEL_RETRY)) keel_report("out of memory: incoming messages are held back");
 	/* A same-node move is over already, and the peer waits to hear of it. */
-	take_bulks(endpoint);
-	return handling;
+	if (endpoint->link.finished_bulks)
+take_bulks(endpoint); return handling;
 }
 
-/* Takes the rail's next completion, whatever it is. False if it has to stay for now. */
-static KEEL_NOINLINE bool step_rail(struct keel_endpoint *endpoint, struct keel_rc_rail *rail)
+/* False if it has to stay for now. */
+static KEEL_NOINLINE bool take_packet(struct keel_endpoint *endpoint, struct keel_rc_rail *rail, struct keel_packet packet)
 {
-	enum keel_driver driver = rail->queues.driver;
-	enum keel_handling handling;
-	struct keel_packet packet;
+	enum keel_handling handling = dispatch(endpoint, &packet);
 
-	if (!keel_rc_peek(driver, rail, &packet)) {
-		keel_rc_handle_other(rail);
-		return true;
-	}
-	handling = dispatch(endpoint, &packet);
-	if (handling == KEEL_RETRY)
-		return false;
 	if (handling == KEEL_HANDLED) {
-		keel_rc_consume(driver, rail, &packet);
-		return true;
+		keel_rc_consume(rail->queues.driver, rail, &packet);
+	} else if (handling == KEEL_MALFORMED) {
+		/* Dropped without its sequence number, so that those behind it are dropped too. */
+		keel_link_reject(packet.peer, "a malformed packet");
+		keel_rc_handle_other(rail);
 	}
-	/* Dropped without its sequence number, so that those behind it are dropped too. */
-	keel_link_reject(packet.peer, "a malformed packet");
-	keel_rc_handle_other(rail);
-	return true;
+	return handling != KEEL_RETRY;
 }
 
 static KEEL_NOINLINE bool step_ring(struct keel_endpoint *endpoint, struct keel_shm_reader *ring)
@@ -136,16 +126,18 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 {
 	struct keel_packet packet;
 
-	for (int others = 0; others < BATCH;) {
-		if (direct && keel_rc_peek(driver, rail, &packet) &&
-		    keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
+	/* Asked first, so that what is not a packet cannot turn into one before it is handled. */
+	for (int others = 0; others < BATCH && keel_driver_has_work(driver, &rail->queues);) {
+		if (!keel_rc_peek(driver, rail, &packet)) {
+			keel_rc_handle_other(rail);
+		} else if (direct && keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
 			keel_rc_consume(driver, rail, &packet);
 			if (++sink->next == sink->end)
 				return;
 			continue;
-		}
-		if (!keel_driver_has_work(driver, &rail->queues) || !step_rail(endpoint, rail))
+		} else if (!take_packet(endpoint, rail, packet)) {
 			return;
+		}
 		sink->worked = true;
 		others++;
 		if (stop_if_queued(endpoint, sink, direct))

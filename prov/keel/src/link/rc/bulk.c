@@ -89,19 +89,27 @@ static void post_chunk(struct keel_rc_connection *connection, struct keel_bulk *
 	bulk->posted += transfer.length;
 }
 
+/* More reads than the agreed depth would stall the packets behind them. */
+static bool is_saturated(const struct keel_rc_connection *connection)
+{
+return connection->chunk_count >= MAX(connection->read_depth, 1) || connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+}
+
 bool keel_rc_post_chunks(struct keel_rc_connection *connection)
 {
 	struct keel_bulk *bulk, *next;
 
 	DL_FOREACH_SAFE(connection->bulks, bulk, next) {
-		if (!fits_path(connection, bulk)) {
+		if (is_saturated(connection))
+return true;
+if (bulk->posted == bulk->remote.length)
+continue;
+if (!fits_path(connection, bulk)) {
 			finish_queued(connection, bulk, FI_EOPNOTSUPP);
 			continue;
 		}
 		while (bulk->posted < bulk->remote.length) {
-			/* More reads than the agreed depth would stall the packets behind them. */
-			if (connection->chunk_count >= MAX(connection->read_depth, 1) ||
-			    connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT)
+			if (is_saturated(connection))
 				return true;
 			if (!keel_rc_has_room(connection))
 				return false;
