@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 /* The application waits while the lock is borrowed, so it is handed back now and then. */
 #define EVENTS_PER_TURN 16
@@ -121,20 +121,6 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static int start_thread(struct keel_service *service)
-{
-	sigset_t all, saved;
-	int error;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&service->thread, NULL, serve, service);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (!error)
-		pthread_setname_np(service->thread, "keel-service");
-	return -error;
-}
-
 int keel_service_start(struct keel_service *service, struct keel_lock *lock)
 {
 	int result;
@@ -150,7 +136,7 @@ int keel_service_start(struct keel_service *service, struct keel_lock *lock)
 	}
 	result = keel_service_watch(service, &service->clock);
 	if (!result)
-		result = start_thread(service);
+		result = -keel_thread_start(&service->thread, "keel-service", serve, service);
 	if (!result)
 		return 0;
 	close(service->clock.fd);

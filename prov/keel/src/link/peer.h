@@ -67,6 +67,11 @@ static inline bool keel_link_is_unlisted(const struct keel_link_peer *peer)
 	return !peer->events && !peer->rc.busy && !peer->holds;
 }
 
+static inline struct keel_service *keel_link_service(const struct keel_link *link)
+{
+	return &link->domain->service;
+}
+
 /* How often a silent peer is checked on. */
 static inline uint64_t keel_link_probe_interval(const struct keel_link *link)
 {

@@ -5,7 +5,6 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -17,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 
@@ -273,20 +273,6 @@ static int open_userfaultfd(void)
 	return -1;
 }
 
-static int start_thread(struct keel_monitor *monitor)
-{
-	sigset_t all, saved;
-	int error;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&monitor->thread, NULL, listen_for_events, monitor);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (!error)
-		pthread_setname_np(monitor->thread, "keel-monitor");
-	return error;
-}
-
 static void stop(struct keel_monitor *monitor)
 {
 	unwatch_all(monitor);
@@ -311,7 +297,9 @@ static const char *start(void)
 		goto free_monitor;
 	}
 	monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
-	error = monitor->stop_fd < 0 ? errno : start_thread(monitor);
+	error = monitor->stop_fd < 0 ? errno
+				     : keel_thread_start(&monitor->thread, "keel-monitor",
+							 listen_for_events, monitor);
 	if (error)
 		goto close_fds;
 	fault = self_test(monitor);

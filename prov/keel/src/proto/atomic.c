@@ -13,8 +13,7 @@ static size_t values_per_element(unsigned int operation)
 }
 
 /* The values of a long atomic continue in MORE packets. */
-static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint,
-					 struct keel_op *op)
+static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	while (op->offset < op->copy_size) {
 		size_t header_size = op->offset ? 0 : keel_rma_header_size(op->access.target_count);
@@ -23,8 +22,9 @@ static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint,
 		if (!keel_peer_send(op->peer, op->offset ? KEEL_MORE : KEEL_ATOMIC,
 				    (uint8_t *)op->copy + op->offset, length))
 			return KEEL_BLOCKED;
-		keel_link_traffic(op->peer->link.path, &endpoint->link, &op->peer->link)->other_bytes += length - header_size;
-op->offset += length;
+		keel_link_traffic(op->peer->link.path, &endpoint->link, &op->peer->link)
+			->other_bytes += length - header_size;
+		op->offset += length;
 		op->started = true;
 	}
 	op->offset = 0;

@@ -67,14 +67,17 @@ static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct 
 	if (packet->type < KEEL_PACKET_TYPES &&
 	    packet->length >= packet_types[packet->type].header_size)
 		handling = packet_types[packet->type].handle(endpoint, packet);
-	if (keel_unlikely(handling == KEEL_RETRY)) keel_report("out of memory: incoming messages are held back");
+	if (keel_unlikely(handling == KEEL_RETRY))
+		keel_report("out of memory: incoming messages are held back");
 	/* A same-node move is over already, and the peer waits to hear of it. */
 	if (endpoint->link.finished_bulks)
-take_bulks(endpoint); return handling;
+		take_bulks(endpoint);
+	return handling;
 }
 
 /* False if it has to stay for now. */
-static KEEL_NOINLINE bool take_packet(struct keel_endpoint *endpoint, struct keel_rc_rail *rail, struct keel_packet packet)
+static KEEL_NOINLINE bool take_packet(struct keel_endpoint *endpoint, struct keel_rc_rail *rail,
+				      struct keel_packet packet)
 {
 	enum keel_handling handling = dispatch(endpoint, &packet);
 
@@ -130,7 +133,8 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 	for (int others = 0; others < BATCH && keel_driver_has_work(driver, &rail->queues);) {
 		if (!keel_rc_peek(driver, rail, &packet)) {
 			keel_rc_handle_other(rail);
-		} else if (direct && keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
+		} else if (direct &&
+			   keel_likely(keel_receive_into(endpoint, &packet, false, sink->next))) {
 			keel_rc_consume(driver, rail, &packet);
 			if (++sink->next == sink->end)
 				return;

@@ -92,7 +92,8 @@ static void post_chunk(struct keel_rc_connection *connection, struct keel_bulk *
 /* More reads than the agreed depth would stall the packets behind them. */
 static bool is_saturated(const struct keel_rc_connection *connection)
 {
-return connection->chunk_count >= MAX(connection->read_depth, 1) || connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+	return connection->chunk_count >= MAX(connection->read_depth, 1) ||
+	       connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
 }
 
 bool keel_rc_post_chunks(struct keel_rc_connection *connection)
@@ -101,10 +102,10 @@ bool keel_rc_post_chunks(struct keel_rc_connection *connection)
 
 	DL_FOREACH_SAFE(connection->bulks, bulk, next) {
 		if (is_saturated(connection))
-return true;
-if (bulk->posted == bulk->remote.length)
-continue;
-if (!fits_path(connection, bulk)) {
+			return true;
+		if (bulk->posted == bulk->remote.length)
+			continue;
+		if (!fits_path(connection, bulk)) {
 			finish_queued(connection, bulk, FI_EOPNOTSUPP);
 			continue;
 		}

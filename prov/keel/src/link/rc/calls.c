@@ -63,5 +63,5 @@ void keel_rc_end_call(struct keel_link_peer *peer)
 	rc->call_count--;
 	rc->call_timer.expired = call_next;
 	if (rc->queued_calls && !rc->call_timer.due)
-		keel_timer_start(keel_rc_service(peer), &rc->call_timer, 0);
+		keel_timer_start(keel_link_service(peer->link), &rc->call_timer, 0);
 }

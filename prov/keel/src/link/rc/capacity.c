@@ -102,7 +102,7 @@ void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 	deferred->port = &rc->ports[path->local];
 	deferred->message = *message;
 	if (!rc->capacity_timer.due)
-		keel_timer_start(keel_rc_service(peer), &rc->capacity_timer, SCAN_INTERVAL);
+		keel_timer_start(keel_link_service(peer->link), &rc->capacity_timer, SCAN_INTERVAL);
 }
 
 static void admit(struct keel_rc *rc, enum keel_rc_step step)
@@ -177,7 +177,7 @@ static void make_room(struct keel_timer *timer)
 	/* While no place comes free, the scans would only take the processor from the ranks. */
 	rc->futile_scans =
 		count_in_state(rc, KEEL_RC_DRAINING) ? 0 : MIN(rc->futile_scans + 1, MAX_DOUBLINGS);
-	keel_timer_start(&link->domain->service, timer, SCAN_INTERVAL << rc->futile_scans);
+	keel_timer_start(keel_link_service(link), timer, SCAN_INTERVAL << rc->futile_scans);
 }
 
 /* Buffers have taken the locked memory: make do with the queue pairs that there are. */

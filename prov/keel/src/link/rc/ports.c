@@ -34,7 +34,7 @@ void keel_rc_publish_ports(struct keel_link *link)
 
 static void close_port(struct keel_rc_port *port)
 {
-	keel_service_unwatch(&port->link->domain->service, &port->arrivals);
+	keel_service_unwatch(keel_link_service(port->link), &port->arrivals);
 	keel_datagram_close(&port->datagrams);
 }
 
@@ -49,7 +49,7 @@ static int open_port(struct keel_link *link, const struct keel_port *hardware)
 	port->link = link;
 	port->arrivals = (struct keel_watch){port->datagrams.channel->fd, port_readable};
 	contact.qp_number = port->datagrams.qp->qp_num;
-	result = keel_service_watch(&link->domain->service, &port->arrivals);
+	result = keel_service_watch(keel_link_service(link), &port->arrivals);
 	if (!result && keel_address_add_port(&link->address, &contact))
 		link->rc.port_count++;
 	else
@@ -89,9 +89,9 @@ void keel_rc_close(struct keel_link *link)
 {
 	struct keel_rc *rc = &link->rc;
 
-	keel_timer_cancel(&link->domain->service, &rc->liveness);
-	keel_timer_cancel(&link->domain->service, &rc->capacity_timer);
-	keel_timer_cancel(&link->domain->service, &rc->call_timer);
+	keel_timer_cancel(keel_link_service(link), &rc->liveness);
+	keel_timer_cancel(keel_link_service(link), &rc->capacity_timer);
+	keel_timer_cancel(keel_link_service(link), &rc->call_timer);
 	if (link->prev)
 		DL_DELETE(link->domain->links, link);
 	for (unsigned int i = 0; i < rc->port_count; i++)

@@ -97,14 +97,14 @@ static void watch_for_shortage(struct keel_timer *timer)
 void keel_rc_count_shortage(struct keel_rc_rail *rail)
 {
 	rail->link->stats.rnr_stalls++;
-	keel_timer_start(&rail->link->domain->service, &rail->shortage_timer, SHORTAGE_INTERVAL);
+	keel_timer_start(keel_link_service(rail->link), &rail->shortage_timer, SHORTAGE_INTERVAL);
 }
 
 static void close_rail(struct keel_rc_rail *rail)
 {
 	rail->link->rc.rails[rail->queues.adapter->index] = NULL;
-	keel_timer_cancel(&rail->link->domain->service, &rail->shortage_timer);
-	keel_service_unwatch(&rail->link->domain->service, &rail->completions);
+	keel_timer_cancel(keel_link_service(rail->link), &rail->shortage_timer);
+	keel_service_unwatch(keel_link_service(rail->link), &rail->completions);
 	for (size_t i = 0; i < KEEL_RC_MAX_SLABS; i++)
 		deregister_slab(rail, i);
 	keel_queues_close(&rail->queues);

@@ -57,7 +57,7 @@ void keel_rc_pong_arrived(struct keel_link_peer *peer, const struct keel_rc_path
 /* Gives up a call's turn, or its place in the queue for one (calls.c). */
 void keel_rc_end_call(struct keel_link_peer *peer);
 
-/* Handshakes (handshake.c). */
+/* Handshakes (handshake.c, answers.c). */
 void keel_rc_call(struct keel_link_peer *peer);
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
 			       size_t length);
@@ -105,11 +105,6 @@ bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type);
 void keel_rc_post_transfer(struct keel_rc_connection *connection,
 			   const struct keel_transfer *transfer);
 void keel_rc_send_probe(struct keel_rc_connection *connection);
-
-static inline struct keel_service *keel_rc_service(const struct keel_link_peer *peer)
-{
-	return &peer->link->domain->service;
-}
 
 static inline struct keel_rc_port *keel_rc_port_of(const struct keel_link_peer *peer)
 {

@@ -36,7 +36,7 @@ static void release(struct keel_link_peer *peer, int error)
 	struct keel_rc_connection *connection = &peer->rc;
 	uint16_t acknowledged = connection->acknowledged;
 
-	keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+	keel_timer_cancel(keel_link_service(peer->link), &connection->timer);
 	free(connection->fault);
 	connection->fault = NULL;
 	keel_rc_forget_deferred(peer);
@@ -74,7 +74,7 @@ static void drain_expired(struct keel_timer *timer)
 	if (!empty_cq(connection->rail) ||
 	    (!overdue &&
 	     (!connection->receives_drained || connection->qp.tail != connection->qp.head))) {
-		keel_timer_start(keel_rc_service(peer), timer, DRAIN_INTERVAL);
+		keel_timer_start(keel_link_service(peer->link), timer, DRAIN_INTERVAL);
 		return;
 	}
 	keel_rc_destroy_qp(peer);
@@ -110,7 +110,7 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 	peer->quick_path = FI_KEEL_PATH_NONE;
 	connection->drain_deadline = keel_now() + DRAIN_PATIENCE;
 	connection->timer.expired = drain_expired;
-	keel_timer_start(keel_rc_service(peer), &connection->timer, DRAIN_INTERVAL);
+	keel_timer_start(keel_link_service(peer->link), &connection->timer, DRAIN_INTERVAL);
 	connection->held = false;
 	if (keel_qp_stop(&connection->qp))
 		keel_rc_adapter_failed(peer->link->domain, connection->rail->queues.adapter,
@@ -177,12 +177,12 @@ static void plan_tending(struct keel_link_peer *peer)
 
 	connection->timer.expired = tend;
 	if (connection->replay)
-		keel_timer_start(keel_rc_service(peer), &connection->timer, DRAIN_INTERVAL);
+		keel_timer_start(keel_link_service(peer->link), &connection->timer, DRAIN_INTERVAL);
 	else if (keel_rc_is_away(connection))
-		keel_timer_start(keel_rc_service(peer), &connection->timer,
+		keel_timer_start(keel_link_service(peer->link), &connection->timer,
 				 keel_rc_ping_interval(connection));
 	else
-		keel_timer_cancel(keel_rc_service(peer), &connection->timer);
+		keel_timer_cancel(keel_link_service(peer->link), &connection->timer);
 }
 
 static void note_recovery(struct keel_link_peer *peer)
@@ -285,5 +285,5 @@ void keel_rc_check_liveness(struct keel_timer *timer)
 		}
 		connection->received_at_probe = connection->received;
 	}
-	keel_timer_start(&link->domain->service, timer, keel_link_probe_interval(link));
+	keel_timer_start(keel_link_service(link), timer, keel_link_probe_interval(link));
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Sets up and ends same-node connections. */
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -24,24 +23,6 @@ enum {
 	INBOX_FD,
 	CHANNEL_FD
 };
-
-struct keel_shm_caller {
-	struct keel_shm_caller *prev, *next;
-	struct keel_link *link;
-	struct keel_watch socket;
-};
-
-static struct keel_service *service_of(struct keel_link *link)
-{
-	return &link->domain->service;
-}
-
-static void close_fds(const int fds[2])
-{
-	for (int i = 0; i < 2; i++)
-		if (fds[i] >= 0)
-			close(fds[i]);
-}
 
 static bool map_channel(struct keel_link_peer *peer, int fd, uint32_t ring_size, enum side side)
 {
@@ -82,7 +63,7 @@ void keel_shm_disconnect(struct keel_link_peer *peer)
 	struct keel_shm_connection *connection = &peer->shm;
 	bool connected = connection->state == KEEL_SHM_CONNECTED;
 
-	keel_timer_cancel(service_of(peer->link), &connection->retry);
+	keel_timer_cancel(keel_link_service(peer->link), &connection->retry);
 	connection->state = KEEL_SHM_IDLE;
 	if (connected) {
 		keel_shm_abandon_moves(peer);
@@ -96,7 +77,7 @@ void keel_shm_disconnect(struct keel_link_peer *peer)
 	if (connection->their_inbox)
 		munmap(connection->their_inbox, sizeof(struct keel_shm_inbox));
 	if (connection->socket.readable) {
-		keel_service_unwatch(service_of(peer->link), &connection->socket);
+		keel_service_unwatch(keel_link_service(peer->link), &connection->socket);
 		/* A forked child may hold the descriptor too, and would hide the hang-up. */
 		shutdown(connection->socket.fd, SHUT_RDWR);
 		close(connection->socket.fd);
@@ -144,8 +125,8 @@ static struct keel_shm_handshake compose(struct keel_link_peer *peer, enum keel_
 	};
 }
 
-static bool is_for_us(struct keel_link *link, const struct keel_shm_handshake *message,
-		      ssize_t length)
+bool keel_shm_is_for_us(struct keel_link *link, const struct keel_shm_handshake *message,
+			ssize_t length)
 {
 	char text[KEEL_ADDRESS_TEXT_SIZE];
 
@@ -164,7 +145,7 @@ static void retry_later(struct keel_link_peer *peer)
 	keel_shm_disconnect(peer);
 	peer->shm.state = KEEL_SHM_RETRYING;
 	peer->shm.retry.expired = retry_expired;
-	keel_timer_start(service_of(peer->link), &peer->shm.retry, RETRY_DELAY);
+	keel_timer_start(keel_link_service(peer->link), &peer->shm.retry, RETRY_DELAY);
 }
 
 static void read_answer(struct keel_link_peer *peer)
@@ -175,7 +156,8 @@ static void read_answer(struct keel_link_peer *peer)
 
 	if (length == -EAGAIN)
 		return;
-	if (!is_for_us(peer->link, &message, length) || message.sender.id != peer->address.id)
+	if (!keel_shm_is_for_us(peer->link, &message, length) ||
+	    message.sender.id != peer->address.id)
 		give_up(peer, "the handshake", ECONNREFUSED);
 	else if (message.step == KEEL_SHM_CROSSED)
 		retry_later(peer);
@@ -183,7 +165,7 @@ static void read_answer(struct keel_link_peer *peer)
 		give_up(peer, "mapping its memory", errno);
 	else
 		establish(peer, &message.identity, message.id_location);
-	close_fds(fds);
+	keel_shm_close_fds(fds);
 }
 
 static void hang_up(struct keel_link_peer *peer)
@@ -220,7 +202,7 @@ static void socket_readable(struct keel_watch *watch)
 }
 
 /* A forked child that outlives the peer keeps its socket open, and hides the hang-up. */
-static void check_liveness(struct keel_timer *timer)
+void keel_shm_check_liveness(struct keel_timer *timer)
 {
 	struct keel_link *link = container_of(timer, struct keel_link, shm.liveness);
 	struct keel_link_peer *peer;
@@ -233,7 +215,7 @@ static void check_liveness(struct keel_timer *timer)
 		else
 			give_up(peer, "the handshake", ESRCH);
 	}
-	keel_timer_start(service_of(link), timer, keel_link_probe_interval(link));
+	keel_timer_start(keel_link_service(link), timer, keel_link_probe_interval(link));
 }
 
 static void reject_expired(struct keel_timer *timer)
@@ -248,7 +230,7 @@ void keel_shm_reject(struct keel_link_peer *peer)
 {
 	peer->shm.reader->next_record = &keel_shm_no_record;
 	peer->shm.retry.expired = reject_expired;
-	keel_timer_start(service_of(peer->link), &peer->shm.retry, 0);
+	keel_timer_start(keel_link_service(peer->link), &peer->shm.retry, 0);
 }
 
 /* The connection owns the descriptor from here on, also if this fails. */
@@ -258,7 +240,7 @@ static int adopt_socket(struct keel_link_peer *peer, int fd)
 	peer->shm.pid = keel_shm_partner(fd);
 	if (peer->shm.pid < 0)
 		return peer->shm.pid;
-	return keel_service_watch(service_of(peer->link), &peer->shm.socket);
+	return keel_service_watch(keel_link_service(peer->link), &peer->shm.socket);
 }
 
 static int call(struct keel_link_peer *peer, int channel_fd)
@@ -310,8 +292,8 @@ void keel_shm_connect(struct keel_link_peer *peer)
 }
 
 /* Takes over the socket. Closing it without a word sends the caller to the fabric. */
-static void answer_hello(struct keel_link_peer *peer, int socket,
-			 const struct keel_shm_handshake *hello, const int fds[2])
+void keel_shm_answer_hello(struct keel_link_peer *peer, int socket,
+			   const struct keel_shm_handshake *hello, const int fds[2])
 {
 	struct keel_link *link = peer->link;
 	bool calling = peer->shm.state != KEEL_SHM_IDLE;
@@ -338,132 +320,4 @@ static void answer_hello(struct keel_link_peer *peer, int socket,
 		give_up(peer, "sharing memory", errno);
 	else
 		keel_shm_disconnect(peer);
-}
-
-static int dismiss_caller(struct keel_shm_caller *caller)
-{
-	int socket = caller->socket.fd;
-
-	keel_service_unwatch(service_of(caller->link), &caller->socket);
-	DL_DELETE(caller->link->shm.callers, caller);
-	free(caller);
-	return socket;
-}
-
-static void caller_readable(struct keel_watch *watch)
-{
-	struct keel_shm_caller *caller = container_of(watch, struct keel_shm_caller, socket);
-	struct keel_link *link = caller->link;
-	struct keel_link_peer *peer = NULL;
-	struct keel_shm_handshake hello;
-	int fds[2], socket;
-	ssize_t length = keel_shm_receive_handshake(watch->fd, &hello, fds);
-
-	if (length == -EAGAIN)
-		return;
-	socket = dismiss_caller(caller);
-	if (is_for_us(link, &hello, length) && hello.step == KEEL_SHM_HELLO &&
-	    powerof2(hello.ring_size) && hello.ring_size >= KEEL_SHM_SMALL_RING &&
-	    hello.ring_size <= KEEL_SHM_MAX_RING)
-		peer = keel_link_peer(link, &hello.sender);
-	else if (length > 0)
-		link->stats.dropped_packets++;
-	if (peer && !keel_link_is_gone(peer) && peer->rc.state == KEEL_RC_IDLE)
-		answer_hello(peer, socket, &hello, fds);
-	else
-		close(socket);
-	close_fds(fds);
-}
-
-static void resume_listening(struct keel_timer *timer)
-{
-	struct keel_link *link = container_of(timer, struct keel_link, shm.resume_listening);
-
-	keel_service_watch(service_of(link), &link->shm.listener);
-}
-
-static void listener_readable(struct keel_watch *watch)
-{
-	struct keel_link *link = container_of(watch, struct keel_link, shm.listener);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
-	struct keel_shm_caller *caller;
-
-	if (fd < 0) {
-		if (errno == EAGAIN || errno == ECONNABORTED)
-			return;
-		keel_report("cannot accept a same-node peer: %s; check ulimit -n", strerror(errno));
-		keel_service_unwatch(service_of(link), watch);
-		keel_timer_start(service_of(link), &link->shm.resume_listening, KEEL_SECOND);
-		return;
-	}
-	caller = keel_shm_partner(fd) < 0 ? NULL : malloc(sizeof(*caller));
-	if (!caller) {
-		close(fd);
-		return;
-	}
-	*caller = (struct keel_shm_caller){.link = link, .socket = {fd, caller_readable}};
-	DL_APPEND(link->shm.callers, caller);
-	if (keel_service_watch(service_of(link), &caller->socket))
-		close(dismiss_caller(caller));
-}
-
-static int start_listening(struct keel_link *link)
-{
-	struct keel_shm *shm = &link->shm;
-	struct keel_shm_inbox *inbox = keel_shm_map_segment(shm->inbox_fd, sizeof(*inbox));
-	int result = inbox ? keel_shm_listen(&link->address) : -ENOMEM;
-
-	if (result >= 0) {
-		shm->listener = (struct keel_watch){result, listener_readable};
-		result = keel_service_watch(service_of(link), &shm->listener);
-		if (result)
-			close(shm->listener.fd);
-	}
-	if (!result)
-		shm->inbox = inbox;
-	else if (inbox)
-		munmap(inbox, sizeof(*inbox));
-	return result;
-}
-
-int keel_shm_open(struct keel_link *link)
-{
-	struct keel_shm *shm = &link->shm;
-	int result;
-
-	keel_shm_bell_init(shm);
-	shm->resume_listening.expired = resume_listening;
-	if (!link->domain->params.shm)
-		return 0;
-	shm->inbox_fd = keel_shm_create_segment(sizeof(struct keel_shm_inbox));
-	result = shm->inbox_fd < 0 ? shm->inbox_fd : start_listening(link);
-	shm->enabled = !result;
-	if (!result) {
-		shm->liveness.expired = check_liveness;
-		check_liveness(&shm->liveness);
-		return 0;
-	}
-	if (shm->inbox_fd >= 0)
-		close(shm->inbox_fd);
-	memset(link->address.socket, 0, sizeof(link->address.socket));
-	keel_report("cannot set up shared memory: %s", strerror(-result));
-	return link->domain->hca.port_count ? 0 : result;
-}
-
-void keel_shm_close(struct keel_link *link)
-{
-	struct keel_shm *shm = &link->shm;
-	struct keel_shm_caller *caller, *next;
-
-	if (!shm->enabled)
-		return;
-	DL_FOREACH_SAFE(shm->callers, caller, next)
-		close(dismiss_caller(caller));
-	keel_timer_cancel(service_of(link), &shm->resume_listening);
-	keel_timer_cancel(service_of(link), &shm->liveness);
-	keel_service_unwatch(service_of(link), &shm->listener);
-	shutdown(shm->listener.fd, SHUT_RDWR);
-	close(shm->listener.fd);
-	munmap(shm->inbox, sizeof(*shm->inbox));
-	close(shm->inbox_fd);
 }

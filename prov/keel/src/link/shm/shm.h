@@ -25,12 +25,20 @@ int keel_shm_create_segment(size_t size);
 void *keel_shm_map_segment(int fd, size_t size);
 size_t keel_shm_channel_size(uint32_t ring_size);
 
+/* Connections (connect.c). */
+bool keel_shm_is_for_us(struct keel_link *link, const struct keel_shm_handshake *message,
+			ssize_t length);
+void keel_shm_answer_hello(struct keel_link_peer *peer, int socket,
+			   const struct keel_shm_handshake *hello, const int fds[2]);
+void keel_shm_check_liveness(struct keel_timer *timer);
+
 /* Sockets (socket.c). They return a descriptor, a length or 0, or else -errno. */
 int keel_shm_listen(struct keel_address *address);
 int keel_shm_dial(const struct keel_address *address);
 int keel_shm_send_handshake(int socket, const struct keel_shm_handshake *message, const int *fds,
 			    size_t fd_count);
 ssize_t keel_shm_receive_handshake(int socket, struct keel_shm_handshake *message, int fds[2]);
+void keel_shm_close_fds(const int fds[2]);
 
 /* The other end's pid as we see it (0 if hidden), or -EACCES for another user. */
 pid_t keel_shm_partner(int socket);

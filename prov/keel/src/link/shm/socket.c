@@ -112,3 +112,10 @@ ssize_t keel_shm_receive_handshake(int socket, struct keel_shm_handshake *messag
 		memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
 	return length < 0 ? -errno : length;
 }
+
+void keel_shm_close_fds(const int fds[2])
+{
+	for (int i = 0; i < 2; i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+}

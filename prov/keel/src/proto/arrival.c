@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
+#include <stdlib.h>
+
+#include "proto/atomic.h"
+#include "proto/budget.h"
+#include "proto/delivery.h"
+#include "proto/rma.h"
+
+static enum keel_handling store(struct keel_endpoint *endpoint, const struct keel_message *message)
+{
+	size_t size = keel_message_stored_size(message);
+	struct keel_unexpected *stored = malloc(sizeof(*stored) + size);
+
+	if (!stored)
+		return KEEL_RETRY;
+	*stored = (struct keel_unexpected){
+		.arrived = {.tag = message->envelope.tag, .source = message->peer},
+		.envelope = message->envelope,
+		.remote_id = message->remote_id,
+		.content_size = message->content_size,
+	};
+	keel_copy(stored->content, message->content, message->content_size);
+	keel_match_add_arrived(keel_matcher_for(endpoint, message->envelope.has), &stored->arrived);
+	endpoint->link.stats.unexpected_messages++;
+	keel_budget_charge(endpoint, message->peer, size);
+	if (size > message->content_size) {
+		message->peer->incoming_message = stored;
+		message->peer->incoming_missing = size - message->content_size;
+	}
+	return KEEL_HANDLED;
+}
+
+static enum keel_handling arrive(struct keel_endpoint *endpoint, const struct keel_message *message)
+{
+	struct keel_posted *posted =
+		keel_match_find_posted(keel_matcher_for(endpoint, message->envelope.has),
+				       message->envelope.tag, message->peer);
+	struct keel_op *op, *target;
+
+	if (message->peer->incoming_missing)
+		return KEEL_MALFORMED;
+	if (!posted)
+		return store(endpoint, message);
+	op = target = keel_delivery_op(endpoint, posted);
+	if (op->flags & FI_MULTI_RECV) {
+		if (!keel_op_available(endpoint->domain))
+			return KEEL_RETRY;
+		target = keel_delivery_carve(endpoint, op, message->envelope.length);
+	}
+	if (target == op || op->settled)
+		keel_match_remove_posted(posted);
+	keel_delivery_start(endpoint, target, message);
+	return KEEL_HANDLED;
+}
+
+enum keel_handling keel_receive_eager(struct keel_endpoint *endpoint,
+				      const struct keel_packet *packet)
+{
+	uint32_t header_size = keel_eager_header_size(packet->type);
+	size_t length = packet->length - header_size;
+	uint64_t tag, data;
+
+	keel_eager_read_header(packet->body, packet->type, &tag, &data);
+	return arrive(endpoint, &(struct keel_message){keel_peer_of(packet->peer),
+						       {tag, data, length, packet->type, 0},
+						       packet->body + header_size,
+						       length,
+						       0});
+}
+
+enum keel_handling keel_receive_start(struct keel_endpoint *endpoint,
+				      const struct keel_packet *packet)
+{
+	const struct keel_envelope *envelope = (const void *)packet->body;
+	struct keel_message message = {keel_peer_of(packet->peer), *envelope,
+				       (const uint8_t *)(envelope + 1),
+				       packet->length - sizeof(*envelope), 0};
+
+	if (message.content_size > envelope->length || envelope->length > KEEL_MAX_EAGER_LIMIT)
+		return KEEL_MALFORMED;
+	return arrive(endpoint, &message);
+}
+
+enum keel_handling keel_receive_rendezvous(struct keel_endpoint *endpoint,
+					   const struct keel_packet *packet)
+{
+	const struct keel_rendezvous *rendezvous = (const void *)packet->body;
+	struct keel_message message = {keel_peer_of(packet->peer), rendezvous->envelope,
+				       (const uint8_t *)(rendezvous + 1),
+				       packet->length - sizeof(*rendezvous), rendezvous->id};
+
+	if (!rendezvous->id || message.content_size % sizeof(struct keel_window) ||
+	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_window))
+		return KEEL_MALFORMED;
+	return arrive(endpoint, &message);
+}
+
+enum keel_handling keel_receive_more(struct keel_endpoint *endpoint,
+				     const struct keel_packet *packet)
+{
+	struct keel_peer *peer = keel_peer_of(packet->peer);
+	struct keel_unexpected *stored = peer->incoming_message;
+	struct keel_op *op = peer->incoming_op;
+
+	if (!packet->length || packet->length > peer->incoming_missing)
+		return KEEL_MALFORMED;
+	peer->incoming_missing -= packet->length;
+	if (!peer->incoming_missing) {
+		peer->incoming_op = NULL;
+		peer->incoming_message = NULL;
+	}
+	if (stored) {
+		memcpy(stored->content + stored->content_size, packet->body, packet->length);
+		stored->content_size += packet->length;
+	} else if (op->kind == KEEL_OP_REMOTE_ACCESS && op->copy) {
+		keel_atomic_store(endpoint, op, packet->body, packet->length);
+	} else if (op->kind == KEEL_OP_REMOTE_ACCESS) {
+		keel_rma_store(endpoint, op, packet->body, packet->length);
+	} else {
+		keel_scatter(&op->buffers, op->offset, packet->body, packet->length);
+		op->offset += packet->length;
+		if (!peer->incoming_missing)
+			keel_op_finish(endpoint, op);
+	}
+	return KEEL_HANDLED;
+}

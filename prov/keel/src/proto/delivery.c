@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/delivery.h"
+
+#include "proto/rendezvous.h"
+
+struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_posted *posted)
+{
+	struct keel_op *op = keel_op_of_posted(posted);
+	const struct keel_matcher *tagged = &endpoint->matchers[KEEL_HAS_TAG];
+	bool has_tag = posted->pattern >= tagged->patterns &&
+		       posted->pattern < tagged->patterns + KEEL_PATTERNS;
+
+	if (op->quick_limit) {
+		keel_buffers_set(&op->buffers, op->entry.buf, op->quick_limit - 1);
+		op->entry = (struct fi_cq_tagged_entry){
+			.op_context = op->entry.op_context,
+			.flags = FI_RECV | (has_tag ? FI_TAGGED : FI_MSG),
+			.buf = op->entry.buf,
+			.tag = posted->tag,
+		};
+		op->flags = FI_COMPLETION;
+		keel_op_extend(op, KEEL_OP_RECEIVE);
+	}
+	return op;
+}
+
+void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
+			    const struct keel_message *message)
+{
+	op->entry.flags = FI_RECV | keel_flags_of_has(message->envelope.has);
+	op->entry.len = message->envelope.length;
+	op->entry.tag = message->envelope.tag;
+	op->entry.data = message->envelope.data;
+	if (endpoint->reports_source)
+		op->source =
+			keel_directory_find(endpoint->directory, message->peer->link.address.id);
+}
+
+void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
+			 const struct keel_message *message)
+{
+	struct keel_peer *peer = message->peer;
+	size_t length = message->envelope.length;
+
+	keel_delivery_describe(endpoint, op, message);
+	op->end = MIN(length, op->buffers.length);
+	if (op->end < length && !(op->flags & FI_DISCARD)) {
+		op->error = FI_ETRUNC;
+		op->entry.len = op->end;
+		op->overflow = length - op->end;
+	}
+	if (!message->remote_id) {
+		keel_scatter(&op->buffers, 0, message->content, message->content_size);
+		op->offset = message->content_size;
+	}
+	if (!message->remote_id && op->offset == length) {
+		keel_op_finish(endpoint, op);
+	} else if (keel_link_is_gone(&peer->link)) {
+		if (!(op->flags & FI_DISCARD))
+			keel_op_blame_peer(op, peer);
+		keel_op_finish(endpoint, op);
+	} else if (message->remote_id) {
+		keel_rendezvous_fetch(endpoint, op, peer, message->remote_id, message->content,
+				      message->content_size);
+	} else {
+		keel_op_tie(op, peer);
+		peer->incoming_op = op;
+		peer->incoming_message = NULL;
+		peer->incoming_missing = length - op->offset;
+	}
+}
+
+struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
+				    size_t length)
+{
+	struct keel_op *part =
+		keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, parent->entry.op_context, 0,
+			    parent->flags & FI_COMPLETION);
+	struct iovec rest = keel_buffers_at(&parent->buffers, parent->offset);
+
+	length = MIN(length, rest.iov_len);
+	keel_buffers_set(&part->buffers, rest.iov_base, length);
+	part->entry.buf = rest.iov_base;
+	part->parent = parent;
+	parent->children++;
+	parent->offset += length;
+	parent->settled = rest.iov_len - length < MAX(endpoint->min_multi_receive, 1);
+	return part;
+}
+
+void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op *parent)
+{
+	parent->entry.flags = parent->error ? parent->entry.flags | FI_MULTI_RECV : FI_MULTI_RECV;
+	parent->flags |= FI_COMPLETION;
+	keel_op_complete(endpoint, parent);
+}
+
+void keel_receive_finish_part(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_op *parent = op->parent;
+	bool last = !--parent->children && parent->settled;
+	bool announces = last && !op->error && !parent->error;
+
+	if (announces) {
+		op->entry.flags |= FI_MULTI_RECV;
+		op->flags |= FI_COMPLETION;
+		keel_pool_put(&endpoint->domain->ops, parent);
+	}
+	keel_op_complete(endpoint, op);
+	if (last && !announces)
+		keel_delivery_release_buffer(endpoint, parent);
+}
