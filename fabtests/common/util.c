@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "util.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <time.h>
@@ -48,4 +49,16 @@ uint64_t random_from(uint64_t key)
 
 	state = random_next(&state) ^ key;
 	return random_next(&state);
+}
+
+size_t entries_in(const char *path)
+{
+	DIR *directory = opendir(path);
+	size_t count = 0;
+
+	CHECK(directory);
+	while (readdir(directory))
+		count++;
+	closedir(directory);
+	return count - 2;
 }

@@ -14,6 +14,9 @@
 /* Zeroed memory; fails the case where there is none. */
 void *allocate(size_t size);
 
+/* Without . and .. */
+size_t entries_in(const char *path);
+
 double seconds_now(void);
 void sleep_milliseconds(int milliseconds);
 

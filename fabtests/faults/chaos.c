@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Every kind of operation among four hosts, while keel-sim injects faults at random. */
-#include <dirent.h>
 #include <malloc.h>
 
 #include "fabric.h"
@@ -53,18 +52,6 @@ static size_t heap_in_use(void)
 	struct mallinfo2 heap = mallinfo2();
 
 	return heap.uordblks + heap.hblkhd;
-}
-
-static size_t open_descriptors(void)
-{
-	DIR *directory = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	CHECK(directory);
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
 }
 
 static void check_coverage(struct endpoint *endpoint, int mr_mode)
@@ -126,10 +113,10 @@ static void run_chaos_and_close(int mr_mode, const char *more_kinds)
 
 	/* Libraries keep some descriptors from their first use on. */
 	endpoint_close(endpoint_open(SETUP()));
-	descriptors = open_descriptors();
+	descriptors = entries_in("/proc/self/fd");
 	run_chaos(mr_mode, more_kinds);
 	endpoint_finish_all();
-	CHECK_EQUAL(open_descriptors(), descriptors);
+	CHECK_EQUAL(entries_in("/proc/self/fd"), descriptors);
 	barrier();
 	CHECK_EQUAL(shared_counter("pinned_bytes"), 0);
 }

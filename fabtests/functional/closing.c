@@ -1,23 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Closing returns whatever the peer does, still delivers accepted sends, and leaves nothing behind.
  */
-#include <dirent.h>
-
 #include "harness.h"
 
 #define UNFINISHED 4
-
-static size_t entries_in(const char *path)
-{
-	DIR *folder = opendir(path);
-	size_t count = 0;
-
-	CHECK(folder);
-	while (readdir(folder))
-		count++;
-	closedir(folder);
-	return count;
-}
 
 /* Leaves a posted receive, a claimed message, and sends of which the peer has taken none. */
 static void leave_unfinished(struct endpoint *endpoint, struct transfer *transfers[UNFINISHED])

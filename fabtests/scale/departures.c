@@ -1,22 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A long-lived endpoint keeps nothing of peers that have left and that it cannot name. */
-#include <dirent.h>
-
 #include "harness.h"
 
 #define VISITS_OF_A_KIND 3
-
-static size_t open_descriptors(void)
-{
-	DIR *directory = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	CHECK(directory);
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
-}
 
 static void visit(const struct message *message)
 {
@@ -85,7 +71,7 @@ CASE(departures, are_reclaimed, .keel_only = true, .seconds = 60,
 			else
 				places[kind][i] = be_visited(endpoint, &message, kind);
 			if (!descriptors)
-				descriptors = open_descriptors();
+				descriptors = entries_in("/proc/self/fd");
 		}
 	}
 	if (rank)
@@ -100,6 +86,6 @@ CASE(departures, are_reclaimed, .keel_only = true, .seconds = 60,
 	endpoint->peers[1] = FI_ADDR_NOTAVAIL;
 	CHECK_OK(fi_av_remove(endpoint->av, places[INSERTED], VISITS_OF_A_KIND, 0));
 	await_reclaimed(endpoint, (uint64_t)KINDS * VISITS_OF_A_KIND);
-	CHECK_THAT(open_descriptors(), <=, descriptors);
+	CHECK_THAT(entries_in("/proc/self/fd"), <=, descriptors);
 	CHECK_EQUAL(counter(endpoint, "peers_lost"), 0);
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The same-node link where the kernel or a container takes something away. */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -122,18 +121,6 @@ static void own_dev_shm(void)
 		skip("this machine allows no mounts");
 }
 
-static size_t count_files(const char *path)
-{
-	DIR *directory = opendir(path);
-	size_t count = 0;
-
-	CHECK(directory);
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count - 2;
-}
-
 CASE(same_node, dev_shm_full_and_separate, .link = SAME_NODE_LINK)
 {
 	char page[4096] = {0};
@@ -145,7 +132,7 @@ CASE(same_node, dev_shm_full_and_separate, .link = SAME_NODE_LINK)
 		;
 	CHECK_EQUAL(errno, ENOSPC);
 	exchange_some(endpoint_start(SETUP()));
-	CHECK_EQUAL(count_files("/dev/shm"), 1);
+	CHECK_EQUAL(entries_in("/dev/shm"), 1);
 }
 
 /* Each rank is pid 1 of a namespace, and cannot name the other. */
@@ -187,7 +174,7 @@ CASE(same_node, killed_peer_leaves_nothing, .link = SAME_NODE_LINK, .no_traffic 
 	if (child) {
 		CHECK_RETURNS(waitpid(child, &status, 0), child);
 		CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
-		CHECK_EQUAL(count_files("/dev/shm"), 0);
+		CHECK_EQUAL(entries_in("/dev/shm"), 0);
 		return;
 	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -200,5 +187,5 @@ CASE(same_node, killed_peer_leaves_nothing, .link = SAME_NODE_LINK, .no_traffic 
 		raise(SIGKILL);
 	await(&send);
 	CHECK_EQUAL(send.entry.err, FI_ECONNABORTED);
-	CHECK_EQUAL(count_files("/dev/shm"), 0);
+	CHECK_EQUAL(entries_in("/dev/shm"), 0);
 }

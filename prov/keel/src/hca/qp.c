@@ -45,7 +45,7 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 	};
 	int error;
 
-	*qp = (struct keel_qp){0};
+	*qp = (struct keel_qp){.last_signal = queues->signals - KEEL_FEW_QPS};
 	if (queues->driver == KEEL_DRIVER_MLX5)
 		error = keel_mlx5_create_qp(queues, qp, &shape);
 	else
@@ -111,6 +111,7 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 		ibv_destroy_qp(qp->verbs);
 		share_credits(queues, -1);
 	}
+	keel_qp_favour(queues, qp, false);
 	keel_qp_end_plain(queues, qp);
 	keel_qp_complete(queues, qp, qp->head);
 	*qp = (struct keel_qp){0};

@@ -12,6 +12,7 @@
 #define SEND_CREDITS 15360
 #define FEWEST_SEND_CREDITS 192
 #define FEWEST_SCARCE_CREDITS 64
+#define LONGEST_SIGNAL_INTERVAL 64
 #define CQ_SLACK 8
 
 const char *keel_driver_name(enum keel_driver driver)
@@ -75,6 +76,7 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 	queues->credits = depth - (int)queues->buffer_count - CQ_SLACK;
 	queues->scarce_credits = MAX(queues->credits / 8, FEWEST_SCARCE_CREDITS);
 	queues->spare_credits = queues->credits / 4 * 3;
+	queues->favours = queues->credits / 8 / LONGEST_SIGNAL_INTERVAL;
 	queues->buffers = keel_pages_map(buffers_size(queues));
 	if (!queues->buffers)
 		return false;

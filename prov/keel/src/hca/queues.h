@@ -30,6 +30,7 @@ enum keel_driver {
 #define KEEL_MAX_REQUEST_SLOTS 4
 #define KEEL_VERBS_BATCH 16
 #define KEEL_FEWEST_BUFFERS 4
+#define KEEL_FEW_QPS 30
 
 /* A CQ and an SRQ that keel reads and fills itself. See hca/direct.h. */
 struct keel_direct {
@@ -72,6 +73,8 @@ struct keel_queues {
 	int32_t spare_credits;	 /* what the queue pairs' unsignalled requests share */
 	int32_t signal_interval; /* each one's share */
 	uint32_t qp_count;
+	uint32_t signals;      /* so far */
+	int32_t favours;       /* how many more queue pairs may exceed their share */
 	uint32_t awaited_qps;  /* those for which a send CQ of its own will have a completion */
 	uint32_t refill_batch; /* a power of two */
 	uint32_t buffer_size;
@@ -99,6 +102,8 @@ struct keel_qp {
 	uint16_t plain_end; /* see keel_qp_grant_plain() */
 	uint16_t size;	    /* in slots */
 	bool awaited;
+	bool favoured;	      /* it is among the few that are busy */
+	uint32_t last_signal; /* its place among all */
 
 	/* mlx5 driver */
 	uint8_t *ring;
@@ -205,9 +210,22 @@ KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
 	return qp->size - (uint16_t)(qp->head - qp->tail);
 }
 
+KEEL_INLINE int32_t keel_qp_signal_interval(const struct keel_queues *queues,
+					    const struct keel_qp *qp)
+{
+	return qp->favoured ? qp->size / 2 : MIN(qp->size / 2, queues->signal_interval);
+}
+
+KEEL_INLINE void keel_qp_favour(struct keel_queues *queues, struct keel_qp *qp, bool busy)
+{
+	queues->favours += qp->favoured;
+	qp->favoured = busy && queues->favours;
+	queues->favours -= qp->favoured;
+}
+
 KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_queues *queues, const struct keel_qp *qp)
 {
-	return MIN(qp->size / 2, queues->signal_interval) - (uint16_t)(qp->head - qp->signalled);
+	return keel_qp_signal_interval(queues, qp) - (uint16_t)(qp->head - qp->signalled);
 }
 
 /* Gives back the credits of plain requests that were not made. */
@@ -221,6 +239,8 @@ KEEL_INLINE void keel_qp_end_plain(struct keel_queues *queues, struct keel_qp *q
 KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, int32_t slots,
 				enum keel_signal signal)
 {
+	bool busy;
+
 	if (signal == KEEL_SIGNAL_PLAIN) {
 		qp->head++;
 		return false;
@@ -233,6 +253,11 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
 			queues->credits >= queues->scarce_credits))
 		return false;
 	qp->signalled = qp->head;
+	/* A job with a thousand connections mostly talks to a few neighbours. */
+	busy = ++queues->signals - qp->last_signal <= KEEL_FEW_QPS;
+	qp->last_signal = queues->signals;
+	if (keel_unlikely(busy != qp->favoured))
+		keel_qp_favour(queues, qp, busy);
 	return true;
 }
 

@@ -13,6 +13,8 @@
 
 #define SHORTAGE_INTERVAL (10 * KEEL_MILLISECOND)
 
+static struct keel_link_peer nobody = {.rc.qp_number = KEEL_RC_NO_QP};
+
 static size_t slab_size(const struct keel_rc *rc)
 {
 	return (size_t)rc->slab_buffers * KEEL_RC_BUFFER_SIZE;
@@ -143,7 +145,8 @@ static int open_rail(struct keel_link *link, const struct keel_port *port, unsig
 	rail->link = link;
 	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
 	keel_map_init(&rail->connections);
-	rail->recent_number = KEEL_RC_NO_QP;
+	for (size_t i = 0; i < KEEL_RC_RECENT; i++)
+		rail->recent[i] = &nobody;
 	link->rc.rails[port->adapter->index] = rail;
 	result = keel_service_watch(&domain->service, &rail->completions);
 	if (!result)
@@ -225,7 +228,8 @@ int keel_rc_create_qp(struct keel_link_peer *peer)
 		result = keel_qp_create(&rail->queues, &connection->qp, port, peer);
 	if (result)
 		return result;
-	keel_map_put(&rail->connections, connection->qp.verbs->qp_num, peer);
+	connection->qp_number = connection->qp.verbs->qp_num;
+	keel_map_put(&rail->connections, connection->qp_number, peer);
 	keel_rc_count_qp(peer, true);
 	connection->rail = rail;
 	peer->path =
@@ -240,8 +244,8 @@ void keel_rc_destroy_qp(struct keel_link_peer *peer)
 
 	if (!connection->qp.verbs)
 		return;
-	connection->rail->recent_number = KEEL_RC_NO_QP;
-	keel_map_remove(&connection->rail->connections, connection->qp.verbs->qp_num);
+	connection->rail->recent[connection->qp_number % KEEL_RC_RECENT] = &nobody;
+	keel_map_remove(&connection->rail->connections, connection->qp_number);
 	keel_qp_destroy(&connection->rail->queues, &connection->qp);
 	keel_rc_count_qp(peer, false);
 }

@@ -88,7 +88,7 @@ KEEL_INLINE void handle_sent(struct keel_rc_connection *connection, const struct
 			 keel_driver_send_end(queues, &connection->qp, work));
 	/* The run may have been cut short for lack of room. */
 	if (keel_qp_has_plain(&connection->qp) &&
-	    connection->qp.size / 2 <= queues->signal_interval) {
+	    keel_qp_signal_interval(queues, &connection->qp) == connection->qp.size / 2) {
 		keel_qp_end_plain(queues, &connection->qp);
 		keel_rc_grant_plain(&connection->rail->link->rc, connection);
 	}

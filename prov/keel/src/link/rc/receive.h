@@ -13,16 +13,15 @@ bool keel_rc_reap_sends(struct keel_link *link);
 
 KEEL_INLINE struct keel_link_peer *keel_rc_peer_with(struct keel_rc_rail *rail, uint32_t qp_number)
 {
-	if (qp_number != rail->recent_number) {
-		struct keel_link_peer *peer = keel_map_get(&rail->connections, qp_number);
+	struct keel_link_peer **recent = &rail->recent[qp_number % KEEL_RC_RECENT], *peer = *recent;
 
-		if (keel_unlikely(!peer))
-			return NULL;
-		rail->recent = peer;
-		rail->recent_number = qp_number;
-	}
-	KEEL_ASSUME(rail->recent);
-	return rail->recent;
+	KEEL_ASSUME(peer);
+	if (keel_likely(peer->rc.qp_number == qp_number))
+		return peer;
+	peer = keel_map_get(&rail->connections, qp_number);
+	if (peer)
+		*recent = peer;
+	return peer;
 }
 
 KEEL_INLINE const struct keel_rc_header *keel_rc_header_of(const struct keel_packet *packet)

@@ -11,6 +11,7 @@
 #include "link/rc/wire.h"
 
 #define KEEL_RC_NO_QP UINT32_MAX
+#define KEEL_RC_RECENT 4096
 #define KEEL_RC_MAX_CHUNKS 16
 #define KEEL_RC_MAX_SLABS 64
 
@@ -31,15 +32,16 @@ _Static_assert(offsetof(struct keel_rc_packet, frame) % 16 == 0, "see KEEL_INLIN
 /* An endpoint's use of one adapter. */
 struct keel_rc_rail {
 	struct keel_queues queues;
-	struct keel_map connections;   /* by QP number */
-	struct keel_link_peer *recent; /* the one that was looked up last */
-	uint32_t recent_number;	       /* or KEEL_RC_NO_QP */
+	struct keel_map connections; /* by QP number */
 	struct keel_link *link;
 	struct keel_traffic traffic;
 	struct keel_watch completions;
 	struct keel_timer shortage_timer;
 	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
 	bool polled;
+
+	/* Who had a number that ends like this when it was last looked up. Never NULL. */
+	struct keel_link_peer *recent[KEEL_RC_RECENT];
 };
 
 struct keel_rc_port {
@@ -78,6 +80,7 @@ struct keel_rc_chunk {
 struct keel_rc_connection {
 	struct keel_qp qp;
 	struct keel_rc_rail *rail;
+	uint32_t qp_number;	 /* while it has a queue pair */
 	uint16_t sent, received; /* these and `acknowledged` are each the next sequence number */
 	uint16_t prompt; /* 1 while an operation or a bounce buffer waits for an acknowledgement */
 	uint16_t acknowledged;
