@@ -4,7 +4,7 @@
 
 function at_most(row, field, measure, most) {
 	if ((row, field) in figure)
-		verdict(measure, whole(figure[row, field]), "≤ " most, figure[row, field] <= most)
+		verdict(measure, sprintf("%.1f", figure[row, field]), "≤ " most, figure[row, field] <= most)
 }
 
 function against_ucx(suffix, field, measure,    ratio) {
