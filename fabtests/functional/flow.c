@@ -11,6 +11,8 @@
 #define BURST_ROUNDS 4
 #define BURST_MESSAGES 12
 
+#define HALF_WINDOW 64
+#define EARLY_MESSAGES 10
 #define FLOOD_MESSAGES 48
 
 static struct message stream_message(size_t index)
@@ -155,4 +157,69 @@ CASE(flow, both_flood_before_receiving, .seconds = 40,
 		receive_message(endpoint, partner(), &messages[i]);
 	for (int i = 0; i < FLOOD_MESSAGES; i++)
 		finish_send(sends[i]);
+}
+
+static void inject_some(struct endpoint *endpoint, int count)
+{
+	while (count--)
+		send_message(endpoint, 1, MESSAGE(.length = 8, .call = CALL_INJECT));
+}
+
+/* An acknowledgement then covers no more than these. */
+static void take_singly(struct endpoint *endpoint, struct transfer **receives, int count)
+{
+	struct fi_cq_tagged_entry entry;
+
+	for (int i = 0; i < count; i++) {
+		while (fi_cq_read(endpoint->cq, &entry, 1) != 1)
+			continue;
+		CHECK(entry.op_context == &receives[i]->operation);
+		transfer_destroy(receives[i]);
+	}
+}
+
+/*
+ * A long answer waits while half the window is unacknowledged. Here an acknowledgement that rides
+ * on the request keeps the count from ever stepping onto a point at which one is asked for.
+ */
+CASE(flow, long_answer_behind_half_a_window, .keel_only = true, .link = FABRIC_LINK,
+     .environment = {"FI_KEEL_SEND_WINDOW=128"})
+{
+	const struct message small = {.length = 8}, read = {.length = 64 * KIB};
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = OFFSET_MODE));
+	struct region *region = region_share(endpoint, read.length, FI_REMOTE_READ);
+	struct target target = target_in(region, 0, 0, read.length, 1);
+	struct transfer *receives[HALF_WINDOW], *transfer = NULL;
+
+	greet_partner(endpoint);
+	if (!rank) {
+		region_fill(region, &target, message_seed(&read));
+		send_message(endpoint, 1, MESSAGE(.flags = FI_DELIVERY_COMPLETE));
+	} else {
+		receive_message(endpoint, 0, MESSAGE(.length = 0));
+	}
+	for (int i = 0; i < HALF_WINDOW && rank; i++)
+		receives[i] = post_receive(endpoint, 0, &small);
+	quiet_barrier();
+	if (!rank)
+		inject_some(endpoint, 2 * HALF_WINDOW - 1);
+	quiet_barrier();
+	if (rank) {
+		take_singly(endpoint, receives, EARLY_MESSAGES);
+		transfer = post_read(endpoint, &target, &read);
+	}
+	quiet_barrier();
+	if (!rank) {
+		spin_a_while();
+		inject_some(endpoint, EARLY_MESSAGES);
+	}
+	quiet_barrier();
+	if (rank) {
+		take_singly(endpoint, receives + EARLY_MESSAGES, HALF_WINDOW - EARLY_MESSAGES);
+		finish_read(transfer);
+	}
+	barrier();
+	for (int i = 0; i < HALF_WINDOW - 1 + EARLY_MESSAGES && rank; i++)
+		receive_message(endpoint, 0, &small);
+	region_destroy(region);
 }

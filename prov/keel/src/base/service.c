@@ -60,6 +60,7 @@ static void run_timers(struct keel_watch *watch)
 	uint64_t now = keel_now();
 
 	while (timer && timer->due <= now) {
+		timer->lateness = keel_now() - timer->due;
 		keel_timer_cancel(service, timer);
 		timer->expired(timer);
 		timer = earliest(service);

@@ -18,7 +18,8 @@ struct keel_watch {
 
 struct keel_timer {
 	RB_ENTRY(keel_timer) place;
-	uint64_t due; /* 0 while it is not running */
+	uint64_t due;	   /* 0 while it is not running */
+	uint64_t lateness; /* of its last expiry */
 	void (*expired)(struct keel_timer *timer);
 };
 

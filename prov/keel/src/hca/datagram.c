@@ -16,6 +16,9 @@
 /* A handle holds the next hop, which may change. */
 #define ROUTE_LIFETIME KEEL_SECOND
 
+/* On RoCE it takes seconds, with the lock held, to learn that a neighbour does not answer. */
+#define FAILURE_LIFETIME_FACTOR 10
+
 static struct ibv_sge buffer(const struct keel_datagram_port *datagrams, size_t index, size_t size)
 {
 	return (struct ibv_sge){(uintptr_t)datagrams->buffers + index * STRIDE, size,
@@ -171,8 +174,7 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 	return !datagrams->sends[datagrams->next_send];
 }
 
-/* With room for a send, some route is not in use. NULL with errno set if there is none to be had.
- */
+/* With room for a send, some route is not in use. One that failed has no handle. */
 static struct keel_route *route_to(struct keel_datagram_port *datagrams,
 				   const struct keel_location *remote)
 {
@@ -191,10 +193,13 @@ static struct keel_route *route_to(struct keel_datagram_port *datagrams,
 	}
 	forget_route(spare);
 	spare->handle = ibv_create_ah(datagrams->port->adapter->pd, &attributes);
-	if (!spare->handle)
-		return NULL;
 	spare->remote = *remote;
 	spare->expiry = now + ROUTE_LIFETIME;
+	if (!spare->handle) {
+		KEEL_INFO("no route from %s: %s\n", datagrams->port->adapter->name,
+			  strerror(errno));
+		spare->expiry = keel_now() + FAILURE_LIFETIME_FACTOR * (keel_now() - now);
+	}
 	return spare;
 }
 
@@ -216,11 +221,8 @@ void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_
 	if (!keel_datagram_has_room(datagrams))
 		return;
 	route = route_to(datagrams, remote);
-	if (!route) {
-		KEEL_INFO("no route from %s: %s\n", datagrams->port->adapter->name,
-			  strerror(errno));
+	if (!route->handle)
 		return;
-	}
 	memcpy((void *)(uintptr_t)part.addr, data, length);
 	request.wr.ud.ah = route->handle;
 	if (ibv_post_send(datagrams->qp, &request, &bad))

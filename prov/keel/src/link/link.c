@@ -152,7 +152,9 @@ struct keel_stats keel_link_stats(const struct keel_link *link)
 			continue;
 		*rail_bytes[i] = add_traffic(&stats, &rail->traffic);
 		stats.fabric_bytes += *rail_bytes[i];
-		stats.mlx5_packets += rail->traffic.tiny_messages;
+		*(rail->queues.driver == KEEL_DRIVER_MLX5 ? &stats.mlx5_packets
+							  : &stats.verbs_packets) +=
+			rail->traffic.tiny_messages;
 		stats.inline_packets += rail->traffic.tiny_messages;
 	}
 	return stats;

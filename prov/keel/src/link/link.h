@@ -64,7 +64,9 @@ static inline bool keel_link_has_headroom(struct keel_link_peer *peer)
 		return keel_shm_reserve(&peer->shm,
 					keel_shm_record_size(KEEL_MAX_BODY + KEEL_MAX_BODY / 2));
 	keel_rc_take_acks(rc);
-	return (uint16_t)(rc->sent - rc->acknowledged) < peer->link->rc.window / 2 &&
+	/* Only an acknowledgement that was asked for is worth waiting for. The packet will ask. */
+	return ((uint16_t)(rc->sent - rc->acknowledged) < peer->link->rc.window / 2 ||
+		!keel_rc_has_asked(rc)) &&
 	       keel_qp_room(&rc->qp) > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
 }
 
@@ -116,10 +118,11 @@ KEEL_INLINE struct keel_traffic *keel_link_traffic(enum fi_keel_path path, struc
 	return path == FI_KEEL_PATH_SHM ? &link->shm.traffic : &peer->rc.rail->traffic;
 }
 
-/* A body of at most this size can take the next two functions, which neither count nor call. */
+/* A body of at most this size can take the next two functions, which count nothing, and call
+ * nothing but libibverbs. */
 #define KEEL_LINK_TINY_BODY KEEL_RC_PLAIN_BODY
 
-/* For the same node and the mlx5 driver. After NULL, keel_link_reserve() may still find room. */
+/* After NULL, keel_link_reserve() may still find room. */
 KEEL_INLINE uint8_t *keel_link_reserve_tiny(enum fi_keel_path path, struct keel_link *link,
 					    struct keel_link_peer *peer)
 {
@@ -137,7 +140,7 @@ KEEL_INLINE bool keel_link_commit_tiny(enum fi_keel_path path, struct keel_link 
 	if (path == FI_KEEL_PATH_SHM)
 		return keel_shm_commit(link, &peer->shm, body, type, length, KEEL_CACHE_LINE,
 				       wants_ack);
-	keel_rc_commit_plain(&peer->rc, body, type, length, wants_ack);
+	keel_rc_commit_plain(keel_path_driver(path), &peer->rc, body, type, length, wants_ack);
 	return false;
 }
 

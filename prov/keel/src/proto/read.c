@@ -199,6 +199,9 @@ stop:
 	return keel_read_rest(endpoint->receive_cq, entries, count, done);
 }
 
+static ssize_t read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
+			 size_t count, struct keel_shm_reader *ring, size_t done);
+
 static KEEL_TWIN ssize_t read_more_rings(struct keel_endpoint *endpoint,
 					 struct fi_cq_tagged_entry *entries, size_t count,
 					 size_t done)
@@ -208,12 +211,12 @@ static KEEL_TWIN ssize_t read_more_rings(struct keel_endpoint *endpoint,
 	if (!only_bell_is_left(&endpoint->link))
 		return keel_read_rest(endpoint->receive_cq, entries, count, done);
 	if (ring)
-		return keel_read_ring(endpoint, entries + done, count, ring, done);
+		return read_ring(endpoint, entries + done, count, ring, done);
 	return read_rung(endpoint, entries, count, done);
 }
 
-ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
-		       size_t count, struct keel_shm_reader *ring, size_t done)
+static KEEL_TWIN ssize_t read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
+				   size_t count, struct keel_shm_reader *ring, size_t done)
 {
 	if (keel_unlikely(!count))
 		return pass_on(endpoint, next, done, count);
@@ -228,6 +231,12 @@ ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry
 	if (done != count && (!keel_shm_is_quiet(&endpoint->link.shm) || endpoint->link.attention))
 		return read_more_rings(endpoint, next - done, count, done);
 	return finish(endpoint->domain, done);
+}
+
+ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
+		       size_t count, struct keel_shm_reader *ring)
+{
+	return read_ring(endpoint, entries, count, ring, 0);
 }
 
 ssize_t keel_read_attended(struct keel_cq *cq, struct fi_cq_tagged_entry *entries, size_t count)

@@ -22,8 +22,8 @@ ssize_t keel_read_mlx5(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry
 		       size_t count);
 ssize_t keel_read_mlx4(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
 		       size_t count);
-ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
-		       size_t count, struct keel_shm_reader *ring, size_t done);
+ssize_t keel_read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
+		       size_t count, struct keel_shm_reader *ring);
 
 /* `receives` says whether the endpoint's receives complete in this CQ. */
 KEEL_INLINE ssize_t keel_read_quick(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
@@ -31,7 +31,6 @@ KEEL_INLINE ssize_t keel_read_quick(struct keel_cq *cq, struct fi_cq_tagged_entr
 {
 	struct keel_domain *domain = cq->domain;
 	struct keel_endpoint *endpoint;
-	struct keel_shm_reader *ring;
 	struct keel_link *link;
 
 	if (!keel_lock_try_enter(keel_domain_lock(domain)) || keel_progress_tick_due(domain))
@@ -48,10 +47,12 @@ KEEL_INLINE ssize_t keel_read_quick(struct keel_cq *cq, struct fi_cq_tagged_entr
 			return keel_read_mlx5(endpoint, entries, count);
 		return keel_read_mlx4(endpoint, entries, count);
 	}
-	ring = keel_shm_find_record(&link->shm);
-	if (ring)
-		return receives ? keel_read_ring(endpoint, entries, count, ring, 0)
-				: keel_read_rest(cq, entries, count, 0);
+#pragma GCC unroll 8
+	for (size_t i = 0; i < KEEL_SHM_POLLED; i++)
+		if (keel_shm_has_record(&link->shm.polled[i]))
+			return receives ? keel_read_ring(endpoint, entries, count,
+							 &link->shm.polled[i])
+					: keel_read_rest(cq, entries, count, 0);
 	if (keel_shm_bell(&link->shm))
 		return receives ? keel_read_attended(cq, entries, count)
 				: keel_read_rest(cq, entries, count, 0);

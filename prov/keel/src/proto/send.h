@@ -144,6 +144,9 @@ KEEL_INLINE bool keel_send_short(struct keel_endpoint *endpoint, fi_addr_t addre
 	case FI_KEEL_PATH_MLX5:
 		return keel_send_on_path(FI_KEEL_PATH_MLX5, endpoint, peer, send);
 	case FI_KEEL_PATH_VERBS:
+		if (send->length <= KEEL_TINY &&
+		    keel_send_tiny_on_path(FI_KEEL_PATH_VERBS, endpoint, peer, send))
+			return true;
 		return keel_send_on_path(FI_KEEL_PATH_VERBS, endpoint, peer, send);
 	case FI_KEEL_PATH_SHM:
 		return keel_send_on_path(FI_KEEL_PATH_SHM, endpoint, peer, send);

@@ -17,6 +17,8 @@ static void on_park(struct keel_link_peer *peer, const struct keel_rc_path *path
 	keel_rc_acknowledge(connection, message->received);
 	if (connection->qp.verbs) {
 		connection->parking = connection->parked = true;
+		if (connection->state == KEEL_RC_CONNECTED)
+			connection->silent_since = 0;
 		/* Whatever failed on the way here did so because its queue pair was gone. */
 		connection->path_failed = connection->avoids_path = false;
 		keel_rc_recover(peer, NULL);

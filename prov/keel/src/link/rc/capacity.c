@@ -131,7 +131,16 @@ static bool may_be_parked(struct keel_rc_connection *connection, uint64_t now)
 	connection->activity_at_scan = activity;
 	if (!connection->open || connection->bulks)
 		return false;
-	return age > LONGEST_TURN || (idle && (used || age > UNUSED_GRACE));
+	/* A slow caller must not find it closed again each time that it gets round to using it. */
+	return used ? idle || age > LONGEST_TURN : age > UNUSED_GRACE << connection->wasted_turns;
+}
+
+static void park_one(struct keel_rc_connection *connection)
+{
+	bool used = keel_rc_activity(connection) != connection->activity_at_start;
+
+	connection->wasted_turns = used ? 0 : MIN(connection->wasted_turns + 1, MAX_DOUBLINGS);
+	keel_rc_park(keel_rc_peer(connection));
 }
 
 /* The oldest idle connections go first, and busy ones only if there is no other. */
@@ -146,14 +155,14 @@ static void park(struct keel_link *link, size_t wanted)
 		if (!may_be_parked(connection, now) || !wanted)
 			continue;
 		if (idle) {
-			keel_rc_park(keel_rc_peer(connection));
+			park_one(connection);
 			wanted--;
 		} else if (!busy) {
 			busy = connection;
 		}
 	}
 	if (wanted && busy)
-		keel_rc_park(keel_rc_peer(busy));
+		park_one(busy);
 }
 
 static void make_room(struct keel_timer *timer)

@@ -11,7 +11,8 @@
 #define ATTEMPTS_PER_TURN 7
 
 /* After this many, about three seconds, the ports that were chosen are in doubt. */
-#define ATTEMPTS_PER_PATH 9
+#define ATTEMPTS_PER_PATH 9U
+#define MAX_PATIENCE_DOUBLINGS 3
 
 static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path *path,
 			  enum keel_rc_step step, uint32_t epoch)
@@ -186,11 +187,23 @@ void keel_handshake_fall_dormant(struct keel_link_peer *peer)
 		keel_rc_connect(peer);
 }
 
+/* The peer may only be slow, and would then be too slow for the next attempt as well. */
+static void restart(struct keel_link_peer *peer)
+{
+	peer->rc.restarts = MIN(peer->rc.restarts + 1, MAX_PATIENCE_DOUBLINGS);
+	keel_rc_recover(peer, NULL);
+}
+
 static void retry_expired(struct keel_timer *timer)
 {
 	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
 	struct keel_rc_connection *connection = &peer->rc;
-	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH;
+	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH << connection->restarts;
+
+	/* Time in which we were stopped or busy ourselves is not the peer's silence. */
+	if (connection->silent_since)
+		connection->silent_since =
+			MIN(connection->silent_since + timer->lateness, keel_now());
 
 	if (connection->attempts >= ATTEMPTS_PER_TURN)
 		keel_rc_end_call(peer);
@@ -200,7 +213,7 @@ static void retry_expired(struct keel_timer *timer)
 	else if (keel_rc_out_of_patience(peer))
 		return;
 	else if (doubtful && connection->qp.verbs)
-		keel_rc_recover(peer, NULL);
+		restart(peer);
 	else
 		transmit(peer);
 }

@@ -47,6 +47,8 @@ void keel_rc_acknowledge(struct keel_rc_connection *connection, uint16_t receive
 		connection->reported = connection->acknowledged;
 		return;
 	}
+	if ((uint16_t)(connection->asked - connection->acknowledged) <= count)
+		connection->asked = received;
 	connection->reported = connection->acknowledged = received;
 	if (!count)
 		return;
@@ -87,7 +89,7 @@ KEEL_INLINE void handle_sent(struct keel_rc_connection *connection, const struct
 	keel_qp_complete(queues, &connection->qp,
 			 keel_driver_send_end(queues, &connection->qp, work));
 	/* The run may have been cut short for lack of room. */
-	if (keel_qp_has_plain(&connection->qp) &&
+	if (queues->driver == KEEL_DRIVER_MLX5 && keel_qp_has_plain(&connection->qp) &&
 	    keel_qp_signal_interval(queues, &connection->qp) == connection->qp.size / 2) {
 		keel_qp_end_plain(queues, &connection->qp);
 		keel_rc_grant_plain(&connection->rail->link->rc, connection);

@@ -124,6 +124,7 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 void keel_rc_park(struct keel_link_peer *peer)
 {
 	peer->rc.parking = peer->rc.parked = true;
+	peer->rc.silent_since = 0;
 	peer->link->stats.idle_closes++;
 	keel_rc_recover(peer, NULL);
 }
@@ -205,6 +206,7 @@ void keel_rc_resume(struct keel_link_peer *peer)
 	struct keel_rc_connection *connection = &peer->rc;
 
 	connection->state = KEEL_RC_CONNECTED;
+	connection->restarts = 0;
 	connection->replay = connection->retained;
 	connection->hold_changed = peer->holds;
 	connection->connected_since = keel_now();

@@ -29,6 +29,11 @@ KEEL_INLINE void keel_rc_take_acks(struct keel_rc_connection *connection)
 		keel_rc_acknowledge(connection, connection->reported);
 }
 
+KEEL_INLINE bool keel_rc_has_asked(const struct keel_rc_connection *connection)
+{
+	return connection->asked != connection->acknowledged;
+}
+
 /* After a post that may have been signalled. */
 KEEL_INLINE void keel_rc_watch_sends(enum keel_driver driver, const struct keel_rc_rail *rail)
 {
@@ -165,7 +170,10 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 		wants_ack |= rc->bounce_in_use > rc->scarce_bounces;
 	}
 	/* Traffic in the other direction usually acknowledges before it comes to this. */
-	wants_ack |= !(unacknowledged & mask);
+	wants_ack |= !(unacknowledged & mask) ||
+		     (unacknowledged > mask && !keel_rc_has_asked(connection));
+	if (wants_ack)
+		connection->asked = connection->sent + 1;
 	/* A signal that would break the next run comes with it. */
 	if (!(unacknowledged & mask) &&
 	    keel_qp_until_signal(&connection->rail->queues, &connection->qp) <= mask + 1)
@@ -174,7 +182,7 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 	++*(driver == KEEL_DRIVER_MLX5 ? &link->stats.mlx5_packets : &link->stats.verbs_packets);
 	keel_rc_post(driver, connection, keel_rc_retain(connection, body, type, length, wants_ack),
 		     length + sizeof(struct keel_rc_header), signal);
-	if (driver == KEEL_DRIVER_MLX5 && length <= KEEL_RC_PLAIN_BODY)
+	if (length <= KEEL_RC_PLAIN_BODY)
 		keel_rc_grant_plain(rc, connection);
 }
 
@@ -191,15 +199,16 @@ KEEL_INLINE uint8_t *keel_rc_reserve_plain(struct keel_link *link,
 	return packet + offsetof(struct keel_rc_packet, body);
 }
 
-KEEL_INLINE void keel_rc_commit_plain(struct keel_rc_connection *connection, uint8_t *body,
+KEEL_INLINE void keel_rc_commit_plain(enum keel_driver driver,
+				      struct keel_rc_connection *connection, uint8_t *body,
 				      uint8_t type, uint32_t length, bool wants_ack)
 {
 	struct keel_rc_packet *packet = keel_rc_retain(connection, body, type, length, wants_ack);
 
 	if (wants_ack)
 		connection->prompt = true;
-	keel_mlx5_send_inline(&connection->rail->queues, &connection->qp, packet->frame,
-			      length + sizeof(packet->header), KEEL_SIGNAL_PLAIN);
+	keel_driver_send_inline(driver, &connection->rail->queues, &connection->qp, packet->frame,
+				length + sizeof(packet->header), KEEL_SIGNAL_PLAIN);
 }
 
 #endif

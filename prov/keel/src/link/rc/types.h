@@ -85,6 +85,7 @@ struct keel_rc_connection {
 	uint16_t prompt; /* 1 while an operation or a bounce buffer waits for an acknowledgement */
 	uint16_t acknowledged;
 	uint16_t reported; /* what will be acknowledged when someone next needs to know */
+	uint16_t asked;	   /* an acknowledgement is on its way until it gets this far */
 	uint16_t bounces;  /* among the retained packets */
 
 	bool open; /* connected, with nothing left to replay */
@@ -125,6 +126,8 @@ struct keel_rc_connection {
 	bool parking; /* until it is drained, or needed after all */
 	bool parked;  /* since it was last connected */
 
+	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
+	uint8_t wasted_turns;  /* times in a row that it was parked unused */
 	unsigned int attempts; /* of the handshake's current step */
 	uint64_t step_start;
 	struct keel_timer timer;
