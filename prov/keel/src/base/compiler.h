@@ -41,6 +41,16 @@
 
 #define KEEL_CACHE_LINE 64
 
+/* Fetches a cache line to write to it. The builtin does so on x86 only with a compiler option. */
+KEEL_INLINE void keel_prefetch_for_write(const void *address)
+{
+#ifdef __x86_64__
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 	       "the address and wire formats are laid out for 64-bit little-endian hosts");
 

@@ -109,6 +109,7 @@ KEEL_INLINE void keel_link_commit(enum fi_keel_path path, struct keel_link *link
 	if (keel_shm_commit(link, &peer->shm, body, type, length, keel_shm_record_size(length),
 			    wants_ack))
 		keel_shm_wake(&peer->shm);
+	keel_shm_prepare_next(&peer->shm, keel_shm_record_size(length));
 }
 
 /* Where the application's bytes to this peer are counted. */

@@ -126,11 +126,25 @@ KEEL_INLINE bool take_tiny(struct keel_endpoint *endpoint, struct keel_shm_reade
 	return true;
 }
 
-static KEEL_TWIN ssize_t release_and_pass_on(struct keel_endpoint *endpoint,
-					     struct fi_cq_tagged_entry *next, size_t count,
-					     struct keel_shm_reader *ring, size_t done)
+/* Goes on where a record is not tiny, and takes expected messages of one packet. */
+static KEEL_TWIN ssize_t read_longer(struct keel_endpoint *endpoint,
+				     struct fi_cq_tagged_entry *next, size_t count,
+				     struct keel_shm_reader *ring, size_t done)
 {
-	keel_shm_release(ring);
+	struct keel_packet packet;
+
+	do {
+		keel_shm_peek(ring, &packet);
+		keel_shm_fetch_ahead(&packet);
+		if (!keel_receive_into(endpoint, &packet, false, next))
+			break;
+		keel_shm_consume(ring, keel_shm_record_size(packet.length));
+		next++;
+	} while (++done != count && keel_shm_has_record(ring));
+	if (done)
+		keel_shm_release(ring);
+	if (done == count || (done && keel_link_is_quiet(&endpoint->link)))
+		return finish(endpoint->domain, done);
 	return pass_on(endpoint, next, done, count);
 }
 
@@ -222,8 +236,7 @@ static KEEL_TWIN ssize_t read_ring(struct keel_endpoint *endpoint, struct fi_cq_
 		return pass_on(endpoint, next, done, count);
 	do {
 		if (!take_tiny(endpoint, ring, next))
-			return done ? release_and_pass_on(endpoint, next, count, ring, done)
-				    : pass_on(endpoint, next, done, count);
+			return read_longer(endpoint, next, count, ring, done);
 		next++;
 	} while (++done != count && keel_shm_has_record(ring));
 	if (keel_shm_hand_back(&ring->peer->shm, ring))

@@ -5,6 +5,8 @@
 
 #include "link/peer.h"
 
+#define KEEL_SHM_FETCH_AHEAD 1024
+
 void keel_shm_wake(struct keel_shm_connection *connection);
 void keel_shm_take_acks(struct keel_link *link, struct keel_shm_connection *connection);
 void keel_shm_check_acks(struct keel_link *link);
@@ -97,6 +99,19 @@ KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 	return atomic_load(&inbox->sleeping);
 }
 
+/*
+ * Takes the lines of a next record of this size back from the reader while nobody waits for us.
+ * The first stays, as the reader polls it.
+ */
+KEEL_INLINE void keel_shm_prepare_next(const struct keel_shm_connection *connection, uint32_t size)
+{
+	const uint8_t *record = connection->send_ring + (connection->sent & connection->mask);
+
+	size = MIN(size, connection->send_limit - connection->sent);
+	for (uint32_t offset = KEEL_CACHE_LINE; offset < size; offset += KEEL_CACHE_LINE)
+		keel_prefetch_for_write(record + offset);
+}
+
 KEEL_INLINE bool keel_shm_has_record(const struct keel_shm_reader *reader)
 {
 	return atomic_load_explicit(&reader->next_record->mark, memory_order_acquire) ==
@@ -158,6 +173,16 @@ KEEL_INLINE bool keel_shm_peek(const struct keel_shm_reader *reader, struct keel
 
 	*packet = (struct keel_packet){reader->peer, record->body, record->length, record->type};
 	return packet->length <= KEEL_MAX_BODY;
+}
+
+/* The first lines of a longer record can be on their way while it is matched. */
+KEEL_INLINE void keel_shm_fetch_ahead(const struct keel_packet *packet)
+{
+	uint32_t end = MIN(packet->length, KEEL_SHM_FETCH_AHEAD);
+
+	for (uint32_t offset = KEEL_CACHE_LINE - sizeof(struct keel_shm_record); offset < end;
+	     offset += KEEL_CACHE_LINE)
+		__builtin_prefetch(packet->body + offset);
 }
 
 /* `size` is that of the record. */
