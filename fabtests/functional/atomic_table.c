@@ -96,7 +96,7 @@ static size_t plan_trials(struct endpoint *endpoint, enum fi_datatype datatype,
 	size_t planned = 0;
 
 	for (enum atomic_kind kind = BASE; kind < ATOMIC_KINDS; kind++) {
-		for (enum fi_op op = FI_MIN; op < FI_ATOMIC_OP_LAST; op++) {
+		for (enum fi_op op = FI_MIN; (int)op < (int)FI_ATOMIC_OP_LAST; op++) {
 			size_t most = check_validity(endpoint, kind, datatype, op);
 			size_t count = MIN(most, ELEMENTS);
 			enum call call =

@@ -98,7 +98,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	}
 }
 
-static void count_feeders(struct keel_cq *cq)
+static void choose_poll_path(struct keel_cq *cq)
 {
 	if (cq != &no_cq)
 		keel_cq_choose_path(cq);
@@ -129,8 +129,8 @@ static int enable(struct keel_ep *ep)
 	endpoint->directory = &ep->av->directory;
 	keel_endpoint_enable(endpoint);
 	apply_op_flags(ep);
-	count_feeders(endpoint->send_cq);
-	count_feeders(endpoint->receive_cq);
+	choose_poll_path(endpoint->send_cq);
+	choose_poll_path(endpoint->receive_cq);
 	return 0;
 }
 
@@ -169,7 +169,7 @@ static int ep_control(struct fid *fid, int command, void *argument)
 
 static void unbind_cq(struct keel_cq *cq)
 {
-	count_feeders(cq);
+	choose_poll_path(cq);
 	if (cq != &no_cq)
 		atomic_fetch_sub(&cq->users, 1);
 }
