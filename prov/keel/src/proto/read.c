@@ -155,16 +155,14 @@ static KEEL_TWIN ssize_t wake_and_finish(struct keel_endpoint *endpoint,
 	return finish(endpoint->domain, done);
 }
 
-/* Whether the bell is all that is left to see to, on an endpoint that polls as many rings as it
- * can. */
+/* For an endpoint that already polls as many rings as it can. */
 KEEL_INLINE bool only_bell_is_left(struct keel_link *link)
 {
 	return !(link->attention & ~KEEL_ATTEND_RUNG) && !keel_shm_may_poll_more(&link->shm) &&
 	       !keel_direct_has_work(link->quick_queues);
 }
 
-/* Takes the tiny messages of a ring that has a record, until `end`. False if another comes first.
- */
+/* The ring must have a record. Stops at `end`; false if a message that is not tiny comes first. */
 KEEL_INLINE bool take_all_tiny(struct keel_endpoint *endpoint, struct keel_shm_reader *ring,
 			       struct fi_cq_tagged_entry **next,
 			       const struct fi_cq_tagged_entry *end)
