@@ -189,7 +189,7 @@ CASE(flow, long_answer_behind_half_a_window, .keel_only = true, .link = FABRIC_L
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = OFFSET_MODE));
 	struct region *region = region_share(endpoint, read.length, FI_REMOTE_READ);
 	struct target target = target_in(region, 0, 0, read.length, 1);
-	struct transfer *receives[HALF_WINDOW], *transfer = NULL;
+	struct transfer *receives[HALF_WINDOW] = {NULL}, *transfer = NULL;
 
 	greet_partner(endpoint);
 	if (!rank) {

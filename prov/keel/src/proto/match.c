@@ -44,8 +44,10 @@ static void grow_posted(struct keel_matcher *matcher)
 	struct keel_bucket *old = matcher->posted;
 	struct keel_posted *receive, *next;
 	size_t old_count = keel_match_bucket_count(matcher);
-	struct keel_bucket *larger = calloc(4 * old_count, sizeof(*larger));
+	struct keel_bucket *larger;
 
+	KEEL_ASSUME(old_count >= FIRST_BUCKETS);
+	larger = calloc(4 * old_count, sizeof(*larger));
 	if (!larger)
 		return;
 	matcher->posted = larger;

@@ -18,9 +18,9 @@ static bool may_call(const struct keel_rc *rc)
 
 static void call(struct keel_link_peer *peer)
 {
-	keel_rc_end_call(peer);
+	if (!peer->rc.calling)
+		peer->link->rc.call_count++;
 	peer->rc.calling = true;
-	peer->link->rc.call_count++;
 	keel_rc_call(peer);
 }
 
@@ -28,8 +28,12 @@ static void call_next(struct keel_timer *timer)
 {
 	struct keel_rc *rc = container_of(timer, struct keel_rc, call_timer);
 
-	while (rc->queued_calls && may_call(rc))
-		call(keel_rc_peer(rc->queued_calls));
+	while (rc->queued_calls && may_call(rc)) {
+		struct keel_link_peer *peer = keel_rc_peer(rc->queued_calls);
+
+		keel_rc_end_call(peer);
+		call(peer);
+	}
 }
 
 void keel_rc_connect(struct keel_link_peer *peer)
