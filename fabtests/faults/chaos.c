@@ -11,6 +11,9 @@
 /* Outages outlast the adapter's retries, and overlap each other and the recoveries. */
 #define SCHEDULE "schedule 15ms 15ms port path data acks ud qp"
 
+/* On an idle machine a recovery is so short that the faults above can miss them all. */
+#define DENSE_SCHEDULE "schedule 3ms 3ms qp"
+
 /* Pools keep what their busiest moment needed. */
 #define HEAP_ALLOWANCE (2 * MIB)
 
@@ -81,10 +84,14 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 
 	if (!rank)
 		control(SCHEDULE " %s", more_kinds);
-	/* The case runs out of time unless some fault has struck a recovery. */
-	while ((faults = shared_counter("scheduled_faults")) < wanted_faults() ||
-	       (interrupted = interrupted_recoveries(endpoint)) <= 0)
+	while (shared_counter("scheduled_faults") < wanted_faults())
 		workload_round(workload);
+	/* The case runs out of time unless some fault has struck a recovery. */
+	if (interrupted_recoveries(endpoint) <= 0 && !rank)
+		control(DENSE_SCHEDULE);
+	while ((interrupted = interrupted_recoveries(endpoint)) <= 0)
+		workload_round(workload);
+	faults = shared_counter("scheduled_faults");
 	if (!rank)
 		control("heal");
 	workload_round(workload);
