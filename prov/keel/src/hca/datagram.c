@@ -16,8 +16,11 @@
 /* A handle holds the next hop, which may change. */
 #define ROUTE_LIFETIME KEEL_SECOND
 
-/* On RoCE it takes seconds, with the lock held, to learn that a neighbour does not answer. */
-#define FAILURE_LIFETIME_FACTOR 10
+/*
+ * On RoCE it takes a second, with the lock held, to learn that a neighbour does not answer. A
+ * longer pause would free the lock for longer, but delay the recovery once the path is back.
+ */
+#define FAILURE_LIFETIME_FACTOR 2
 
 static struct ibv_sge buffer(const struct keel_datagram_port *datagrams, size_t index, size_t size)
 {
