@@ -78,7 +78,7 @@ static void expire_timers(struct keel_link *link)
 	LL_FOREACH(link->peers, peer) {
 		if (!peer->rc.timer.due)
 			continue;
-		keel_timer_cancel(&peer->link->domain->service, &peer->rc.timer);
+		keel_timer_cancel(keel_link_service(link), &peer->rc.timer);
 		peer->rc.drain_deadline = 0;
 		peer->rc.timer.expired(&peer->rc.timer);
 	}
