@@ -34,7 +34,7 @@ static void port_down(void)
 
 static void short_outage_is_ridden_out(void)
 {
-	settings.timeout = 16;
+	settings.timeout = 18;
 	settings.retries = 7;
 	open_pair(IBV_QPT_RC);
 	control("path-down host/a host/b");

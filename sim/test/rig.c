@@ -314,6 +314,15 @@ void wait_idle(void)
 	CHECK(wait && !wait());
 }
 
+/* The simulator reads its clock before it looks at doorbells, and may be preempted in between. */
+double start_timing(void)
+{
+	double start = seconds();
+
+	wait_idle();
+	return start;
+}
+
 static char *run_control(const char *command)
 {
 	int (*run)(const char *, char **) = dlsym(RTLD_DEFAULT, "keel_sim_control");

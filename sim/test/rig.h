@@ -85,6 +85,8 @@ void expect_event(struct side *side, enum ibv_event_type type);
 bool is_readable(int fd);
 
 void wait_idle(void);
+/* A time, as of seconds(), before which no timer of a later request can have started. */
+double start_timing(void);
 __attribute__((format(printf, 1, 2))) void control(const char *format, ...);
 uint64_t counter(const char *name);
 

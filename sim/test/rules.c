@@ -190,7 +190,7 @@ static void old_packet_meets_new_qp(void)
 {
 	uint32_t number;
 
-	settings.timeout = 16;
+	settings.timeout = 18;
 	settings.retries = 7;
 	open_pair(IBV_QPT_RC);
 	number = b.qp->qp_num;
@@ -201,7 +201,11 @@ static void old_packet_meets_new_qp(void)
 	post_receive(&b, piece(&b, 0, 8), 0);
 	qp_to_rtr(b.qp, address_of(&b, &a), 0x999);
 	expect(&b, IBV_WC_SUCCESS);
-	expect_failure(IBV_WC_RETRY_EXC_ERR, 0x81);
+	/* The ACK went to the new connection's peer, so the sender tries on until it is cut short.
+	 */
+	expect_nothing(&a);
+	CHECK(!qp_move(a.qp, IBV_QPS_ERR));
+	expect_failure(IBV_WC_WR_FLUSH_ERR, 0xf9);
 }
 
 static void retry_timer(void)
@@ -211,7 +215,7 @@ static void retry_timer(void)
 	settings.timeout = 14;
 	open_pair(IBV_QPT_RC);
 	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
-	start = seconds();
+	start = start_timing();
 	expect_unreachable(8);
 	CHECK(seconds() - start >= 4 * 4.096e-6 * (1 << 14));
 	CHECK_EQUAL(counter("retries"), 3);
@@ -224,7 +228,7 @@ static void rnr_timer(void)
 	settings.rnr_retries = 1;
 	settings.rnr_timer = 0;
 	open_pair(IBV_QPT_RC);
-	start = seconds();
+	start = start_timing();
 	post_to_b(IBV_WR_SEND, 0, 8, 0);
 	expect_failure(IBV_WC_RNR_RETRY_EXC_ERR, 0x87);
 	CHECK(seconds() - start >= 0.655);

@@ -188,18 +188,25 @@ static void buffers_are_read_late(void)
 static void send_delay(void)
 {
 	double start;
+	bool in_time;
 
 	open_pair(IBV_QPT_RC);
-	start = seconds();
-	post_to_b(IBV_WR_RDMA_WRITE, 0, 100, 0);
-	fill(a.buffer, 100, 2);
-	wait_idle();
+	/* A round in which this process was held up for the whole delay shows nothing. */
+	do {
+		fill(a.buffer, 100, 1);
+		start = start_timing();
+		post_to_b(IBV_WR_RDMA_WRITE, 0, 100, 0);
+		fill(a.buffer, 100, 2);
+		in_time = seconds() - start < 0.5;
+		wait_idle();
+	} while (!in_time);
 	CHECK(seconds() - start >= 0.5 && holds(b.buffer, 100, 2));
 }
 
-/* b reuses its buffer as soon as the SEND says "done"; returns whether a had read it by then. */
-static bool read_then_send(int flags)
+/* b reuses its buffer as soon as the SEND says "done"; returns how many seconds that took. */
+static double read_then_send(int flags)
 {
+	double start = start_timing(), duration;
 	struct ibv_sge sge = piece(&a, 0, 1000);
 	struct ibv_send_wr done = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED | flags};
 
@@ -213,16 +220,21 @@ static bool read_then_send(int flags)
 				      .wr.rdma = {(uintptr_t)b.buffer, b.mr->rkey}});
 	expect(&b, IBV_WC_SUCCESS);
 	fill(b.buffer, 1000, 2);
+	duration = seconds() - start;
 	CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_READ);
 	CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
-	return holds(a.buffer, 1000, 1);
+	return duration;
 }
 
 static void send_overtakes_read(void)
 {
 	open_pair(IBV_QPT_RC);
-	CHECK(read_then_send(IBV_SEND_FENCE));
-	CHECK(!read_then_send(0));
+	read_then_send(IBV_SEND_FENCE);
+	CHECK(holds(a.buffer, 1000, 1));
+	/* Again, if this process was held up for the whole of the READ's delay. */
+	while (read_then_send(0) >= 1)
+		continue;
+	CHECK(holds(a.buffer, 1000, 2));
 }
 
 static void read_sees_earlier_write(void)
