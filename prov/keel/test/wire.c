@@ -88,6 +88,7 @@ Test(wire, same_node_link)
 	FIELD(keel_shm_side, polled, 128);
 	FIELD(keel_shm_side, may_sleep, 129);
 	FIELD(keel_shm_side, closed, 130);
+	FIELD(keel_shm_side, holds, 131);
 	FIELD(keel_shm_side, offer, 256);
 
 	SIZE(keel_shm_channel, 768);
@@ -197,6 +198,8 @@ Test(wire, numbers)
 	PIN(KEEL_RC_ACK, 0xf0);
 	PIN(KEEL_RC_GOODBYE, 0xf1);
 	PIN(KEEL_RC_WANTS_ACK, 1);
+	PIN(KEEL_RC_HOLDS, 2);
+	PIN(KEEL_RC_RKEYS, 1);
 	PIN(KEEL_RC_HELLO, 1);
 	PIN(KEEL_RC_OFFER, 2);
 	PIN(KEEL_RC_ACCEPT, 3);
@@ -204,6 +207,10 @@ Test(wire, numbers)
 	PIN(KEEL_RC_REFUSE, 5);
 	PIN(KEEL_RC_PING, 6);
 	PIN(KEEL_RC_PONG, 7);
+	PIN(KEEL_RC_PARK, 8);
+	PIN(KEEL_RC_PARKED, 9);
+	PIN(KEEL_RC_FAREWELL, 10);
+	PIN(KEEL_RC_WAIT, 11);
 
 	PIN(KEEL_SHM_HELLO, 1);
 	PIN(KEEL_SHM_WELCOME, 2);
