@@ -252,6 +252,13 @@ static bool show_help(struct invocation *invocation)
 }
 
 /* The server answers wait-idle itself, since the answer has to wait. */
+bool control_is_wait(const char *command)
+{
+	char name[16], more;
+
+	return sscanf(command, "%15s %c", name, &more) == 1 && same_word(name, "wait-idle");
+}
+
 static const struct control controls[] = {
 	{"counters", "", "print 'name value' lines, in total and per adapter", 0, 0, show_counters,
 	 0},

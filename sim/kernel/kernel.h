@@ -98,6 +98,7 @@ void counters_print(FILE *output);
 
 /* control.c. Writes the command's output, or the reason why it failed. */
 int control_execute(const char *command, FILE *output);
+bool control_is_wait(const char *command);
 void control_print_help(FILE *output);
 
 #endif

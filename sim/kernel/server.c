@@ -93,7 +93,7 @@ static void serve_control(struct process *process, const char *command)
 	FILE *output;
 	int error;
 
-	if (same_word(command, "wait-idle")) {
+	if (control_is_wait(command)) {
 		if (!process->awaits_idle)
 			LIST_INSERT_HEAD(&idle_waiters, process, idle_link);
 		process->awaits_idle = true;

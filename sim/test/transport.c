@@ -198,7 +198,7 @@ static void send_delay(void)
 		post_to_b(IBV_WR_RDMA_WRITE, 0, 100, 0);
 		fill(a.buffer, 100, 2);
 		in_time = seconds() - start < 0.5;
-		wait_idle();
+		control(" Wait_Idle\r\n"); /* wait_idle(), as a script might spell it */
 	} while (!in_time);
 	CHECK(seconds() - start >= 0.5 && holds(b.buffer, 100, 2));
 }
