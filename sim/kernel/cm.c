@@ -4,18 +4,13 @@
  * ports are one space for the whole cluster, so a connection goes to whichever host listens on
  * the port. Each host uses its first active port. Connection messages are never lost.
  */
-#include "kernel/kernel.h"
+#include "kernel/cm.h"
 
-#include <endian.h>
 #include <errno.h>
-#include <rdma/rdma_user_cm.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define FIRST_EPHEMERAL_PORT 32768
-#define ACK_TIMEOUT 18
-#define RNR_TIMER 12
-#define HOP_LIMIT 64
 #define REJECT_NO_LISTENER 8
 #define REJECT_BY_CONSUMER 28
 
@@ -29,33 +24,6 @@ enum cm_event {
 	REJECTED = 8,
 	ESTABLISHED = 9,
 	DISCONNECTED = 10,
-};
-
-enum cm_state {
-	IDLE,
-	LISTENING,
-	REQUESTING,
-	REQUESTED,
-	ACCEPTED,
-	RESPONDED,
-	CONNECTED,
-	ENDED
-};
-
-struct cm_id {
-	uint32_t number;
-	uint64_t user_id;
-	struct file *file;
-	uint32_t events_read;
-	enum cm_state state;
-	struct sockaddr_in6 source, destination; /* or sockaddr_in: the port is at the same place */
-	bool owns_port;
-	struct port *port, *remote_port;
-	struct cm_id *peer;
-	struct cm_id *listener; /* until the application has read of this id */
-	uint32_t psn, remote_psn;
-	struct rdma_ucm_conn_param mine, theirs;
-	uint8_t retry_count;
 };
 
 static struct table ids;
@@ -142,36 +110,6 @@ void cm_close(struct file *file)
 	}
 }
 
-static uint32_t ipv4_of(const struct sockaddr_in6 *address)
-{
-	struct sockaddr_in ipv4;
-
-	memcpy(&ipv4, address, sizeof(ipv4));
-	return ntohl(ipv4.sin_addr.s_addr);
-}
-
-static bool is_wildcard(const struct sockaddr_in6 *address)
-{
-	return address->sin6_family == AF_INET ? !ipv4_of(address)
-					       : IN6_IS_ADDR_UNSPECIFIED(&address->sin6_addr);
-}
-
-static bool is_loopback(const struct sockaddr_in6 *address)
-{
-	return address->sin6_family == AF_INET ? ipv4_of(address) >> 24 == IN_LOOPBACKNET
-					       : IN6_IS_ADDR_LOOPBACK(&address->sin6_addr);
-}
-
-static struct port *first_active_port(const struct host *host)
-{
-	for (unsigned int i = 0; i < host->adapter_count; i++)
-		for (unsigned int j = 0; j < host->adapters[i]->port_count; j++)
-			if (host->adapters[i]->ports[j].state == IBV_PORT_ACTIVE &&
-			    !host->adapters[i]->death)
-				return &host->adapters[i]->ports[j];
-	return NULL;
-}
-
 static struct cm_id *port_owner(in_port_t port)
 {
 	for (uint32_t i = 0; i < ids.capacity; i++) {
@@ -189,9 +127,9 @@ static int bind_id(struct cm_id *id, struct sockaddr_in6 address)
 
 	if (id->owns_port || (address.sin6_family != AF_INET && address.sin6_family != AF_INET6))
 		return EINVAL;
-	if (!is_wildcard(&address)) {
-		id->port =
-			is_loopback(&address) ? first_active_port(id->file->process->host) : NULL;
+	if (!cm_is_wildcard(&address)) {
+		id->port = cm_is_loopback(&address) ? cm_first_active_port(id->file->process->host)
+						    : NULL;
 		if (!id->port)
 			return ENODEV;
 	}
@@ -219,12 +157,12 @@ static int resolve_address(struct cm_id *id, const struct rdma_ucm_resolve_ip *c
 	if (error)
 		return error;
 	id->destination = command->dst_addr;
-	id->port = first_active_port(id->file->process->host);
-	if (!id->port || !is_loopback(&id->destination)) {
+	id->port = cm_first_active_port(id->file->process->host);
+	if (!id->port || !cm_is_loopback(&id->destination)) {
 		post(id, ADDRESS_ERROR, -EHOSTUNREACH, NULL);
 		return 0;
 	}
-	if (is_wildcard(&id->source)) {
+	if (cm_is_wildcard(&id->source)) {
 		source_port = id->source.sin6_port;
 		id->source = id->destination;
 		id->source.sin6_port = source_port;
@@ -233,45 +171,10 @@ static int resolve_address(struct cm_id *id, const struct rdma_ucm_resolve_ip *c
 	return 0;
 }
 
-/* The newest kind of address that both ports have; on InfiniBand there is only one. */
-static int gid_index(const struct port *port, const struct port *other)
-{
-	int best = 0;
-
-	for (int i = 0; i < MAX_GIDS; i++)
-		for (int j = 0; j < MAX_GIDS; j++)
-			if (port->gids[i].version &&
-			    port->gids[i].version == other->gids[j].version)
-				best = i;
-	return best;
-}
-
-static void query_route(const struct cm_id *id, struct rdma_ucm_query_route_resp *response)
-{
-	const struct port *port = id->port, *remote = id->remote_port ? id->remote_port : port;
-	struct ib_user_path_rec *path = &response->ib_route[0];
-
-	response->src_addr = id->source;
-	response->dst_addr = id->destination;
-	response->ibdev_index = UINT32_MAX;
-	if (!port)
-		return;
-	response->node_guid = htobe64(port->adapter->guid);
-	response->port_num = port->number;
-	response->num_paths = id->remote_port != NULL;
-	memcpy(path->sgid, &port->gids[gid_index(port, remote)].address, sizeof(path->sgid));
-	memcpy(path->dgid, &remote->gids[gid_index(remote, port)].address, sizeof(path->dgid));
-	path->slid = htobe16(port->lid);
-	path->dlid = htobe16(remote->lid);
-	path->pkey = htobe16(port->pkeys[0]);
-	path->mtu = MIN(port_mtu_code(port), port_mtu_code(remote));
-	path->reversible = path->numb_path = 1;
-}
-
 static int connect_id(struct cm_id *id, const struct rdma_ucm_connect *command)
 {
 	struct cm_id *listener = port_owner(id->destination.sin6_port), *passive;
-	struct port *remote = listener ? first_active_port(listener->file->process->host) : NULL;
+	struct port *remote = listener ? cm_first_active_port(listener->file->process->host) : NULL;
 
 	if (id->state != IDLE || !id->remote_port || !command->conn_param.valid)
 		return EINVAL;
@@ -342,48 +245,6 @@ static int disconnect_id(struct cm_id *id)
 	return 0;
 }
 
-static int describe_qp(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attributes)
-{
-	const struct port *port = id->port, *remote = id->remote_port;
-
-	if (!port || (state != IBV_QPS_INIT && !remote))
-		return EINVAL;
-	attributes->qp_state = state;
-	attributes->port_num = port->number;
-	if (state == IBV_QPS_INIT) {
-		attributes->qp_attr_mask =
-			IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-		attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-	} else if (state == IBV_QPS_RTR) {
-		attributes->qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
-					   IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-					   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		attributes->path_mtu = MIN(port_mtu_code(port), port_mtu_code(remote));
-		attributes->dest_qp_num = id->theirs.qp_num;
-		attributes->rq_psn = id->remote_psn;
-		attributes->max_dest_rd_atomic = id->mine.responder_resources;
-		attributes->min_rnr_timer = RNR_TIMER;
-		attributes->ah_attr = (struct ib_uverbs_ah_attr){
-			.grh = {.sgid_index = gid_index(port, remote), .hop_limit = HOP_LIMIT},
-			.dlid = remote->lid,
-			.is_global = port_is_roce(port),
-			.port_num = port->number,
-		};
-		memcpy(attributes->ah_attr.grh.dgid, &remote->gids[gid_index(remote, port)].address,
-		       sizeof(struct in6_addr));
-	} else {
-		attributes->qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-					   IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-					   IBV_QP_MAX_QP_RD_ATOMIC;
-		attributes->sq_psn = id->psn;
-		attributes->timeout = ACK_TIMEOUT;
-		attributes->retry_cnt = id->retry_count;
-		attributes->rnr_retry = MIN(id->theirs.rnr_retry_count, 7);
-		attributes->max_rd_atomic = id->mine.initiator_depth;
-	}
-	return 0;
-}
-
 static int get_event(struct call *call)
 {
 	struct rdma_ucm_event_resp *event = call->out;
@@ -432,7 +293,7 @@ static int execute_on_id(struct call *call, uint32_t command, struct cm_id *id)
 		post(id, ROUTE_RESOLVED, 0, NULL);
 		return 0;
 	case RDMA_USER_CM_CMD_QUERY_ROUTE:
-		query_route(id, call->out);
+		cm_query_route(id, call->out);
 		return 0;
 	case RDMA_USER_CM_CMD_LISTEN:
 		if (id->state != IDLE)
@@ -449,8 +310,8 @@ static int execute_on_id(struct call *call, uint32_t command, struct cm_id *id)
 	case RDMA_USER_CM_CMD_DISCONNECT:
 		return disconnect_id(id);
 	case RDMA_USER_CM_CMD_INIT_QP_ATTR:
-		return describe_qp(id, ((const struct rdma_ucm_init_qp_attr *)call->in)->qp_state,
-				   call->out);
+		return cm_describe_qp(
+			id, ((const struct rdma_ucm_init_qp_attr *)call->in)->qp_state, call->out);
 	default:
 		return 0; /* options and notifications change nothing here */
 	}
