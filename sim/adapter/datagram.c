@@ -144,7 +144,7 @@ static void cross_fabric(const struct port *source, const struct datagram *datag
 static enum syndrome send_datagram(struct qp *qp, const struct request *request)
 {
 	static struct datagram datagram;
-	struct dma_range ranges[MAX_WQE_SIZE / 16];
+	struct dma_range ranges[MAX_SEND_SEGMENTS];
 	int count =
 		request_gather(qp, request, 0, request->length, datagram.bytes + GRH_SIZE, ranges);
 

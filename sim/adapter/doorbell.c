@@ -104,10 +104,9 @@ void doorbell_remember(struct qp *qp, const void *wqe, size_t length, bool first
 	queue->doorbell->new_wqes++;
 }
 
-/* Both families keep a WQE's size, in 16-byte units, in the low six bits of its eighth byte. */
 static unsigned int wqe_words(uint64_t header)
 {
-	return 2 * (be64toh(header) & 0x3f);
+	return wqe_size(&header) / sizeof(header);
 }
 
 static bool wqe_has_word(const struct doorbell *doorbell, const uint64_t *wqe,

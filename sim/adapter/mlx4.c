@@ -157,7 +157,7 @@ static bool is_posted(const struct send_queue *queue, uint8_t first_byte)
 static void add_wqe(struct qp *qp, const uint8_t *wqe, bool first_of_batch)
 {
 	struct send_queue *queue = &qp->send_queue;
-	size_t size = 16 * (wqe[7] & 0x3f);
+	size_t size = wqe_size(wqe);
 	bool fits = size && size <= queue->stride;
 	struct request *request;
 

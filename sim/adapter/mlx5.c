@@ -303,7 +303,7 @@ static void fetch_wqes(struct qp *qp, uint32_t blocks)
 		return;
 	for (uint32_t done = 0, used; done < blocks; done += used) {
 		const uint8_t *wqe = copy + done * queue->stride;
-		size_t size = 16 * (wqe[7] & 0x3f);
+		size_t size = wqe_size(wqe);
 		struct request *request;
 		const char *flaw = NULL;
 

@@ -8,7 +8,9 @@
 #include <rdma/ib_user_verbs.h>
 #include <sys/types.h>
 
+#define WQE_UNIT 16 /* bytes: segments come in multiples of it */
 #define MAX_WQE_SIZE 1024
+#define MAX_SEND_SEGMENTS (MAX_WQE_SIZE / WQE_UNIT)
 #define MAX_RECEIVE_SEGMENTS 32
 #define RECEIVE_PREFETCH 16
 #define FIRST_QP_NUMBER 0x48
@@ -305,6 +307,12 @@ struct model {
 };
 
 extern const struct model mlx4_model, mlx5_model;
+
+/* Both families keep a send WQE's size, in units, in the low six bits of its eighth byte. */
+static inline size_t wqe_size(const void *wqe)
+{
+	return WQE_UNIT * (((const uint8_t *)wqe)[7] & 0x3f);
+}
 
 static inline struct adapter *qp_adapter(const struct qp *qp)
 {

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define END_OF_LIST_KEY 0x100
-#define UNIT 16
 
 void receive_queue_init(struct receive_queue *queue, bool linked)
 {
@@ -87,7 +86,8 @@ static void prefetch(struct qp *qp, struct receive_queue *queue)
 static void parse(const uint8_t *wqe, size_t size, struct receive *receive)
 {
 	receive->segment_count = 0;
-	for (size_t offset = 0; offset < MIN(size, MAX_RECEIVE_SEGMENTS * UNIT); offset += UNIT) {
+	for (size_t offset = 0; offset < MIN(size, MAX_RECEIVE_SEGMENTS * WQE_UNIT);
+	     offset += WQE_UNIT) {
 		struct raw_segment raw;
 
 		memcpy(&raw, wqe + offset, sizeof(raw));
@@ -115,7 +115,7 @@ static void check_limit(struct qp *qp, struct srq *srq)
 bool receive_take(struct qp *qp, struct receive *receive)
 {
 	struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->receive_queue;
-	size_t link_size = qp->srq ? UNIT : 0;
+	size_t link_size = qp->srq ? WQE_UNIT : 0;
 	unsigned int slot = queue->taken % RECEIVE_PREFETCH;
 
 	if (!queue->entries)

@@ -10,7 +10,6 @@
 #define TURN_BYTES (4 * BURST_BYTES)
 #define TURN_BURSTS 32
 #define WINDOW_PACKETS 4096
-#define MAX_SEGMENTS (MAX_WQE_SIZE / 16)
 #define RNR_RETRY_FOR_EVER 7
 
 /* Codes 1 to 31 run 0.01, 0.02, 0.03, 0.04, 0.06, 0.08 ms and so on; 0 comes after 31. */
@@ -250,7 +249,7 @@ static void plan_turn(const struct qp *qp, struct turn *turn)
 /* Buffers are read now, as they are sent, and again if they are sent again. */
 static bool load_turn(struct qp *qp, struct turn *turn)
 {
-	static struct dma_range ranges[TURN_BURSTS * MAX_SEGMENTS];
+	static struct dma_range ranges[TURN_BURSTS * MAX_SEND_SEGMENTS];
 	uint8_t *buffer = dma_buffer(turn->bytes);
 	size_t range_count = 0;
 

@@ -7,11 +7,10 @@
 #include <string.h>
 
 #define INLINE_FLAG 0x80000000u
-#define UNIT 16
 
 struct request *request_create(const void *wqe, size_t size)
 {
-	size_t head = sizeof(struct request) + size / UNIT * sizeof(struct segment);
+	size_t head = sizeof(struct request) + size / WQE_UNIT * sizeof(struct segment);
 	struct request *request = allocate(head + size);
 
 	request->wqe = memcpy((uint8_t *)request + head, wqe, size);
@@ -43,8 +42,8 @@ size_t request_parse_remote(struct request *request, size_t size)
 
 	if (request->opcode == OPCODE_SEND || request->opcode == OPCODE_SEND_IMMEDIATE)
 		return 0;
-	if (size >= UNIT + sizeof(raw)) {
-		memcpy(&raw, request->wqe + UNIT, sizeof(raw));
+	if (size >= WQE_UNIT + sizeof(raw)) {
+		memcpy(&raw, request->wqe + WQE_UNIT, sizeof(raw));
 		request->remote_address = be64toh(raw.address);
 		request->remote_key = be32toh(raw.key);
 	}
@@ -68,7 +67,7 @@ const char *request_parse_segments(struct request *request, size_t offset, size_
 				return "a data segment has length 0, which means 2 GiB";
 			segment->key = be32toh(raw.key);
 			segment->address = be64toh(raw.address);
-			offset += UNIT;
+			offset += WQE_UNIT;
 			continue;
 		}
 		offset += sizeof(raw.count);
@@ -79,7 +78,7 @@ const char *request_parse_segments(struct request *request, size_t offset, size_
 		if (split_inline && offset % 64 + segment->length > 64)
 			return "its inline data crosses a 64-byte boundary";
 		segment->inline_data = request->wqe + offset;
-		offset = roundup(offset + segment->length, UNIT);
+		offset = roundup(offset + segment->length, WQE_UNIT);
 	}
 	return NULL;
 }
@@ -104,9 +103,9 @@ bool send_queue_admits(struct qp *qp, uint32_t slots)
 
 static void report_malformed(const struct qp *qp, const struct request *request, const char *flaw)
 {
-	char bytes[3 * UNIT + 1];
+	char bytes[3 * WQE_UNIT + 1];
 
-	for (size_t i = 0; i < UNIT; i++)
+	for (size_t i = 0; i < WQE_UNIT; i++)
 		sprintf(bytes + 3 * i, " %02x", request->wqe[i]);
 	violation("%s: malformed WQE at index %u: %s; its control segment is%s", qp_name(qp),
 		  request->index, flaw, bytes);
