@@ -18,8 +18,7 @@ struct file *file_find(struct process *process, int number)
 
 static struct file *add_file(struct call *call, enum file_kind kind)
 {
-	/* The number is still taken if it was closed behind the shim's back, as by close_range().
-	 */
+	/* Still taken if it was closed behind the shim's back, as by close_range(). */
 	struct file *file = file_find(call->process, call->request->attached_fd);
 
 	if (file)
@@ -46,12 +45,12 @@ struct file *file_adopt_events(struct call *call, enum file_kind kind)
 }
 
 /* Without this check a forbidden DMA would only show as a program that waits for ever. */
-static int check_dma(const struct address_space *space)
+static int check_dma(struct address_space *space)
 {
 	char byte;
 
 	errno = 0;
-	if (dma_read((struct address_space *)space, &byte, 0, 1) || errno == EFAULT)
+	if (dma_read(space, &byte, 0, 1) || errno == EFAULT)
 		return 0;
 	report("cannot reach the memory of pid %d: %s; keel-sim needs process_vm_readv(2), "
 	       "which a seccomp filter, Yama above level 1 or a set-user-id program forbids",

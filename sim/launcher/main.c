@@ -71,8 +71,7 @@ static void apply_start_faults(const struct options *options)
 /* After the fork, so that the command inherits none of it. Each is only a help, and may fail. */
 static void tune_daemon(void)
 {
-	/* Since Linux 6.12 a task that asks for a short time slice preempts others when it wakes.
-	 */
+	/* Since Linux 6.12 a task with a short time slice preempts others when it wakes. */
 	struct {
 		uint32_t size, policy;
 		uint64_t flags;
@@ -88,8 +87,7 @@ static void tune_daemon(void)
 	struct rlimit files;
 
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
-	/* Every process waits on this one, so an equal share is too little when many of them spin.
-	 */
+	/* Every process waits on this one, so an equal share is too little when many spin. */
 	setpriority(PRIO_PROCESS, 0, scheduling.nice - PRIORITY_BOOST);
 	prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);
 	if (!getrlimit(RLIMIT_NOFILE, &files)) {

@@ -176,6 +176,7 @@ static void take_receive(const struct keel_work *work)
 static void drain(void)
 {
 	uint32_t held_back;
+
 	for (; completions_due; completions_due--) {
 		struct keel_work work;
 		uint16_t end;
@@ -258,7 +259,6 @@ static void compare_wqes(const struct twin_request *request, uint16_t position)
 	cr_assert(*ours.record == twin.qp_layout.dbrec[MLX5_SND_DBR],
 		  "the doorbell records differ after position %u", position);
 	twin_tally.requests++;
-	twin_tally.blocks += blocks;
 	twin_tally.split_by_ring += (position & ours.ring_mask) + blocks > ours.ring_mask + 1;
 	twin_tally.split_by_index += position + blocks > UINT16_MAX + 1;
 }

@@ -21,7 +21,7 @@ struct twin_request {
 struct twin_tally {
 	size_t requests, signalled, plain;
 	size_t split_by_ring, split_by_index; /* WQEs that straddle a wrap */
-	size_t blocks, receives, refills;
+	size_t receives, refills;
 };
 
 extern struct twin_tally twin_tally;
