@@ -2,6 +2,7 @@
 /* Correct programs get the right bytes, in the ways and at the times that an adapter may choose. */
 #include "test/rig.h"
 
+#include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,8 +67,13 @@ static void without_write_combining(void)
 
 static void large_cqes(void)
 {
+	struct mlx5dv_cq cq;
+	struct mlx5dv_obj object = {.cq.out = &cq};
+
 	CHECK(!setenv("MLX5_CQE_SIZE", "128", 1));
 	sizes();
+	object.cq.in = b.cq;
+	CHECK(!mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) && cq.cqe_size == 128);
 }
 
 static void scatter_and_gather(void)
