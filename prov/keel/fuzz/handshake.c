@@ -50,9 +50,9 @@ static struct keel_rc_handshake nearly_sound(const struct keel_link *link, struc
 	struct keel_rc_handshake message = {
 		.magic = KEEL_WIRE_MAGIC,
 		.version = KEEL_WIRE_VERSION,
-		.step = choice % 8,
+		.step = take_byte(input) % KEEL_RC_STEPS,
 		.target_id = link->address.id,
-		.epoch = 1 + choice / 8 % 4,
+		.epoch = 1 + choice % 4,
 		.qp_number = 0xabcdef,
 		.mtu = IBV_MTU_1024,
 		.read_depth = 1,
