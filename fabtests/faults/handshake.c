@@ -6,6 +6,20 @@ static uint64_t own_queue_pairs(void)
 	return fabric_counter("node%d/%s/live_qps", rank, adapter_name(0));
 }
 
+/*
+ * HELLO and OFFER make their receiver create its queue pair. keel's thread may still be at work on
+ * it, or on that of its self-test, when the count changes: peer_state() waits until it has
+ * finished.
+ */
+static bool has_arrived(struct endpoint *endpoint, int from, enum handshake_step message,
+			uint64_t queue_pairs_before)
+{
+	bool created = own_queue_pairs() != queue_pairs_before;
+	bool connected = peer_state(endpoint, from).state == FI_KEEL_PEER_CONNECTED;
+
+	return message == ACCEPT_ARRIVED ? connected : created;
+}
+
 struct transfer *handshake_hold(struct endpoint *endpoint, int caller, int called,
 				enum handshake_step last, const struct message *message)
 {
@@ -21,10 +35,7 @@ struct transfer *handshake_hold(struct endpoint *endpoint, int caller, int calle
 		step("waiting for handshake message %d", next);
 		CONTROL_TOGETHER("drop-ud 100 node%d node%d", to, from);
 		CONTROL_TOGETHER("drop-ud 0 node%d node%d", from, to);
-		/* HELLO and OFFER make their receiver create its queue pair. */
-		while (rank == to && (next == ACCEPT_ARRIVED ? peer_state(endpoint, from).state !=
-								       FI_KEEL_PEER_CONNECTED
-							     : own_queue_pairs() == before))
+		while (rank == to && !has_arrived(endpoint, from, next, before))
 			spin_for(0.002);
 	}
 	barrier();
