@@ -20,19 +20,23 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint, fi_
 	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
 	bool biased = keel_lock_enter(lock);
 	bool sent = keel_send_short(endpoint, address, send);
-	struct iovec part = {(void *)send->buffer, send->length};
 	struct keel_request request;
 
+	if (!sent) {
+		keel_buffers_set(&request.buffers, send->buffer, send->length);
+		request.address = address;
+		request.tag = send->tag;
+		request.data = send->data;
+		request.context = send->context;
+		request.flags = keel_flags_of_has(send->has) |
+				(send->inject ? FI_INJECT : endpoint->send_flags);
+		sent = !send->inject && keel_send_long(endpoint, &request);
+	}
 	keel_lock_leave(lock, biased);
-	if (sent)
-		return 0;
-	request.address = address;
-	request.tag = send->tag;
-	request.data = send->data;
-	request.context = send->context;
-	request.flags =
-		keel_flags_of_has(send->has) | (send->inject ? FI_INJECT : endpoint->send_flags);
-	return keel_message_send(endpoint, &part, 1, &request);
+	return sent ? 0
+		    : keel_message_send(endpoint,
+					&(struct iovec){(void *)send->buffer, send->length}, 1,
+					&request);
 }
 
 /* Entered with the lock's bias held. Returns 0. */

@@ -24,7 +24,9 @@ KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, s
 	const uint8_t *from = source;
 	uint8_t *to = target;
 
-	if (length > KEEL_TINY) {
+	if (__builtin_constant_p(length)) {
+		memcpy(to, from, length);
+	} else if (length > KEEL_TINY) {
 		/* A compiler that knows a bound would use string instructions, which are slow to
 		 * start. */
 		__asm__("" : "+r"(length));

@@ -76,9 +76,9 @@ KEEL_INLINE enum keel_driver keel_path_driver(enum fi_keel_path path)
 }
 
 /* Allocates what keel_link_reserve() would otherwise turn a packet down for. */
-static inline bool keel_link_prepare(struct keel_link *link, const struct keel_link_peer *peer)
+KEEL_INLINE bool keel_link_prepare(enum fi_keel_path path, struct keel_link *link)
 {
-	return peer->path == FI_KEEL_PATH_SHM || link->rc.small_packets.free ||
+	return path == FI_KEEL_PATH_SHM || keel_likely(link->rc.small_packets.free) ||
 	       keel_pool_grow(&link->rc.small_packets);
 }
 
@@ -122,6 +122,14 @@ KEEL_INLINE struct keel_traffic *keel_link_traffic(enum fi_keel_path path, struc
 /* A body of at most this size can take the next two functions, which count nothing, and call
  * nothing but libibverbs. */
 #define KEEL_LINK_TINY_BODY KEEL_RC_PLAIN_BODY
+
+/* After a commit of such a body, when more are likely. */
+KEEL_INLINE void keel_link_expect_tiny(enum fi_keel_path path, struct keel_link *link,
+				       struct keel_link_peer *peer)
+{
+	if (path != FI_KEEL_PATH_SHM)
+		keel_rc_grant_plain(&link->rc, &peer->rc);
+}
 
 /* After NULL, keel_link_reserve() may still find room. */
 KEEL_INLINE uint8_t *keel_link_reserve_tiny(enum fi_keel_path path, struct keel_link *link,

@@ -29,62 +29,6 @@ bool keel_op_grow_pool(struct keel_domain *domain)
 	return true;
 }
 
-void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
-{
-	op->error = 0;
-	op->source = FI_ADDR_NOTAVAIL;
-	op->overflow = 0;
-	op->explanation = NULL;
-	op->quick_limit = 0;
-	memset(&op->kind, 0, offsetof(struct keel_op, buffers) - offsetof(struct keel_op, kind));
-	op->kind = kind;
-}
-
-struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind, void *context,
-			    uint64_t entry_flags, uint64_t flags)
-{
-	struct keel_op *op = keel_pool_take(&domain->ops);
-
-	op->entry = (struct fi_cq_tagged_entry){.op_context = context, .flags = entry_flags};
-	op->flags = flags;
-	keel_op_extend(op, kind);
-	return op;
-}
-
-static struct keel_op **list_of(struct keel_op *op)
-{
-	return op->kind < KEEL_OP_RECEIVE ? &op->peer->initiated : &op->peer->served;
-}
-
-void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
-{
-	struct keel_op **list;
-
-	op->peer = peer;
-	list = list_of(op);
-	DL_APPEND2(*list, op, peer_prev, peer_next);
-}
-
-void keel_op_untie(struct keel_op *op)
-{
-	struct keel_op **list = list_of(op);
-
-	DL_DELETE2(*list, op, peer_prev, peer_next);
-	op->peer = NULL;
-}
-
-struct keel_op *keel_op_named(struct keel_endpoint *endpoint, const struct keel_packet *packet,
-			      uint64_t id)
-{
-	const struct keel_domain *domain = endpoint->domain;
-	size_t place = id % KEEL_MOST_OPS;
-	struct keel_op *op = place < domain->ops.capacity ? domain->ops_by_place[place] : NULL;
-
-	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) && !op->queued
-		       ? op
-		       : NULL;
-}
-
 bool keel_op_own_data(struct keel_op *op)
 {
 	size_t length = op->buffers.length;

@@ -13,12 +13,29 @@ KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
 	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
 }
 
-/* With everything zeroed but its buffers. */
-struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind, void *context,
-			    uint64_t entry_flags, uint64_t flags);
-
 /* Sets up what a quick path left unset. */
-void keel_op_extend(struct keel_op *op, enum keel_op_kind kind);
+KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
+{
+	op->error = 0;
+	op->source = FI_ADDR_NOTAVAIL;
+	op->overflow = 0;
+	op->explanation = NULL;
+	op->quick_limit = 0;
+	memset(&op->kind, 0, offsetof(struct keel_op, buffers) - offsetof(struct keel_op, kind));
+	op->kind = kind;
+}
+
+/* With everything zeroed but its buffers. */
+KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind,
+					void *context, uint64_t entry_flags, uint64_t flags)
+{
+	struct keel_op *op = keel_pool_take(&domain->ops);
+
+	op->entry = (struct fi_cq_tagged_entry){.op_context = context, .flags = entry_flags};
+	op->flags = flags;
+	keel_op_extend(op, kind);
+	return op;
+}
 
 /* An id is a serial number above the op's place, so finding it takes no search. */
 #define KEEL_MOST_OPS (UINT64_C(1) << 26)
@@ -30,14 +47,41 @@ static inline void keel_op_name(struct keel_domain *domain, struct keel_op *op)
 	op->id = domain->last_id | op->place | UINT64_C(1) << 63;
 }
 
-/* Has the op fail with its peer. */
-void keel_op_tie(struct keel_op *op, struct keel_peer *peer);
+KEEL_INLINE struct keel_op **keel_op_list(struct keel_op *op)
+{
+	return op->kind < KEEL_OP_RECEIVE ? &op->peer->initiated : &op->peer->served;
+}
 
-void keel_op_untie(struct keel_op *op);
+/* Has the op fail with its peer. */
+KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
+{
+	struct keel_op **list;
+
+	op->peer = peer;
+	list = keel_op_list(op);
+	DL_APPEND2(*list, op, peer_prev, peer_next);
+}
+
+KEEL_INLINE void keel_op_untie(struct keel_op *op)
+{
+	struct keel_op **list = keel_op_list(op);
+
+	DL_DELETE2(*list, op, peer_prev, peer_next);
+	op->peer = NULL;
+}
 
 /* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */
-struct keel_op *keel_op_named(struct keel_endpoint *endpoint, const struct keel_packet *packet,
-			      uint64_t id);
+static inline struct keel_op *keel_op_named(struct keel_endpoint *endpoint,
+					    const struct keel_packet *packet, uint64_t id)
+{
+	const struct keel_domain *domain = endpoint->domain;
+	size_t place = id % KEEL_MOST_OPS;
+	struct keel_op *op = place < domain->ops.capacity ? domain->ops_by_place[place] : NULL;
+
+	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) && !op->queued
+		       ? op
+		       : NULL;
+}
 
 /* Replaces the application's buffers by a copy. False if memory is short. */
 bool keel_op_own_data(struct keel_op *op);
@@ -74,6 +118,23 @@ KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
 		cq->end = &cq->first;
 	cq->room++;
 	return op;
+}
+
+/* Up to the first error. `sources` may be NULL. */
+KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, uint8_t *entries, size_t count,
+				    size_t entry_size, fi_addr_t *sources)
+{
+	size_t copied = 0;
+
+	for (; copied < count && cq->first && !cq->first->error; copied++) {
+		struct keel_op *op = keel_cq_take(cq);
+
+		memcpy(entries + copied * entry_size, &op->entry, entry_size);
+		if (sources)
+			sources[copied] = op->source;
+		keel_pool_put(&cq->domain->ops, op);
+	}
+	return copied;
 }
 
 /* Completions are never dropped, so a full queue only holds new operations back. */

@@ -99,7 +99,7 @@ uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length)
 {
 	struct keel_link *link = peer->link.link;
 
-	if (!keel_link_prepare(link, &peer->link))
+	if (!keel_link_prepare(peer->link.path, link))
 		return NULL;
 	return keel_link_reserve(peer->link.path, link, &peer->link, length);
 }
@@ -111,28 +111,9 @@ void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint3
 			 wants_ack);
 }
 
-KEEL_INLINE bool send_on_path(enum fi_keel_path path, struct keel_link_peer *peer, uint8_t type,
-			      const void *body, uint32_t length)
-{
-	struct keel_link *link = peer->link;
-	uint8_t *room =
-		keel_link_prepare(link, peer) ? keel_link_reserve(path, link, peer, length) : NULL;
-
-	if (!room)
-		return false;
-	keel_copy(room, body, length);
-	keel_link_commit(path, link, peer, room, type, length, false);
-	return true;
-}
-
 bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length)
 {
-
-	if (peer->link.path == FI_KEEL_PATH_MLX5)
-		return send_on_path(FI_KEEL_PATH_MLX5, &peer->link, type, body, length);
-	if (peer->link.path == FI_KEEL_PATH_SHM)
-		return send_on_path(FI_KEEL_PATH_SHM, &peer->link, type, body, length);
-	return send_on_path(FI_KEEL_PATH_VERBS, &peer->link, type, body, length);
+	return keel_peer_send_inline(peer, type, body, length);
 }
 
 bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,

@@ -48,6 +48,31 @@ void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint3
 
 bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length);
 
+KEEL_INLINE bool keel_peer_send_on_path(enum fi_keel_path path, struct keel_link_peer *peer,
+					uint8_t type, const void *body, uint32_t length)
+{
+	struct keel_link *link = peer->link;
+	uint8_t *room =
+		keel_link_prepare(path, link) ? keel_link_reserve(path, link, peer, length) : NULL;
+
+	if (keel_unlikely(!room))
+		return false;
+	keel_copy(room, body, length);
+	keel_link_commit(path, link, peer, room, type, length, false);
+	return true;
+}
+
+/* keel_peer_send() for the packets of every rendezvous: a constant length halves the cost. */
+KEEL_INLINE bool keel_peer_send_inline(struct keel_peer *peer, uint8_t type, const void *body,
+				       uint32_t length)
+{
+	if (peer->link.path == FI_KEEL_PATH_MLX5)
+		return keel_peer_send_on_path(FI_KEEL_PATH_MLX5, &peer->link, type, body, length);
+	if (peer->link.path == FI_KEEL_PATH_SHM)
+		return keel_peer_send_on_path(FI_KEEL_PATH_SHM, &peer->link, type, body, length);
+	return keel_peer_send_on_path(FI_KEEL_PATH_VERBS, &peer->link, type, body, length);
+}
+
 /* Sends a header and the op's next bytes as one packet. False if there is no room. */
 bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,
 			 bool last_wants_ack);

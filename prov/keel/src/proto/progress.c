@@ -114,14 +114,19 @@ struct sink {
 	bool worked;
 };
 
-/* Once anything is queued in the CQ, later completions must not overtake it. */
-KEEL_INLINE bool stop_if_queued(const struct keel_endpoint *endpoint, struct sink *sink,
+/* Later completions must not overtake those queued in the CQ. True if the sink takes no more. */
+KEEL_INLINE bool pass_on_queued(const struct keel_endpoint *endpoint, struct sink *sink,
 				bool direct)
 {
-	if (!direct || !endpoint->receive_cq->first)
+	struct keel_cq *cq = endpoint->receive_cq;
+
+	if (!direct || !cq->first)
 		return false;
-	sink->end = sink->next;
-	return true;
+	sink->next += keel_cq_copy_out(cq, (uint8_t *)sink->next, sink->end - sink->next,
+				       sizeof(*sink->next), NULL);
+	if (cq->first)
+		sink->end = sink->next;
+	return sink->next == sink->end;
 }
 
 KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoint,
@@ -144,7 +149,7 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 		}
 		sink->worked = true;
 		others++;
-		if (stop_if_queued(endpoint, sink, direct))
+		if (pass_on_queued(endpoint, sink, direct))
 			return;
 	}
 }
@@ -167,7 +172,7 @@ KEEL_INLINE void poll_ring(struct keel_endpoint *endpoint, struct keel_shm_reade
 		if (!step_ring(endpoint, ring))
 			break;
 		sink->worked = true;
-		if (++others == BATCH || stop_if_queued(endpoint, sink, direct))
+		if (++others == BATCH || pass_on_queued(endpoint, sink, direct))
 			break;
 	} while (keel_shm_has_record(ring));
 	keel_shm_release(ring);

@@ -1,22 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/read.h"
 
-KEEL_INLINE size_t copy_out(struct keel_cq *cq, uint8_t *entries, size_t count, size_t entry_size,
-			    fi_addr_t *sources)
-{
-	size_t copied = 0;
-
-	for (; copied < count && cq->first && !cq->first->error; copied++) {
-		struct keel_op *op = keel_cq_take(cq);
-
-		memcpy(entries + copied * entry_size, &op->entry, entry_size);
-		if (sources)
-			sources[copied] = op->source;
-		keel_pool_put(&cq->domain->ops, op);
-	}
-	return copied;
-}
-
 /* A read of no entries tells whether there are any. */
 KEEL_INLINE ssize_t result_of(const struct keel_cq *cq, size_t copied)
 {
@@ -32,7 +16,8 @@ ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *so
 	struct keel_lock *lock = keel_domain_lock(cq->domain);
 	bool biased = keel_lock_enter(lock);
 	bool idle = keel_progress_domain(cq->domain, cq);
-	ssize_t result = result_of(cq, copy_out(cq, entries, count, cq->entry_size, sources));
+	ssize_t result =
+		result_of(cq, keel_cq_copy_out(cq, entries, count, cq->entry_size, sources));
 
 	keel_lock_leave(lock, biased);
 	if (idle && result == -FI_EAGAIN)
@@ -57,8 +42,8 @@ KEEL_TWIN ssize_t keel_read_rest(struct keel_cq *cq, struct fi_cq_tagged_entry *
 			keel_progress(endpoint);
 	}
 	if (cq->first)
-		done += copy_out(cq, (uint8_t *)(entries + done), count - done, sizeof(*entries),
-				 NULL);
+		done += keel_cq_copy_out(cq, (uint8_t *)(entries + done), count - done,
+					 sizeof(*entries), NULL);
 	result = result_of(cq, done);
 	keel_lock_leave_biased(keel_domain_lock(cq->domain));
 	return result;

@@ -24,24 +24,29 @@ static void expose(struct keel_op *op)
 	}
 }
 
-enum keel_outcome keel_rendezvous_announce(struct keel_endpoint *endpoint, struct keel_op *op)
+KEEL_INLINE bool announce(struct keel_op *op, bool one_window)
 {
 	struct {
 		struct keel_rendezvous rendezvous;
 		struct keel_window windows[KEEL_IOV_LIMIT];
 	} KEEL_PACKED packet;
-	size_t windows_size;
+	size_t windows_size = (one_window ? 1 : op->remote_count) * sizeof(struct keel_window);
+	uint32_t length = sizeof(packet.rendezvous) + windows_size;
 
+	packet.rendezvous = (struct keel_rendezvous){keel_send_envelope(op), op->id};
+	memcpy(packet.windows, op->windows, windows_size);
+	return one_window ? keel_peer_send_inline(op->peer, KEEL_RENDEZVOUS, &packet, length)
+			  : keel_peer_send(op->peer, KEEL_RENDEZVOUS, &packet, length);
+}
+
+enum keel_outcome keel_rendezvous_announce(struct keel_endpoint *endpoint, struct keel_op *op)
+{
 	if (!op->id) {
 		keel_op_name(endpoint->domain, op);
 		if (!op->copy)
 			expose(op);
 	}
-	windows_size = op->remote_count * sizeof(struct keel_window);
-	packet.rendezvous = (struct keel_rendezvous){keel_send_envelope(op), op->id};
-	memcpy(packet.windows, op->windows, windows_size);
-	return keel_peer_send(op->peer, KEEL_RENDEZVOUS, &packet,
-			      sizeof(packet.rendezvous) + windows_size)
+	return (keel_likely(op->remote_count == 1) ? announce(op, true) : announce(op, false))
 		       ? KEEL_SENT
 		       : KEEL_BLOCKED;
 }
@@ -53,6 +58,16 @@ static enum keel_outcome transmit_pull(struct keel_endpoint *endpoint KEEL_UNUSE
 
 	op->awaits_data = keel_peer_send(op->peer, KEEL_PULL, &pull, sizeof(pull));
 	return op->awaits_data ? KEEL_SENT : KEEL_BLOCKED;
+}
+
+KEEL_INLINE void move(struct keel_op *op, void *local, struct keel_window remote, bool write)
+{
+	op->bulk.local = local;
+	op->bulk.remote = remote;
+	op->bulk.write = write;
+	op->bulk.whole = false;
+	op->moving = true;
+	keel_link_move(&op->peer->link, &op->bulk);
 }
 
 /* Moves the run at op->offset that is contiguous at both ends. False if it has no window. */
@@ -70,9 +85,7 @@ static bool read_next(struct keel_op *op, size_t end)
 		}
 		window.address += skipped;
 		window.length = MIN(window.length - skipped, MIN(local.iov_len, end - op->offset));
-		op->bulk = (struct keel_bulk){.local = local.iov_base, .remote = window};
-		op->moving = true;
-		keel_link_move(&op->peer->link, &op->bulk);
+		move(op, local.iov_base, window, false);
 		return true;
 	}
 	return false;
@@ -123,10 +136,13 @@ void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
 	op->remote_id = remote_id;
 	op->remote_count = windows_size / sizeof(struct keel_window);
 	op->own_end = op->end;
-	memcpy(op->windows, windows, windows_size);
+	if (keel_likely(op->remote_count == 1))
+		memcpy(op->windows, windows, sizeof(struct keel_window));
+	else
+		memcpy(op->windows, windows, windows_size);
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
-	if (op->remote_count == 1 && op->buffers.count == 1)
+	if (peer->link.path == FI_KEEL_PATH_SHM && op->remote_count == 1 && op->buffers.count == 1)
 		share_the_work(op);
 	advance(endpoint, op);
 }
@@ -177,10 +193,7 @@ enum keel_handling keel_rendezvous_help(struct keel_endpoint *endpoint,
 		return KEEL_MALFORMED;
 	if (keel_link_take_offer(packet->peer, help->ticket, false)) {
 		op->remote_id = help->reply_id;
-		op->bulk = (struct keel_bulk){
-			.local = rest.iov_base, .remote = help->window, .write = true};
-		op->moving = true;
-		keel_link_move(packet->peer, &op->bulk);
+		move(op, rest.iov_base, help->window, true);
 	}
 	return KEEL_HANDLED;
 }

@@ -16,8 +16,8 @@ enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_U
 {
 	struct keel_verdict verdict = {op->remote_id, op->verdict};
 
-	return keel_peer_send(op->peer, KEEL_DONE, &verdict, sizeof(verdict)) ? KEEL_FINISHED
-									      : KEEL_BLOCKED;
+	return keel_peer_send_inline(op->peer, KEEL_DONE, &verdict, sizeof(verdict)) ? KEEL_FINISHED
+										     : KEEL_BLOCKED;
 }
 
 void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int verdict)
@@ -25,7 +25,11 @@ void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int ver
 	op->settled = true;
 	op->verdict = verdict;
 	op->transmit = keel_reply_transmit_done;
-	keel_peer_submit(endpoint, &op->peer->replies, op);
+	if (keel_likely(!op->peer->replies.first && keel_link_is_open(&op->peer->link) &&
+			op->transmit(endpoint, op) == KEEL_FINISHED))
+		keel_op_finish(endpoint, op);
+	else
+		keel_peer_submit(endpoint, &op->peer->replies, op);
 }
 
 enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,

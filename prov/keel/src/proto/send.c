@@ -39,6 +39,40 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 	}
 }
 
+/* All but its buffers. */
+KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous,
+				     const struct keel_request *request)
+{
+	struct keel_op *op = keel_op_new(
+		domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND, request->context,
+		FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)), request->flags);
+
+	op->entry.tag = request->tag;
+	op->entry.data = request->data;
+	op->end = request->buffers.length;
+	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
+	return op;
+}
+
+bool keel_send_long(struct keel_endpoint *endpoint, const struct keel_request *request)
+{
+	struct keel_domain *domain = endpoint->domain;
+	struct keel_peer *peer = keel_peer_known(endpoint, request->address);
+	size_t length = request->buffers.length;
+	struct keel_op *op;
+
+	if (length <= domain->links.params.eager_limit || !endpoint->quick_send_limit || !peer ||
+	    !peer->link.quick_path || !domain->ops.free || keel_cq_is_full(endpoint->send_cq))
+		return false;
+	op = new_send(domain, true, request);
+	keel_buffers_set(&op->buffers, request->buffers.parts[0].iov_base, length);
+	count(&endpoint->link.stats, length, true);
+	keel_op_tie(op, peer);
+	if (keel_unlikely(keel_rendezvous_announce(endpoint, op) == KEEL_BLOCKED))
+		keel_peer_submit(endpoint, &peer->requests, op);
+	return true;
+}
+
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
 	struct keel_domain *domain = endpoint->domain;
@@ -59,18 +93,13 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	error = keel_peer_admit(endpoint, request->address, flags, first_packet, &peer);
 	if (error)
 		return error;
-	op = keel_op_new(domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND,
-			 request->context, FI_SEND | (flags & (FI_MSG | FI_TAGGED)), flags);
-	op->entry.tag = request->tag;
-	op->entry.data = request->data;
+	op = new_send(domain, rendezvous, request);
 	op->buffers = request->buffers;
-	op->end = length;
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
 		keel_pool_put(&domain->ops, op);
 		return -FI_ENOMEM;
 	}
 	count(&endpoint->link.stats, length, rendezvous);
-	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
 	keel_op_tie(op, peer);
 	keel_peer_submit(endpoint, &peer->requests, op);
 	return 0;

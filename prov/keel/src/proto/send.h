@@ -16,6 +16,12 @@ struct keel_request {
 
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request);
 
+/*
+ * The quick path of a rendezvous from one buffer, with the endpoint's default flags. False means
+ * that nothing has changed.
+ */
+bool keel_send_long(struct keel_endpoint *endpoint, const struct keel_request *request);
+
 /* A packet in a same-node ring no longer depends on the sender, so it is transmit-complete. */
 KEEL_INLINE bool keel_send_awaits_ack(enum fi_keel_path path, uint64_t flags)
 {
@@ -70,6 +76,8 @@ KEEL_INLINE bool keel_send_on_path(enum fi_keel_path path, struct keel_endpoint 
 	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
 		  send->length);
 	keel_link_commit(path, link, &peer->link, body, send->has, length, awaits_ack);
+	if (length <= KEEL_LINK_TINY_BODY)
+		keel_link_expect_tiny(path, link, &peer->link);
 	if (!send->inject)
 		keel_send_record(path, endpoint, peer, send, awaits_ack);
 	return true;

@@ -182,8 +182,6 @@ KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
 	++*(driver == KEEL_DRIVER_MLX5 ? &link->stats.mlx5_packets : &link->stats.verbs_packets);
 	keel_rc_post(driver, connection, keel_rc_retain(connection, body, type, length, wants_ack),
 		     length + sizeof(struct keel_rc_header), signal);
-	if (length <= KEEL_RC_PLAIN_BODY)
-		keel_rc_grant_plain(rc, connection);
 }
 
 /* The same two steps for a packet of one mlx5 block, as long as the run lasts. */
