@@ -17,19 +17,19 @@ static struct keel_counter *counter_of(struct fid_cntr *fid)
 	return container_of(fid, struct keel_counter, fid);
 }
 
-static struct reading take_reading(struct keel_counter *counter)
+/* `shown` is the field that the application gets to see, if any. */
+static struct reading take_reading(struct keel_counter *counter, const uint64_t *shown)
 {
 	struct keel_lock *lock = keel_domain_lock(counter->domain);
+	struct keel_waiter *descriptor = &counter->descriptor;
 	bool biased = keel_lock_enter(lock);
 	/* A counter of a region is fed by every endpoint. */
 	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
 	struct reading reading = {counter->value, counter->errors};
 
 	/* An armed descriptor still has to hear of a change that this call brought about. */
-	if (!counter->descriptor.armed) {
-		counter->descriptor.value = reading.value;
-		counter->descriptor.errors = reading.errors;
-	}
+	if (shown && !descriptor->armed)
+		*(shown == &counter->value ? &descriptor->value : &descriptor->errors) = *shown;
 	keel_lock_leave(lock, biased);
 	if (idle)
 		keel_progress_yield();
@@ -38,12 +38,12 @@ static struct reading take_reading(struct keel_counter *counter)
 
 static uint64_t counter_read(struct fid_cntr *fid)
 {
-	return take_reading(counter_of(fid)).value;
+	return take_reading(counter_of(fid), &counter_of(fid)->value).value;
 }
 
 static uint64_t counter_readerr(struct fid_cntr *fid)
 {
-	return take_reading(counter_of(fid)).errors;
+	return take_reading(counter_of(fid), &counter_of(fid)->errors).errors;
 }
 
 static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool add)
@@ -83,15 +83,25 @@ static bool has_reached(const struct keel_waiter *waiter)
 	return counter->value >= waiter->value || counter->errors != waiter->errors;
 }
 
-/* For the descriptor: once for each change that the application has not read. */
+/* For the descriptor: a change that the application has neither read nor been told to read. */
 static bool has_changed(const struct keel_waiter *waiter)
 {
-	struct keel_counter *counter = waiter->object;
-	bool changed = counter->value != waiter->value || counter->errors != waiter->errors;
+	const struct keel_counter *counter = waiter->object;
 
+	return counter->value != waiter->value || counter->errors != waiter->errors;
+}
+
+int keel_counter_try_wait(struct keel_counter *counter)
+{
+	int result = keel_wait_try(counter->domain, &counter->descriptor);
+
+	if (result != -FI_EAGAIN)
+		return result;
+	keel_lock_borrow(keel_domain_lock(counter->domain));
 	counter->descriptor.value = counter->value;
 	counter->descriptor.errors = counter->errors;
-	return changed;
+	keel_lock_release(keel_domain_lock(counter->domain));
+	return result;
 }
 
 /* Sleeping needs no descriptor, so this serves programs that wait despite FI_WAIT_NONE too. */
@@ -106,7 +116,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	waiter.errors = counter->errors;
 	keel_lock_leave(lock, biased);
 	do {
-		struct reading reading = take_reading(counter);
+		struct reading reading = take_reading(counter, NULL);
 
 		if (reading.value >= threshold)
 			return 0;

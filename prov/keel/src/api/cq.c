@@ -92,14 +92,24 @@ static bool has_news(const struct keel_waiter *waiter)
 {
 	const struct keel_cq *cq = waiter->object;
 
-	return cq->first || atomic_load(&cq->signalled);
+	return cq->first || atomic_load(&cq->signalled) ||
+	       atomic_load(&cq->signals) != waiter->value;
+}
+
+/* The count is read first and raised last, so that a wait that it ends also takes the flag. */
+static bool is_signalled(struct keel_cq *cq, const struct keel_waiter *waiter)
+{
+	bool counted = atomic_load(&cq->signals) != waiter->value;
+
+	return atomic_exchange(&cq->signalled, false) || counted;
 }
 
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
 			    const void *condition KEEL_UNUSED, int timeout)
 {
 	struct keel_cq *cq = cq_of(fid);
-	struct keel_waiter waiter = {.ready = has_news, .object = cq};
+	struct keel_waiter waiter = {
+		.ready = has_news, .object = cq, .value = atomic_load(&cq->signals)};
 	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
 	ssize_t result;
 
@@ -107,7 +117,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 		return -FI_ENOSYS;
 	do
 		result = cq_readfrom(fid, entries, count, sources);
-	while (result == -FI_EAGAIN && !atomic_exchange(&cq->signalled, false) &&
+	while (result == -FI_EAGAIN && !is_signalled(cq, &waiter) &&
 	       keel_wait(cq->domain, &waiter, start, deadline));
 	return result;
 }
@@ -127,6 +137,7 @@ static int cq_signal(struct fid_cq *fid)
 	/* Releasing the lock wakes the sleepers. */
 	keel_lock_borrow(keel_domain_lock(cq->domain));
 	atomic_store(&cq->signalled, true);
+	atomic_fetch_add(&cq->signals, 1);
 	keel_lock_release(keel_domain_lock(cq->domain));
 	return 0;
 }

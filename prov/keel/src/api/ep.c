@@ -7,6 +7,7 @@
 #include "api/unsupported.h"
 #include "proto/endpoint.h"
 #include "proto/receive.h"
+#include "proto/region.h"
 
 #define DEFAULT_MIN_MULTI_RECEIVE 64
 
@@ -325,7 +326,9 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
 	follow_info(ep, info);
 	keel_lock_borrow(lock_of(ep));
-	error = keel_endpoint_open(endpoint);
+	error = ep->caps & FI_RMA_EVENT ? keel_region_watch_access(endpoint->domain) : 0;
+	if (!error)
+		error = keel_endpoint_open(endpoint);
 	keel_lock_release(lock_of(ep));
 	if (error) {
 		free(ep);

@@ -24,7 +24,7 @@ static int try_one(struct fid *fid)
 	case FI_CLASS_CQ:
 		return keel_wait_try(cq->domain, &cq->descriptor);
 	case FI_CLASS_CNTR:
-		return keel_wait_try(counter->domain, &counter->descriptor);
+		return keel_counter_try_wait(counter);
 	case FI_CLASS_EQ:
 		return keel_eq_try_wait(fid);
 	default:

@@ -58,6 +58,7 @@ void keel_cq_choose_path(struct keel_cq *cq);
 
 /* Points *place at the event queue behind `fid`, or at none for NULL, and counts its users. */
 void keel_eq_bind(struct keel_eq **place, struct fid *fid);
+int keel_counter_try_wait(struct keel_counter *counter);
 int keel_eq_try_wait(struct fid *fid);
 
 /* FI_GETWAIT and FI_GETWAITOBJ, for an object whose descriptor is `fd`, or -1 if it has none. */

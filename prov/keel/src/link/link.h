@@ -165,6 +165,16 @@ KEEL_INLINE bool keel_link_acknowledged(const struct keel_link_peer *peer, uint3
 					      : (int16_t)(peer->rc.acknowledged - position) >= 0;
 }
 
+/* On the fabric: the opposite, for a position that may be of any age. */
+static inline bool keel_link_is_outstanding(struct keel_link_peer *peer, uint32_t position)
+{
+	struct keel_rc_connection *rc = &peer->rc;
+
+	keel_rc_take_acks(rc);
+	return (uint16_t)(position - 1 - rc->acknowledged) <
+	       (uint16_t)(rc->sent - rc->acknowledged);
+}
+
 /* Brings keel_link_acknowledged() up to what the peer had consumed when it sent this packet. */
 void keel_link_catch_up(const struct keel_packet *packet);
 
@@ -185,6 +195,12 @@ static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
 
 /* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */
 void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+
+/* For an open connection: whether the adapter would get a bulk without further progress. */
+static inline bool keel_link_moves_at_once(const struct keel_link_peer *peer)
+{
+	return keel_rc_posts_at_once(&peer->rc);
+}
 
 /*
  * Where both ends can move a bulk, half each is faster. The offer returns a ticket, or 0 if that

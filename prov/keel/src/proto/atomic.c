@@ -57,6 +57,7 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	if (!packet)
 		return -FI_ENOMEM;
 	op = keel_rma_new(endpoint, rma, FI_ATOMIC);
+	endpoint->link.stats.rma_bytes += rma->buffers.length;
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
 	op->entry.len = total;

@@ -97,6 +97,7 @@ void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_peer *peer, 
 	if (keel_likely(budget->used <= budget->limit) || peer->link.holds || endpoint->closing)
 		return;
 	if (!budget->held) {
+		budget->lowest = budget->used - cost(size);
 		budget->stalls = 0;
 		budget->drained = budget->turned_down = false;
 		budget->ticks = endpoint->domain->ticks;
@@ -117,7 +118,10 @@ void keel_budget_refund(struct keel_endpoint *endpoint, struct keel_peer *peer, 
 	if (!--peer->stored && keel_link_is_gone(&peer->link))
 		keel_survey_note_departure(endpoint);
 	budget->used -= cost(size);
-	budget->drained = true;
+	/* Other peers' messages may come and go for ever, with no progress for those that are held.
+	 */
+	budget->drained |= peer->link.holds || budget->used < budget->lowest;
+	budget->lowest = MIN(budget->lowest, budget->used);
 	if (budget->used <= setting / 2)
 		budget->limit = setting;
 	if (budget->held && budget->used <= budget->limit - budget->limit / 4)

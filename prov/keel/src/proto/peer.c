@@ -82,7 +82,8 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 		return -FI_EAGAIN;
 	allow_quick_path(endpoint, peer);
 	if (!(flags & FI_INJECT))
-		return peer->requests.first && endpoint->queued_requests >= KEEL_SEND_QUEUE_SIZE
+		return (peer->requests.first || peer->moving_rma) &&
+				       endpoint->queued_requests >= KEEL_SEND_QUEUE_SIZE
 			       ? -FI_EAGAIN
 			       : 0;
 	/* MPIs take an accepted inject as sent, and may not call again for hours. */
@@ -155,9 +156,16 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 		keel_link_need(&peer->link);
 		return KEEL_BLOCKED;
 	}
-	if (queue == &peer->requests && !op->started &&
-	    (is_fenced_off(peer, op->flags, op) || is_held_back(peer, op->flags)))
+	if (queue != &peer->requests || op->started)
+		return op->transmit(endpoint, op);
+	/* A hold may have begun since an inject was admitted, but its buffer cannot wait. */
+	if (is_fenced_off(peer, op->flags, op) ||
+	    (!(op->flags & FI_INJECT) && is_held_back(peer, op->flags)))
 		return KEEL_BLOCKED;
+	if (op->flags & FI_FENCE) {
+		peer->fenced = true;
+		peer->fence_position = keel_link_position(peer->link.path, &peer->link);
+	}
 	return op->transmit(endpoint, op);
 }
 
@@ -241,6 +249,22 @@ static bool drain(struct keel_endpoint *endpoint, struct keel_op_queue *queue)
 	return worked;
 }
 
+/* Long answers would never find room behind a backlog of requests, so the two take turns. */
+static bool drain_all(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	bool worked = drain(endpoint, &peer->replies);
+
+	if (peer->streams_have_turn && drain(endpoint, &peer->streams)) {
+		peer->streams_have_turn = false;
+		worked = true;
+	}
+	if (drain(endpoint, &peer->requests)) {
+		peer->streams_have_turn = peer->requests.first && peer->streams.first;
+		worked = true;
+	}
+	return drain(endpoint, &peer->streams) || worked;
+}
+
 bool keel_peer_retry_blocked(struct keel_endpoint *endpoint)
 {
 	struct keel_peer **place = &endpoint->blocked;
@@ -249,9 +273,7 @@ bool keel_peer_retry_blocked(struct keel_endpoint *endpoint)
 	while (*place) {
 		struct keel_peer *peer = *place;
 
-		worked |= drain(endpoint, &peer->replies);
-		worked |= drain(endpoint, &peer->requests);
-		worked |= drain(endpoint, &peer->streams);
+		worked |= drain_all(endpoint, peer);
 		peer->blocked = keel_peer_has_queued(peer);
 		if (peer->blocked) {
 			place = &peer->next_blocked;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/region.h"
 
+#include "base/log.h"
+
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 /* In a provider key's upper half, says that the lower is a serial number and no rkey. */
@@ -47,6 +49,18 @@ static uint64_t choose_key(struct keel_region *region)
 	while (!key || key == FI_KEY_NOTAVAIL || keel_map_get(&domain->regions, key))
 		key = (uint64_t)SOFTWARE_KEY << 32 | ++domain->last_key;
 	return key;
+}
+
+int keel_region_watch_access(struct keel_domain *domain)
+{
+	if (domain->adapter_access && domain->links.hca.adapter_count && domain->regions.count) {
+		keel_report(
+			"FI_RMA_EVENT cannot count accesses to this domain's regions: ask for it "
+			"when the domain is opened, or open the endpoint before the regions");
+		return -FI_EINVAL;
+	}
+	domain->adapter_access = false;
+	return 0;
 }
 
 int keel_region_open(struct keel_region *region, uint64_t requested_key)

@@ -23,6 +23,9 @@ struct keel_region {
 int keel_region_open(struct keel_region *region, uint64_t requested_key);
 void keel_region_close(struct keel_region *region);
 
+/* Keeps the adapter from carrying out peers' accesses unseen. Returns 0 or a negative error. */
+int keel_region_watch_access(struct keel_domain *domain);
+
 /* Turns targets into local buffers. Returns 0, or the positive error for the peer. */
 int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
 			size_t count, uint64_t access, struct keel_buffers *buffers);

@@ -6,7 +6,8 @@ bool keel_reply_send_data(struct keel_op *op)
 	struct keel_data data = {op->remote_id, op->offset};
 
 	/* A long answer must not keep the application's small messages out. */
-	if (op->end > KEEL_MAX_PAYLOAD && !keel_link_has_headroom(&op->peer->link))
+	if (op->end > KEEL_MAX_PAYLOAD && !op->peer->streams_have_turn &&
+	    !keel_link_has_headroom(&op->peer->link))
 		return false;
 	return keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false);
 }

@@ -3,6 +3,9 @@
 
 #include "proto/region.h"
 
+/* To one peer. Each holds a bounce buffer, which other peers' messages need too. */
+#define MOST_SHORT_MOVES 64
+
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
 {
 	*total = 0;
@@ -19,7 +22,6 @@ struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_r
 	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_RMA, request->context,
 					 kind | (flags & (FI_READ | FI_WRITE)), flags);
 
-	endpoint->link.stats.rma_bytes += request->buffers.length;
 	op->buffers = request->buffers;
 	op->end = op->entry.len = request->buffers.length;
 	op->access = (struct keel_access){
@@ -45,39 +47,54 @@ static enum keel_outcome transmit_packets(struct keel_endpoint *endpoint KEEL_UN
 	return sent ? KEEL_SENT : KEEL_BLOCKED;
 }
 
-/* One request is checked as a whole before any byte moves; several would not be. */
-static bool start_adapter(struct keel_endpoint *endpoint, struct keel_op *op)
+static bool is_behind_fence(struct keel_peer *peer)
 {
-	struct keel_link_peer *peer = &op->peer->link;
+	peer->fenced = peer->fenced && keel_link_is_outstanding(&peer->link, peer->fence_position);
+	return peer->fenced;
+}
+
+/*
+ * The window through which the adapter can do it now; its rkey is 0 if there is none. One request
+ * is checked as a whole before any byte moves, and several would not be. CQ data follows the write,
+ * for which an inject cannot wait.
+ */
+static struct keel_window window_for(const struct keel_endpoint *endpoint, struct keel_peer *peer,
+				     const struct keel_op *op)
+{
 	const struct keel_target *target = &op->targets[0];
 	unsigned int adapter;
-	uint32_t rkey;
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
-	    op->access.target_count != 1 || !keel_link_remote_adapter(peer, &adapter))
-		return false;
-	rkey = keel_region_rkey(target->key, adapter);
-	if (!rkey ||
-	    ((op->flags & FI_INJECT) && (op->entry.flags & FI_WRITE) && !keel_op_own_data(op)))
-		return false;
-	op->bulk = (struct keel_bulk){
-		.local = op->buffers.parts[0].iov_base,
-		.remote = {target->address, target->length, rkey, adapter},
-		.write = op->entry.flags & FI_WRITE,
-		.whole = true,
-	};
-	op->moving = true;
-	keel_link_move(peer, &op->bulk);
-	return true;
+	    op->access.target_count != 1 ||
+	    ((op->flags & FI_INJECT) && (op->access.has & KEEL_HAS_DATA)) ||
+	    !keel_link_remote_adapter(&peer->link, &adapter) || is_behind_fence(peer))
+		return (struct keel_window){0};
+	return (struct keel_window){target->address, target->length,
+				    keel_region_rkey(target->key, adapter), adapter};
 }
 
 static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	if (start_adapter(endpoint, op))
-		return KEEL_SENT;
-	endpoint->link.stats.rma_by_packets++;
-	op->transmit = transmit_packets;
-	return transmit_packets(endpoint, op);
+	struct keel_peer *peer = op->peer;
+	struct keel_window window = window_for(endpoint, peer, op);
+	bool writes = op->entry.flags & FI_WRITE, injects = op->flags & FI_INJECT;
+
+	if (!window.rkey || (injects && writes && !keel_op_own_data(op))) {
+		endpoint->link.stats.rma_by_packets++;
+		op->transmit = transmit_packets;
+		return transmit_packets(endpoint, op);
+	}
+	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->moving_rma >= MOST_SHORT_MOVES)
+		return KEEL_BLOCKED;
+	op->bulk = (struct keel_bulk){.local = op->buffers.parts[0].iov_base,
+				      .remote = window,
+				      .write = writes,
+				      .whole = true};
+	op->moving = true;
+	peer->moving_rma++;
+	endpoint->queued_requests++;
+	keel_link_move(&peer->link, &op->bulk);
+	return KEEL_SENT;
 }
 
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request)
@@ -97,6 +114,12 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	if (error)
 		return error;
 	op = keel_rma_new(endpoint, request, FI_RMA);
+	if ((op->flags & FI_INJECT) && window_for(endpoint, peer, op).rkey &&
+	    !keel_link_moves_at_once(&peer->link)) {
+		keel_pool_put(&endpoint->domain->ops, op);
+		return -FI_EAGAIN;
+	}
+	endpoint->link.stats.rma_bytes += total;
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
 	op->access.id = op->id;
@@ -107,6 +130,8 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 
 void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 {
+	op->peer->moving_rma--;
+	endpoint->queued_requests--;
 	op->transmit = transmit_packets;
 	if (op->bulk.error == FI_EOPNOTSUPP) {
 		endpoint->link.stats.rma_by_packets++;

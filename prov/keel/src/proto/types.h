@@ -109,7 +109,11 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
-	bool awaited;  /* by a directed receive; only during a survey */
+	bool awaited;		/* by a directed receive; only during a survey */
+	bool streams_have_turn; /* the requests took the room last time */
+	bool fenced; /* RMA by the adapter could overtake the packets before fence_position */
+	uint32_t fence_position;
+	uint32_t moving_rma;
 	size_t stored; /* unexpected messages */
 	struct keel_peer *next_held;
 
@@ -124,7 +128,7 @@ struct keel_waiter {
 	struct keel_waiter *prev, *next;
 	bool (*ready)(const struct keel_waiter *waiter);
 	void *object;
-	uint64_t value, errors; /* what a counter's waiter compares with */
+	uint64_t value, errors; /* what `ready` compares with */
 	int fd;			/* an eventfd to signal, or -1 for the semaphore */
 	sem_t semaphore;
 	bool armed;
@@ -166,8 +170,9 @@ struct keel_cq {
 
 	enum fi_wait_obj wait_object;
 	struct keel_waiter descriptor;
-	atomic_bool signalled;
-	char *explanation; /* of the last error that was read */
+	atomic_bool signalled;	  /* until one waiter has taken it */
+	_Atomic uint64_t signals; /* so far: one ends every wait that is under way */
+	char *explanation;	  /* of the last error that was read */
 	atomic_size_t users;
 };
 
@@ -194,6 +199,7 @@ enum keel_counted {
 struct keel_budget {
 	size_t used, limit;
 	struct keel_peer *held;
+	size_t lowest; /* use, since the first of them was held */
 
 	/* What has happened since the last check for a stall. */
 	bool drained;
@@ -224,7 +230,7 @@ struct keel_endpoint {
 	struct keel_link link;
 
 	struct keel_peer *blocked;
-	size_t queued_requests;
+	size_t queued_requests; /* with RMA that the adapter has not finished */
 	struct keel_arrived *claimed;
 	struct keel_budget budget;
 	struct keel_timer survey_timer, departure_timer;

@@ -159,11 +159,26 @@ static void on_final(struct keel_link_peer *peer, const struct keel_rc_handshake
 {
 	if (peer->rc.state == KEEL_RC_IDLE)
 		return;
-	keel_rc_acknowledge(&peer->rc, message->received);
+	/* One that has forgotten us says 0, whatever it has received. */
+	if (message->step != KEEL_RC_REFUSE || message->received)
+		keel_rc_acknowledge(&peer->rc, message->received);
 	if (message->step == KEEL_RC_REFUSE && !peer->link->closing)
 		keel_link_explain(peer, "it has given this endpoint up, or closed its own with "
 					"messages undelivered");
 	keel_rc_end(peer, message->step == KEEL_RC_REFUSE ? FI_ECONNREFUSED : FI_ECONNRESET);
+}
+
+static bool resumes(const struct keel_rc_handshake *message)
+{
+	return (message->features & KEEL_RC_RESUMES) &&
+	       (message->step == KEEL_RC_HELLO || message->step == KEEL_RC_OFFER);
+}
+
+/* It was given up and freed. Taken for a new one, it would deliver its messages again. */
+static bool is_forgotten(struct keel_link_peer *peer, const struct keel_rc_handshake *message)
+{
+	return resumes(message) && !peer->rc.has_path && !keel_link_is_gone(peer) &&
+	       keel_link_yield_to_fabric(peer);
 }
 
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
@@ -174,7 +189,7 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 	struct keel_rc_path path;
 
 	if (is_valid(port, message, length))
-		peer = message->step == KEEL_RC_HELLO
+		peer = message->step == KEEL_RC_HELLO || resumes(message)
 			       ? keel_link_peer(link, &message->sender)
 			       : keel_map_get(&link->peers_by_id, message->sender.id);
 	if (!peer || (message->epoch < peer->rc.epoch && !is_final(message->step))) {
@@ -186,7 +201,12 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 	peer->address = message->sender;
 	if (!peer->rc.qp.verbs)
 		keel_link_learn_identity(peer, &message->identity);
+	if (is_forgotten(peer, message)) {
+		keel_link_explain(peer, "it has come back after it was given up");
+		keel_rc_end(peer, FI_ECONNREFUSED);
+	}
 	if (keel_link_is_gone(peer) || peer->rc.ending) {
+		peer->rc.epoch = MAX(peer->rc.epoch, message->epoch);
 		if (!is_final(message->step))
 			keel_rc_send_step(peer, &path, KEEL_RC_REFUSE);
 	} else if (is_final(message->step)) {

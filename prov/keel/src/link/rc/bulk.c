@@ -96,6 +96,14 @@ static bool is_saturated(const struct keel_rc_connection *connection)
 	       connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
 }
 
+bool keel_rc_posts_at_once(const struct keel_rc_connection *connection)
+{
+	const struct keel_bulk *last = connection->bulks ? connection->bulks->prev : NULL;
+
+	return (!last || last->posted == last->remote.length) && !is_saturated(connection) &&
+	       keel_rc_has_room(connection);
+}
+
 bool keel_rc_post_chunks(struct keel_rc_connection *connection)
 {
 	struct keel_bulk *bulk, *next;

@@ -32,7 +32,8 @@ static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path
 		.mtu = local->mtu,
 		.read_depth = keel_adapter_read_depth(local->adapter),
 		.adapter = local->adapter->index,
-		.features = peer->link->domain->features,
+		.features =
+			peer->link->domain->features | (connection->has_home ? KEEL_RC_RESUMES : 0),
 		.port = path->local,
 		.max_transfer = local->max_transfer,
 		.sender = peer->link->address,

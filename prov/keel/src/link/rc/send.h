@@ -20,6 +20,9 @@ KEEL_COLD bool keel_rc_add_slab(struct keel_link *link);
 /* Posts what the busy connections have waiting. True if that made room for the layer above. */
 bool keel_rc_attend(struct keel_link *link);
 
+/* Whether a new bulk's first chunk would be posted now. */
+bool keel_rc_posts_at_once(const struct keel_rc_connection *connection);
+
 /* Frees the packets before `received`. A number that is stale or ahead of us changes nothing. */
 void keel_rc_acknowledge(struct keel_rc_connection *connection, uint16_t received);
 

@@ -42,7 +42,8 @@ enum keel_rc_step {
 };
 
 enum {
-	KEEL_RC_RKEYS = 1 << 0 /* RMA keys are keel's own, and may hold rkeys */
+	KEEL_RC_RKEYS = 1 << 0,	  /* RMA keys are keel's own, and may hold rkeys */
+	KEEL_RC_RESUMES = 1 << 1, /* the sender has been connected to the target before */
 };
 
 struct keel_rc_handshake {

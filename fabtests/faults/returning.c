@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A peer that comes back after it was given up, and after all memory of it was freed. */
+#include <signal.h>
+#include <unistd.h>
+
+#include <rdma/fi_tagged.h>
+
+#include "fabric.h"
+
+#define MESSAGES 3
+
+static const struct message message = {.length = 8, .call = CALL_INJECT};
+
+static void give_up_and_forget(struct endpoint *endpoint, pid_t stopped)
+{
+	CHECK_OK(kill(stopped, SIGSTOP));
+	control("error-qp node0 rc");
+	control("error-qp node1 rc");
+	while (!counter(endpoint, "peers_reclaimed"))
+		spin_for(0.01);
+	CHECK_OK(kill(stopped, SIGCONT));
+}
+
+/* Rank 1's messages are not acknowledged yet, so a new connection would bring them again. */
+CASE(returning, is_refused, .environment = {SHORT_TIMEOUT})
+{
+	struct endpoint *endpoint = endpoint_open(SETUP());
+	pid_t sender = broadcast(1, getpid());
+	struct transfer *repeat = NULL;
+
+	endpoint_exchange(endpoint);
+	if (rank)
+		endpoint_insert(endpoint, 0);
+	for (int i = 0; i < MESSAGES; i++) {
+		if (rank)
+			send_message(endpoint, 0, &message);
+		else
+			receive_message(endpoint, ANY_RANK, &message);
+	}
+	path_check(endpoint);
+	quiet_barrier();
+	if (!rank) {
+		repeat = post_receive(endpoint, ANY_RANK,
+				      MESSAGE(.length = message.length, .may_fail = true));
+		give_up_and_forget(endpoint, sender);
+	}
+	quiet_barrier();
+	while (rank && peer_state(endpoint, 0).state != FI_KEEL_PEER_LOST &&
+	       !counter(endpoint, "recoveries"))
+		spin();
+	barrier();
+	CHECK_EQUAL(counter(endpoint, "recoveries"), 0);
+	if (rank)
+		CHECK_RETURNS(fi_tinject(endpoint->ep, "", 0, address_of(endpoint, 0), 0),
+			      -FI_ECONNREFUSED);
+	else
+		cancel_receive(repeat);
+}
