@@ -16,19 +16,6 @@ int keel_buffers_set_vector(struct keel_buffers *buffers, const struct iovec *pa
 	return 0;
 }
 
-struct iovec keel_buffers_at(const struct keel_buffers *buffers, size_t offset)
-{
-	for (size_t i = 0; i < buffers->count; i++) {
-		const struct iovec *part = &buffers->parts[i];
-
-		if (offset < part->iov_len)
-			return (struct iovec){(char *)part->iov_base + offset,
-					      part->iov_len - offset};
-		offset -= part->iov_len;
-	}
-	return (struct iovec){0};
-}
-
 KEEL_INLINE void transfer(const struct keel_buffers *buffers, size_t offset, char *flat,
 			  size_t length, bool into_buffers)
 {

@@ -55,7 +55,18 @@ KEEL_INLINE void keel_buffers_set(struct keel_buffers *buffers, const void *base
 int keel_buffers_set_vector(struct keel_buffers *buffers, const struct iovec *parts, size_t count);
 
 /* The contiguous run that starts at `offset`; empty past the end. */
-struct iovec keel_buffers_at(const struct keel_buffers *buffers, size_t offset);
+static inline struct iovec keel_buffers_at(const struct keel_buffers *buffers, size_t offset)
+{
+	for (size_t i = 0; i < buffers->count; i++) {
+		const struct iovec *part = &buffers->parts[i];
+
+		if (offset < part->iov_len)
+			return (struct iovec){(char *)part->iov_base + offset,
+					      part->iov_len - offset};
+		offset -= part->iov_len;
+	}
+	return (struct iovec){0};
+}
 
 /* Both leave out whatever lies past the end of the buffers. */
 void keel_gather(void *target, const struct keel_buffers *source, size_t offset, size_t length);

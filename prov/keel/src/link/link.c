@@ -170,25 +170,6 @@ void keel_link_catch_up(const struct keel_packet *packet)
 		keel_rc_acknowledge(&peer->rc, keel_rc_header_of(packet)->received);
 }
 
-bool keel_link_expose(struct keel_link_peer *peer, struct iovec buffer, struct keel_window *window,
-		      struct keel_registration **registration)
-{
-	struct keel_buffer_use use = {NULL, buffer.iov_base, buffer.iov_len, KEEL_USE_EXPOSE, true};
-
-	*window = (struct keel_window){(uintptr_t)buffer.iov_base, buffer.iov_len, 0, 0};
-	*registration = NULL;
-	if (peer->path == FI_KEEL_PATH_SHM)
-		return true;
-	use.adapter = peer->rc.rail->queues.adapter;
-	*registration =
-		keel_registry_acquire(&peer->link->domain->registry, &use, &peer->link->stats);
-	if (!*registration)
-		return false;
-	window->rkey = (*registration)->mr->rkey;
-	window->adapter = use.adapter->index;
-	return true;
-}
-
 void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 {
 	bulk->posted = bulk->completed = 0;

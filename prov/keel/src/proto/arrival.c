@@ -7,7 +7,8 @@
 #include "proto/delivery.h"
 #include "proto/rma.h"
 
-static enum keel_handling store(struct keel_endpoint *endpoint, const struct keel_message *message)
+static KEEL_NOINLINE enum keel_handling store(struct keel_endpoint *endpoint,
+					      const struct keel_message *message)
 {
 	size_t size = keel_message_stored_size(message);
 	struct keel_unexpected *stored = malloc(sizeof(*stored) + size);
@@ -31,7 +32,8 @@ static enum keel_handling store(struct keel_endpoint *endpoint, const struct kee
 	return KEEL_HANDLED;
 }
 
-static enum keel_handling arrive(struct keel_endpoint *endpoint, const struct keel_message *message)
+KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
+				      const struct keel_message *message)
 {
 	struct keel_posted *posted =
 		keel_match_find_posted(keel_matcher_for(endpoint, message->envelope.has),

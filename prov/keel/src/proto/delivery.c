@@ -24,8 +24,8 @@ struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_pos
 	return op;
 }
 
-void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
-			    const struct keel_message *message)
+inline void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
+				   const struct keel_message *message)
 {
 	op->entry.flags = FI_RECV | keel_flags_of_has(message->envelope.has);
 	op->entry.len = message->envelope.length;

@@ -76,7 +76,7 @@ static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, ui
 	return NULL;
 }
 
-void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
+inline void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	uint64_t kind = op->entry.flags;
 	struct keel_cq *cq =

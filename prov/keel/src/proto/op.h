@@ -21,7 +21,11 @@ KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 	op->overflow = 0;
 	op->explanation = NULL;
 	op->quick_limit = 0;
-	memset(&op->kind, 0, offsetof(struct keel_op, buffers) - offsetof(struct keel_op, kind));
+	/* In parts, as one this long would become a string instruction, which is slow to start. */
+	memset(&op->kind, 0, offsetof(struct keel_op, offset) - offsetof(struct keel_op, kind));
+	memset(&op->offset, 0,
+	       offsetof(struct keel_op, registrations) - offsetof(struct keel_op, offset));
+	memset(op->registrations, 0, sizeof(op->registrations));
 	op->kind = kind;
 }
 

@@ -55,7 +55,8 @@ static void take_bulks(struct keel_endpoint *endpoint)
 	}
 }
 
-static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct keel_packet *packet)
+KEEL_INLINE enum keel_handling dispatch(struct keel_endpoint *endpoint,
+					const struct keel_packet *packet)
 {
 	enum keel_handling handling = KEEL_MALFORMED;
 
@@ -77,15 +78,15 @@ static enum keel_handling dispatch(struct keel_endpoint *endpoint, const struct 
 
 /* False if it has to stay for now. */
 static KEEL_NOINLINE bool take_packet(struct keel_endpoint *endpoint, struct keel_rc_rail *rail,
-				      struct keel_packet packet)
+				      const struct keel_packet *packet)
 {
-	enum keel_handling handling = dispatch(endpoint, &packet);
+	enum keel_handling handling = dispatch(endpoint, packet);
 
 	if (handling == KEEL_HANDLED) {
-		keel_rc_consume(rail->queues.driver, rail, &packet);
+		keel_rc_consume(rail->queues.driver, rail, packet);
 	} else if (handling == KEEL_MALFORMED) {
 		/* Dropped without its sequence number, so that those behind it are dropped too. */
-		keel_link_reject(packet.peer, "a malformed packet");
+		keel_link_reject(packet->peer, "a malformed packet");
 		keel_rc_handle_other(rail);
 	}
 	return handling != KEEL_RETRY;
@@ -144,7 +145,9 @@ KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoi
 			if (++sink->next == sink->end)
 				return;
 			continue;
-		} else if (!take_packet(endpoint, rail, packet)) {
+		} else if (!take_packet(endpoint, rail,
+					&(struct keel_packet){packet.peer, packet.body,
+							      packet.length, packet.type})) {
 			return;
 		}
 		sink->worked = true;

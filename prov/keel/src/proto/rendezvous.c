@@ -6,19 +6,26 @@
 /* Halves meet at a page boundary, so that the two processors share no page. */
 #define PAGE 4096
 
+KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t place)
+{
+	return keel_link_expose(&op->peer->link, op->buffers.parts[part], &op->windows[place],
+				&op->registrations[place]);
+}
+
 /* Without windows, the receiver asks for the bytes as packets. */
-static void expose(struct keel_op *op)
+KEEL_INLINE void expose(struct keel_op *op)
 {
 	if (op->buffers.length <= KEEL_MAX_PAYLOAD && op->peer->link.path != FI_KEEL_PATH_SHM &&
 	    (op->flags & FI_MATCH_COMPLETE))
 		return;
+	if (keel_likely(op->buffers.count == 1 && op->buffers.length)) {
+		op->remote_count = expose_part(op, 0, 0);
+		return;
+	}
 	for (size_t i = 0; i < op->buffers.count; i++) {
-		size_t place = op->remote_count;
-
 		if (!op->buffers.parts[i].iov_len)
 			continue;
-		if (!keel_link_expose(&op->peer->link, op->buffers.parts[i], &op->windows[place],
-				      &op->registrations[place]))
+		if (!expose_part(op, i, op->remote_count))
 			return;
 		op->remote_count++;
 	}
@@ -71,7 +78,7 @@ KEEL_INLINE void move(struct keel_op *op, void *local, struct keel_window remote
 }
 
 /* Moves the run at op->offset that is contiguous at both ends. False if it has no window. */
-static bool read_next(struct keel_op *op, size_t end)
+KEEL_INLINE bool read_next(struct keel_op *op, size_t end)
 {
 	struct iovec local = keel_buffers_at(&op->buffers, op->offset);
 	size_t skipped = op->offset;
@@ -91,7 +98,7 @@ static bool read_next(struct keel_op *op, size_t end)
 	return false;
 }
 
-static void advance(struct keel_endpoint *endpoint, struct keel_op *op)
+KEEL_INLINE void advance(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	if (op->moving || op->awaits_help)
 		return;
@@ -108,7 +115,7 @@ static void advance(struct keel_endpoint *endpoint, struct keel_op *op)
 }
 
 /* Reads the first half while the sender writes the second, unless it is not there to do so. */
-static void share_the_work(struct keel_op *op)
+static KEEL_NOINLINE void share_the_work(struct keel_op *op)
 {
 	struct keel_link_peer *peer = &op->peer->link;
 	uintptr_t start = (uintptr_t)op->buffers.parts[0].iov_base;

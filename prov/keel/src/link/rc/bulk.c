@@ -9,7 +9,7 @@
 #define CHUNK_SIZE (1 << 20)
 #define MAX_BYTES_IN_FLIGHT (2 * CHUNK_SIZE)
 
-static void finish(struct keel_link *link, struct keel_bulk *bulk, int error)
+KEEL_INLINE void finish(struct keel_link *link, struct keel_bulk *bulk, int error)
 {
 	if (bulk->bounce) {
 		if (!bulk->write && !error)
@@ -37,6 +37,13 @@ static bool fits_path(const struct keel_rc_connection *connection, const struct 
 	       (bulk->write || connection->read_depth);
 }
 
+/* More reads than the agreed depth would stall the packets behind them. */
+static bool is_saturated(const struct keel_rc_connection *connection)
+{
+	return connection->chunk_count >= MAX(connection->read_depth, 1) ||
+	       connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+}
+
 void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 {
 	struct keel_rc_connection *connection = &peer->rc;
@@ -62,8 +69,9 @@ void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 		return;
 	}
 	DL_APPEND(connection->bulks, bulk);
-	keel_rc_reopen(peer);
-	if (!connection->open || !keel_rc_post_chunks(connection))
+	if (keel_unlikely(!connection->open))
+		keel_rc_reopen(peer);
+	if (!connection->open || (!is_saturated(connection) && !keel_rc_post_chunks(connection)))
 		keel_rc_mark_busy(link, connection);
 }
 
@@ -87,13 +95,6 @@ static void post_chunk(struct keel_rc_connection *connection, struct keel_bulk *
 	connection->chunks[place] = (struct keel_rc_chunk){transfer.length, connection->qp.head};
 	connection->bytes_in_flight += transfer.length;
 	bulk->posted += transfer.length;
-}
-
-/* More reads than the agreed depth would stall the packets behind them. */
-static bool is_saturated(const struct keel_rc_connection *connection)
-{
-	return connection->chunk_count >= MAX(connection->read_depth, 1) ||
-	       connection->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
 }
 
 bool keel_rc_posts_at_once(const struct keel_rc_connection *connection)
