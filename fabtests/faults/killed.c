@@ -237,6 +237,7 @@ static void die_in_handshake(struct scene *scene, int caller, enum handshake_ste
 {
 	scene->transfer = handshake_hold(scene->endpoint, caller, SURVIVOR + VICTIM - caller, last,
 					 MESSAGE(.flags = FI_DELIVERY_COMPLETE, .may_fail = true));
+	survivor_waits(scene);
 	victim_dies();
 	if (rank == SURVIVOR)
 		control("heal");
@@ -270,6 +271,6 @@ SCENE(killed_on_fabric, before_its_ready, OFFSET_MODE, NULL)
 /* The survivor only ever waits for it, so nothing has asked for a connection. */
 SCENE(killed, never_having_sent, OFFSET_MODE, NULL)
 {
-	(void)scene;
 	victim_dies();
+	survivor_waits(scene);
 }

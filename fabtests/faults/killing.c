@@ -34,8 +34,16 @@ void *doom(struct scene *scene)
 	return doomed;
 }
 
+void survivor_waits(struct scene *scene)
+{
+	if (rank == SURVIVOR)
+		POST(fi_trecv(scene->endpoint->ep, NULL, 0, NULL, scene->endpoint->peers[VICTIM],
+			      NEVER_SENT, 0, doom(scene)));
+}
+
 void victim_connects(struct scene *scene)
 {
+	survivor_waits(scene);
 	if (rank == SURVIVOR) {
 		send_marker(scene->endpoint, VICTIM);
 		receive_marker(scene->endpoint, VICTIM);
@@ -77,6 +85,7 @@ static void await_failures(struct scene *scene)
 {
 	double start = seconds_now();
 
+	CHECK(scene->doomed_count);
 	for (size_t i = 0; i < scene->doomed_count; i++) {
 		step("waiting for operation %zu to fail", i);
 		while (!scene->doomed[i].completions)
@@ -132,9 +141,6 @@ const struct scene *play(const struct setup *setup, void (*script)(struct scene 
 	}
 	endpoint = scene->endpoint = endpoint_start(setup);
 	scene->victim = broadcast(VICTIM, getpid());
-	if (rank == SURVIVOR)
-		POST(fi_trecv(endpoint->ep, NULL, 0, NULL, endpoint->peers[VICTIM], NEVER_SENT, 0,
-			      doom(scene)));
 	if (rank != VICTIM)
 		exchange_with(endpoint, partner(), post_marker_receive(endpoint, partner()));
 	barrier();

@@ -24,7 +24,7 @@ struct doomed {
 struct scene {
 	struct endpoint *endpoint;
 	pid_t victim;
-	struct doomed doomed[MAX_DOOMED]; /* the first is a receive from the victim */
+	struct doomed doomed[MAX_DOOMED]; /* the first is that of survivor_waits() */
 	size_t doomed_count;
 	struct transfer *transfer; /* one more, if a scene sets it */
 	double seconds_to_notice;
@@ -37,7 +37,16 @@ struct scene {
  */
 const struct scene *play(const struct setup *setup, void (*script)(struct scene *scene));
 
-/* All ranks take part in these. Once connected, the victim does not call libfabric by itself. */
+/*
+ * Posts a receive from the victim that nothing matches. A script does so before it dooms anything
+ * else. keel then calls the victim at a moment of its own choosing, unless it has already.
+ */
+void survivor_waits(struct scene *scene);
+
+/*
+ * All ranks take part in these. Connecting includes survivor_waits(). Once connected, the victim
+ * does not call libfabric by itself.
+ */
 void victim_connects(struct scene *scene);
 void victim_dies(void);
 

@@ -34,7 +34,6 @@ static size_t lines_printed(void)
 
 static void send_to_the_dead(struct scene *scene)
 {
-	victim_dies();
 	if (rank != SURVIVOR)
 		return;
 	errno = ENOTTY;
@@ -48,6 +47,14 @@ static void send_to_the_dead(struct scene *scene)
 static void connect_then_send_to_the_dead(struct scene *scene)
 {
 	victim_connects(scene);
+	victim_dies();
+	send_to_the_dead(scene);
+}
+
+static void first_call_the_dead(struct scene *scene)
+{
+	victim_dies();
+	survivor_waits(scene);
 	send_to_the_dead(scene);
 }
 
@@ -88,7 +95,7 @@ CASE(field, s3_rank_dies, .ranks = KILLING_RANKS, .environment = {QUICK_RETRIES,
 
 CASE(messages, peer_never_answered, .ranks = KILLING_RANKS, .environment = {SHORT_TIMEOUT})
 {
-	const struct scene *scene = play(SETUP(), send_to_the_dead);
+	const struct scene *scene = play(SETUP(), first_call_the_dead);
 
 	if (!scene)
 		return;
