@@ -6,7 +6,7 @@
 #include "inside.h"
 #include "workload.h"
 
-/* Far longer than QUICK_RETRIES lets the adapter try. */
+/* Long enough for several attempts to reconnect. */
 #define OUTAGE_MILLISECONDS 300
 
 static void check_recovered(struct workload *workload)
@@ -16,9 +16,11 @@ static void check_recovered(struct workload *workload)
 	workload_finish(workload);
 }
 
-/* Posting may block in an outage, so the fabric is mended by a thread. */
+/* Posting may block in an outage, so a thread mends the fabric, once an adapter has given up. */
 static void *mend_later(void *command)
 {
+	while (!fabric_counter("error_cqes"))
+		sleep_milliseconds(10);
 	sleep_milliseconds(OUTAGE_MILLISECONDS);
 	control("%s", (const char *)command);
 	return NULL;
@@ -28,6 +30,8 @@ static void round_in_outage(struct workload *workload, const char *fault, const 
 {
 	pthread_t mender = 0;
 
+	if (!rank)
+		CHECK_EQUAL(fabric_counter("error_cqes"), 0);
 	CONTROL_TOGETHER("%s", fault);
 	if (!rank)
 		CHECK_OK(pthread_create(&mender, NULL, mend_later, (void *)cure));
