@@ -69,8 +69,6 @@ static void check_coverage(struct endpoint *endpoint, int mr_mode)
 		CHECK(total(endpoint, always[i]));
 	}
 	CHECK(total(endpoint, mr_mode == VIRTUAL_MODE ? "rma_by_adapter" : "rma_by_packets"));
-	/* The adapter saw a packet again whose acknowledgement was lost. */
-	CHECK(shared_counter("duplicates"));
 }
 
 static void run_chaos(int mr_mode, const char *more_kinds)
@@ -84,7 +82,9 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 
 	if (!rank)
 		control(SCHEDULE " %s", more_kinds);
-	while (shared_counter("scheduled_faults") < wanted_faults())
+	/* A duplicate is a packet that an adapter saw again, its acknowledgement being lost. */
+	while (shared_counter("scheduled_faults") < wanted_faults() ||
+	       !shared_counter("duplicates"))
 		workload_round(workload);
 	/* The case runs out of time unless some fault has struck a recovery. */
 	if (interrupted_recoveries(endpoint) <= 0 && !rank)
