@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -31,6 +32,25 @@ void sleep_milliseconds(int milliseconds)
 
 	while (nanosleep(&left, &left) && errno == EINTR)
 		;
+}
+
+static char thread_state(pid_t thread)
+{
+	char path[64], state;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread);
+	file = fopen(path, "re");
+	CHECK(file);
+	CHECK_EQUAL(fscanf(file, "%*s (%*[^)]) %c", &state), 1);
+	fclose(file);
+	return state;
+}
+
+void await_asleep(pid_t thread)
+{
+	while (thread_state(thread) != 'S')
+		sleep_milliseconds(1);
 }
 
 /* SplitMix64 */

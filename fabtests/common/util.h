@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/param.h>
+#include <sys/types.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define KIB ((size_t)1024)
@@ -19,6 +20,9 @@ size_t entries_in(const char *path);
 
 double seconds_now(void);
 void sleep_milliseconds(int milliseconds);
+
+/* Returns once this thread of the process is blocked. */
+void await_asleep(pid_t thread);
 
 /* Advances state. Ranks that start from the same state draw the same numbers. */
 uint64_t random_next(uint64_t *state);

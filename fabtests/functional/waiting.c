@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "harness.h"
 
@@ -87,6 +88,9 @@ static void check_waits(const struct setup *setup, waiter *wait)
 		bool idle = round <= 2;
 
 		step("round %ju", (uintmax_t)round);
+		/* The sleep must fall within the time that rank 1 measures. */
+		if (idle)
+			quiet_barrier();
 		if (!rank && idle)
 			sleep_milliseconds(IDLE_MILLISECONDS * MIN(options.time_scale, 4));
 		while (!rank && seconds_now() < start + delay)
@@ -141,11 +145,12 @@ struct disturbance {
 	pthread_t thread;
 };
 
+/* fi_cntr_wait() ignores an error from before the call, so the main thread must be in it. */
 static void *disturb_later(void *argument)
 {
 	struct disturbance *disturbance = argument;
 
-	sleep_milliseconds(20 * options.time_scale);
+	await_asleep(getpid());
 	disturbance->act(disturbance->endpoint);
 	return NULL;
 }
