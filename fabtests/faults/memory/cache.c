@@ -163,6 +163,7 @@ CASE(pinning, neighbour_dropped_in_flight, .link = FABRIC_LINK)
 		post_move(endpoint, buffer, LARGE, &operation);
 		CHECK_EQUAL(counter(endpoint, "registration_hits"), 1);
 		CHECK_OK(madvise(buffer + LARGE, LARGE, MADV_DONTNEED));
+		await_monitor();
 	}
 	exchange_as_is(endpoint, 1, other, other + LARGE, LARGE);
 	if (rank == 0)

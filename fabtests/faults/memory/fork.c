@@ -100,6 +100,8 @@ static void live_as_a_child(struct endpoint *inherited, char *buffer)
 		move_checked(own, buffer, LARGE);
 		move_checked(own, buffer, LARGE);
 		CHECK_OK(madvise(buffer, LARGE, MADV_DONTNEED));
+		if (over_fabric(own, partner()))
+			await_monitor();
 	}
 	if (over_fabric(own, partner())) {
 		CHECK_EQUAL(counter(own, "registration_hits"), 2);

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
@@ -10,6 +11,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+
+#define THREADS "/proc/self/task/"
 
 void *map_anonymous(size_t length)
 {
@@ -87,6 +90,31 @@ void require_userfaultfd(void)
 	    !(api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP))
 		skip("userfaultfd with write protection is not available");
 	close(fd);
+}
+
+static pid_t thread_named(const char *wanted)
+{
+	pid_t thread = 0;
+	glob_t names;
+
+	CHECK_OK(glob(THREADS "*/comm", 0, NULL, &names));
+	for (char **path = names.gl_pathv; *path && !thread; path++) {
+		FILE *file = fopen(*path, "re");
+		char name[16];
+
+		CHECK(file);
+		if (fscanf(file, "%15s", name) == 1 && !strcmp(name, wanted))
+			thread = strtol(*path + strlen(THREADS), NULL, 10);
+		fclose(file);
+	}
+	globfree(&names);
+	CHECK(thread);
+	return thread;
+}
+
+void await_monitor(void)
+{
+	await_asleep(thread_named("keel-monitor"));
 }
 
 size_t count_output(const char *text)

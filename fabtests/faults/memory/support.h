@@ -30,6 +30,12 @@ void refuse_system_call(long number, int error);
 /* Skips the case where the kernel, or a container, has no userfaultfd that a cache could use. */
 void require_userfaultfd(void);
 
+/*
+ * madvise() and munmap() return when keel's monitor has read their event, and it logs that a moment
+ * later. Until then the cache drops whatever it is asked for, which changes its counters.
+ */
+void await_monitor(void);
+
 size_t count_output(const char *text);
 
 /* Waits for a child, which must succeed. */
