@@ -27,7 +27,6 @@ struct setup {
 	int mr_mode;
 	bool thread_safe;
 	bool selective;
-	bool unpolled; /* progress() passes it by: the case reads the CQ itself */
 	enum fi_av_type av_type;
 	enum fi_cq_format cq_format;
 	enum fi_wait_obj wait; /* of the CQ and the counters */

@@ -65,3 +65,14 @@ void output_check(const char *const *words)
 	}
 	free(line);
 }
+
+size_t output_count(const char *text)
+{
+	char *output = output_read(STDERR_FILENO);
+	size_t count = 0;
+
+	for (const char *next = output; (next = strstr(next, text)); next++)
+		count++;
+	free(output);
+	return count;
+}

@@ -21,4 +21,7 @@ char *output_find(const char *const *words);
 void output_check(const char *const *words);
 void output_forget(void);
 
+/* How often the rank has printed the text, forgotten or not. */
+size_t output_count(const char *text);
+
 #endif

@@ -110,7 +110,7 @@ size_t progress(void)
 	if (only_endpoint)
 		return progress_endpoint(only_endpoint, 0);
 	for (struct endpoint *endpoint = open_endpoints; endpoint; endpoint = endpoint->next)
-		if (!endpoint->setup.unpolled && !endpoint->setup.cq_of)
+		if (!endpoint->setup.cq_of)
 			count += progress_endpoint(endpoint, 0);
 	return count;
 }

@@ -8,6 +8,8 @@
 #include "message.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define ATOMIC_ORDERS \
+	(FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
 /* The two mr_mode values that MPIs offer: their own keys with offsets, or the adapter's way. */
 #define OFFSET_MODE 0

@@ -21,17 +21,6 @@ __attribute__((format(printf, 2, 3))) static void check_says(const char *text, c
 		FAIL("'%s' is missing from: %s", wanted, text);
 }
 
-static size_t lines_printed(void)
-{
-	char *text = output_read(STDERR_FILENO);
-	size_t count = 0;
-
-	for (const char *rest = text; (rest = strstr(rest, "keel: ")); rest++)
-		count++;
-	free(text);
-	return count;
-}
-
 static void send_to_the_dead(struct scene *scene)
 {
 	if (rank != SURVIVOR)
@@ -70,7 +59,7 @@ static void check_common_parts(const struct scene *scene, const char *text)
 	check_says(text, "%d s", SHORT_TIMEOUT_SECONDS);
 	check_says(text, "heck ");
 	CHECK(!strstr(text, strerror(ENOTTY)));
-	CHECK_EQUAL(lines_printed(), 1);
+	CHECK_EQUAL(output_count("keel: "), 1);
 	CHECK(scene->seconds_to_notice > SHORT_TIMEOUT_SECONDS / 2.0);
 	CHECK(scene->seconds_to_notice < 2 * SHORT_TIMEOUT_SECONDS * options.time_scale);
 }
@@ -119,7 +108,7 @@ CASE(messages, peer_on_this_node, .ranks = KILLING_RANKS, .link = SAME_NODE_LINK
 	check_says(scene->doomed[0].explanation, "pid %d", scene->victim);
 	check_says(scene->doomed[0].explanation, "AV index %d", VICTIM);
 	check_says(scene->doomed[0].explanation, "killed");
-	CHECK_EQUAL(lines_printed(), 1);
+	CHECK_EQUAL(output_count("keel: "), 1);
 }
 
 /* A loose cable must be noticed, and must not fill the job's log. */
@@ -139,6 +128,6 @@ CASE(messages, are_rate_limited, .seconds = 60, .environment = {QUICK_RETRIES})
 	if (rank)
 		return;
 	CHECK_OUTPUT("node0", "reconnected", "node1");
-	CHECK_THAT(lines_printed(), <, flaps);
-	CHECK_THAT(lines_printed(), <=, 20 * (2 + seconds_now() - start));
+	CHECK_THAT(output_count("keel: "), <, flaps);
+	CHECK_THAT(output_count("keel: "), <=, 20 * (2 + seconds_now() - start));
 }

@@ -304,8 +304,7 @@ struct workload *workload_start(int mr_mode)
 {
 	const struct setup setup = {
 		.caps = FI_RMA | FI_ATOMIC | FI_FENCE,
-		.order = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |
-			 FI_ORDER_ATOMIC_WAW,
+		.order = ATOMIC_ORDERS,
 		.mr_mode = mr_mode,
 	};
 	struct workload *workload = allocate(sizeof(*workload));

@@ -5,8 +5,6 @@
 
 #define SUMS 200
 #define ORDERED 300
-#define ATOMIC_ORDERS \
-	(FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
 /* An operation on one 64-bit word. */
 struct word_atomic {

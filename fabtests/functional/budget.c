@@ -58,22 +58,11 @@ static void receive_floods(struct endpoint *endpoint, int count)
 	}
 }
 
-static size_t warnings(void)
-{
-	char *text = output_read(fileno(stderr)), *rest = text, *line;
-	size_t count = 0;
-
-	while ((line = strsep(&rest, "\n")))
-		count += strstr(line, "FI_KEEL_UNEXPECTED_LIMIT") != NULL;
-	free(text);
-	return count;
-}
-
 static void check_gave_way(struct endpoint *endpoint)
 {
 	CHECK(counter(endpoint, "senders_held") && counter(endpoint, "budget_overruns"));
 	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), >, 2 * SMALL_BUDGET);
-	CHECK_EQUAL(warnings(), 1);
+	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 1);
 }
 
 CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
@@ -102,7 +91,7 @@ CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
 	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), >, LARGE_BUDGET / 2);
 	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), <=, LARGE_BUDGET * 11 / 10);
 	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
-	CHECK_EQUAL(warnings(), 0);
+	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 0);
 }
 
 /* Twice: the budget must hold again after it has given way, and must not warn again. */

@@ -85,7 +85,7 @@ CASE(fork, on_a_kernel_without_copy_on_fork, .link = FABRIC_LINK)
 	CHECK_EQUAL(counter(endpoint, "registrations"), 0);
 	if (rank == 0) {
 		CHECK_EQUAL(counter(endpoint, "registrations_avoided"), 3 * IN_FLIGHT);
-		CHECK_EQUAL(count_output("RDMAV_FORK_SAFE=1"), 1);
+		CHECK_EQUAL(output_count("RDMAV_FORK_SAFE=1"), 1);
 	}
 }
 

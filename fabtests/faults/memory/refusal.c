@@ -42,7 +42,7 @@ CASE(locked_8192k, message_of_256_mib, .link = FABRIC_LINK, .seconds = 120)
 	} else {
 		CHECK_EQUAL(counter(endpoint, "registration_failures"), 2);
 		CHECK_OUTPUT("262144 KiB", "limited to 8192 KiB", "ulimit -l", "532480");
-		CHECK_EQUAL(count_output("cannot register"), 1);
+		CHECK_EQUAL(output_count("cannot register"), 1);
 	}
 	/* What fits is still not copied. */
 	move_checked(endpoint, buffer, MIB);
@@ -133,7 +133,7 @@ CASE(refusal, of_everything_for_a_while, .link = FABRIC_LINK)
 	if (rank == 0) {
 		CHECK_EQUAL(counter(endpoint, "registration_failures"), 20);
 		CHECK_OUTPUT("mlx5_0", "busy", "firmware");
-		CHECK_EQUAL(count_output("cannot register"), 2); /* ENOMEM and EBUSY */
+		CHECK_EQUAL(output_count("cannot register"), 2); /* ENOMEM and EBUSY */
 	}
 	barrier();
 	control("heal");
@@ -154,7 +154,7 @@ CASE(small_adapter, full_tables_evict, .link = FABRIC_LINK)
 	CHECK(fabric_counter("node%d/mlx5_0/failed_registrations", rank));
 	CHECK(counter(endpoint, "registration_evictions"));
 	CHECK_EQUAL(counter(endpoint, "registrations"), 24);
-	CHECK_EQUAL(count_output("keel:"), 0);
+	CHECK_EQUAL(output_count("keel:"), 0);
 }
 
 CASE(small_adapter, long_transfers_are_split, .link = FABRIC_LINK)

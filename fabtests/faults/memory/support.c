@@ -117,17 +117,6 @@ void await_monitor(void)
 	await_asleep(thread_named("keel-monitor"));
 }
 
-size_t count_output(const char *text)
-{
-	char *output = output_read(STDERR_FILENO);
-	size_t count = 0;
-
-	for (const char *next = output; (next = strstr(next, text)); next++)
-		count++;
-	free(output);
-	return count;
-}
-
 void await_child(pid_t child)
 {
 	int status;

@@ -36,8 +36,6 @@ void require_userfaultfd(void);
  */
 void await_monitor(void);
 
-size_t count_output(const char *text);
-
 /* Waits for a child, which must succeed. */
 void await_child(pid_t child);
 

@@ -16,11 +16,6 @@ static void print_figure(const char *name, double value)
 	printf("figure %s %.1f\n", name, value);
 }
 
-static void poll_one(struct endpoint *endpoint)
-{
-	account_poll(endpoint, endpoint->poll(endpoint));
-}
-
 /* A stack may set its queues up on first use, so the endpoint counts as idle with one peer. */
 void measure_peers(const struct job *job)
 {

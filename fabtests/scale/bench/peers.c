@@ -25,11 +25,6 @@ struct peers {
 	uint8_t flood_data[FLOOD_MESSAGE_SIZE];
 };
 
-static void poll_one(struct endpoint *endpoint)
-{
-	account_poll(endpoint, endpoint->poll(endpoint));
-}
-
 static struct endpoint *open_towards_hub(const struct peers *peers)
 {
 	size_t place = peers->count % PEERS_PER_DOMAIN;
