@@ -10,7 +10,7 @@ uint64_t counter(struct endpoint *endpoint, const char *name);
 struct fi_keel_peer peer_state(struct endpoint *endpoint, int peer);
 bool over_fabric(struct endpoint *endpoint, int connected_peer);
 
-/* Packets sent through an adapter, by either driver. */
+/* Packets sent through an adapter, by any driver. */
 uint64_t fabric_packets(struct endpoint *endpoint);
 
 /* Fails if the endpoint has used a path other than the one on the command line. */

@@ -52,9 +52,7 @@ static void await_reclaimed(struct endpoint *endpoint, uint64_t count)
 	CHECK_EQUAL(counter(endpoint, "peers_reclaimed"), count);
 }
 
-/* So few departures are reclaimed only at a liveness check, which the timeout brings forward. */
-CASE(departures, are_reclaimed, .keel_only = true, .seconds = 60,
-     .environment = {"FI_KEEL_PEER_TIMEOUT=8"})
+CASE(departures, are_reclaimed, .keel_only = true, .seconds = 60)
 {
 	struct endpoint *endpoint = rank ? NULL : endpoint_open(SETUP(.caps = FI_SOURCE));
 	fi_addr_t places[KINDS][VISITS_OF_A_KIND];
