@@ -7,7 +7,7 @@
 /* Every size of packet must pass at the first attempt. */
 static struct endpoint *communicate(void)
 {
-	struct workload *workload = workload_start(VIRTUAL_MODE);
+	struct workload *workload = workload_start_on_first_choice(VIRTUAL_MODE);
 	struct endpoint *endpoint = workload_endpoint(workload);
 
 	workload_round(workload);

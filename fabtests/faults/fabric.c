@@ -49,6 +49,14 @@ uint64_t fabric_counter(const char *format, ...)
 	FAIL("keel-sim has no counter named %s", name);
 }
 
+void wait_for_idle_adapters(void)
+{
+	int (*wait_idle)(void) = dlsym(RTLD_DEFAULT, "keel_sim_wait_idle");
+
+	if (wait_idle)
+		CHECK_OK(wait_idle());
+}
+
 const char *adapter_name(int index)
 {
 	static char names[2][16];

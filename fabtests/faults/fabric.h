@@ -18,6 +18,9 @@ void control(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* One of the lines of keel-sim ctl counters, such as live_qps or node0/mlx5_0/wqes. */
 uint64_t fabric_counter(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Returns when the simulated adapters, if there are any, have done all that they can. */
+void wait_for_idle_adapters(void);
+
 /* The name of a host's adapter: the topologies hold mlx5 or mlx4, as the run asks. */
 const char *adapter_name(int index);
 

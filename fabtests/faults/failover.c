@@ -6,7 +6,7 @@
 /* The fault strikes host 0 with operations under way, and is not mended. */
 static struct workload *fail_over(const char *command, const char *rest, int adapter, int port)
 {
-	struct workload *workload = workload_start(VIRTUAL_MODE);
+	struct workload *workload = workload_start_on_first_choice(VIRTUAL_MODE);
 	struct endpoint *endpoint = workload_endpoint(workload);
 
 	check_port(endpoint, partner(), 0, 1);

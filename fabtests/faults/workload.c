@@ -3,6 +3,8 @@
 
 #include <rdma/fi_atomic.h>
 
+#include "inside.h"
+
 #define STEPS 12 /* in a round, from each rank to each other */
 #define LONGEST (160 * KIB)
 #define FENCE_TAG 0x66656e6365
@@ -300,7 +302,7 @@ void workload_round(struct workload *workload)
 	workload_complete(workload);
 }
 
-struct workload *workload_start(int mr_mode)
+static struct workload *workload_open(int mr_mode)
 {
 	const struct setup setup = {
 		.caps = FI_RMA | FI_ATOMIC | FI_FENCE,
@@ -319,6 +321,22 @@ struct workload *workload_start(int mr_mode)
 	window = workload->window = (struct window *)workload->region->bytes;
 	memset(window, 0, offsetof(struct window, readable));
 	pattern_fill(window->readable, LONGEST, rank, 0);
+	return workload;
+}
+
+struct workload *workload_start(int mr_mode)
+{
+	struct workload *workload = workload_open(mr_mode);
+
+	workload_round(workload);
+	return workload;
+}
+
+struct workload *workload_start_on_first_choice(int mr_mode)
+{
+	struct workload *workload = workload_open(mr_mode);
+
+	connect_on_first_choice(workload->endpoint);
 	workload_round(workload);
 	return workload;
 }

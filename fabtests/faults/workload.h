@@ -14,6 +14,9 @@ struct workload;
 struct workload *workload_start(int mr_mode);
 void workload_round(struct workload *workload);
 
+/* For two ranks, in a case that depends on which ports keel picks. */
+struct workload *workload_start_on_first_choice(int mr_mode);
+
 /* The halves of a round, for a case that strikes while operations are under way. */
 void workload_post(struct workload *workload);
 void workload_complete(struct workload *workload);

@@ -3,7 +3,7 @@
  * Small messages get through while large ones move in both directions. The ranks poll in lockstep,
  * so the clock is the number of bulk bytes that have landed, and the machine's speed has no say.
  */
-#include "crowd.h"
+#include "../faults/fabric.h"
 
 #define BULK_LENGTH (64 * MIB)
 #define PROBE_STRIDE (256 * KIB)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "crowd.h"
 
-#include <dlfcn.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -135,12 +134,4 @@ uint64_t crowd_counter(const struct crowd *crowd, const char *name)
 	for (size_t member = crowd->first; member < crowd->end; member++)
 		sum += counter(crowd->members[member], name);
 	return sum;
-}
-
-void wait_for_idle_adapters(void)
-{
-	int (*wait_idle)(void) = dlsym(RTLD_DEFAULT, "keel_sim_wait_idle");
-
-	if (wait_idle)
-		CHECK_OK(wait_idle());
 }

@@ -38,7 +38,4 @@ void exchange_finish(struct exchange *exchange, void (*meanwhile)(const struct c
 /* The sum over this rank's members. */
 uint64_t crowd_counter(const struct crowd *crowd, const char *name);
 
-/* Returns when the simulated adapters, if there are any, have done all that they can. */
-void wait_for_idle_adapters(void);
-
 #endif
