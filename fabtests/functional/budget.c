@@ -14,6 +14,9 @@
 #define LONG_FLOOD 400
 #define SHORT_FLOOD 160
 
+#define HOLDS 40
+#define INJECTS_PAST_BUDGET 4000
+
 static struct message flood_message(int sender, int index)
 {
 	static const size_t lengths[] = {8, 4000, LONGEST, 100, 8000};
@@ -161,4 +164,83 @@ CASE(budget, both_flood_with_smallest_queues, .keel_only = true,
 	barrier();
 	check_gave_way(endpoint);
 	receive_floods(endpoint, SHORT_FLOOD);
+}
+
+/* Leaves the store so full that its sender stays held, and so empty that no other is. */
+static int take_a_tenth(struct endpoint *endpoint, const struct message *message)
+{
+	uint64_t used = counter(endpoint, "unexpected_peak_bytes");
+	uint64_t cost = used / counter(endpoint, "unexpected_messages");
+	int taken = 0;
+
+	for (; used - taken * cost > SMALL_BUDGET * 9 / 10; taken++)
+		receive_message(endpoint, 1, message);
+	return taken;
+}
+
+/* Rank 2's messages are stored and taken all the time, which does not help rank 1. */
+CASE(budget, gives_way_beside_other_traffic, .ranks = 3, .keel_only = true,
+     .environment = {WITH_SMALL_BUDGET})
+{
+	const struct message flood = {.length = 1000, .tag = 1}, last = {.tag = 2};
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *sends[LONG_FLOOD], *awaited;
+	const int role = rank;
+	int taken;
+
+	for (int i = 0; role == 1 && i < LONG_FLOOD; i++)
+		sends[i] = post_send(endpoint, 0, &flood);
+	while (role == 0 && !counter(endpoint, "senders_held"))
+		spin();
+	barrier();
+	spin_a_while();
+	taken = role == 0 ? take_a_tenth(endpoint, &flood) : 0;
+	barrier();
+	if (role == 1) {
+		send_message(endpoint, 0, &last);
+		finish_flood(sends, LONG_FLOOD);
+		return;
+	}
+	awaited = role == 0 ? post_receive(endpoint, 1, &last) : post_marker_receive(endpoint, 0);
+	for (bool over = false; !over;) {
+		const struct message ping = {.tag = 3};
+
+		if (role == 2) {
+			send_message(endpoint, 0, &ping);
+			receive_message(endpoint, 0, &ping);
+			over = awaited->operation.done;
+			continue;
+		}
+		peek_then_receive(endpoint, 2, &ping);
+		over = awaited->operation.done;
+		if (over)
+			send_marker(endpoint, 2);
+		send_message(endpoint, 2, &ping);
+	}
+	if (role == 2) {
+		finish_marker_receive(awaited, 0);
+		return;
+	}
+	finish_receive(awaited, 1, &last);
+	for (; taken < LONG_FLOOD; taken++)
+		receive_message(endpoint, 1, &flood);
+}
+
+/* On one node a hold can begin in the middle of a call. A counter keeps it off the quick path. */
+CASE(budget, hold_begins_during_an_inject, .keel_only = true, .link = SAME_NODE_LINK,
+     .environment = {WITH_SMALL_BUDGET})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.counted = FI_SEND));
+
+	for (int round = 0; round < HOLDS; round++) {
+		uint64_t held = counter(endpoint, "senders_held");
+
+		barrier();
+		while (!rank && counter(endpoint, "senders_held") == held)
+			spin();
+		for (int i = 0; i < INJECTS_PAST_BUDGET; i++)
+			(rank ? send_message : receive_message)(
+				endpoint, partner(),
+				MESSAGE(.length = 8, .seed = i, .call = CALL_INJECT));
+	}
 }

@@ -66,21 +66,6 @@ static void *sleep_in_sread(void *argument)
 	return NULL;
 }
 
-/* Once it has its id, a sleeper can block nowhere but in its call. */
-static bool is_blocked(const struct sleeper *sleeper)
-{
-	char path[64], line[256] = "";
-	FILE *file;
-
-	if (!sleeper->id)
-		return false;
-	snprintf(path, sizeof(path), "/proc/self/task/%d/stat", sleeper->id);
-	file = fopen(path, "r");
-	CHECK(file && fgets(line, sizeof(line), file));
-	fclose(file);
-	return strstr(line, ") S ");
-}
-
 CASE(waiting, a_signal_wakes_every_sleeper, .ranks = 1, .keel_only = true)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.thread_safe = true, .wait = FI_WAIT_FD));
@@ -90,9 +75,9 @@ CASE(waiting, a_signal_wakes_every_sleeper, .ranks = 1, .keel_only = true)
 	for (size_t i = 0; i < SLEEPERS; i++) {
 		sleepers[i].cq = endpoint->cq;
 		CHECK_OK(pthread_create(&sleepers[i].thread, NULL, sleep_in_sread, &sleepers[i]));
-		do
-			sleep_milliseconds(10);
-		while (!is_blocked(&sleepers[i]));
+		while (!sleepers[i].id)
+			sleep_milliseconds(1);
+		await_asleep(sleepers[i].id);
 	}
 	CHECK_OK(fi_cq_signal(endpoint->cq));
 	for (size_t i = 0; i < SLEEPERS; i++)
