@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What this process uses, as the kernel and the simulator see it. Sizes are in bytes. */
-#ifndef KEEL_SCALE_USAGE_H
-#define KEEL_SCALE_USAGE_H
+#ifndef KEEL_BENCH_USAGE_H
+#define KEEL_BENCH_USAGE_H
 
 long resident_memory(void);
 long peak_resident_memory(void);
