@@ -183,6 +183,8 @@ static void buffers_are_read_late(void)
 	/* With no receive posted, neither can have gone yet. */
 	wait_idle();
 	fill(a.buffer, 200, 2);
+	/* A retry that has read the old bytes must be over before it could find a receive. */
+	wait_idle();
 	post_receive(&b, piece(&b, 0, 100), 0);
 	post_receive(&b, piece(&b, 100, 100), 0);
 	expect(&b, IBV_WC_SUCCESS);

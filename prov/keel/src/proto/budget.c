@@ -118,8 +118,7 @@ void keel_budget_refund(struct keel_endpoint *endpoint, struct keel_peer *peer, 
 	if (!--peer->stored && keel_link_is_gone(&peer->link))
 		keel_survey_note_departure(endpoint);
 	budget->used -= cost(size);
-	/* Other peers' messages may come and go for ever, with no progress for those that are held.
-	 */
+	/* Other peers' messages may come and go for ever, which does not help the held. */
 	budget->drained |= peer->link.holds || budget->used < budget->lowest;
 	budget->lowest = MIN(budget->lowest, budget->used);
 	if (budget->used <= setting / 2)

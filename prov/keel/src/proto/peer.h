@@ -62,7 +62,7 @@ KEEL_INLINE bool keel_peer_send_on_path(enum fi_keel_path path, struct keel_link
 	return true;
 }
 
-/* keel_peer_send() for the packets of every rendezvous: a constant length halves the cost. */
+/* keel_peer_send() for the packets of every rendezvous: a constant length saves a third. */
 KEEL_INLINE bool keel_peer_send_inline(struct keel_peer *peer, uint8_t type, const void *body,
 				       uint32_t length)
 {

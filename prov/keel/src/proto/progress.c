@@ -133,6 +133,7 @@ KEEL_INLINE bool pass_on_queued(const struct keel_endpoint *endpoint, struct sin
 KEEL_INLINE void poll_rail(enum keel_driver driver, struct keel_endpoint *endpoint,
 			   struct keel_rc_rail *rail, struct sink *sink, bool direct)
 {
+	/* Only a copy's address is passed on, so that this can stay in registers. */
 	struct keel_packet packet;
 
 	/* Asked first, so that what is not a packet cannot turn into one before it is handled. */
