@@ -54,5 +54,6 @@ void fuzz_address(struct input *input)
 	valid = !keel_address_check(&address, text);
 	if (valid)
 		check_round_trip(&address);
-	check_in_vector(&address, valid, 1 + take_byte(input));
+	/* Without an id it names only a node. */
+	check_in_vector(&address, valid && address.id, 1 + take_byte(input));
 }
