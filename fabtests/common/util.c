@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -39,12 +40,19 @@ static char thread_state(pid_t thread)
 	char path[64], state;
 	FILE *file;
 
-	snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread);
+	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
 	file = fopen(path, "re");
 	CHECK(file);
 	CHECK_EQUAL(fscanf(file, "%*s (%*[^)]) %c", &state), 1);
 	fclose(file);
 	return state;
+}
+
+void stop_process(pid_t process)
+{
+	CHECK_OK(kill(process, SIGSTOP));
+	while (thread_state(process) != 'T')
+		sleep_milliseconds(1);
 }
 
 void await_asleep(pid_t thread)

@@ -21,6 +21,9 @@ size_t entries_in(const char *path);
 double seconds_now(void);
 void sleep_milliseconds(int milliseconds);
 
+/* Its other threads run on until one has taken SIGSTOP, so this waits for that. */
+void stop_process(pid_t process);
+
 /* Returns once this thread of the process is blocked. */
 void await_asleep(pid_t thread);
 

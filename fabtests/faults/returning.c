@@ -13,7 +13,7 @@ static const struct message message = {.length = 8, .call = CALL_INJECT};
 
 static void give_up_and_forget(struct endpoint *endpoint, pid_t stopped)
 {
-	CHECK_OK(kill(stopped, SIGSTOP));
+	stop_process(stopped);
 	control("error-qp node0 rc");
 	control("error-qp node1 rc");
 	while (!counter(endpoint, "peers_reclaimed"))

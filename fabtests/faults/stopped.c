@@ -25,7 +25,7 @@ static void outwait(bool stop, int count)
 	quiet_barrier();
 	if (!rank) {
 		if (stop)
-			CHECK_OK(kill(silent, SIGSTOP));
+			stop_process(silent);
 		receive = post_marker_receive(endpoint, 1);
 		for (int i = 0; i < count; i++) {
 			message = numbered(i);
