@@ -29,15 +29,10 @@ struct run {
 	uint64_t queue[QUEUE_DEPTH], queue_tags[QUEUE_DEPTH];
 };
 
-static void poll_once(struct endpoint *endpoint)
-{
-	account_poll(endpoint, endpoint->poll(endpoint));
-}
-
 static void poll_down_to(struct run *run, size_t pending)
 {
 	while (run->side.endpoint->pending > run->waiting + pending)
-		poll_once(run->side.endpoint);
+		poll_one(run->side.endpoint);
 }
 
 static void send_bytes(struct run *run, const void *data, size_t size, uint64_t tag)
@@ -45,7 +40,7 @@ static void send_bytes(struct run *run, const void *data, size_t size, uint64_t 
 	struct endpoint *endpoint = run->side.endpoint;
 
 	while (!account_send(endpoint, endpoint->send(endpoint, data, size, tag)))
-		poll_once(endpoint);
+		poll_one(endpoint);
 }
 
 static void receive_bytes(struct run *run, void *data, size_t size, uint64_t tag)
@@ -53,7 +48,7 @@ static void receive_bytes(struct run *run, void *data, size_t size, uint64_t tag
 	struct endpoint *endpoint = run->side.endpoint;
 
 	while (!account_receive(endpoint, endpoint->post_receive(endpoint, data, size, tag)))
-		poll_once(endpoint);
+		poll_one(endpoint);
 }
 
 static void send_message(struct run *run)

@@ -46,4 +46,9 @@ static inline void account_poll(struct endpoint *endpoint, ssize_t status)
 		endpoint->pending -= status;
 }
 
+static inline void poll_one(struct endpoint *endpoint)
+{
+	account_poll(endpoint, endpoint->poll(endpoint));
+}
+
 #endif

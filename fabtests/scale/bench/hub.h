@@ -35,11 +35,6 @@ struct hub {
 	struct endpoint calls;
 };
 
-static inline void poll_one(struct endpoint *endpoint)
-{
-	account_poll(endpoint, endpoint->poll(endpoint));
-}
-
 /* `program` is this one, which is run again as "PROGRAM STACK peers SIZE" to call serve_hub(). */
 struct hub *hub_open(const char *program, const char *stack, size_t message_size);
 void serve_hub(const char *stack, size_t message_size);
