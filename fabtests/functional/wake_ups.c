@@ -50,6 +50,28 @@ CASE(waiting, on_a_counters_descriptor, .ranks = 1, .keel_only = true)
 	CHECK(!is_readable(&cntr->fid));
 }
 
+CASE(waiting, on_a_counter_that_was_reset, .ranks = 1, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.wait = FI_WAIT_FD, .counted = FI_READ));
+	struct fid_cntr *cntr = cntr_for(endpoint, FI_READ);
+
+	for (int round = 0; round < 2; round++) {
+		step("round %d: the counts reach what they were before the reset", round);
+		CHECK_OK(fi_cntr_add(cntr, 1));
+		CHECK_RETURNS(try_wait(endpoint, &cntr->fid), -FI_EAGAIN);
+		CHECK_EQUAL(fi_cntr_read(cntr), 1);
+		CHECK_OK(fi_cntr_set(cntr, 0));
+	}
+	for (int round = 0; round < 2; round++) {
+		step("round %d: so do the errors", round);
+		CHECK_EQUAL(fi_cntr_read(cntr), 0);
+		CHECK_OK(fi_cntr_adderr(cntr, 1));
+		CHECK_RETURNS(try_wait(endpoint, &cntr->fid), -FI_EAGAIN);
+		CHECK_EQUAL(fi_cntr_readerr(cntr), 1);
+		CHECK_OK(fi_cntr_seterr(cntr, 0));
+	}
+}
+
 struct sleeper {
 	pthread_t thread;
 	struct fid_cq *cq;

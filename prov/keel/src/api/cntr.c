@@ -17,19 +17,24 @@ static struct keel_counter *counter_of(struct fid_cntr *fid)
 	return container_of(fid, struct keel_counter, fid);
 }
 
+/* What the descriptor compares this field of the counter with. */
+static uint64_t *last_read(struct keel_counter *counter, const uint64_t *field)
+{
+	return field == &counter->value ? &counter->descriptor.value : &counter->descriptor.errors;
+}
+
 /* `shown` is the field that the application gets to see, if any. */
 static struct reading take_reading(struct keel_counter *counter, const uint64_t *shown)
 {
 	struct keel_lock *lock = keel_domain_lock(counter->domain);
-	struct keel_waiter *descriptor = &counter->descriptor;
 	bool biased = keel_lock_enter(lock);
 	/* A counter of a region is fed by every endpoint. */
 	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
 	struct reading reading = {counter->value, counter->errors};
 
 	/* An armed descriptor still has to hear of a change that this call brought about. */
-	if (shown && !descriptor->armed)
-		*(shown == &counter->value ? &descriptor->value : &descriptor->errors) = *shown;
+	if (shown && !counter->descriptor.armed)
+		*last_read(counter, shown) = *shown;
 	keel_lock_leave(lock, biased);
 	if (idle)
 		keel_progress_yield();
@@ -52,6 +57,9 @@ static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool ad
 	bool biased = keel_lock_enter(lock);
 
 	*field = value + (add ? *field : 0);
+	/* The count may climb back to what was read last, and must be news all the same. */
+	if (!add)
+		*last_read(counter_of(fid), field) = ~value;
 	keel_lock_leave(lock, biased);
 	return 0;
 }
