@@ -13,6 +13,7 @@
 
 /* The application waits while the lock is borrowed, so it is handed back now and then. */
 #define EVENTS_PER_TURN 16
+#define LONGEST_TURN (100 * KEEL_MILLISECOND)
 #define LONGEST_PAUSE (20 * KEEL_MILLISECOND)
 
 static int compare_timers(const struct keel_timer *one, const struct keel_timer *other)
@@ -59,7 +60,7 @@ static void run_timers(struct keel_watch *watch)
 	struct keel_timer *timer = earliest(service);
 	uint64_t now = keel_now();
 
-	while (timer && timer->due <= now) {
+	while (timer && timer->due <= now && keel_now() - now < LONGEST_TURN) {
 		timer->lateness = keel_now() - timer->due;
 		keel_timer_cancel(service, timer);
 		timer->expired(timer);
@@ -84,9 +85,9 @@ void keel_service_unwatch(struct keel_service *service, struct keel_watch *watch
 }
 
 /* One event at a time, under the lock: a callback may free another's watch. True if more wait. */
-static bool take_turn(struct keel_service *service)
+static bool take_turn(struct keel_service *service, uint64_t start)
 {
-	for (int i = 0; i < EVENTS_PER_TURN; i++) {
+	for (int i = 0; i < EVENTS_PER_TURN && keel_now() - start < LONGEST_TURN; i++) {
 		struct epoll_event event;
 		struct keel_watch *watch;
 
@@ -111,7 +112,7 @@ static void *serve(void *argument)
 		poll(&any, 1, -1);
 		keel_lock_borrow(service->lock);
 		start = keel_now();
-		in_the_way = take_turn(service) && keel_lock_is_wanted(service->lock);
+		in_the_way = take_turn(service, start) && keel_lock_is_wanted(service->lock);
 		stopping = service->stopping;
 		keel_lock_release(service->lock);
 		/* A mutex is not fair: in a storm we would have it back before its waiter woke up.

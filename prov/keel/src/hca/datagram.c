@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "hca/pinned.h"
 
@@ -12,15 +11,6 @@
 #define ROUTING_HEADER 40 /* precedes every received datagram, valid or not */
 #define STRIDE (ROUTING_HEADER + KEEL_DATAGRAM_SIZE)
 #define BUFFERS_SIZE ((size_t)(RECEIVES + KEEL_DATAGRAM_SENDS) * STRIDE)
-
-/* A handle holds the next hop, which may change. */
-#define ROUTE_LIFETIME KEEL_SECOND
-
-/*
- * On RoCE it takes a second, with the lock held, to learn that a neighbour does not answer. A
- * longer pause would free the lock for longer, but delay the recovery once the path is back.
- */
-#define FAILURE_LIFETIME_FACTOR 2
 
 static struct ibv_sge buffer(const struct keel_datagram_port *datagrams, size_t index, size_t size)
 {
@@ -104,19 +94,10 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_p
 	return result;
 }
 
-static void forget_route(struct keel_route *route)
-{
-	if (route->handle)
-		ibv_destroy_ah(route->handle);
-	*route = (struct keel_route){0};
-}
-
 static void forget_sends(struct keel_datagram_port *datagrams)
 {
-	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++) {
-		forget_route(&datagrams->routes[i]);
-		datagrams->sends[i] = NULL;
-	}
+	keel_routes_forget(&datagrams->routes);
+	memset(datagrams->sends, 0, sizeof(datagrams->sends));
 }
 
 void keel_datagram_close(struct keel_datagram_port *datagrams)
@@ -177,35 +158,6 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 	return !datagrams->sends[datagrams->next_send];
 }
 
-/* With room for a send, some route is not in use. One that failed has no handle. */
-static struct keel_route *route_to(struct keel_datagram_port *datagrams,
-				   const struct keel_location *remote)
-{
-	struct ibv_ah_attr attributes = keel_port_route(datagrams->port, remote);
-	struct keel_route *spare = datagrams->routes;
-	uint64_t now = keel_now();
-
-	for (size_t i = 0; i < KEEL_DATAGRAM_SENDS; i++) {
-		struct keel_route *route = &datagrams->routes[i];
-
-		if (now < route->expiry && !memcmp(&route->remote, remote, sizeof(*remote)))
-			return route;
-		if (spare->sends ||
-		    (!route->sends && now < spare->expiry && route->expiry < spare->expiry))
-			spare = route;
-	}
-	forget_route(spare);
-	spare->handle = ibv_create_ah(datagrams->port->adapter->pd, &attributes);
-	spare->remote = *remote;
-	spare->expiry = now + ROUTE_LIFETIME;
-	if (!spare->handle) {
-		KEEL_INFO("no route from %s: %s\n", datagrams->port->adapter->name,
-			  strerror(errno));
-		spare->expiry = keel_now() + FAILURE_LIFETIME_FACTOR * (keel_now() - now);
-	}
-	return spare;
-}
-
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length)
 {
@@ -223,8 +175,8 @@ void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_
 
 	if (!keel_datagram_has_room(datagrams))
 		return;
-	route = route_to(datagrams, remote);
-	if (!route->handle)
+	route = keel_routes_find(&datagrams->routes, datagrams->port, remote);
+	if (!route)
 		return;
 	memcpy((void *)(uintptr_t)part.addr, data, length);
 	request.wr.ud.ah = route->handle;

@@ -3,19 +3,13 @@
 #ifndef KEEL_HCA_DATAGRAM_H
 #define KEEL_HCA_DATAGRAM_H
 
-#include "hca/port.h"
+#include "hca/routes.h"
 
 /* Fits the smallest MTU. */
 #define KEEL_DATAGRAM_SIZE 256
-#define KEEL_DATAGRAM_SENDS 64
 
-/* Making an address handle is a system call, and on RoCE may wait for the neighbour's address. */
-struct keel_route {
-	struct ibv_ah *handle;
-	struct keel_location remote;
-	unsigned int sends; /* in flight */
-	uint64_t expiry;
-};
+/* With room for a send, some route is not in use. */
+#define KEEL_DATAGRAM_SENDS KEEL_ROUTES
 
 struct keel_datagram_port {
 	const struct keel_port *port;
@@ -24,7 +18,7 @@ struct keel_datagram_port {
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
 	uint8_t *buffers;
-	struct keel_route routes[KEEL_DATAGRAM_SENDS];
+	struct keel_routes routes;
 	struct keel_route *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
 	unsigned int next_send;
 };

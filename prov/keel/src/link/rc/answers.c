@@ -197,6 +197,7 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 		return;
 	}
 	path = (struct keel_rc_path){port - link->rc.ports, message->port, message->contact};
+	keel_routes_heard_from(&port->datagrams.routes, &message->contact.location);
 	/* Its ports may have been given other LIDs since the application learnt its address. */
 	peer->address = message->sender;
 	if (!peer->rc.qp.verbs)
