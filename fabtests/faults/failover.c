@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A host with a second port carries on without its first, and takes that back later. */
 #include "fabric.h"
+#include "inside.h"
 #include "workload.h"
+
+#define WORDS 12
 
 /* The fault strikes host 0 with operations under way, and is not mended. */
 static struct workload *fail_over(const char *command, const char *rest, int adapter, int port)
@@ -74,4 +77,27 @@ CASE(failover, two_adapters_after_a_fatal_error, .environment = {QUICK_RETRIES})
 CASE(failover, two_adapters_after_a_firmware_hang, .environment = {QUICK_RETRIES})
 {
 	workload_finish(fail_over("kill-adapter", " silent", 1, 1));
+}
+
+/* The key is the first adapter's, so the writes go on as packets, more than a window of them. */
+CASE(failover, two_adapters_while_a_writer_sleeps,
+     .environment = {"FI_KEEL_ACK_TIMEOUT=14", "FI_KEEL_SEND_WINDOW=4"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+	struct region *region = region_share(endpoint, WORDS * sizeof(uint64_t), REMOTE_ACCESS);
+	const volatile uint64_t *words = (const void *)region->bytes;
+	const struct fi_rma_iov *remote = &region->remote[0];
+
+	connect_on_first_choice(endpoint);
+	check_port(endpoint, partner(), 0, 1);
+	CONTROL_TOGETHER("path-down node0/%s node1", adapter_name(0));
+	for (uint64_t word = 1; rank && word <= WORDS; word++)
+		CHECK_OK(fi_inject_write(endpoint->ep, &word, sizeof(word), address_of(endpoint, 0),
+					 remote->addr + (word - 1) * sizeof(word), remote->key));
+	for (uint64_t i = 0; !rank && i < WORDS; i++)
+		while (words[i] != i + 1)
+			spin();
+	quiet_barrier();
+	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? WORDS : 0);
+	region_destroy(region);
 }

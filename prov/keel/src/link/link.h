@@ -159,6 +159,14 @@ KEEL_INLINE uint32_t keel_link_position(enum fi_keel_path path, const struct kee
 	return path == FI_KEEL_PATH_SHM ? peer->shm.sent : peer->rc.sent;
 }
 
+static inline bool keel_link_half_a_window_since(const struct keel_link_peer *peer,
+						 uint32_t position)
+{
+	return peer->path == FI_KEEL_PATH_SHM
+		       ? peer->shm.sent - position > peer->shm.mask / 2
+		       : (uint16_t)(peer->rc.sent - position) >= peer->link->rc.window / 2;
+}
+
 KEEL_INLINE bool keel_link_acknowledged(const struct keel_link_peer *peer, uint32_t position)
 {
 	return peer->path == FI_KEEL_PATH_SHM ? (int32_t)(peer->shm.acknowledged - position) >= 0
@@ -212,6 +220,12 @@ static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
 
 /* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */
 void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
+
+/* On the fabric: whether a bulk of up to one packet's payload is sure to need no registration. */
+static inline bool keel_link_can_bounce(struct keel_link_peer *peer)
+{
+	return keel_rc_next_bounce(peer->link);
+}
 
 /* For an open connection: whether the adapter would get a bulk without further progress. */
 static inline bool keel_link_moves_at_once(const struct keel_link_peer *peer)

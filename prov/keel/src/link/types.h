@@ -41,6 +41,7 @@ struct keel_link_peer {
 	bool awaits_ack;
 	bool holds; /* we hold its messages back */
 	enum fi_keel_peer_state state;
+	uint32_t injected_bulks; /* the layer above counts those that may still need its progress */
 	struct keel_rc_connection rc;
 	struct keel_shm_connection shm;
 

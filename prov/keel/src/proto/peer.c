@@ -57,6 +57,23 @@ static bool is_held_back(const struct keel_peer *peer, uint64_t flags)
 	return (flags & (FI_MSG | FI_TAGGED)) && keel_link_is_held(&peer->link);
 }
 
+/* Short packets would take each bit of room as it comes free, and a longer one never find any. */
+static bool must_give_way(const struct keel_peer *peer, const struct keel_op_queue *queue)
+{
+	if (queue == &peer->streams)
+		return false;
+	return keel_peer_stream_is_due(peer) ||
+	       (queue == &peer->requests && peer->replies.first &&
+		keel_link_half_a_window_since(&peer->link, peer->replies_position));
+}
+
+static void start_waiting(struct keel_peer *peer, const struct keel_op_queue *queue)
+{
+	if (queue != &peer->requests)
+		*(queue == &peer->replies ? &peer->replies_position : &peer->streams_position) =
+			keel_link_position(peer->link.path, &peer->link);
+}
+
 static void allow_quick_path(const struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	if (!endpoint->counters[KEEL_COUNT_SEND] && keel_link_is_open(&peer->link) &&
@@ -89,7 +106,7 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 	/* MPIs take an accepted inject as sent, and may not call again for hours. */
 	if (!keel_link_is_open(&peer->link) || peer->requests.first ||
 	    is_fenced_off(peer, flags, NULL) || is_held_back(peer, flags) ||
-	    !keel_peer_reserve(peer, length)) {
+	    must_give_way(peer, &peer->requests) || !keel_peer_reserve(peer, length)) {
 		endpoint->budget.turned_down = true;
 		return -FI_EAGAIN;
 	}
@@ -156,6 +173,8 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 		keel_link_need(&peer->link);
 		return KEEL_BLOCKED;
 	}
+	if (must_give_way(peer, queue))
+		return KEEL_BLOCKED;
 	if (queue != &peer->requests || op->started)
 		return op->transmit(endpoint, op);
 	/* A hold may have begun since an inject was admitted, but its buffer cannot wait. */
@@ -206,6 +225,8 @@ void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queu
 		conclude(endpoint, op, outcome);
 		return;
 	}
+	if (!queue->first)
+		start_waiting(op->peer, queue);
 	keel_op_queue_append(queue, op);
 	block(endpoint, queue, op);
 }
@@ -233,7 +254,8 @@ static struct keel_op *dequeue(struct keel_endpoint *endpoint, struct keel_op_qu
 	return op;
 }
 
-static bool drain(struct keel_endpoint *endpoint, struct keel_op_queue *queue)
+static bool drain(struct keel_endpoint *endpoint, struct keel_peer *peer,
+		  struct keel_op_queue *queue)
 {
 	bool worked = false;
 
@@ -241,28 +263,28 @@ static bool drain(struct keel_endpoint *endpoint, struct keel_op_queue *queue)
 		size_t offset = queue->first->offset;
 		enum keel_outcome outcome = attempt(endpoint, queue, queue->first);
 
+		worked |= outcome != KEEL_BLOCKED || queue->first->offset != offset;
 		if (outcome == KEEL_BLOCKED)
-			return worked || queue->first->offset != offset;
+			break;
 		conclude(endpoint, dequeue(endpoint, queue), outcome);
-		worked = true;
 	}
+	if (worked)
+		start_waiting(peer, queue);
 	return worked;
 }
 
-/* Long answers would never find room behind a backlog of requests, so the two take turns. */
 static bool drain_all(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
-	bool worked = drain(endpoint, &peer->replies);
+	bool worked = false, again;
 
-	if (peer->streams_have_turn && drain(endpoint, &peer->streams)) {
-		peer->streams_have_turn = false;
-		worked = true;
-	}
-	if (drain(endpoint, &peer->requests)) {
-		peer->streams_have_turn = peer->requests.first && peer->streams.first;
-		worked = true;
-	}
-	return drain(endpoint, &peer->streams) || worked;
+	/* Those that gave way may find room left, and nothing else would call for them. */
+	do {
+		again = drain(endpoint, peer, &peer->replies);
+		again |= drain(endpoint, peer, &peer->requests);
+		again |= drain(endpoint, peer, &peer->streams);
+		worked |= again;
+	} while (again && (peer->replies.first || peer->requests.first));
+	return worked;
 }
 
 bool keel_peer_retry_blocked(struct keel_endpoint *endpoint)

@@ -41,6 +41,13 @@ KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
 	return peer->replies.first || peer->requests.first || peer->streams.first;
 }
 
+/* Whether a long answer has let so much else pass that the next room is kept for it. */
+static inline bool keel_peer_stream_is_due(const struct keel_peer *peer)
+{
+	return peer->streams.first &&
+	       keel_link_half_a_window_since(&peer->link, peer->streams_position);
+}
+
 /* Packets on whatever path the peer has. Its link must be open. */
 uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length);
 void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint32_t length,

@@ -6,7 +6,7 @@ bool keel_reply_send_data(struct keel_op *op)
 	struct keel_data data = {op->remote_id, op->offset};
 
 	/* A long answer must not keep the application's small messages out. */
-	if (op->end > KEEL_MAX_PAYLOAD && !op->peer->streams_have_turn &&
+	if (op->end > KEEL_MAX_PAYLOAD && !keel_peer_stream_is_due(op->peer) &&
 	    !keel_link_has_headroom(&op->peer->link))
 		return false;
 	return keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false);
@@ -26,7 +26,7 @@ void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int ver
 	op->settled = true;
 	op->verdict = verdict;
 	op->transmit = keel_reply_transmit_done;
-	if (keel_likely(!op->peer->replies.first && keel_link_is_open(&op->peer->link) &&
+	if (keel_likely(!op->peer->blocked && keel_link_is_open(&op->peer->link) &&
 			op->transmit(endpoint, op) == KEEL_FINISHED))
 		keel_op_finish(endpoint, op);
 	else

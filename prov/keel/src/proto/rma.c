@@ -55,8 +55,8 @@ static bool is_behind_fence(struct keel_peer *peer)
 
 /*
  * The window through which the adapter can do it now; its rkey is 0 if there is none. One request
- * is checked as a whole before any byte moves, and several would not be. CQ data follows the write,
- * for which an inject cannot wait.
+ * is checked as a whole before any byte moves, and several would not be. An inject cannot wait for
+ * progress, which CQ data that follows the write would need, and so would a failed registration.
  */
 static struct keel_window window_for(const struct keel_endpoint *endpoint, struct keel_peer *peer,
 				     const struct keel_op *op)
@@ -65,9 +65,11 @@ static struct keel_window window_for(const struct keel_endpoint *endpoint, struc
 	unsigned int adapter;
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
-	    op->access.target_count != 1 ||
-	    ((op->flags & FI_INJECT) && (op->access.has & KEEL_HAS_DATA)) ||
-	    !keel_link_remote_adapter(&peer->link, &adapter) || is_behind_fence(peer))
+	    op->access.target_count != 1 || !keel_link_remote_adapter(&peer->link, &adapter) ||
+	    is_behind_fence(peer))
+		return (struct keel_window){0};
+	if ((op->flags & FI_INJECT) &&
+	    ((op->access.has & KEEL_HAS_DATA) || !keel_link_can_bounce(&peer->link)))
 		return (struct keel_window){0};
 	return (struct keel_window){target->address, target->length,
 				    keel_region_rkey(target->key, adapter), adapter};
@@ -92,6 +94,7 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 				      .whole = true};
 	op->moving = true;
 	peer->moving_rma++;
+	peer->link.injected_bulks += injects;
 	endpoint->queued_requests++;
 	keel_link_move(&peer->link, &op->bulk);
 	return KEEL_SENT;
@@ -128,16 +131,25 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	return 0;
 }
 
+static enum keel_outcome transmit_instead(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	enum keel_outcome outcome = transmit_packets(endpoint, op);
+
+	op->peer->link.injected_bulks -= outcome != KEEL_BLOCKED && (op->flags & FI_INJECT);
+	return outcome;
+}
+
 void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	op->peer->moving_rma--;
 	endpoint->queued_requests--;
-	op->transmit = transmit_packets;
 	if (op->bulk.error == FI_EOPNOTSUPP) {
 		endpoint->link.stats.rma_by_packets++;
+		op->transmit = transmit_instead;
 		keel_peer_resubmit(endpoint, op);
 		return;
 	}
+	op->peer->link.injected_bulks -= !!(op->flags & FI_INJECT);
 	endpoint->link.stats.rma_by_adapter++;
 	if (op->bulk.error && op->bulk.error == op->peer->link.error)
 		keel_op_blame_peer(op, op->peer);
@@ -149,6 +161,7 @@ void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 	/* The CQ data follows in a packet of its own. */
 	op->access.has |= KEEL_ALREADY_WRITTEN;
 	op->offset = op->end;
+	op->transmit = transmit_packets;
 	keel_peer_submit(endpoint, &op->peer->replies, op);
 }
 

@@ -109,10 +109,10 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
-	bool awaited;		/* by a directed receive; only during a survey */
-	bool streams_have_turn; /* the requests took the room last time */
-	bool fenced; /* RMA by the adapter could overtake the packets before fence_position */
+	bool awaited; /* by a directed receive; only during a survey */
+	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
+	uint32_t replies_position, streams_position; /* of the link, since which they have waited */
 	uint32_t moving_rma;
 	size_t stored; /* unexpected messages */
 	struct keel_peer *next_held;

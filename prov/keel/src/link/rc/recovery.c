@@ -158,32 +158,38 @@ void keel_rc_disconnect(struct keel_link_peer *peer)
 
 static void plan_tending(struct keel_link_peer *peer);
 
-/* What a connection needs after a recovery, though the application may not call for hours. */
-static void tend(struct keel_timer *timer)
+static void send_the_rest(struct keel_timer *timer)
 {
 	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
-	struct keel_rc_connection *connection = &peer->rc;
 
-	if (connection->replay)
-		peer->link->progress(peer->link);
-	else if (keel_rc_is_away(connection))
-		keel_rc_ping_home(peer);
-	if (connection->state == KEEL_RC_CONNECTED)
+	peer->link->progress(peer->link);
+	if (peer->rc.state == KEEL_RC_CONNECTED)
 		plan_tending(peer);
 }
 
+static void look_for_home(struct keel_timer *timer)
+{
+	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
+
+	keel_rc_ping_home(peer);
+	plan_tending(peer);
+}
+
+/* What a connection needs after a recovery, though the application may not call for hours. */
 static void plan_tending(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
+	struct keel_service *service = keel_link_service(peer->link);
 
-	connection->timer.expired = tend;
-	if (connection->replay)
-		keel_timer_start(keel_link_service(peer->link), &connection->timer, DRAIN_INTERVAL);
-	else if (keel_rc_is_away(connection))
-		keel_timer_start(keel_link_service(peer->link), &connection->timer,
-				 keel_rc_ping_interval(connection));
-	else
-		keel_timer_cancel(keel_link_service(peer->link), &connection->timer);
+	if (connection->replay || peer->injected_bulks) {
+		connection->timer.expired = send_the_rest;
+		keel_timer_start(service, &connection->timer, DRAIN_INTERVAL);
+	} else if (keel_rc_is_away(connection)) {
+		connection->timer.expired = look_for_home;
+		keel_timer_start(service, &connection->timer, keel_rc_ping_interval(connection));
+	} else {
+		keel_timer_cancel(service, &connection->timer);
+	}
 }
 
 static void note_recovery(struct keel_link_peer *peer)

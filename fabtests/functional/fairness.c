@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Rank 0 reads, by packets, from a rank that keeps the link full of tiny messages. The two go in
+ * lockstep, and rank 0 takes one completion at a time, so room for a long packet never turns up.
+ */
+#include <rdma/fi_tagged.h>
+
+#include "harness.h"
+
+/* Several times what the largest ring or window holds. */
+#define MOST_MESSAGES_BEFORE_THE_ANSWER 8192
+
+struct reader {
+	struct endpoint *endpoint;
+	struct operation receive, read;
+	uint64_t word, received;
+};
+
+static uint64_t fill_link(struct endpoint *endpoint, bool injects)
+{
+	static const uint64_t word = 1;
+	fi_addr_t peer = address_of(endpoint, 0);
+	uint64_t count = 0;
+	ssize_t result;
+
+	progress();
+	while (!(result = injects ? fi_tinject(endpoint->ep, &word, sizeof(word), peer, 0)
+				  : fi_tsend(endpoint->ep, &word, sizeof(word), NULL, peer, 0,
+					     NULL)))
+		count++;
+	CHECK_RETURNS(result, -FI_EAGAIN);
+	return count;
+}
+
+static void post_word_receive(struct reader *reader)
+{
+	reader->word = 0;
+	CHECK_OK(fi_trecv(reader->endpoint->ep, &reader->word, sizeof(reader->word), NULL,
+			  address_of(reader->endpoint, 1), 0, 0, &reader->receive));
+}
+
+static void take_one_completion(struct reader *reader)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t result = fi_cq_read(reader->endpoint->cq, &entry, 1);
+
+	if (result == -FI_EAGAIN)
+		return;
+	CHECK_EQUAL(result, 1);
+	if (entry.op_context == &reader->read) {
+		reader->read.done = true;
+		return;
+	}
+	CHECK_EQUAL(reader->word, 1);
+	reader->received++;
+	post_word_receive(reader);
+}
+
+static void check_read_gets_through(size_t length, bool injects)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .selective = rank));
+	struct region *region = region_share(endpoint, length, FI_REMOTE_READ);
+	struct reader reader = {.endpoint = endpoint};
+	uint64_t sent = 0;
+
+	step("%zu bytes, behind injects: %d", length, injects);
+	memset(region->bytes, rank, length);
+	if (!rank)
+		post_word_receive(&reader);
+	greet_partner(endpoint);
+	barrier();
+	sent = rank ? fill_link(endpoint, injects) : 0;
+	quiet_barrier();
+	if (!rank)
+		CHECK_OK(fi_read(endpoint->ep, region->bytes, length, NULL, address_of(endpoint, 1),
+				 region->remote[1].addr, region->remote[1].key, &reader.read));
+	while (!quiet_broadcast(0, reader.read.done)) {
+		sent += rank ? fill_link(endpoint, injects) : 0;
+		quiet_barrier();
+		if (!rank)
+			take_one_completion(&reader);
+		CHECK_THAT(reader.received, <=, MOST_MESSAGES_BEFORE_THE_ANSWER);
+	}
+	for (sent = quiet_broadcast(1, sent); !rank && reader.received < sent;)
+		take_one_completion(&reader);
+	barrier();
+	for (size_t i = 0; i < length; i++)
+		CHECK_EQUAL(region->bytes[i], 1);
+	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), !rank);
+	region_destroy(region);
+	endpoint_finish_all();
+}
+
+CASE(fairness, answers_pass_a_backlog_of_sends, .keel_only = true, .seconds = 60)
+{
+	check_read_gets_through(8000, false);
+	check_read_gets_through(20 * KIB, false);
+}
+
+CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60)
+{
+	check_read_gets_through(8000, true);
+	check_read_gets_through(20 * KIB, true);
+}
