@@ -98,6 +98,7 @@ Test(wire, same_node_link)
 	SIZE(keel_shm_inbox, 128);
 	FIELD(keel_shm_inbox, bell, 0);
 	FIELD(keel_shm_inbox, sleeping, 8);
+	FIELD(keel_shm_inbox, high_bell, 16);
 
 	SIZE(keel_shm_handshake, 168);
 	FIELD(keel_shm_handshake, magic, 0);

@@ -51,6 +51,19 @@ KEEL_INLINE void keel_prefetch_for_write(const void *address)
 #endif
 }
 
+/* There must be one. GCC spends two more instructions on widening the builtin's result. */
+KEEL_INLINE size_t keel_lowest_bit(uint64_t bits)
+{
+#ifdef __x86_64__
+	size_t number;
+
+	__asm__("rep bsfq %1, %0" : "=r"(number) : "r"(bits) : "cc");
+	return number;
+#else
+	return __builtin_ctzll(bits);
+#endif
+}
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 	       "the address and wire formats are laid out for 64-bit little-endian hosts");
 

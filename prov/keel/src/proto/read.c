@@ -147,53 +147,70 @@ KEEL_INLINE bool only_bell_is_left(struct keel_link *link)
 	       !keel_direct_has_work(link->quick_queues);
 }
 
-/* The ring must have a record. Stops at `end`; false if a message that is not tiny comes first. */
-KEEL_INLINE bool take_all_tiny(struct keel_endpoint *endpoint, struct keel_shm_reader *ring,
-			       struct fi_cq_tagged_entry **next,
-			       const struct fi_cq_tagged_entry *end)
+/* `last` is the ring at which the round stops, or NULL if it is over. */
+static KEEL_TWIN ssize_t leave_round(struct keel_endpoint *endpoint,
+				     struct fi_cq_tagged_entry *next, size_t count,
+				     const struct fi_cq_tagged_entry *end,
+				     struct keel_shm_connection *last)
 {
-	do {
-		if (!take_tiny(endpoint, ring, *next))
-			return false;
-	} while (keel_likely(++*next != end) && keel_unlikely(keel_shm_has_record(ring)));
-	return true;
-}
-
-static KEEL_TWIN ssize_t read_rung(struct keel_endpoint *endpoint,
-				   struct fi_cq_tagged_entry *entries, size_t count, size_t done)
-{
-	struct fi_cq_tagged_entry *next = entries + done, *end = entries + count;
 	struct keel_link *link = &endpoint->link;
-	struct keel_shm *shm = &link->shm;
-	struct keel_shm_connection *connection;
-	uint64_t bits;
+	size_t done = count - (end - next);
 
-	if (!shm->rung)
-		keel_shm_start_round(shm);
-	for (bits = shm->rung; bits; bits &= bits - 1) {
-		DL_FOREACH(shm->by_bell_bit[(unsigned int)__builtin_ctzll(bits)], connection) {
-			if (!keel_shm_has_record(&connection->unpolled))
-				continue;
-			if (keel_unlikely(
-				    !take_all_tiny(endpoint, &connection->unpolled, &next, end))) {
-				keel_shm_release(&connection->unpolled);
-				goto stop;
-			}
-			if (keel_shm_hand_back(connection, &connection->unpolled))
-				keel_shm_wake(connection);
-			if (keel_unlikely(next == end))
-				goto stop;
-		}
+	link->shm.rung &= last ? -keel_shm_bit(last->bell_bit) : 0;
+	if (last) {
+		if (keel_shm_hand_back(last, &last->unpolled))
+			keel_shm_wake(last);
+		if (!last->next && !keel_shm_has_record(&last->unpolled))
+			link->shm.rung &= link->shm.rung - 1;
+		else if (next == end)
+			keel_shm_put_off(link);
 	}
-stop:
-	shm->rung = bits;
-	if (next == end)
-		keel_shm_put_off(link);
 	keel_shm_pause_round(link);
-	done = next - entries;
 	if (next == end || (done && keel_link_is_quiet(link)))
 		return finish(endpoint->domain, done);
-	return keel_read_rest(endpoint->receive_cq, entries, count, done);
+	return pass_on(endpoint, next, done, count);
+}
+
+/* Takes the tiny messages of the rings that one word stands for. Returns the ring that stops it. */
+KEEL_INLINE struct keel_shm_connection *read_word(struct keel_endpoint *endpoint, size_t first_bit,
+						  struct fi_cq_tagged_entry **next,
+						  const struct fi_cq_tagged_entry *end)
+{
+	struct keel_shm *shm = &endpoint->link.shm;
+
+	for (uint64_t bits = shm->rung >> first_bit; bits; bits &= bits - 1) {
+		struct keel_shm_connection *connection =
+			shm->by_bell_bit[first_bit + keel_lowest_bit(bits)];
+
+		do {
+			struct keel_shm_reader *ring = &connection->unpolled;
+
+			if (keel_unlikely(!keel_shm_has_record(ring)))
+				continue;
+			do {
+				if (keel_unlikely(!take_tiny(endpoint, ring, *next) ||
+						  ++*next == end))
+					return connection;
+			} while (keel_unlikely(keel_shm_has_record(ring)));
+			if (keel_shm_hand_back(connection, ring))
+				return connection;
+		} while (keel_unlikely(connection = connection->next));
+	}
+	return NULL;
+}
+
+/* As `count` is volatile, it takes no register from the loops. */
+static KEEL_TWIN ssize_t read_rung(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
+				   volatile size_t count, const struct fi_cq_tagged_entry *end)
+{
+	struct keel_shm_connection *last;
+
+	if (!endpoint->link.shm.rung)
+		keel_shm_start_round(&endpoint->link.shm);
+	last = read_word(endpoint, 0, &next, end);
+	if (!last)
+		last = read_word(endpoint, KEEL_SHM_WORD_BITS, &next, end);
+	return leave_round(endpoint, next, count, end, last);
 }
 
 static ssize_t read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,
@@ -209,7 +226,7 @@ static KEEL_TWIN ssize_t read_more_rings(struct keel_endpoint *endpoint,
 		return keel_read_rest(endpoint->receive_cq, entries, count, done);
 	if (ring)
 		return read_ring(endpoint, entries + done, count, ring, done);
-	return read_rung(endpoint, entries, count, done);
+	return read_rung(endpoint, entries + done, count, entries + count);
 }
 
 static KEEL_TWIN ssize_t read_ring(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *next,

@@ -60,7 +60,7 @@ static void stop_polling(struct keel_link *link, struct keel_shm_reader *place)
 	connection->reader = &connection->unpolled;
 	connection->unpolled = *place;
 	*place = nobody;
-	link->shm.suspect_bits |= UINT64_C(1) << connection->bell_bit;
+	link->shm.suspect_bits |= keel_shm_bit(connection->bell_bit);
 	atomic_store(&connection->mine->polled, false);
 	keel_shm_queue_if_unread(link, connection);
 }
@@ -69,16 +69,16 @@ void keel_shm_queue_if_unread(struct keel_link *link, struct keel_shm_connection
 {
 	if (!keel_shm_has_record(&connection->unpolled))
 		return;
-	link->shm.rung_later |= UINT64_C(1) << connection->bell_bit;
+	link->shm.rung_later |= keel_shm_bit(connection->bell_bit);
 	link->attention |= KEEL_ATTEND_RUNG;
 }
 
-static void check_rings(struct keel_link *link, uint64_t bits)
+static void check_rings(struct keel_link *link, keel_shm_bits bits)
 {
 	struct keel_shm_connection *connection;
 
 	for (; bits; bits &= bits - 1)
-		DL_FOREACH(link->shm.by_bell_bit[__builtin_ctzll(bits)], connection)
+		DL_FOREACH(link->shm.by_bell_bit[keel_shm_lowest(bits)], connection)
 			keel_shm_queue_if_unread(link, connection);
 }
 
@@ -86,18 +86,18 @@ void keel_shm_put_off(struct keel_link *link)
 {
 	struct keel_shm *shm = &link->shm;
 	struct keel_shm_connection *first = keel_shm_first_rung(shm);
-	uint64_t bit = shm->rung & -shm->rung;
 
-	shm->rung ^= bit;
+	shm->rung &= shm->rung - 1;
 	DL_DELETE(shm->by_bell_bit[first->bell_bit], first);
 	DL_APPEND(shm->by_bell_bit[first->bell_bit], first);
-	check_rings(link, bit);
+	check_rings(link, keel_shm_bit(first->bell_bit));
 }
 
 void keel_shm_tick(struct keel_link *link)
 {
 	struct keel_shm *shm = &link->shm;
-	uint64_t suspects = shm->suspect_bits | UINT64_C(1) << shm->ticks++ % KEEL_SHM_BELL_BITS;
+	keel_shm_bits suspects =
+		shm->suspect_bits | keel_shm_bit(shm->ticks++ % KEEL_SHM_BELL_BITS);
 
 	/* A record written as polling stopped rang no bell. Every ring gets a look in time. */
 	shm->suspect_bits = 0;
@@ -159,7 +159,7 @@ static void become_a_sleeper(struct keel_link *link)
 	/* Stands in for the fence of peers that had not seen this. Tickless kernels refuse it. */
 	if (link->shm.connection_count && syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0))
 		keel_sleep(KEEL_MILLISECOND);
-	check_rings(link, UINT64_MAX);
+	check_rings(link, link->shm.bits_with_rings);
 }
 
 void keel_shm_arm(struct keel_link *link)
@@ -173,8 +173,27 @@ void keel_shm_arm(struct keel_link *link)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection)
+void keel_shm_give_bit(struct keel_shm *shm, struct keel_shm_connection *connection)
 {
+	connection->bell_bit = ~shm->bits_given ? keel_shm_lowest(~shm->bits_given)
+						: shm->next_shared_bit++ % KEEL_SHM_BELL_BITS;
+	shm->bits_given |= keel_shm_bit(connection->bell_bit);
+}
+
+void keel_shm_take_bit_back(struct keel_shm *shm, const struct keel_shm_connection *connection)
+{
+	shm->bits_given &= ~keel_shm_bit(connection->bell_bit) | shm->bits_with_rings;
+}
+
+void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection,
+		       uint32_t features)
+{
+	if (!(features & KEEL_SHM_HIGH_BELL)) {
+		keel_shm_take_bit_back(&link->shm, connection);
+		connection->bell_bit %= KEEL_SHM_WORD_BITS;
+	}
+	link->shm.bits_with_rings |= keel_shm_bit(connection->bell_bit);
+	link->shm.bits_given |= link->shm.bits_with_rings;
 	DL_APPEND(link->shm.by_bell_bit[connection->bell_bit], connection);
 	/* The peer may have written, and rung, before we knew of the ring. */
 	keel_shm_queue_if_unread(link, connection);
@@ -186,4 +205,7 @@ void keel_shm_bell_remove(struct keel_link *link, struct keel_shm_connection *co
 		*connection->reader = nobody;
 	keel_shm_check_acks(link);
 	DL_DELETE(link->shm.by_bell_bit[connection->bell_bit], connection);
+	if (!link->shm.by_bell_bit[connection->bell_bit])
+		link->shm.bits_with_rings &= ~keel_shm_bit(connection->bell_bit);
+	link->shm.rung &= link->shm.bits_with_rings;
 }

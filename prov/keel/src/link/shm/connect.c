@@ -44,7 +44,7 @@ static bool map_channel(struct keel_link_peer *peer, int fd, uint32_t ring_size,
 		(const void *)(connection->channel->rings + side * stride), keel_shm_mark(0),
 		connection->mask, connection->channel->rings + side * stride, peer};
 	connection->reader = &connection->unpolled;
-	connection->bell_bit = shm->next_bell_bit++ % KEEL_SHM_BELL_BITS;
+	keel_shm_give_bit(shm, connection);
 	shm->connection_count++;
 	shm->has_connected = true;
 	atomic_store(&connection->mine->may_sleep, shm->may_sleep);
@@ -53,9 +53,14 @@ static bool map_channel(struct keel_link_peer *peer, int fd, uint32_t ring_size,
 
 static bool map_inbox(struct keel_link_peer *peer, int fd, uint8_t bell_bit)
 {
-	peer->shm.their_inbox = keel_shm_map_segment(fd, sizeof(struct keel_shm_inbox));
-	peer->shm.their_bell = UINT64_C(1) << bell_bit % KEEL_SHM_BELL_BITS;
-	return peer->shm.their_inbox;
+	struct keel_shm_inbox *inbox = keel_shm_map_segment(fd, sizeof(*inbox));
+
+	if (!inbox)
+		return false;
+	peer->shm.their_inbox = inbox;
+	peer->shm.their_bell = bell_bit < KEEL_SHM_WORD_BITS ? &inbox->bell : &inbox->high_bell;
+	peer->shm.their_bit = UINT64_C(1) << bell_bit % KEEL_SHM_WORD_BITS;
+	return true;
 }
 
 void keel_shm_disconnect(struct keel_link_peer *peer)
@@ -71,6 +76,7 @@ void keel_shm_disconnect(struct keel_link_peer *peer)
 	}
 	if (connection->channel) {
 		peer->link->shm.connection_count--;
+		keel_shm_take_bit_back(&peer->link->shm, connection);
 		atomic_store(&connection->mine->closed, true);
 		munmap(connection->channel, keel_shm_channel_size(connection->mask + 1));
 	}
@@ -96,15 +102,14 @@ static void give_up(struct keel_link_peer *peer, const char *action, int error)
 	keel_link_fall_back(peer, reason);
 }
 
-static void establish(struct keel_link_peer *peer, const struct keel_identity *identity,
-		      uint64_t id_location)
+static void establish(struct keel_link_peer *peer, const struct keel_shm_handshake *theirs)
 {
-	keel_link_learn_identity(peer, identity);
-	peer->shm.id_location = id_location;
+	keel_link_learn_identity(peer, &theirs->identity);
+	peer->shm.id_location = theirs->id_location;
 	peer->shm.state = KEEL_SHM_CONNECTED;
 	atomic_store(&peer->shm.mine->may_sleep, peer->link->shm.may_sleep);
 	peer->path = FI_KEEL_PATH_SHM;
-	keel_shm_bell_add(peer->link, &peer->shm);
+	keel_shm_bell_add(peer->link, &peer->shm, theirs->features);
 	keel_link_connected(peer);
 }
 
@@ -119,6 +124,7 @@ static struct keel_shm_handshake compose(struct keel_link_peer *peer, enum keel_
 		.bell_bit = peer->shm.bell_bit,
 		.target_id = peer->address.id,
 		.ring_size = peer->shm.mask + 1,
+		.features = KEEL_SHM_HIGH_BELL,
 		.id_location = (uintptr_t)&link->address.id,
 		.sender = link->address,
 		.identity = link->identity,
@@ -164,7 +170,7 @@ static void read_answer(struct keel_link_peer *peer)
 	else if (!map_inbox(peer, fds[INBOX_FD], message.bell_bit))
 		give_up(peer, "mapping its memory", errno);
 	else
-		establish(peer, &message.identity, message.id_location);
+		establish(peer, &message);
 	keel_shm_close_fds(fds);
 }
 
@@ -259,12 +265,12 @@ static int call(struct keel_link_peer *peer, int channel_fd)
 
 static int loop_back(struct keel_link_peer *peer)
 {
-	struct keel_link *link = peer->link;
+	struct keel_shm_handshake own = compose(peer, KEEL_SHM_WELCOME);
 
-	if (!map_inbox(peer, link->shm.inbox_fd, peer->shm.bell_bit))
+	if (!map_inbox(peer, peer->link->shm.inbox_fd, own.bell_bit))
 		return -ENOMEM;
 	peer->shm.pid = getpid();
-	establish(peer, &link->identity, (uintptr_t)&link->address.id);
+	establish(peer, &own);
 	return 0;
 }
 
@@ -312,7 +318,7 @@ void keel_shm_answer_hello(struct keel_link_peer *peer, int socket,
 	    map_inbox(peer, fds[INBOX_FD], hello->bell_bit)) {
 		answer = compose(peer, KEEL_SHM_WELCOME);
 		if (!keel_shm_send_handshake(socket, &answer, &link->shm.inbox_fd, 1)) {
-			establish(peer, &hello->identity, hello->id_location);
+			establish(peer, hello);
 			return;
 		}
 	}

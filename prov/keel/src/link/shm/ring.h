@@ -70,7 +70,6 @@ KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 	struct keel_shm_record *record = (void *)(body - sizeof(*record));
 	uint32_t start = connection->sent, end = start + size;
 	struct keel_shm_record *next = (void *)(connection->send_ring + (end & connection->mask));
-	struct keel_shm_inbox *inbox;
 
 	/* Old data where the reader looks next must not pass for a mark. */
 	if (keel_unlikely(atomic_load_explicit(&next->mark, memory_order_relaxed) ==
@@ -94,9 +93,8 @@ KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 	atomic_signal_fence(memory_order_seq_cst);
 	if (keel_likely(atomic_load_explicit(&connection->theirs->polled, memory_order_relaxed)))
 		return false;
-	inbox = connection->their_inbox;
-	atomic_fetch_or(&inbox->bell, connection->their_bell);
-	return atomic_load(&inbox->sleeping);
+	atomic_fetch_or(connection->their_bell, connection->their_bit);
+	return atomic_load(&connection->their_inbox->sleeping);
 }
 
 /*
@@ -128,9 +126,12 @@ KEEL_INLINE struct keel_shm_reader *keel_shm_find_record(struct keel_shm *shm)
 	return NULL;
 }
 
-KEEL_INLINE uint64_t keel_shm_bell(const struct keel_shm *shm)
+KEEL_INLINE bool keel_shm_bell(const struct keel_shm *shm)
 {
-	return atomic_load_explicit(&shm->inbox->bell, memory_order_relaxed);
+	const struct keel_shm_inbox *inbox = shm->inbox;
+
+	return atomic_load_explicit(&inbox->bell, memory_order_relaxed) |
+	       atomic_load_explicit(&inbox->high_bell, memory_order_relaxed);
 }
 
 KEEL_INLINE bool keel_shm_is_quiet(struct keel_shm *shm)
@@ -138,19 +139,38 @@ KEEL_INLINE bool keel_shm_is_quiet(struct keel_shm *shm)
 	return !keel_shm_find_record(shm) && !keel_shm_bell(shm);
 }
 
+KEEL_INLINE keel_shm_bits keel_shm_bit(unsigned int number)
+{
+	return (keel_shm_bits)1 << number;
+}
+
+/* There must be one. */
+KEEL_INLINE size_t keel_shm_lowest(keel_shm_bits bits)
+{
+	return (uint64_t)bits ? keel_lowest_bit(bits)
+			      : KEEL_SHM_WORD_BITS + keel_lowest_bit(bits >> KEEL_SHM_WORD_BITS);
+}
+
+KEEL_INLINE keel_shm_bits keel_shm_take_word(_Atomic uint64_t *word)
+{
+	return atomic_load_explicit(word, memory_order_relaxed) ? atomic_exchange(word, 0) : 0;
+}
+
 /* For when no bit of the last round is left. */
 KEEL_INLINE void keel_shm_start_round(struct keel_shm *shm)
 {
-	shm->rung = shm->rung_later;
+	struct keel_shm_inbox *inbox = shm->inbox;
+	keel_shm_bits rung = keel_shm_take_word(&inbox->bell);
+
+	rung |= keel_shm_take_word(&inbox->high_bell) << KEEL_SHM_WORD_BITS;
+	shm->rung = (rung | shm->rung_later) & shm->bits_with_rings;
 	shm->rung_later = 0;
-	if (keel_shm_bell(shm))
-		shm->rung |= atomic_exchange(&shm->inbox->bell, 0);
 }
 
 /* The rings that share the round's first bit, of which some may have a record. */
 KEEL_INLINE struct keel_shm_connection *keel_shm_first_rung(const struct keel_shm *shm)
 {
-	return shm->by_bell_bit[__builtin_ctzll(shm->rung)];
+	return shm->by_bell_bit[keel_shm_lowest(shm->rung)];
 }
 
 KEEL_INLINE void keel_shm_pause_round(struct keel_link *link)
@@ -198,7 +218,6 @@ KEEL_INLINE void keel_shm_consume(struct keel_shm_reader *reader, uint32_t size)
 KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_connection *connection,
 				    const struct keel_shm_reader *reader)
 {
-
 	atomic_store_explicit(&connection->mine->consumed, reader->next_mark - 1,
 			      memory_order_release);
 	atomic_signal_fence(memory_order_seq_cst);

@@ -45,7 +45,10 @@ pid_t keel_shm_partner(int socket);
 
 /* Which rings are polled (bell.c). */
 void keel_shm_bell_init(struct keel_shm *shm);
-void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection);
+void keel_shm_give_bit(struct keel_shm *shm, struct keel_shm_connection *connection);
+void keel_shm_take_bit_back(struct keel_shm *shm, const struct keel_shm_connection *connection);
+void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection,
+		       uint32_t features);
 void keel_shm_bell_remove(struct keel_link *link, struct keel_shm_connection *connection);
 
 extern const struct keel_shm_record keel_shm_no_record;

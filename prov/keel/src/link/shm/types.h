@@ -9,7 +9,11 @@
 
 /* This many rings are polled. Senders into the others ring the bell. */
 #define KEEL_SHM_POLLED 2
-#define KEEL_SHM_BELL_BITS 64
+#define KEEL_SHM_BELL_BITS 128
+#define KEEL_SHM_WORD_BITS 64
+
+/* A set of bits of the bell. */
+__extension__ typedef unsigned __int128 keel_shm_bits;
 
 /* Positions count bytes and wrap at 32 bits. */
 struct keel_shm_reader {
@@ -28,7 +32,8 @@ struct keel_shm_connection {
 	uint8_t *send_ring;
 	struct keel_shm_side *mine, *theirs;
 	struct keel_shm_inbox *their_inbox;
-	uint64_t their_bell;
+	_Atomic uint64_t *their_bell;
+	uint64_t their_bit;
 
 	struct keel_shm_connection *prev, *next; /* among those that share a bit of our bell */
 
@@ -62,15 +67,17 @@ struct keel_shm {
 	struct keel_shm_reader
 		polled[KEEL_SHM_POLLED]; /* a free one has no peer, and finds no record */
 	struct keel_shm_inbox *inbox;	 /* never NULL */
-	uint64_t rung, rung_later;	 /* bits of the bell, for this round and for the next */
+	keel_shm_bits rung, rung_later;	 /* for this round and for the next */
+	keel_shm_bits bits_with_rings;
+	keel_shm_bits bits_given; /* also to connections that are still being made */
 	struct keel_traffic traffic;
 	struct keel_shm_connection *awaiting; /* an acknowledgement */
 	struct keel_bulk *moves;	      /* those that take more than one slice */
 	struct keel_shm_connection *by_bell_bit[KEEL_SHM_BELL_BITS];
-	uint64_t suspect_bits; /* of rings that stopped being polled since the last tick */
+	keel_shm_bits suspect_bits; /* of rings that stopped being polled since the last tick */
 	unsigned int ticks;
 	unsigned int connection_count;
-	unsigned int next_bell_bit;
+	unsigned int next_shared_bit;
 	bool crowded; /* a ring that rang found no free place among the polled */
 	bool may_sleep;
 	bool has_connected;

@@ -47,7 +47,11 @@ struct keel_shm_channel {
 struct keel_shm_inbox {
 	KEEL_SHM_APART _Atomic uint64_t bell;
 	atomic_bool sleeping;
+	_Atomic uint64_t high_bell;
 };
+
+/* Features. Without this one, an endpoint rings bit N of the bell for bit 64 + N. */
+#define KEEL_SHM_HIGH_BELL 1
 
 enum keel_shm_step {
 	KEEL_SHM_HELLO = 1, /* with the inbox and the channel */
