@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Rank 0 reads, by packets, from a rank that keeps the link full of tiny messages. The two go in
- * lockstep, and rank 0 takes one completion at a time, so room for a long packet never turns up.
- */
+/* Answers and messages share a link. Rank 0 reads, by packets, from a rank that sends to it. */
 #include <rdma/fi_tagged.h>
 
 #include "harness.h"
@@ -56,6 +53,7 @@ static void take_one_completion(struct reader *reader)
 	post_word_receive(reader);
 }
 
+/* The ranks go in lockstep and one completion at a time, so room comes free in small bits. */
 static void check_read_gets_through(size_t length, bool injects)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .selective = rank));
@@ -68,7 +66,7 @@ static void check_read_gets_through(size_t length, bool injects)
 	if (!rank)
 		post_word_receive(&reader);
 	greet_partner(endpoint);
-	barrier();
+	quiet_barrier();
 	sent = rank ? fill_link(endpoint, injects) : 0;
 	quiet_barrier();
 	if (!rank)
@@ -101,4 +99,41 @@ CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60
 {
 	check_read_gets_through(8000, true);
 	check_read_gets_through(20 * KIB, true);
+}
+
+/* Rank 0 sleeps while the answer takes all that it may, and the inject is tried only once. */
+CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
+     .environment = {"FI_KEEL_SEND_WINDOW=16"})
+{
+	const struct message read = {.length = 2 * MIB};
+	const struct message word = {.length = sizeof(uint64_t), .call = CALL_INJECT};
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA));
+	struct region *region = region_share(endpoint, read.length, FI_REMOTE_READ);
+	struct target target = target_in(region, 1, 0, read.length, 1);
+	struct transfer *transfer = NULL;
+
+	if (rank)
+		region_fill(region, &target, message_seed(&read));
+	greet_partner(endpoint);
+	if (!rank)
+		transfer = post_read(endpoint, &target, &read);
+	do {
+		if (rank) {
+			struct transfer *inject = transfer_create_outgoing(endpoint, &word);
+
+			receive_message(endpoint, 0, &word);
+			progress();
+			CHECK_OK(try_send(inject, 0));
+			transfer_destroy(inject);
+		} else {
+			send_message(endpoint, 1, &word);
+		}
+		quiet_barrier();
+		if (!rank)
+			receive_message(endpoint, 1, &word);
+	} while (!quiet_broadcast(0, !rank && transfer->operation.done));
+	if (!rank)
+		finish_read(transfer);
+	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), !rank);
+	region_destroy(region);
 }

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Past the cap on connections, idle ones close and reopen without the application's noticing. */
+#include <sys/resource.h>
+
 #include "../faults/fabric.h"
 #include "crowd.h"
 
 #define HANDSHAKE_LOSS_PERCENT 5
+#define CALLERS 24
 
 static uint64_t cap;
 
@@ -85,5 +88,31 @@ CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 240,
 		CHECK(counter(crowd.members[0], "idle_closes"));
 	}
 	CHECK_EQUAL(crowd_counter(&crowd, "peers_lost"), 0);
+	crowd_finish(&crowd);
+}
+
+/* All but the last member call the hub in round 0, and the last in round 1. */
+static bool latecomer_to_hub(size_t from, size_t to, int round, struct message *message)
+{
+	*message = (struct message){.length = 8, .seed = from};
+	return !to && (from == CALLERS) == round;
+}
+
+/* The limit is read again four times in each timeout, and then allows fewer than are open. */
+CASE(cap, falls_below_the_open_connections, .link = FABRIC_LINK, .seconds = 60,
+     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16", "FI_KEEL_PEER_TIMEOUT=12"})
+{
+	struct crowd crowd = crowd_start(1, CALLERS);
+	struct exchange exchange = exchange_post(&crowd, latecomer_to_hub, 0);
+
+	exchange_finish(&exchange, NULL);
+	CHECK_EQUAL(crowd_counter(&crowd, "idle_closes"), 0);
+	if (!rank)
+		CHECK_OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){512 * KIB, 512 * KIB}));
+	sleep_milliseconds(4000);
+	barrier();
+	exchange = exchange_post(&crowd, latecomer_to_hub, 1);
+	exchange_finish(&exchange, NULL);
+	CHECK(rank || crowd_counter(&crowd, "idle_closes"));
 	crowd_finish(&crowd);
 }

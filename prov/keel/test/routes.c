@@ -20,7 +20,8 @@ static int live_handles;
 static struct keel_params params;
 static struct keel_adapter adapter = {.name = "mock0"};
 static const struct keel_port port = {.adapter = &adapter, .params = &params};
-static struct keel_routes routes;
+static struct keel_hca hca;
+static struct keel_routes routes = {.hca = &hca};
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 struct ibv_ah *__wrap_ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attributes);
@@ -136,6 +137,15 @@ Test(routes, all_are_reached_once_one_is_back)
 		cr_assert_leq(now - mended, 3 * KEEL_SECOND);
 }
 
+Test(routes, one_that_stays_silent_does_not_hold_the_others_up)
+{
+	start_outage();
+	set_all_silent(false);
+	neighbours[1].silent = true;
+	cr_assert_eq(call_all(), NEIGHBOURS - 1);
+	cr_assert_eq(neighbours[1].tries, 2);
+}
+
 Test(routes, one_that_calls_is_answered_out_of_turn)
 {
 	const int last = NEIGHBOURS - 1;
@@ -146,9 +156,28 @@ Test(routes, one_that_calls_is_answered_out_of_turn)
 	cr_assert_null(find(last));
 	keel_routes_heard_from(&routes, &remote);
 	cr_assert(find(last));
-	/* The hope that the others are back too costs one try. */
-	cr_assert_null(find(last - 1));
-	cr_assert_null(find(last - 2));
-	cr_assert_eq(neighbours[last - 1].tries, 2);
-	cr_assert_eq(neighbours[last - 2].tries, 1);
+}
+
+Test(routes, one_that_keeps_calling_but_cannot_be_reached_gets_one_extra_try)
+{
+	struct keel_location remote = location_of(0);
+
+	neighbours[0].silent = true;
+	for (int i = 0; i < 10; i++) {
+		cr_assert_null(find(0));
+		keel_routes_heard_from(&routes, &remote);
+	}
+	cr_assert_eq(neighbours[0].tries, 2);
+}
+
+Test(routes, the_ports_of_a_domain_share_the_turns)
+{
+	struct keel_routes others = {.hca = &hca};
+	struct keel_location remote = location_of(NEIGHBOURS);
+
+	start_outage();
+	neighbours[NEIGHBOURS].silent = true;
+	for (; now < 3 * KEEL_SECOND * NEIGHBOURS; now += RETRY_INTERVAL)
+		cr_assert_null(keel_routes_find(&others, &port, &remote));
+	cr_assert_eq(neighbours[NEIGHBOURS].tries, 1);
 }

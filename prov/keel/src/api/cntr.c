@@ -59,7 +59,7 @@ static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool ad
 	*field = value + (add ? *field : 0);
 	/* The count may climb back to what was read last, and must be news all the same. */
 	if (!add)
-		*last_read(counter_of(fid), field) = ~value;
+		*last_read(counter_of(fid), field) = value ^ UINT64_C(1) << 63;
 	keel_lock_leave(lock, biased);
 	return 0;
 }

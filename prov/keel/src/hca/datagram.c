@@ -82,11 +82,12 @@ static bool create(struct keel_datagram_port *datagrams, struct keel_adapter *ad
 	return !errno;
 }
 
-int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_port *port)
+int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hca,
+		       const struct keel_port *port)
 {
 	int result;
 
-	*datagrams = (struct keel_datagram_port){.port = port};
+	*datagrams = (struct keel_datagram_port){.port = port, .routes.hca = hca};
 	if (create(datagrams, port->adapter))
 		return 0;
 	result = keel_verbs_failure(port->adapter, "create the handshake queues");

@@ -23,7 +23,8 @@ struct keel_datagram_port {
 	unsigned int next_send;
 };
 
-int keel_datagram_open(struct keel_datagram_port *datagrams, const struct keel_port *port);
+int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hca,
+		       const struct keel_port *port);
 void keel_datagram_close(struct keel_datagram_port *datagrams);
 
 /* Starts it afresh under the same number, if it has failed or `anyway`. */

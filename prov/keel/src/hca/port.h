@@ -63,6 +63,7 @@ struct keel_hca {
 	struct keel_port ports[KEEL_MAX_PORTS]; /* the best first */
 	unsigned int adapter_count;
 	unsigned int port_count;
+	uint64_t last_route_turn; /* see routes.c */
 };
 
 /*

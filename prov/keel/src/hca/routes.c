@@ -10,8 +10,8 @@
 #define ROUTE_LIFETIME KEEL_SECOND
 
 /*
- * Failed routes are tried in turn, and for one part in so many of the time. A smaller part would
- * leave the lock free for longer, but delay the recovery once the path is back.
+ * A domain's failed routes are tried in turn, and for one part in so many of the time. A smaller
+ * part would leave the lock free for longer, but delay the recovery once the path is back.
  */
 #define RETRY_SPACING 3
 
@@ -26,7 +26,6 @@ void keel_routes_forget(struct keel_routes *routes)
 {
 	for (size_t i = 0; i < KEEL_ROUTES; i++)
 		forget(&routes->table[i]);
-	*routes = (struct keel_routes){0};
 }
 
 static bool leads_to(const struct keel_route *route, const struct keel_location *remote)
@@ -34,36 +33,49 @@ static bool leads_to(const struct keel_route *route, const struct keel_location 
 	return !memcmp(&route->remote, remote, sizeof(*remote));
 }
 
-static void note_failure(struct keel_routes *routes, struct keel_route *route, uint64_t start)
+/* Once between two turns, or a neighbour that is heard but cannot be reached would take all. */
+static void excuse(struct keel_route *route)
 {
-	uint64_t turn = start;
-
-	for (size_t i = 0; i < KEEL_ROUTES; i++)
-		if (routes->table[i].failed)
-			turn = MAX(turn, routes->table[i].expiry);
-	route->failed = true;
-	route->expiry = turn + RETRY_SPACING * (keel_now() - start);
-	routes->mending = false;
+	if (route->failed && route->turn == KEEL_ROUTE_WAITS)
+		route->turn = KEEL_ROUTE_EXCUSED;
 }
 
-static struct keel_route *make(struct keel_routes *routes, struct keel_route *route,
-			       const struct keel_port *port, const struct keel_location *remote)
+static void note_failure(struct keel_hca *hca, struct keel_route *route, uint64_t start)
 {
-	struct ibv_ah_attr attributes = keel_port_route(port, remote);
-	bool had_failed = route->failed && leads_to(route, remote);
+	route->failed = true;
+	if (start < route->expiry) {
+		route->turn = KEEL_ROUTE_HAS_HAD_ITS_EXCUSE;
+		return;
+	}
+	route->turn = KEEL_ROUTE_WAITS;
+	route->expiry = MAX(start, hca->last_route_turn) + RETRY_SPACING * (keel_now() - start);
+	hca->last_route_turn = route->expiry;
+}
+
+/* Neighbours that fell silent together, behind one switch, also come back together. */
+static void note_return(struct keel_routes *routes)
+{
+	routes->hca->last_route_turn = 0;
+	for (size_t i = 0; i < KEEL_ROUTES; i++)
+		excuse(&routes->table[i]);
+}
+
+static struct keel_route *make_handle(struct keel_routes *routes, struct keel_route *route,
+				      const struct keel_port *port)
+{
+	struct ibv_ah_attr attributes = keel_port_route(port, &route->remote);
 	uint64_t start = keel_now();
 
-	forget(route);
-	route->remote = *remote;
 	route->handle = ibv_create_ah(port->adapter->pd, &attributes);
 	if (!route->handle) {
 		KEEL_INFO("no route from %s: %s\n", port->adapter->name, strerror(errno));
-		note_failure(routes, route, start);
+		note_failure(routes->hca, route, start);
 		return NULL;
 	}
+	if (route->failed)
+		note_return(routes);
+	route->failed = false;
 	route->expiry = start + ROUTE_LIFETIME;
-	/* Neighbours that fell silent together, behind one switch, also come back together. */
-	routes->mending |= had_failed;
 	return route;
 }
 
@@ -77,20 +89,22 @@ struct keel_route *keel_routes_find(struct keel_routes *routes, const struct kee
 		struct keel_route *route = &routes->table[i];
 
 		if (route->failed && leads_to(route, remote))
-			return now < route->expiry && !routes->mending
-				       ? NULL
-				       : make(routes, route, port, remote);
+			return now >= route->expiry || route->turn == KEEL_ROUTE_EXCUSED
+				       ? make_handle(routes, route, port)
+				       : NULL;
 		if (now < route->expiry && leads_to(route, remote))
 			return route;
 		if (spare->sends || (!route->sends && route->expiry < spare->expiry))
 			spare = route;
 	}
-	return make(routes, spare, port, remote);
+	forget(spare);
+	spare->remote = *remote;
+	return make_handle(routes, spare, port);
 }
 
 void keel_routes_heard_from(struct keel_routes *routes, const struct keel_location *remote)
 {
 	for (size_t i = 0; i < KEEL_ROUTES; i++)
-		if (routes->table[i].failed && leads_to(&routes->table[i], remote))
-			routes->table[i].expiry = keel_now();
+		if (leads_to(&routes->table[i], remote))
+			excuse(&routes->table[i]);
 }

@@ -14,13 +14,18 @@ struct keel_route {
 	struct ibv_ah *handle;
 	struct keel_location remote;
 	bool failed;
+	enum {
+		KEEL_ROUTE_WAITS, /* until its expiry, if it has failed */
+		KEEL_ROUTE_EXCUSED,
+		KEEL_ROUTE_HAS_HAD_ITS_EXCUSE,
+	} turn;
 	unsigned int sends; /* in flight; the caller counts them */
 	uint64_t expiry;
 };
 
 struct keel_routes {
 	struct keel_route table[KEEL_ROUTES];
-	bool mending; /* a failed route works again, and none has failed since */
+	struct keel_hca *hca;
 };
 
 /* NULL if there is no way for now. Some route must have no send in flight. */

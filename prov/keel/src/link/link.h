@@ -221,10 +221,10 @@ static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
 /* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */
 void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
 
-/* On the fabric: whether a bulk of up to one packet's payload is sure to need no registration. */
+/* Whether the fabric has a registered buffer for a packet's payload, or the path needs none. */
 static inline bool keel_link_can_bounce(struct keel_link_peer *peer)
 {
-	return keel_rc_next_bounce(peer->link);
+	return peer->path == FI_KEEL_PATH_SHM || keel_rc_next_bounce(peer->link);
 }
 
 /* For an open connection: whether the adapter would get a bulk without further progress. */

@@ -58,13 +58,15 @@ static bool is_held_back(const struct keel_peer *peer, uint64_t flags)
 }
 
 /* Short packets would take each bit of room as it comes free, and a longer one never find any. */
-static bool must_give_way(const struct keel_peer *peer, const struct keel_op_queue *queue)
+static bool must_give_way(struct keel_peer *peer, const struct keel_op_queue *queue)
 {
-	if (queue == &peer->streams)
-		return false;
-	return keel_peer_stream_is_due(peer) ||
-	       (queue == &peer->requests && peer->replies.first &&
-		keel_link_half_a_window_since(&peer->link, peer->replies_position));
+	bool reply_is_due = queue == &peer->requests && peer->replies.first &&
+			    keel_link_half_a_window_since(&peer->link, peer->replies_position);
+
+	/* Room is of no use to an answer that lacks a buffer, and another peer may hold them all.
+	 */
+	return (reply_is_due || (queue != &peer->streams && keel_peer_stream_is_due(peer))) &&
+	       keel_link_can_bounce(&peer->link);
 }
 
 static void start_waiting(struct keel_peer *peer, const struct keel_op_queue *queue)

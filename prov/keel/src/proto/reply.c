@@ -4,12 +4,20 @@
 bool keel_reply_send_data(struct keel_op *op)
 {
 	struct keel_data data = {op->remote_id, op->offset};
+	struct keel_peer *peer = op->peer;
+	uint32_t position = keel_link_position(peer->link.path, &peer->link);
+	bool is_long = op->end > KEEL_MAX_PAYLOAD;
 
 	/* A long answer must not keep the application's small messages out. */
-	if (op->end > KEEL_MAX_PAYLOAD && !keel_peer_stream_is_due(op->peer) &&
-	    !keel_link_has_headroom(&op->peer->link))
+	if (is_long && !keel_peer_stream_is_due(peer) && !keel_link_has_headroom(&peer->link))
 		return false;
-	return keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false);
+	if (!keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false))
+		return false;
+	/* Its own packets do not make it due. */
+	if (is_long)
+		peer->streams_position +=
+			keel_link_position(peer->link.path, &peer->link) - position;
+	return true;
 }
 
 enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_UNUSED,

@@ -170,7 +170,7 @@ static void make_room(struct keel_timer *timer)
 	struct keel_link *link = container_of(timer, struct keel_link, rc.capacity_timer);
 	struct keel_rc *rc = &link->rc;
 	struct keel_rc_deferred *deferred;
-	size_t waiting, coming;
+	size_t waiting, wanted;
 
 	/* Those that finish a handshake go first. */
 	admit(rc, KEEL_RC_OFFER);
@@ -180,9 +180,9 @@ static void make_room(struct keel_timer *timer)
 		return;
 	/* Packets that wait in the CQ show which connections have had their use. */
 	link->progress(link);
-	waiting = MIN(waiting, rc->max_connections / 2);
-	coming = rc->max_connections - rc->live_count + count_in_state(rc, KEEL_RC_DRAINING);
-	park(link, waiting - MIN(waiting, coming));
+	wanted = MIN(waiting, rc->max_connections / 2) + rc->live_count -
+		 count_in_state(rc, KEEL_RC_DRAINING);
+	park(link, wanted - MIN(wanted, rc->max_connections));
 	/* While no place comes free, the scans would only take the processor from the ranks. */
 	rc->futile_scans =
 		count_in_state(rc, KEEL_RC_DRAINING) ? 0 : MIN(rc->futile_scans + 1, MAX_DOUBLINGS);

@@ -184,7 +184,7 @@ void keel_handshake_fall_dormant(struct keel_link_peer *peer)
 	keel_rc_end_call(peer);
 	connection->state = KEEL_RC_DORMANT;
 	connection->silent_since = 0;
-	if (connection->retained || connection->bulks)
+	if (connection->retained || connection->bulks || peer->injected_bulks)
 		keel_rc_connect(peer);
 }
 

@@ -42,7 +42,7 @@ static int open_port(struct keel_link *link, const struct keel_port *hardware)
 {
 	struct keel_rc_port *port = &link->rc.ports[link->rc.port_count];
 	struct keel_contact contact = {.location = hardware->location};
-	int result = keel_datagram_open(&port->datagrams, hardware);
+	int result = keel_datagram_open(&port->datagrams, &link->domain->hca, hardware);
 
 	if (result)
 		return result;
