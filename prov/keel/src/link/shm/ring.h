@@ -7,6 +7,9 @@
 
 #define KEEL_SHM_FETCH_AHEAD 1024
 
+/* A longer record is copied with `rep movsb`, which is half as fast into lines that are cached. */
+#define KEEL_SHM_LONGEST_PREPARED (2048 + KEEL_CACHE_LINE)
+
 void keel_shm_wake(struct keel_shm_connection *connection);
 void keel_shm_take_acks(struct keel_link *link, struct keel_shm_connection *connection);
 void keel_shm_check_acks(struct keel_link *link);
@@ -105,6 +108,8 @@ KEEL_INLINE void keel_shm_prepare_next(const struct keel_shm_connection *connect
 {
 	const uint8_t *record = connection->send_ring + (connection->sent & connection->mask);
 
+	if (size > KEEL_SHM_LONGEST_PREPARED)
+		return;
 	size = MIN(size, connection->send_limit - connection->sent);
 	for (uint32_t offset = KEEL_CACHE_LINE; offset < size; offset += KEEL_CACHE_LINE)
 		keel_prefetch_for_write(record + offset);
