@@ -8,7 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/common.sh"
 
 # The first sizes that are too large for: the shortest path, one cache line, an inline WQE, an
 # inject, one packet, an eager message, and one same-node move.
-past_switches=(17 49 189 4097 8193 32769 2097153)
+past_switches=(17 49 189 4097 8193 65537 2097153)
 largest_size=$((64 << 20))
 most_rounds=1000
 

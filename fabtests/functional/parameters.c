@@ -45,18 +45,26 @@ CASE(parameters, bad_values, .ranks = 1, .keel_only = true)
 	with_variable("FI_KEEL_DEVICE", "no_such_adapter", check_devices_listed);
 }
 
+static void check_longest_eager(struct endpoint *endpoint, size_t limit)
+{
+	for (size_t length = limit; length <= limit + 1; length++)
+		CHECK_EQUAL(
+			traffic_of(endpoint, 0, EXPECTED, MESSAGE(.length = length), 1).rendezvous,
+			length > limit);
+}
+
 static void check_eager_limit(const char *name, const char *value)
 {
-	const size_t limit = 48 * KIB;
+	step("%s='%s'", name, value);
+	check_longest_eager(endpoint_start(SETUP()), 48 * KIB);
+}
+
+CASE(parameters, default_eager_limit, .keel_only = true)
+{
 	struct endpoint *endpoint = endpoint_start(SETUP());
 
-	for (size_t length = limit; length <= limit + 1; length++) {
-		struct traffic traffic =
-			traffic_of(endpoint, 0, EXPECTED, MESSAGE(.length = length), 1);
-
-		step("%s='%s', %zu bytes", name, value, length);
-		CHECK_EQUAL(traffic.rendezvous, length > limit);
-	}
+	greet_partner(endpoint);
+	check_longest_eager(endpoint, over_fabric(endpoint, partner()) ? 32 * KIB : 64 * KIB);
 }
 
 /* The traffic is the children's, which check their own paths. */

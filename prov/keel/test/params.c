@@ -69,7 +69,7 @@ Test(params, defaults)
 	cr_expect_eq(params.peer_timeout, 120);
 	cr_expect_eq(params.srq_size, 256);
 	cr_expect_eq(params.send_window, 128);
-	cr_expect_eq(params.eager_limit, 32768);
+	cr_expect_eq(params.eager_limit, KEEL_AUTO);
 }
 
 Test(params, switches)

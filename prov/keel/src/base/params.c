@@ -49,8 +49,9 @@ static const struct param table[] = {
 	 "Receive buffers for each endpoint and adapter, rounded up to a power of two"},
 	{"SEND_WINDOW", POWER_OF_TWO, FIELD(send_window), "128", 4, 4096,
 	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
-	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "32KiB", 0, KEEL_MAX_EAGER_LIMIT,
-	 "Largest message that is sent without waiting for its receive"},
+	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "auto", 0, KEEL_MAX_EAGER_LIMIT,
+	 "Largest message that is sent without waiting for its receive; auto is 32 KiB, or 64 KiB "
+	 "to a same-node peer with a large ring"},
 	{"CACHE_ENTRIES", NUMBER, FIELD(cache_entries), "4096", 0, 1 << 24,
 	 "Most registrations that a domain keeps for reuse; 0 keeps none"},
 	{"CACHE_SIZE", BYTES, FIELD(cache_size), "4GiB", 0, (size_t)1 << 46,

@@ -17,7 +17,7 @@ struct keel_params {
 	size_t peer_timeout; /* seconds */
 	size_t srq_size;     /* a power of two */
 	size_t send_window;  /* a power of two */
-	size_t eager_limit;
+	size_t eager_limit;  /* or KEEL_AUTO */
 	size_t unexpected_limit;
 	size_t max_connections; /* or KEEL_AUTO */
 	size_t cache_entries;

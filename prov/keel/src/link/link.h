@@ -55,6 +55,14 @@ static inline bool keel_link_is_held(const struct keel_link_peer *peer)
 					      : peer->rc.held;
 }
 
+/* The longest message that is faster as packets than as a bulk move. */
+KEEL_INLINE size_t keel_link_longest_worth_copying(const struct keel_link_peer *peer)
+{
+	return peer->path == FI_KEEL_PATH_SHM && peer->shm.mask + 1 >= KEEL_SHM_LARGE_RING
+		       ? 64 << 10
+		       : 32 << 10;
+}
+
 /* For an open connection: whether a long packet would leave room for an injected one. */
 static inline bool keel_link_has_headroom(struct keel_link_peer *peer)
 {

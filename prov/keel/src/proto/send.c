@@ -39,6 +39,14 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 	}
 }
 
+KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_peer *peer,
+			 size_t length)
+{
+	size_t limit = domain->links.params.eager_limit;
+
+	return length > (limit == KEEL_AUTO ? keel_link_longest_worth_copying(&peer->link) : limit);
+}
+
 /* All but its buffers. */
 KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous,
 				     const struct keel_request *request)
@@ -61,7 +69,7 @@ bool keel_send_long(struct keel_endpoint *endpoint, const struct keel_request *r
 	size_t length = request->buffers.length;
 	struct keel_op *op;
 
-	if (length <= domain->links.params.eager_limit || !endpoint->quick_send_limit || !peer ||
+	if (!peer || !is_long(domain, peer, length) || !endpoint->quick_send_limit ||
 	    !peer->link.quick_path || !domain->ops.free || keel_cq_is_full(endpoint->send_cq))
 		return false;
 	op = new_send(domain, true, request);
@@ -76,23 +84,22 @@ bool keel_send_long(struct keel_endpoint *endpoint, const struct keel_request *r
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
 	struct keel_domain *domain = endpoint->domain;
-
 	size_t length = request->buffers.length;
 	uint64_t flags = request->flags;
-	bool rendezvous = (flags & FI_MATCH_COMPLETE) ||
-			  (length > domain->links.params.eager_limit && !(flags & FI_INJECT));
-	size_t first_packet = rendezvous
-				      ? sizeof(struct keel_rendezvous)
-				      : keel_eager_header_size(keel_has_of_flags(flags)) + length;
+	bool rendezvous = flags & FI_MATCH_COMPLETE;
+	size_t injected_packet =
+		rendezvous ? sizeof(struct keel_rendezvous)
+			   : keel_eager_header_size(keel_has_of_flags(flags)) + length;
 	struct keel_peer *peer;
 	struct keel_op *op;
 	int error;
 
 	if ((flags & FI_INJECT) && length > KEEL_INJECT_SIZE)
 		return -FI_EMSGSIZE;
-	error = keel_peer_admit(endpoint, request->address, flags, first_packet, &peer);
+	error = keel_peer_admit(endpoint, request->address, flags, injected_packet, &peer);
 	if (error)
 		return error;
+	rendezvous |= !(flags & FI_INJECT) && is_long(domain, peer, length);
 	op = new_send(domain, rendezvous, request);
 	op->buffers = request->buffers;
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
