@@ -109,6 +109,7 @@ Test(routes, a_handle_serves_for_a_second_and_stays_while_a_send_uses_it)
 	}
 	cr_assert_eq(neighbours[0].tries, 1 + 2 * KEEL_ROUTES);
 	cr_assert(first->handle && first->sends == 1);
+	cr_assert_eq(live_handles, 2);
 }
 
 Test(routes, silent_neighbours_take_turns_in_a_third_of_the_time)

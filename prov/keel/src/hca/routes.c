@@ -79,6 +79,14 @@ static struct keel_route *make_handle(struct keel_routes *routes, struct keel_ro
 	return route;
 }
 
+/* Expired handles count as empty places, so that the first is reused and they do not pile up. */
+static uint64_t worth(const struct keel_route *route, uint64_t now)
+{
+	if (route->sends)
+		return UINT64_MAX;
+	return route->failed || now < route->expiry ? route->expiry : 0;
+}
+
 struct keel_route *keel_routes_find(struct keel_routes *routes, const struct keel_port *port,
 				    const struct keel_location *remote)
 {
@@ -94,7 +102,7 @@ struct keel_route *keel_routes_find(struct keel_routes *routes, const struct kee
 				       : NULL;
 		if (now < route->expiry && leads_to(route, remote))
 			return route;
-		if (spare->sends || (!route->sends && route->expiry < spare->expiry))
+		if (worth(route, now) < worth(spare, now))
 			spare = route;
 	}
 	forget(spare);
