@@ -7,7 +7,7 @@
 
 #define KEEL_SHM_FETCH_AHEAD 1024
 
-/* A longer record is copied with `rep movsb`, which is half as fast into lines that are cached. */
+/* glibc may copy a longer record with `rep movsb`, which is much slower into prefetched lines. */
 #define KEEL_SHM_LONGEST_PREPARED (2048 + KEEL_CACHE_LINE)
 
 void keel_shm_wake(struct keel_shm_connection *connection);
