@@ -131,8 +131,8 @@ CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
 		quiet_barrier();
 		if (!rank)
 			receive_message(endpoint, 1, &word);
-	} while (!quiet_broadcast(0, !rank && transfer->operation.done));
-	if (!rank)
+	} while (!quiet_broadcast(0, transfer && transfer->operation.done));
+	if (transfer)
 		finish_read(transfer);
 	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), !rank);
 	region_destroy(region);

@@ -186,6 +186,8 @@ CASE(sizes, pages_and_megabytes, .seconds = 40)
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	struct plan plan = {0};
 
+	/* The default eager limit follows the path, which both must know to send the same way. */
+	greet_partner(endpoint);
 	for (size_t length = 512; length <= 256 * KIB; length *= 2)
 		for (size_t near = length - 1; near <= length + 1; near++)
 			plan_add(&plan, MESSAGE(.length = near), NULL);
