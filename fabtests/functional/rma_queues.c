@@ -7,6 +7,9 @@
 #define WORDS 200
 #define DATA 0x1122334455667788
 
+/* More than fit the send window, or a same-node ring. */
+#define BACKLOG 300
+
 static struct endpoint *start(int mode)
 {
 	struct endpoint *endpoint =
@@ -149,6 +152,53 @@ CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40)
 	settle_with_partner(endpoint);
 	if (rank)
 		CHECK(!memcmp(region->bytes, &word, sizeof(word)));
+	region_destroy(region);
+}
+
+static const struct message filler = {.length = 200};
+
+/* Keeps sends queued until the marker comes, and returns how many it has made. */
+static uint64_t send_until_marker(struct endpoint *endpoint)
+{
+	struct transfer *marker = post_marker_receive(endpoint, 0), *sends[BACKLOG];
+	uint64_t count = 0;
+
+	for (; count < BACKLOG || !marker->operation.done; count++) {
+		if (count >= BACKLOG)
+			finish_send(sends[count % BACKLOG]);
+		sends[count % BACKLOG] = post_send(endpoint, 0, &filler);
+	}
+	for (size_t i = 0; i < BACKLOG; i++)
+		finish_send(sends[i]);
+	finish_marker_receive(marker, 0);
+	return count;
+}
+
+CASE(rma, read_from_a_target_that_keeps_sending, .keel_only = true,
+     .environment = {"FI_KEEL_SEND_WINDOW=8"})
+{
+	const struct message read = {.length = 100 * KIB};
+	struct endpoint *endpoint = start(OFFSET_MODE);
+	struct region *region = region_share(endpoint, read.length, FI_REMOTE_READ);
+	struct target target = target_in(region, 1, 0, read.length, 1);
+	uint64_t sent = 0, received = 0;
+
+	if (rank) {
+		region_fill(region, &target, message_seed(&read));
+		sent = send_until_marker(endpoint);
+	} else {
+		struct transfer *transfer;
+
+		for (; received < BACKLOG; received++)
+			receive_message(endpoint, 1, &filler);
+		transfer = post_read(endpoint, &target, &read);
+		for (; !transfer->operation.done; received++)
+			receive_message(endpoint, 1, &filler);
+		finish_read(transfer);
+		send_marker(endpoint, 1);
+	}
+	for (sent = broadcast(1, sent); !rank && received < sent; received++)
+		receive_message(endpoint, 1, &filler);
 	region_destroy(region);
 }
 
