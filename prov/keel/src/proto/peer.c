@@ -60,20 +60,16 @@ static bool is_held_back(const struct keel_peer *peer, uint64_t flags)
 /* Short packets would take each bit of room as it comes free, and a longer one never find any. */
 static bool must_give_way(struct keel_peer *peer, const struct keel_op_queue *queue)
 {
-	bool reply_is_due = queue == &peer->requests && peer->replies.first &&
-			    keel_link_half_a_window_since(&peer->link, peer->replies_position);
+	bool to_reply = queue == &peer->requests && keel_peer_is_due(peer, &peer->replies);
+	bool to_stream = queue != &peer->streams && keel_peer_is_due(peer, &peer->streams);
 
-	/* Room is of no use to an answer that lacks a buffer, and another peer may hold them all.
-	 */
-	return (reply_is_due || (queue != &peer->streams && keel_peer_stream_is_due(peer))) &&
-	       keel_link_can_bounce(&peer->link);
+	/* Room is no use to an answer that lacks a buffer, and another peer may hold them all. */
+	return (to_reply || to_stream) && keel_link_can_bounce(&peer->link);
 }
 
-static void start_waiting(struct keel_peer *peer, const struct keel_op_queue *queue)
+static void start_waiting(const struct keel_peer *peer, struct keel_op_queue *queue)
 {
-	if (queue != &peer->requests)
-		*(queue == &peer->replies ? &peer->replies_position : &peer->streams_position) =
-			keel_link_position(peer->link.path, &peer->link);
+	queue->waiting_since = keel_link_position(peer->link.path, &peer->link);
 }
 
 static void allow_quick_path(const struct keel_endpoint *endpoint, struct keel_peer *peer)

@@ -41,11 +41,10 @@ KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
 	return peer->replies.first || peer->requests.first || peer->streams.first;
 }
 
-/* Whether a long answer has let so much else pass that the next room is kept for it. */
-static inline bool keel_peer_stream_is_due(const struct keel_peer *peer)
+/* Whether a queue of answers has let so much else pass that the next room is kept for it. */
+static inline bool keel_peer_is_due(const struct keel_peer *peer, const struct keel_op_queue *queue)
 {
-	return peer->streams.first &&
-	       keel_link_half_a_window_since(&peer->link, peer->streams_position);
+	return queue->first && keel_link_half_a_window_since(&peer->link, queue->waiting_since);
 }
 
 /* Packets on whatever path the peer has. Its link must be open. */

@@ -9,13 +9,14 @@ bool keel_reply_send_data(struct keel_op *op)
 	bool is_long = op->end > KEEL_MAX_PAYLOAD;
 
 	/* A long answer must not keep the application's small messages out. */
-	if (is_long && !keel_peer_stream_is_due(peer) && !keel_link_has_headroom(&peer->link))
+	if (is_long && !keel_peer_is_due(peer, &peer->streams) &&
+	    !keel_link_has_headroom(&peer->link))
 		return false;
 	if (!keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false))
 		return false;
 	/* Its own packets do not make it due. */
 	if (is_long)
-		peer->streams_position +=
+		peer->streams.waiting_since +=
 			keel_link_position(peer->link.path, &peer->link) - position;
 	return true;
 }

@@ -88,6 +88,7 @@ struct keel_op {
 
 struct keel_op_queue {
 	struct keel_op *first, *last;
+	uint32_t waiting_since; /* the link's position, if the queue waits for room */
 };
 
 /* A message that came before its receive. */
@@ -112,7 +113,6 @@ struct keel_peer {
 	bool awaited; /* by a directed receive; only during a survey */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
-	uint32_t replies_position, streams_position; /* of the link, since which they have waited */
 	uint32_t moving_rma;
 	size_t stored; /* unexpected messages */
 	struct keel_peer *next_held;
