@@ -77,6 +77,18 @@ CPPFLAGS=$user_cppflags
 
 PKG_CHECK_MODULES([VERBS], [libibverbs], [],
 	[AC_MSG_ERROR([libibverbs is missing: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])
+
+dnl By the newest function that keel calls, since vendors number their releases in their own ways.
+AC_MSG_CHECKING([that rdma-core is 35 or later])
+user_libs=$LIBS
+CPPFLAGS="$VERBS_CFLAGS $CPPFLAGS" LIBS="$VERBS_LIBS $LIBS"
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <infiniband/verbs.h>]],
+		[[return ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;]])],
+	[AC_MSG_RESULT([yes])],
+	[AC_MSG_RESULT([no])
+	AC_MSG_ERROR([libibverbs is too old: keel needs rdma-core 35 or later, for ibv_is_fork_initialized])])
+CPPFLAGS=$user_cppflags LIBS=$user_libs
+
 AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash is missing: KEEL_CURE([uthash-dev], [uthash-devel])])])
 AC_CHECK_HEADER([bsd/sys/tree.h], [],
@@ -84,7 +96,23 @@ AC_CHECK_HEADER([bsd/sys/tree.h], [],
 PKG_CHECK_MODULES([JANSSON], [jansson], [],
 	[AC_MSG_ERROR([Jansson is missing: KEEL_CURE([libjansson-dev], [jansson-devel])])])
 
-dnl KEEL_DRIVER(name, NAME): the direct driver, which the verbs driver stands in for if left out.
+dnl KEEL_SYMBOL_VERSION(name, NAME, FUNCTION): keel looks the function up at run time, and must ask
+dnl for the version that the headers describe, which is the one that the linker picks.
+m4_define([KEEL_SYMBOL_VERSION], [
+AC_MSG_CHECKING([for the symbol version of $3])
+symbol_version=
+CPPFLAGS="$$2_CFLAGS $CPPFLAGS" LIBS="$$2_LIBS $LIBS"
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <infiniband/$1dv.h>]],
+		[[void *volatile function = (void *)$3; return !function;]])],
+	[symbol_version=$($OBJDUMP -T conftest$EXEEXT | sed -n 's/.*\($2_[[0-9.]]*\))* *$3$/\1/p')])
+CPPFLAGS=$user_cppflags LIBS=$user_libs
+AC_MSG_RESULT([${symbol_version:-none}])
+AS_IF([test -z "$symbol_version"],
+	[AC_MSG_ERROR([lib$1 has no versioned $3: use rdma-core's library, or --without-$1])])
+AC_DEFINE_UNQUOTED([KEEL_VERSION_OF_$3], ["$symbol_version"], [The symbol version of $3.])
+])
+
+dnl KEEL_DRIVER(name, NAME, FUNCTIONS): the direct driver. If it is left out, verbs stands in.
 m4_define([KEEL_DRIVER], [
 AC_ARG_WITH([$1],
 	[AS_HELP_STRING([--without-$1], [leave out the direct $1 driver, which needs lib$1])])
@@ -95,13 +123,13 @@ AS_IF([test "$with_$1" != no], [PKG_CHECK_MODULES([$2], [lib$1], [have_$1=1],
 	AC_MSG_WARN([the direct $1 driver is left out: KEEL_CURE([libibverbs-dev], [rdma-core-devel])])])])
 AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = 1])
 DRIVER_CFLAGS="$DRIVER_CFLAGS -DKEEL_HAVE_$2=$have_$1 $$2_CFLAGS"
-DRIVER_LIBS="$DRIVER_LIBS $$2_LIBS"
+AS_IF([test "$have_$1" = 1],
+	[m4_foreach_w([keel_function], [$3], [KEEL_SYMBOL_VERSION([$1], [$2], keel_function)])])
 ])
-DRIVER_CFLAGS= DRIVER_LIBS=
-KEEL_DRIVER([mlx5], [MLX5])
-KEEL_DRIVER([mlx4], [MLX4])
+DRIVER_CFLAGS=
+KEEL_DRIVER([mlx5], [MLX5], [mlx5dv_create_cq mlx5dv_init_obj mlx5dv_is_supported])
+KEEL_DRIVER([mlx4], [MLX4], [mlx4dv_init_obj])
 AC_SUBST([DRIVER_CFLAGS])
-AC_SUBST([DRIVER_LIBS])
 
 dnl keel-sim takes the adapters' formats from these headers, and links neither library.
 CPPFLAGS="$VERBS_CFLAGS $CPPFLAGS"

@@ -12,9 +12,10 @@ BuildRequires:  jansson-devel
 BuildRequires:  libbsd-devel
 BuildRequires:  libfabric-devel >= 1.17
 BuildRequires:  make
-BuildRequires:  rdma-core-devel
+BuildRequires:  rdma-core-devel >= 35
 BuildRequires:  uthash-devel
 Requires:       libfabric >= 1.17
+Requires:       libibverbs >= 35
 
 # Both libraries are loaded by their paths, and nothing links them.
 %global __provides_exclude ^libkeel-

@@ -6,7 +6,11 @@
 
 #if KEEL_HAVE_MLX4
 
+#include <pthread.h>
+
 #include <infiniband/mlx4dv.h>
+
+#include "hca/dv.h"
 
 #define MELLANOX 0x02c9
 
@@ -24,13 +28,36 @@ _Static_assert(SAME_PLACE(qp_number, mlx4_cqe, vlan_my_qpn) &&
 		       KEEL_MLX4_RECEIVED == MLX4_RECV_OPCODE_SEND,
 	       "the adapter's formats");
 
+static struct libmlx4 {
+	struct keel_dv_library library;
+	__typeof__(mlx4dv_init_obj) *init_obj;
+} found = {.library.soname = "libmlx4.so.1"};
+
+static void find_functions(void)
+{
+	found.init_obj = KEEL_DV_FIND(&found.library, mlx4dv_init_obj);
+}
+
+static const struct libmlx4 *libmlx4(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_functions);
+	return &found;
+}
+
 /* mlx4dv takes any device for its own, and names can be changed: go by ConnectX 1 to 3's ids. */
-bool keel_mlx4_is_supported(const struct keel_adapter *adapter)
+static bool is_mlx4(const struct keel_adapter *adapter)
 {
 	uint32_t part = adapter->limits.vendor_part_id;
 
 	return adapter->limits.vendor_id == MELLANOX &&
 	       ((part >= 0x1002 && part <= 0x1010) || (part >= 0x6340 && part <= 0x6778));
+}
+
+bool keel_mlx4_is_supported(const struct keel_adapter *adapter)
+{
+	return is_mlx4(adapter) && keel_dv_is_complete(&libmlx4()->library, adapter);
 }
 
 int keel_mlx4_start(struct keel_queues *queues)
@@ -39,7 +66,7 @@ int keel_mlx4_start(struct keel_queues *queues)
 	struct mlx4dv_cq cq = {.comp_mask = MLX4DV_CQ_MASK_UAR};
 	struct mlx4dv_srq srq = {0};
 	struct mlx4dv_obj objects = {.cq = {queues->cq, &cq}, .srq = {queues->srq, &srq}};
-	int error = mlx4dv_init_obj(&objects, MLX4DV_OBJ_CQ | MLX4DV_OBJ_SRQ);
+	int error = libmlx4()->init_obj(&objects, MLX4DV_OBJ_CQ | MLX4DV_OBJ_SRQ);
 
 	if (error)
 		return error;

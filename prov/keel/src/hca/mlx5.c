@@ -7,7 +7,11 @@
 
 #if KEEL_HAVE_MLX5
 
+#include <pthread.h>
+
 #include <infiniband/mlx5dv.h>
+
+#include "hca/dv.h"
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
@@ -35,9 +39,34 @@ _Static_assert(SAME_PLACE(length, mlx5_cqe64, byte_cnt) &&
 		       (int)KEEL_MLX5_HOLDS_DATA == MLX5_INLINE_SCATTER_32,
 	       "the adapter's formats");
 
+static struct libmlx5 {
+	struct keel_dv_library library;
+	__typeof__(mlx5dv_is_supported) *is_supported;
+	__typeof__(mlx5dv_create_cq) *create_cq;
+	__typeof__(mlx5dv_init_obj) *init_obj;
+} found = {.library.soname = "libmlx5.so.1"};
+
+static void find_functions(void)
+{
+	found.is_supported = KEEL_DV_FIND(&found.library, mlx5dv_is_supported);
+	found.create_cq = KEEL_DV_FIND(&found.library, mlx5dv_create_cq);
+	found.init_obj = KEEL_DV_FIND(&found.library, mlx5dv_init_obj);
+}
+
+static const struct libmlx5 *libmlx5(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_functions);
+	return &found;
+}
+
 bool keel_mlx5_is_supported(const struct keel_adapter *adapter)
 {
-	return mlx5dv_is_supported(adapter->context->device);
+	const struct libmlx5 *dv = libmlx5();
+
+	return dv->is_supported && dv->is_supported(adapter->context->device) &&
+	       keel_dv_is_complete(&dv->library, adapter);
 }
 
 struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth)
@@ -48,7 +77,7 @@ struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth)
 		.cqe_size = sizeof(struct mlx5_cqe64),
 	};
 
-	return ibv_cq_ex_to_cq(mlx5dv_create_cq(queues->adapter->context, &shape, &layout));
+	return ibv_cq_ex_to_cq(libmlx5()->create_cq(queues->adapter->context, &shape, &layout));
 }
 
 /* The thread domain's BlueFlame register is ours alone: libmlx5 never posts through it. */
@@ -86,7 +115,7 @@ int keel_mlx5_start(struct keel_queues *queues)
 	int error = create_thread_domain(queues);
 
 	if (!error)
-		error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ);
+		error = libmlx5()->init_obj(&objects, MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ);
 	if (error)
 		return error;
 	if (cq.cqe_size != sizeof(struct mlx5_cqe64) || srq.head ||
@@ -119,7 +148,7 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	shape->send_ops_flags =
 		IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
 	object.qp.in = qp->verbs = ibv_create_qp_ex(queues->adapter->context, shape);
-	error = qp->verbs ? mlx5dv_init_obj(&object, MLX5DV_OBJ_QP) : errno;
+	error = qp->verbs ? libmlx5()->init_obj(&object, MLX5DV_OBJ_QP) : errno;
 	if (error || !qp->verbs)
 		return error;
 	if (!queues->doorbell) {
