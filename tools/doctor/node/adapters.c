@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Lists the adapters and their ports, and says why there are none. */
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <endian.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -14,6 +15,9 @@
 #define NETWORK_CLASS "0x02"
 #define INFINIBAND_CLASS "0x0c06"
 #define MOST_TABLE_ENTRIES 256
+#define UNLISTED_CURE                                                                             \
+	"install libibverbs' drivers (ibverbs-providers on Debian), run modprobe ib_uverbs, and " \
+	"give any container /dev/infiniband"
 
 static const char *state_name(enum ibv_port_state state)
 {
@@ -185,16 +189,38 @@ static bool is_mellanox_adapter(const char *path)
 	       (strstr(class, NETWORK_CLASS) == class || strstr(class, INFINIBAND_CLASS) == class);
 }
 
-static bool list_directory(char names[TEXT_SIZE], const char *pattern,
-			   bool (*is_wanted)(const char *path))
+static bool list_pci_adapters(char names[TEXT_SIZE])
 {
 	glob_t paths = {0};
 
-	glob(pattern, 0, NULL, &paths);
+	glob("/sys/bus/pci/devices/*", 0, NULL, &paths);
 	for (size_t i = 0; i < paths.gl_pathc; i++)
-		if (!is_wanted || is_wanted(paths.gl_pathv[i]))
+		if (is_mellanox_adapter(paths.gl_pathv[i]))
 			list_item(names, "%s", basename(paths.gl_pathv[i]));
 	globfree(&paths);
+	return *names;
+}
+
+static bool is_listed(struct ibv_device **devices, const char *name)
+{
+	for (; devices && *devices; devices++)
+		if (!strcmp(ibv_get_device_name(*devices), name))
+			return true;
+	return false;
+}
+
+/* libibverbs passes over an adapter whose library, such as libmlx4, is missing, and says nothing.
+ */
+static bool list_unlisted(char names[TEXT_SIZE], struct ibv_device **devices)
+{
+	DIR *directory = opendir("/sys/class/infiniband");
+
+	if (!directory)
+		return false;
+	for (struct dirent *entry; (entry = readdir(directory));)
+		if (*entry->d_name != '.' && !is_listed(devices, entry->d_name))
+			list_item(names, "%s", entry->d_name);
+	closedir(directory);
 	return *names;
 }
 
@@ -202,12 +228,10 @@ static void explain_absence(json_t *report)
 {
 	char names[TEXT_SIZE] = "";
 
-	if (list_directory(names, "/sys/class/infiniband/*", NULL))
-		find(report, "adapter", VERDICT_FAILURE,
-		     "install libibverbs' drivers (ibverbs-providers on Debian), run modprobe "
-		     "ib_uverbs, and give any container /dev/infiniband",
+	if (list_unlisted(names, NULL))
+		find(report, "adapter", VERDICT_FAILURE, UNLISTED_CURE,
 		     "the kernel has %s, but libibverbs finds no adapter", names);
-	else if (list_directory(names, "/sys/bus/pci/devices/*", is_mellanox_adapter))
+	else if (list_pci_adapters(names))
 		find(report, "adapter", VERDICT_FAILURE,
 		     "run modprobe mlx5_ib (mlx4_ib for ConnectX-3), and see dmesg",
 		     "the Mellanox adapter at PCI address %s has no RDMA driver", names);
@@ -222,12 +246,16 @@ void list_adapters(json_t *report, const char *subject KEEL_UNUSED)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	struct keel_selection selection;
+	char unlisted[TEXT_SIZE] = "";
 	struct keel_params params;
 
 	read_params(&params);
 	keel_selection_parse(&selection, params.device);
 	if (!devices || !*devices)
 		explain_absence(report);
+	else if (list_unlisted(unlisted, devices))
+		find(report, "adapter", VERDICT_NOTE, "if jobs need it, " UNLISTED_CURE,
+		     "the kernel also has %s, which libibverbs does not find", unlisted);
 	for (size_t i = 0; devices && devices[i]; i++)
 		add_adapter(report, devices[i], &params, &selection);
 }
