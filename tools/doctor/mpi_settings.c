@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "mpi_settings.h"
 
-#include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,7 +97,6 @@ static void advise_mpich(struct mpi *mpi)
 			    : "MPICH";
 	if (!strcmp(mpi->name, "MPICH"))
 		set(mpi, "MPIR_CVAR_CH4_NETMOD", "ofi");
-	set(mpi, "MPIR_CVAR_NOLOCAL", "1");
 	if (label && sscanf(label, "Device: %255[^\n]", device) == 1 && !strstr(device, "ofi")) {
 		mpi->obstacle = "it was built without libfabric";
 		mpi->cure = "use a build that was configured with --with-device=ch4:ofi";
@@ -120,21 +118,6 @@ static void identify(struct mpi *mpi)
 		advise_mpich(mpi);
 	}
 	free(banner);
-}
-
-/* keel has to get the libmlx5 that matches the libibverbs which the MPI has loaded. */
-static void prefer_own_verbs(struct mpi *mpi)
-{
-	const char *present = getenv("LD_LIBRARY_PATH");
-	char path[PATH_MAX + NAME_MAX], directory[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/../lib/libibverbs.so.1", mpi->bin);
-	if (!strcmp(mpi->bin, "/usr/bin") || access(path, F_OK) ||
-	    !realpath(dirname(path), directory))
-		return;
-	json_object_set_new(mpi->environment, "LD_LIBRARY_PATH",
-			    present && *present ? text("%s:%s", directory, present)
-						: text("%s", directory));
 }
 
 static void set_provider(struct mpi *mpi, const json_t *node)
@@ -172,10 +155,8 @@ void mpi_check(json_t *report, const json_t *node)
 	bool found = find_launcher(&mpi);
 
 	set_provider(&mpi, node);
-	if (found) {
+	if (found)
 		identify(&mpi);
-		prefer_own_verbs(&mpi);
-	}
 	json_object_set_new(report, "mpi",
 			    json_pack("{ss? ss? so so so}", "name", mpi.name, "version",
 				      mpi.name ? mpi.version : NULL, "launcher",

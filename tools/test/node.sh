@@ -142,16 +142,18 @@ case_mpi-settings() {
 
 	stand_in "$odd/bin" mpirun 'mpirun (Open MPI) 5.0.3'
 	mkdir "$odd/lib"
+	cp "$provider_dir/libkeel-fi.so" "$odd/lib"
 	touch "$odd/lib/libibverbs.so.1"
-	doctor_path=$odd/bin judge 0 doctor --mpi
-	prints 'mpirun --mca pml cm --mca mtl ofi --mca btl self,ofi --mca osc rdma .* -x LD_LIBRARY_PATH'
-	[[ $(eval "$(grep '^  export' out)" && echo "${LD_LIBRARY_PATH%%:*}") == "$odd/lib" ]] ||
+	FI_PROVIDER_PATH=$odd/lib doctor_path=$odd/bin judge 0 doctor --mpi
+	prints 'mpirun --mca pml cm --mca mtl ofi --mca btl self,ofi --mca osc rdma -x FI_PROVIDER_PATH -x FI_PROVIDER \./'
+	[[ $(eval "$(grep '^  export' out)" && echo "$FI_PROVIDER_PATH") == "$odd/lib" ]] ||
 		die "the path does not survive a shell"
 
 	stand_in mpich mpiexec "$hydra"
 	stand_in mpich mpichversion 'MPICH Device: ch4:ucx ofi'
 	doctor_path=$PWD/mpich judge 0 doctor --mpi --json
 	holds '.mpi | .name == "MPICH" and .environment.MPIR_CVAR_CH4_NETMOD == "ofi"'
+	holds '.mpi.environment | keys == ["FI_PROVIDER", "FI_PROVIDER_PATH", "MPIR_CVAR_CH4_NETMOD"]'
 
 	stand_in mpich mpichversion $'MVAPICH Version: 4.0\nMVAPICH Device: ch4:ucx'
 	doctor_path=$PWD/mpich judge 1 doctor --mpi --json
