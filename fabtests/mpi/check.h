@@ -23,6 +23,8 @@ extern const struct test_case point_to_point_cases[];
 extern const struct test_case matching_cases[];
 extern const struct test_case collective_cases[];
 extern const struct test_case one_sided_cases[];
+/* Nothing but MPI_Finalize may follow one of these. */
+extern const struct test_case finalize_cases[];
 
 /* The ranks form a ring: each sends to the next and receives from the previous. */
 struct job {

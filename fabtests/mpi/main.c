@@ -20,7 +20,7 @@ static const struct group {
 
 static void print_usage(void)
 {
-	fprintf(stderr, "Usage: mpirun -n RANKS keel-mpi-check [all | GROUP | CASE]...\n"
+	fprintf(stderr, "Usage: mpirun -n RANKS keel-mpi-check [all | GROUP | CASE]... [LAST]\n"
 			"RANKS is at least 2. The groups and their cases:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		fprintf(stderr, "  %s%s\n", groups[i].name,
@@ -28,6 +28,9 @@ static void print_usage(void)
 		for (const struct test_case *test = groups[i].cases; test->name; test++)
 			fprintf(stderr, "    %s\n", test->name);
 	}
+	fprintf(stderr, "LAST ends the job, and is one of:\n");
+	for (const struct test_case *test = finalize_cases; test->name; test++)
+		fprintf(stderr, "    %s\n", test->name);
 }
 
 static bool is_selected_by(const char *word, const struct group *group,
@@ -38,14 +41,18 @@ static bool is_selected_by(const char *word, const struct group *group,
 	return !strcmp(word, "all") || !strcmp(word, group->name) || !strcmp(word, test->name);
 }
 
-/* A rank that fails aborts, so a case has passed once all have reached the barrier. */
-static void run_case(const struct test_case *test)
+/*
+ * A rank that fails aborts, so a case has passed once all have reached the barrier. In a last case
+ * the root checks everything, and the others must not wait for it.
+ */
+static void run_case(const struct test_case *test, bool last)
 {
 	double start = MPI_Wtime();
 
 	job.current_case = test->name;
 	test->run();
-	MPI_Barrier(MPI_COMM_WORLD);
+	if (!last)
+		MPI_Barrier(MPI_COMM_WORLD);
 	if (job.rank == 0) {
 		printf("ok  %-24s %6.2f s\n", test->name, MPI_Wtime() - start);
 		fflush(stdout);
@@ -60,12 +67,23 @@ static int run_selected(const char *word)
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		for (const struct test_case *test = groups[i].cases; test->name; test++) {
 			if (is_selected_by(word, &groups[i], test)) {
-				run_case(test);
+				run_case(test, false);
 				count++;
 			}
 		}
 	}
 	return count;
+}
+
+static int run_last(const char *word)
+{
+	for (const struct test_case *test = finalize_cases; test->name; test++) {
+		if (!strcmp(word, test->name)) {
+			run_case(test, true);
+			return 1;
+		}
+	}
+	return 0;
 }
 
 /* Returns the number of cases that ran, or 0 after a word that names none. */
@@ -78,6 +96,8 @@ static int run_all_selected(char **words)
 	for (; *words; words++) {
 		int count = run_selected(*words);
 
+		if (!count && !words[1])
+			count = run_last(*words);
 		if (!count)
 			return 0;
 		total += count;
