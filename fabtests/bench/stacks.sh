@@ -44,7 +44,8 @@ keel_version() {
 }
 
 # Sets libraries, a command prefix that loads them, and fabric_version and ucx_version. The
-# programs are built against the system's headers, which later releases stay compatible with.
+# programs are built against the system's libraries, which later releases stay compatible with.
+# The search path is what makes the programs take those releases; keel itself needs none.
 choose_libraries() {
 	local prefix origin="the system's"
 

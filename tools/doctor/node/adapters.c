@@ -209,8 +209,7 @@ static bool is_listed(struct ibv_device **devices, const char *name)
 	return false;
 }
 
-/* libibverbs passes over an adapter whose library, such as libmlx4, is missing, and says nothing.
- */
+/* libibverbs passes over an adapter whose library, such as libmlx4, is missing. */
 static bool list_unlisted(char names[TEXT_SIZE], struct ibv_device **devices)
 {
 	DIR *directory = opendir("/sys/class/infiniband");
