@@ -90,7 +90,7 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hc
 	*datagrams = (struct keel_datagram_port){.port = port, .routes.hca = hca};
 	if (create(datagrams, port->adapter))
 		return 0;
-	result = keel_verbs_failure(port->adapter, "create the handshake queues");
+	result = errno ? -errno : -EIO;
 	keel_datagram_close(datagrams);
 	return result;
 }

@@ -23,6 +23,7 @@ struct keel_datagram_port {
 	unsigned int next_send;
 };
 
+/* The caller reports errors. */
 int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hca,
 		       const struct keel_port *port);
 void keel_datagram_close(struct keel_datagram_port *datagrams);

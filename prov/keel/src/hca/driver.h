@@ -25,6 +25,7 @@ KEEL_INLINE void keel_driver_send_buffer(enum keel_driver driver, struct keel_qu
 					 struct keel_qp *qp, const void *data, uint32_t length,
 					 uint32_t lkey, enum keel_signal signal)
 {
+	keel_qp_count_packets(qp, length);
 	if (driver == KEEL_DRIVER_MLX5)
 		keel_mlx5_send_buffer(queues, qp, data, length, lkey, signal);
 	else
@@ -35,6 +36,8 @@ KEEL_INLINE void keel_driver_send_buffer(enum keel_driver driver, struct keel_qu
 KEEL_INLINE void keel_driver_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
 					   const struct keel_transfer *transfer)
 {
+	if (transfer->length)
+		keel_qp_count_packets(qp, transfer->length);
 	if (queues->driver == KEEL_DRIVER_MLX5)
 		keel_mlx5_post_transfer(queues, qp, transfer);
 	else

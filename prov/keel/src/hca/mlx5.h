@@ -114,6 +114,8 @@ KEEL_INLINE void keel_mlx5_send_inline(struct keel_queues *queues, struct keel_q
 	__be32 byte_count = htobe32(length | KEEL_MLX5_INLINE);
 
 	memcpy(frame, &byte_count, sizeof(byte_count));
+	/* Inline data fits the smallest MTU, so all the blocks make one packet. */
+	qp->psn_surplus -= blocks - 1;
 	for (uint32_t i = 1; i < blocks; i++)
 		memcpy(keel_mlx5_block(qp, qp->head + i), &source[4 * i - 1], KEEL_MLX5_BLOCK);
 	keel_mlx5_submit(queues, qp, (keel_segment[4]){{0}, source[0], source[1], source[2]},

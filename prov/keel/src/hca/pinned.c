@@ -15,6 +15,7 @@
 
 #define ATTEMPTS 24
 #define RETRY_DELAY (100 * KEEL_MICROSECOND)
+#define COMMAND_PATIENCE (5 * KEEL_MILLISECOND)
 
 /* A firmware command that times out takes a minute, and is not worth many more. */
 #define PATIENCE (10 * KEEL_SECOND)
@@ -44,6 +45,14 @@ void keel_pages_unmap(void *pages, size_t size)
 {
 	if (pages)
 		munmap(pages, size);
+}
+
+bool keel_command_again(int error, uint64_t since)
+{
+	if (!keel_firmware_is_busy(error) || keel_now() - since >= COMMAND_PATIENCE)
+		return false;
+	keel_sleep(RETRY_DELAY);
+	return true;
 }
 
 struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
@@ -112,7 +121,9 @@ static void append_cure(char *text, size_t size, int error, size_t need)
 	/* Not keel_pinned_limit(): a capability from a user namespace does not lift the limit. */
 	size_t limit = resource_limit();
 
-	if (cause_of(error) == DEVICE) {
+	if (error == EMFILE || error == ENFILE) {
+		keel_append(text, size, "; raise ulimit -n");
+	} else if (cause_of(error) == DEVICE) {
 		keel_append(text, size, "; the adapter or its firmware does not answer: see dmesg");
 	} else if (cause_of(error) == SHORTAGE && limit != SIZE_MAX) {
 		keel_append(text, size,

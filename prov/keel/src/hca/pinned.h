@@ -33,6 +33,18 @@ static inline bool keel_refusal_may_pass(int error)
 	       error == ETIMEDOUT;
 }
 
+/* What firmware answers whose command queue is full, or which lacks resources for the moment. */
+static inline bool keel_firmware_is_busy(int error)
+{
+	return error == EBUSY || error == EAGAIN;
+}
+
+/*
+ * For a loop around a command that has just returned this errno, or 0. While the firmware is busy
+ * it pauses and returns true, for a few milliseconds in all. `since` is when the loop began.
+ */
+bool keel_command_again(int error, uint64_t since);
+
 /* Reports a failed verbs call from errno, with the likely cure, and returns its error. */
 KEEL_COLD int keel_verbs_failure(const struct keel_adapter *adapter, const char *action);
 

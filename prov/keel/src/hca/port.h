@@ -41,6 +41,8 @@ struct keel_adapter {
 		KEEL_DIRECT_WORKS,
 		KEEL_DIRECT_UNUSABLE
 	} direct;
+	bool reports_psn; /* the self-test has shown that a stopped queue pair tells how far it got
+			   */
 };
 
 /* A RoCE port with several useful GIDs stands here once for each. */

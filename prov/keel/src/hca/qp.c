@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <sys/random.h>
 
+#include "base/clock.h"
 #include "hca/mlx5.h"
 #include "hca/pinned.h"
 #include "hca/verbs.h"
 
-#define PSN_MASK 0xffffff
 #define MAX_READ_DEPTH 16
 
 /* A peer that is slow to refill its SRQ is alive. */
@@ -17,6 +17,17 @@ uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter)
 {
 	return MIN(MAX_READ_DEPTH,
 		   MIN(adapter->limits.max_qp_rd_atom, adapter->limits.max_qp_init_rd_atom));
+}
+
+static int modify(struct keel_qp *qp, struct ibv_qp_attr *attributes, int mask)
+{
+	uint64_t start = keel_now();
+	int error;
+
+	do
+		error = ibv_modify_qp(qp->verbs, attributes, mask);
+	while (keel_command_again(error, start));
+	return error;
 }
 
 static void share_credits(struct keel_queues *queues, int added_qps)
@@ -55,15 +66,14 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
 		error = errno;
 	if (!error)
-		error = ibv_modify_qp(qp->verbs, &attributes,
-				      IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
-					      IBV_QP_PORT);
+		error = modify(qp, &attributes,
+			       IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
+				       IBV_QP_PORT);
 	if (error) {
 		keel_qp_destroy(queues, qp);
-		errno = error;
-		return keel_verbs_failure(port->adapter, "create a queue pair");
+		return -error;
 	}
-	qp->first_psn &= PSN_MASK;
+	qp->first_psn &= KEEL_PSN_MASK;
 	return 0;
 }
 
@@ -84,31 +94,43 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		.retry_cnt = port->params->retry_count,
 		.rnr_retry = RNR_RETRY_FOR_EVER,
 	};
-	int error = ibv_modify_qp(qp->verbs, &attributes,
-				  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-					  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-					  IBV_QP_MIN_RNR_TIMER);
+	int error =
+		modify(qp, &attributes,
+		       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+			       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
 
 	attributes.qp_state = IBV_QPS_RTS;
 	if (!error)
-		error = ibv_modify_qp(qp->verbs, &attributes,
-				      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-					      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
-	errno = error;
-	return error ? keel_verbs_failure(port->adapter, "connect a queue pair") : 0;
+		error = modify(qp, &attributes,
+			       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+				       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	qp->mtu_shift = __builtin_ctz(keel_mtu_bytes(remote->mtu));
+	return -error;
 }
 
 int keel_qp_stop(struct keel_qp *qp)
 {
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
-	return ibv_modify_qp(qp->verbs, &attributes, IBV_QP_STATE);
+	return -modify(qp, &attributes, IBV_QP_STATE);
+}
+
+int32_t keel_qp_expected_psn(struct keel_qp *qp)
+{
+	struct ibv_qp_init_attr shape;
+	struct ibv_qp_attr attributes;
+	int error = ibv_query_qp(qp->verbs, &attributes, IBV_QP_RQ_PSN, &shape);
+
+	return error ? -error : (int32_t)(attributes.rq_psn & KEEL_PSN_MASK);
 }
 
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 {
 	if (qp->verbs) {
-		ibv_destroy_qp(qp->verbs);
+		uint64_t start = keel_now();
+
+		while (keel_command_again(ibv_destroy_qp(qp->verbs), start))
+			continue;
 		share_credits(queues, -1);
 	}
 	keel_qp_favour(queues, qp, false);

@@ -135,6 +135,20 @@ static bool passes_self_test(struct keel_queues *queues, const struct keel_port 
 	return !fault;
 }
 
+/* An adapter that has not passed is tested again whenever queues are opened on it. */
+static void require_psn(struct keel_queues *queues, const struct keel_port *port)
+{
+	const char *fault = NULL;
+
+	if (!port->adapter->reports_psn)
+		fault = keel_queues_test(queues, port);
+	if (!port->adapter->reports_psn)
+		keel_report(
+			"%s cannot show which writes have landed after a fault (%s); RMA writes "
+			"to it go by packets instead",
+			port->adapter->name, fault ? fault : "it reports a wrong PSN");
+}
+
 static enum keel_driver best_driver(const struct keel_adapter *adapter)
 {
 	if (adapter->direct == KEEL_DIRECT_UNUSABLE)
@@ -153,8 +167,13 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 
 	if (driver != KEEL_DRIVER_VERBS) {
 		direct_result = keel_queues_create(queues, adapter, shape, driver);
-		if (!direct_result && passes_self_test(queues, port))
+		/* The caller tries again, and need not give the direct driver up for that. */
+		if (keel_firmware_is_busy(-direct_result))
+			return direct_result;
+		if (!direct_result && passes_self_test(queues, port)) {
+			require_psn(queues, port);
 			return 0;
+		}
 	}
 	result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_VERBS);
 	/* If both fail, the driver was not to blame. */
@@ -164,6 +183,8 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 						    ? "set up the mlx5 driver, so verbs is used,"
 						    : "set up the mlx4 driver, so verbs is used,");
 	}
+	if (!result)
+		require_psn(queues, port);
 	return result;
 }
 

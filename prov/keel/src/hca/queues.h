@@ -31,6 +31,7 @@ enum keel_driver {
 #define KEEL_VERBS_BATCH 16
 #define KEEL_FEWEST_BUFFERS 4
 #define KEEL_FEW_QPS 30
+#define KEEL_PSN_MASK 0xffffff
 
 /* A CQ and an SRQ that keel reads and fills itself. See hca/direct.h. */
 struct keel_direct {
@@ -105,6 +106,9 @@ struct keel_qp {
 	bool favoured;	      /* it is among the few that are busy */
 	uint32_t last_signal; /* its place among all */
 
+	uint32_t completed_slots;
+	uint32_t psn_surplus; /* the PSNs that requests have taken, less their slots */
+	uint8_t mtu_shift;
 	/* mlx5 driver */
 	uint8_t *ring;
 	volatile __be32 *record;
@@ -152,19 +156,24 @@ bool keel_queues_have_headroom(struct keel_queues *queues);
 void keel_queues_arm(struct keel_queues *queues);
 void keel_queues_take_event(struct keel_queues *queues);
 
-/* Runs traffic of every kind through a loopback queue pair. Returns what went wrong, or NULL. */
+/*
+ * Runs traffic of every kind through a loopback queue pair, and sets the adapter's `reports_psn`.
+ * Returns what the driver got wrong, or NULL.
+ */
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port);
 
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter);
 
-/* `context` comes back as the qp_context of async events. Errors are reported. */
+/* `context` comes back as the qp_context of async events. The caller reports errors. */
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
 		   void *context);
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote);
 
-/* Moves it to the error state, which flushes its requests. Only a failed adapter refuses. */
+/* Moves it to the error state, which flushes its requests. Returns 0 or a negative errno. */
 int keel_qp_stop(struct keel_qp *qp);
+/* The PSN that a stopped queue pair would have accepted next, or a negative errno. */
+int32_t keel_qp_expected_psn(struct keel_qp *qp);
 
 /* Completions of it may remain in the CQ: poll that empty before creating another. */
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);
@@ -208,6 +217,24 @@ enum keel_signal {
 KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
 {
 	return qp->size - (uint16_t)(qp->head - qp->tail);
+}
+
+/* The slots posted since the queue pair was created. Unlike `head`, it has 32 bits. */
+KEEL_INLINE uint32_t keel_qp_posted(const struct keel_qp *qp)
+{
+	return qp->completed_slots + (uint16_t)(qp->head - qp->tail);
+}
+
+/* The first PSN of the next request. Only its low 24 bits go on the wire. */
+KEEL_INLINE uint32_t keel_qp_next_psn(const struct keel_qp *qp)
+{
+	return qp->first_psn + keel_qp_posted(qp) + qp->psn_surplus;
+}
+
+/* For a one-slot request that is not empty: each MTU of it takes a PSN, also for a read. */
+KEEL_INLINE void keel_qp_count_packets(struct keel_qp *qp, uint32_t length)
+{
+	qp->psn_surplus += (length - 1) >> qp->mtu_shift;
 }
 
 KEEL_INLINE int32_t keel_qp_signal_interval(const struct keel_queues *queues,
@@ -285,6 +312,7 @@ KEEL_INLINE void keel_qp_complete(struct keel_queues *queues, struct keel_qp *qp
 	uint16_t slots = end - qp->tail;
 
 	qp->tail = end;
+	qp->completed_slots += slots;
 	queues->credits += slots;
 	if (qp->awaited && (int16_t)(end - qp->signalled) >= 0) {
 		qp->awaited = false;

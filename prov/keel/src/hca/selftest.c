@@ -9,15 +9,16 @@
 #define PATIENCE (10 * KEEL_SECOND)
 #define NO_LOOPBACK "no loopback queue pair"
 #define ATTEMPTS 4
+#define PAUSE (10 * KEEL_MILLISECOND)
 #define HALF 4096
 
 struct trial {
 	struct keel_queues *queues;
 	struct keel_qp qp;
 	struct ibv_mr *mr;
-	uint8_t *source; /* the second half is the target of a read */
+	uint8_t *source; /* the second half is the target of a read and of a write */
 	uint64_t deadline;
-	bool disturbed; /* by the fabric, which says nothing about the driver */
+	bool disturbed; /* by the fabric or a busy firmware, which says nothing about the driver */
 };
 
 static bool peek(struct keel_queues *queues, struct keel_work *work)
@@ -67,6 +68,11 @@ static const char *exercise(struct trial *trial)
 	struct keel_queues *queues = trial->queues;
 	const uint8_t *data = trial->source + KEEL_INLINE_HEADROOM;
 	uint32_t buffer_length = MIN(queues->buffer_size, HALF / 2);
+	struct keel_transfer write = {
+		IBV_WR_RDMA_WRITE, HALF - 1,
+		trial->source + 1, (uintptr_t)trial->source + HALF,
+		trial->mr->lkey,   trial->mr->rkey,
+	};
 	struct keel_transfer read = {
 		IBV_WR_RDMA_READ,     HALF,
 		trial->source + HALF, (uintptr_t)trial->source,
@@ -90,9 +96,26 @@ static const char *exercise(struct trial *trial)
 		return fault;
 	keel_driver_post_transfer(queues, &trial->qp, &read);
 	fault = await(trial, data, 0);
-	if (!fault && memcmp(trial->source, trial->source + HALF, HALF) != 0)
-		return "wrong data read";
-	return fault;
+	if (fault || memcmp(trial->source, trial->source + HALF, HALF) != 0)
+		return fault ? fault : "wrong data read";
+
+	keel_driver_post_transfer(queues, &trial->qp, &write);
+	fault = await(trial, data, 0);
+	if (fault || memcmp(trial->source + 1, trial->source + HALF, HALF - 1) != 0)
+		return fault ? fault : "wrong data written";
+	return NULL;
+}
+
+/* After a fault, the PSN of the stopped queue pair is what tells which writes have landed. */
+static void check_psn(struct trial *trial)
+{
+	int32_t psn = keel_qp_stop(&trial->qp);
+
+	if (!psn)
+		psn = keel_qp_expected_psn(&trial->qp);
+	trial->disturbed = psn < 0;
+	trial->queues->adapter->reports_psn =
+		(uint32_t)psn == (keel_qp_next_psn(&trial->qp) & KEEL_PSN_MASK);
 }
 
 static const char *attempt(struct trial *trial, const struct keel_port *port)
@@ -101,14 +124,20 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	const char *fault = NO_LOOPBACK;
 	struct keel_qp_remote self;
 	struct keel_work work;
+	int error;
 
-	trial->disturbed = false;
-	if (keel_qp_create(queues, &trial->qp, port, NULL))
+	error = keel_qp_create(queues, &trial->qp, port, NULL);
+	trial->disturbed = keel_firmware_is_busy(-error);
+	if (error)
 		return fault;
 	self = (struct keel_qp_remote){port->location, trial->qp.verbs->qp_num, trial->qp.first_psn,
 				       port->mtu, 1};
-	if (!keel_qp_connect(&trial->qp, port, &self))
+	error = keel_qp_connect(&trial->qp, port, &self);
+	trial->disturbed = keel_firmware_is_busy(-error);
+	if (!error)
 		fault = exercise(trial);
+	if (!fault)
+		check_psn(trial);
 	keel_qp_destroy(queues, &trial->qp);
 	while (trial->disturbed && peek(queues, &work))
 		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
@@ -125,9 +154,12 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	trial.source = keel_pages_map(2 * HALF);
 	if (trial.source)
 		trial.mr = keel_pages_register(port->adapter, trial.source, 2 * HALF,
-					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
-	for (int i = 0; trial.mr && (!i || (trial.disturbed && i < ATTEMPTS)); i++)
+					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+						       IBV_ACCESS_REMOTE_WRITE);
+	for (int i = 0; trial.mr && (!i || (trial.disturbed && i < ATTEMPTS)); i++) {
+		keel_sleep(i * PAUSE);
 		fault = attempt(&trial, port);
+	}
 	if (trial.mr)
 		ibv_dereg_mr(trial.mr);
 	keel_pages_unmap(trial.source, 2 * HALF);

@@ -4,8 +4,9 @@
 #define KEEL_LINK_ADDRESS_H
 
 #include "hca/port.h"
+#include "link/wire.h"
 
-#define KEEL_ADDRESS_VERSION 1
+#define KEEL_ADDRESS_VERSION KEEL_WIRE_VERSION
 #define KEEL_ADDRESS_TEXT_SIZE 320
 
 struct keel_address {

@@ -76,16 +76,10 @@ int keel_link_open(struct keel_link *link, struct keel_link_domain *domain, size
 	return 0;
 }
 
-bool keel_link_flush(struct keel_link *link)
+bool keel_link_flush(struct keel_link_peer *peer, bool courteous)
 {
-	struct keel_link_peer *peer;
-	bool flushed = true;
-
-	link->closing = true;
 	/* A same-node peer has mapped its ring, and reads it to the end without us. */
-	LL_FOREACH(link->peers, peer)
-		flushed &= keel_rc_flush(peer);
-	return flushed;
+	return keel_rc_flush(peer, courteous);
 }
 
 void keel_link_stop(struct keel_link *link)
@@ -105,6 +99,7 @@ void keel_link_close(struct keel_link *link)
 {
 	struct keel_link_peer *peer, *next;
 
+	keel_timer_cancel(keel_link_service(link), &link->help_timer);
 	keel_rc_close(link);
 	keel_shm_close(link);
 	LL_FOREACH_SAFE(link->peers, peer, next)
@@ -175,6 +170,7 @@ void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 	bulk->posted = bulk->completed = 0;
 	bulk->registration = NULL;
 	bulk->bounce = NULL;
+	bulk->in_doubt = false;
 	bulk->error = peer->error;
 	if (bulk->error || !bulk->remote.length)
 		keel_link_finish_bulk(peer->link, bulk);

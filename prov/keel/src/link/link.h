@@ -19,8 +19,11 @@ bool keel_link_domain_is_inherited(const struct keel_link_domain *domain);
 int keel_link_open(struct keel_link *link, struct keel_link_domain *domain, size_t peer_size,
 		   bool (*progress)(struct keel_link *link));
 
-/* Says goodbye to every peer. Repeat it, with progress, until nothing can be lost any more. */
-bool keel_link_flush(struct keel_link *link);
+/*
+ * Says goodbye. Repeat it, with progress, until it returns true: the peer has all that was sent,
+ * or is gone. Unless `courteous`, it does not wait for the goodbye itself to arrive.
+ */
+bool keel_link_flush(struct keel_link_peer *peer, bool courteous);
 
 /* Ends every connection. The peers stay, gone, and their events can still be taken. */
 void keel_link_stop(struct keel_link *link);
@@ -103,7 +106,7 @@ KEEL_INLINE uint8_t *keel_link_reserve(enum fi_keel_path path, struct keel_link 
 
 /* With `wants_ack`, KEEL_EVENT_ACKNOWLEDGED follows once the peer has consumed the packet. */
 KEEL_INLINE void keel_link_commit(enum fi_keel_path path, struct keel_link *link,
-				  struct keel_link_peer *peer, uint8_t *body, uint8_t type,
+				  struct keel_link_peer *peer, uint8_t *body, uint32_t type,
 				  uint32_t length, bool wants_ack)
 {
 	if (wants_ack)
@@ -149,7 +152,7 @@ KEEL_INLINE uint8_t *keel_link_reserve_tiny(enum fi_keel_path path, struct keel_
 
 /* It must follow. Returns true if keel_shm_wake() has to in turn. */
 KEEL_INLINE bool keel_link_commit_tiny(enum fi_keel_path path, struct keel_link *link,
-				       struct keel_link_peer *peer, uint8_t *body, uint8_t type,
+				       struct keel_link_peer *peer, uint8_t *body, uint32_t type,
 				       uint32_t length, bool wants_ack)
 {
 	if (wants_ack)
@@ -218,12 +221,13 @@ KEEL_INLINE bool keel_link_expose(struct keel_link_peer *peer, struct iovec buff
 	return true;
 }
 
-/* The index of the peer's adapter that serves us. False if none does, or keys hold no rkeys. */
-static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer,
+/* The index of the peer's adapter that serves us. False if none may carry out such an RMA. */
+static inline bool keel_link_remote_adapter(const struct keel_link_peer *peer, bool write,
 					    unsigned int *adapter)
 {
 	*adapter = peer->rc.remote_adapter;
-	return peer->path != FI_KEEL_PATH_SHM && peer->rc.shares_rkeys;
+	return peer->path != FI_KEEL_PATH_SHM && peer->rc.shares_rkeys &&
+	       (!write || peer->rc.takes_writes);
 }
 
 /* The bulk turns up in finished_bulks, failed or not, with a later or this same progress. */
@@ -232,7 +236,7 @@ void keel_link_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
 /* Whether the fabric has a registered buffer for a packet's payload, or the path needs none. */
 static inline bool keel_link_can_bounce(struct keel_link_peer *peer)
 {
-	return peer->path == FI_KEEL_PATH_SHM || keel_rc_next_bounce(peer->link);
+	return peer->path == FI_KEEL_PATH_SHM || keel_rc_next_bounce(peer->link, &peer->rc);
 }
 
 /* For an open connection: whether the adapter would get a bulk without further progress. */

@@ -13,6 +13,9 @@
 #include "link/shm/ring.h"
 #include "link/shm/shm.h"
 
+#define HELP_INTERVAL KEEL_MILLISECOND
+#define HELP_ROUNDS 64
+
 struct keel_link_peer *keel_link_peer(struct keel_link *link, const struct keel_address *address)
 {
 	struct keel_link_peer *peer = keel_map_get(&link->peers_by_id, address->id);
@@ -51,7 +54,39 @@ void keel_link_hold(struct keel_link_peer *peer, bool hold)
 	}
 }
 
+void keel_link_urge(struct keel_link_peer *peer)
+{
+	if (peer->shm.state == KEEL_SHM_CONNECTED)
+		keel_shm_urge(peer);
+	else if (peer->rc.state == KEEL_RC_CONNECTED)
+		keel_rc_send_step(peer, &peer->rc.path, KEEL_RC_URGE);
+}
+
+static void help(struct keel_timer *timer)
+{
+	struct keel_link *link = container_of(timer, struct keel_link, help_timer);
+
+	for (int round = 0; round < HELP_ROUNDS && link->progress(link); round++)
+		continue;
+	if (keel_now() < link->help_until)
+		keel_timer_start(keel_link_service(link), timer, HELP_INTERVAL);
+}
+
+void keel_link_urged(struct keel_link *link)
+{
+	link->help_until = keel_now() + KEEL_HELP_TIME;
+	link->help_timer.expired = help;
+	if (!link->help_timer.due)
+		keel_timer_start(keel_link_service(link), &link->help_timer, 0);
+}
+
 void keel_link_need(struct keel_link_peer *peer)
+{
+	peer->rc.wanted = true;
+	keel_link_check_on(peer);
+}
+
+void keel_link_check_on(struct keel_link_peer *peer)
 {
 	struct keel_link *link = peer->link;
 

@@ -17,6 +17,21 @@ void keel_link_free_peer(struct keel_link_peer *peer);
 
 /* Starts to connect a peer that has no connection, or a parked one. */
 void keel_link_need(struct keel_link_peer *peer);
+/* The same, only to learn whether it lives. Its silence alone then does not give it up. */
+void keel_link_check_on(struct keel_link_peer *peer);
+/*
+ * Has a connected peer's service thread make progress for KEEL_HELP_TIME, whatever its application
+ * does. The request may be lost, so repeat it.
+ */
+#define KEEL_HELP_TIME (50 * KEEL_MILLISECOND)
+void keel_link_urge(struct keel_link_peer *peer);
+void keel_link_urged(struct keel_link *link);
+
+/* Between two urges, when nothing has happened for this long. A peer that polls needs none. */
+static inline uint64_t keel_urge_interval(uint64_t quiet)
+{
+	return MIN(MAX(quiet / 2, KEEL_HELP_TIME / 2), KEEL_SECOND);
+}
 
 /* Asks the peer to start no further message, or lets it go on. Answers still come. */
 void keel_link_hold(struct keel_link_peer *peer, bool hold);

@@ -24,6 +24,9 @@ struct keel_link_domain {
 		struct keel_watch events;
 		struct keel_link_domain *domain;
 		struct keel_adapter *adapter;
+		struct keel_shortage refusals; /* of commands */
+		struct keel_timer check;
+		bool hung; /* a command has timed out, so that asking again would stall */
 	} watches[KEEL_MAX_PORTS];
 	struct keel_link *links; /* those with ports */
 };
@@ -51,7 +54,8 @@ struct keel_link_peer {
 	struct keel_identity identity; /* pid 0 until it has answered */
 	int error;		       /* once it is gone */
 	uint64_t gone_since;
-	char *farewell; /* why it is gone, or NULL */
+	uint32_t lost_injects[2]; /* untagged and tagged, that it had not consumed when it went */
+	char *farewell;		  /* why it is gone, or NULL */
 };
 
 /* A received packet. It stays valid until it is consumed. */
@@ -73,6 +77,8 @@ struct keel_bulk {
 	struct keel_bulk *prev, *next;
 	struct keel_link_peer *peer;
 	size_t posted, completed;
+	uint32_t psn;  /* the first of its latest request */
+	bool in_doubt; /* a failed write, of which nobody can tell how much has landed */
 	struct keel_registration *registration;
 	struct keel_rc_packet *bounce; /* stands in for a small unregistered buffer */
 };
@@ -88,6 +94,13 @@ enum {
 	KEEL_ATTEND_SHM_MOVES = 1 << 6,
 	KEEL_ATTEND_SENDS = 1 << 7, /* a CQ that has only sends will get one */
 	KEEL_ATTEND_ABOVE = 1 << 8, /* for the layer above */
+};
+
+/* What waits for a peer in the layer above. */
+enum keel_need {
+	KEEL_NEED_NONE,
+	KEEL_NEED_RECEIVE, /* only receives that name it */
+	KEEL_NEED_OPERATION,
 };
 
 struct keel_link {
@@ -112,6 +125,10 @@ struct keel_link {
 	/* Lets the service thread pull packets up before it ends a connection. */
 	bool (*progress)(struct keel_link *link);
 
+	/* Unless `exact`, the answer about receives may be a little old. May be NULL. */
+	enum keel_need (*need_for)(struct keel_link_peer *peer, bool exact);
+	struct keel_timer help_timer; /* runs for a while after a peer has urged us */
+	uint64_t help_until;
 	/* The application's name for a peer, for messages. May be NULL. */
 	fi_addr_t (*index_of)(const struct keel_link_peer *peer);
 	struct keel_link *prev, *next;

@@ -7,7 +7,7 @@
 
 /* "keel" and the wire format's version, as each handshake message starts. */
 #define KEEL_WIRE_MAGIC 0x6c65656b
-#define KEEL_WIRE_VERSION 1
+#define KEEL_WIRE_VERSION 2
 
 /* The largest packet without its link header: 8 KiB of data and room for any other header. */
 #define KEEL_MAX_PAYLOAD 8192
@@ -15,6 +15,8 @@
 
 /* Packet types from here on belong to a link, and are never passed up. */
 #define KEEL_FIRST_LINK_TYPE 0xf0
+/* Added to the type of a message that gets no completion, so that its loss can be reported. */
+#define KEEL_INJECTED 0x10000
 
 /* Memory that a peer may read or write in bulk. */
 struct keel_window {

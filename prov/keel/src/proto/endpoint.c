@@ -3,15 +3,9 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "proto/budget.h"
 #include "proto/progress.h"
 #include "proto/survey.h"
-
-/* A peer may sit in its launcher's barrier, where it takes nothing from us any more. */
-#define DELIVERY_PATIENCE (10 * KEEL_SECOND)
-#define ANSWER_PATIENCE (2 * KEEL_SECOND)
-#define CLOSING_NAP (100 * KEEL_MICROSECOND)
 
 /* The service thread's way in. */
 static bool progress_link(struct keel_link *link)
@@ -68,76 +62,6 @@ void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
 							!endpoint->counters[KEEL_COUNT_RECEIVE]
 						? SIZE_MAX
 						: 0;
-}
-
-/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
-static bool awaits_answers(const struct keel_endpoint *endpoint, bool patient)
-{
-	const struct keel_link_peer *peer;
-	const struct keel_op *op;
-
-	LL_FOREACH(endpoint->link.peers, peer) {
-		if (patient && keel_peer_of(peer)->initiated)
-			return true;
-		DL_FOREACH2(keel_peer_of(peer)->served, op, peer_next)
-			if (patient || op->awaits_help)
-				return true;
-	}
-	return false;
-}
-
-/* Returns whether anything happened. */
-static bool linger(struct keel_endpoint *endpoint)
-{
-	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
-	struct keel_endpoint *each;
-	bool worked = false;
-
-	/* The peer may be another endpoint of this domain, which nobody else progresses now. */
-	DL_FOREACH(endpoint->domain->endpoints, each) {
-		keel_shm_tick(&each->link);
-		worked |= keel_progress(each) && each == endpoint;
-	}
-	keel_lock_release(lock);
-	if (!worked)
-		keel_sleep(CLOSING_NAP);
-	keel_lock_borrow(lock);
-	return worked;
-}
-
-void keel_endpoint_flush(struct keel_endpoint *endpoint)
-{
-	uint64_t now = keel_now(), answers_due = now + ANSWER_PATIENCE;
-	uint64_t deadline = now + MIN(DELIVERY_PATIENCE,
-				      endpoint->domain->links.params.peer_timeout * KEEL_SECOND);
-	bool delivered;
-
-	endpoint->closing = true;
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->survey_timer);
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->departure_timer);
-	keel_budget_release_senders(endpoint);
-	keel_receive_drop_posted(endpoint);
-	if (!endpoint->directory)
-		return;
-	keel_progress(endpoint);
-	for (; now < deadline && (endpoint->blocked || awaits_answers(endpoint, now < answers_due));
-	     now = keel_now())
-		if (linger(endpoint))
-			answers_due = now + ANSWER_PATIENCE;
-	delivered = !endpoint->blocked;
-	/* Peers that do listen still get their goodbye. */
-	deadline = MAX(deadline, now + KEEL_SECOND);
-	while (!keel_link_flush(&endpoint->link)) {
-		if (keel_now() >= deadline) {
-			delivered = false;
-			break;
-		}
-		linger(endpoint);
-	}
-	if (!delivered)
-		keel_report("%s (pid %u) closes an endpoint with messages that a peer may not have "
-			    "taken",
-			    endpoint->link.identity.host, endpoint->link.identity.pid);
 }
 
 void keel_endpoint_close(struct keel_endpoint *endpoint)

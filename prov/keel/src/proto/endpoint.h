@@ -11,7 +11,7 @@ int keel_endpoint_open(struct keel_endpoint *endpoint);
 /* From now on it is progressed. */
 void keel_endpoint_enable(struct keel_endpoint *endpoint);
 
-/* Before a close: delivers what has been accepted, within bounds. It lets go of the lock. */
+/* Before a close: delivers what has been accepted to every live peer. It lets go of the lock. */
 void keel_endpoint_flush(struct keel_endpoint *endpoint);
 void keel_endpoint_close(struct keel_endpoint *endpoint);
 

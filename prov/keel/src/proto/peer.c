@@ -120,7 +120,7 @@ uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length)
 	return keel_link_reserve(peer->link.path, link, &peer->link, length);
 }
 
-void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint32_t length,
+void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint32_t type, uint32_t length,
 		      bool wants_ack)
 {
 	keel_link_commit(peer->link.path, peer->link.link, &peer->link, body, type, length,
@@ -132,8 +132,8 @@ bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint
 	return keel_peer_send_inline(peer, type, body, length);
 }
 
-bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,
-			 bool last_wants_ack)
+bool keel_peer_send_part(struct keel_op *op, uint32_t type, const void *header,
+			 uint32_t header_size, bool last_wants_ack)
 {
 	uint32_t length = MIN(op->end - op->offset, KEEL_MAX_PAYLOAD);
 	uint8_t *body = keel_peer_reserve(op->peer, header_size + length);
@@ -336,6 +336,22 @@ static void fail_all(struct keel_endpoint *endpoint, struct keel_peer *peer, str
 	}
 }
 
+/* An inject has no context and, unless it fails, no completion. */
+static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	for (uint32_t has = 0; has < count_of(peer->link.lost_injects); has++) {
+		uint32_t *lost = &peer->link.lost_injects[has];
+
+		for (; *lost && keel_op_available(endpoint->domain); --*lost) {
+			struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_SEND, NULL,
+							 FI_SEND | keel_flags_of_has(has), 0);
+
+			keel_op_blame_peer(op, peer);
+			keel_op_complete(endpoint, op);
+		}
+	}
+}
+
 void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	struct keel_op_queue *queues[] = {&peer->replies, &peer->requests, &peer->streams};
@@ -362,6 +378,7 @@ void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 	/* MPIs cancel what they still have posted for a peer that left in good order. */
 	if (peer->link.state != FI_KEEL_PEER_LOST)
 		return;
+	report_lost_injects(endpoint, peer);
 	keel_receive_fail_directed(endpoint, peer);
 	for (size_t i = 0; i < endpoint->peer_places; i++)
 		if (endpoint->peers[i] == peer)

@@ -49,7 +49,7 @@ static inline bool keel_peer_is_due(const struct keel_peer *peer, const struct k
 
 /* Packets on whatever path the peer has. Its link must be open. */
 uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length);
-void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint8_t type, uint32_t length,
+void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint32_t type, uint32_t length,
 		      bool wants_ack);
 
 bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length);
@@ -80,8 +80,8 @@ KEEL_INLINE bool keel_peer_send_inline(struct keel_peer *peer, uint8_t type, con
 }
 
 /* Sends a header and the op's next bytes as one packet. False if there is no room. */
-bool keel_peer_send_part(struct keel_op *op, uint8_t type, const void *header, uint32_t header_size,
-			 bool last_wants_ack);
+bool keel_peer_send_part(struct keel_op *op, uint32_t type, const void *header,
+			 uint32_t header_size, bool last_wants_ack);
 
 /* Sends the op's bytes, the first after this header and the rest as MORE. True when done. */
 bool keel_peer_send_stream(struct keel_op *op, uint8_t type, const void *header,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/rma.h"
 
+#include <stdlib.h>
+
 #include "proto/region.h"
 
 /* To one peer. Each holds a bounce buffer, which other peers' messages need too. */
@@ -65,7 +67,8 @@ static struct keel_window window_for(const struct keel_endpoint *endpoint, struc
 	unsigned int adapter;
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
-	    op->access.target_count != 1 || !keel_link_remote_adapter(&peer->link, &adapter) ||
+	    op->access.target_count != 1 ||
+	    !keel_link_remote_adapter(&peer->link, op->entry.flags & FI_WRITE, &adapter) ||
 	    is_behind_fence(peer))
 		return (struct keel_window){0};
 	if ((op->flags & FI_INJECT) &&
@@ -100,6 +103,17 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 	return KEEL_SENT;
 }
 
+/* The local buffers set an access's length, and the targets may be longer. */
+static void trim_targets(struct keel_op *op)
+{
+	size_t left = op->end;
+
+	for (size_t i = 0; i < op->access.target_count; i++) {
+		op->targets[i].length = MIN(op->targets[i].length, left);
+		left -= op->targets[i].length;
+	}
+}
+
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request)
 {
 	size_t payload = request->flags & FI_WRITE ? request->buffers.length : 0, total;
@@ -108,7 +122,7 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	int error;
 
 	if (!keel_rma_total(request->targets, request->target_count, &total) ||
-	    total != request->buffers.length)
+	    total < request->buffers.length)
 		return -FI_EINVAL;
 	if ((request->flags & FI_INJECT) && payload > KEEL_INJECT_SIZE)
 		return -FI_EMSGSIZE;
@@ -117,12 +131,14 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	if (error)
 		return error;
 	op = keel_rma_new(endpoint, request, FI_RMA);
+	if (keel_unlikely(total > op->end))
+		trim_targets(op);
 	if ((op->flags & FI_INJECT) && window_for(endpoint, peer, op).rkey &&
 	    !keel_link_moves_at_once(&peer->link)) {
 		keel_pool_put(&endpoint->domain->ops, op);
 		return -FI_EAGAIN;
 	}
-	endpoint->link.stats.rma_bytes += total;
+	endpoint->link.stats.rma_bytes += op->end;
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
 	op->access.id = op->id;
@@ -143,6 +159,8 @@ void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	op->peer->moving_rma--;
 	endpoint->queued_requests--;
+	if (op->bulk.write)
+		op->offset = op->access.written = op->bulk.completed;
 	if (op->bulk.error == FI_EOPNOTSUPP) {
 		endpoint->link.stats.rma_by_packets++;
 		op->transmit = transmit_instead;
@@ -151,7 +169,10 @@ void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 	}
 	op->peer->link.injected_bulks -= !!(op->flags & FI_INJECT);
 	endpoint->link.stats.rma_by_adapter++;
-	if (op->bulk.error && op->bulk.error == op->peer->link.error)
+	if (op->bulk.in_doubt)
+		op->explanation = strdup("the target's adapter failed during the write, and cannot "
+					 "tell how much of it has landed; it was not repeated");
+	else if (op->bulk.error && op->bulk.error == op->peer->link.error)
 		keel_op_blame_peer(op, op->peer);
 	op->error = op->bulk.error;
 	if (op->error || !(op->access.has & KEEL_HAS_DATA)) {
@@ -159,8 +180,6 @@ void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 		return;
 	}
 	/* The CQ data follows in a packet of its own. */
-	op->access.has |= KEEL_ALREADY_WRITTEN;
-	op->offset = op->end;
 	op->transmit = transmit_packets;
 	keel_peer_submit(endpoint, &op->peer->replies, op);
 }
@@ -257,15 +276,15 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 	size_t total, expected, length = packet->length - header_size;
 	struct keel_op *op;
 
-	if (!keel_rma_check(packet, &total))
+	if (!keel_rma_check(packet, &total) || access->written > total)
 		return KEEL_MALFORMED;
-	expected = access->has & KEEL_ALREADY_WRITTEN ? 0 : total;
+	expected = total - access->written;
 	if (length > expected || (length < expected && peer->incoming_missing))
 		return KEEL_MALFORMED;
 	if (!keel_op_available(endpoint->domain))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
-	op->end = expected;
+	op->offset = access->written;
 	if (length < expected) {
 		peer->incoming_op = op;
 		peer->incoming_missing = expected - length;

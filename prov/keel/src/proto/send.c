@@ -13,9 +13,13 @@ static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint KEEL_UNUS
 	bool sent;
 
 	if (envelope.length <= KEEL_MAX_PAYLOAD) {
+		bool injected =
+			(op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT && !awaits_ack;
+
 		keel_eager_write_header(header, envelope.has, envelope.tag, envelope.data);
-		sent = keel_peer_send_part(op, envelope.has, header,
-					   keel_eager_header_size(envelope.has), awaits_ack);
+		sent = keel_peer_send_part(op, envelope.has | (injected ? KEEL_INJECTED : 0),
+					   header, keel_eager_header_size(envelope.has),
+					   awaits_ack);
 	} else {
 		sent = keel_peer_send_stream(op, KEEL_START, &envelope, sizeof(envelope),
 					     awaits_ack);

@@ -39,6 +39,11 @@ struct keel_quick_send {
 	void *context;
 };
 
+KEEL_INLINE uint32_t keel_send_packet_type(const struct keel_quick_send *send)
+{
+	return send->has | (send->inject ? KEEL_INJECTED : 0);
+}
+
 KEEL_INLINE void keel_send_record(enum fi_keel_path path, struct keel_endpoint *endpoint,
 				  struct keel_peer *peer, const struct keel_quick_send *send,
 				  bool awaits_ack)
@@ -75,7 +80,8 @@ KEEL_INLINE bool keel_send_on_path(enum fi_keel_path path, struct keel_endpoint 
 	keel_link_traffic(path, link, &peer->link)->other_bytes += send->length;
 	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
 		  send->length);
-	keel_link_commit(path, link, &peer->link, body, send->has, length, awaits_ack);
+	keel_link_commit(path, link, &peer->link, body, keel_send_packet_type(send), length,
+			 awaits_ack);
 	if (length <= KEEL_LINK_TINY_BODY)
 		keel_link_expect_tiny(path, link, &peer->link);
 	if (!send->inject)
@@ -107,7 +113,7 @@ KEEL_INLINE enum keel_tiny_outcome keel_send_tiny_on_path(enum fi_keel_path path
 	traffic->tiny_messages++;
 	traffic->tiny_bytes += send->length;
 	sleeps =
-		keel_link_commit_tiny(path, link, &peer->link, body, send->has,
+		keel_link_commit_tiny(path, link, &peer->link, body, keel_send_packet_type(send),
 				      keel_eager_header_size(send->has) + send->length, awaits_ack);
 	if (!send->inject)
 		keel_send_record(path, endpoint, peer, send, awaits_ack);

@@ -9,6 +9,10 @@
 
 static void mark_awaited(struct keel_endpoint *endpoint)
 {
+	struct keel_link_peer *peer;
+
+	LL_FOREACH(endpoint->link.peers, peer)
+		keel_peer_of(peer)->awaited = false;
 	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
 		const struct keel_posted *posted = NULL;
 		size_t bucket = 0;
@@ -38,7 +42,6 @@ static void survey(struct keel_endpoint *endpoint, bool periodic)
 		struct keel_peer *peer = keel_peer_of(*place);
 		bool awaited = peer->awaited || peer->initiated || peer->served;
 
-		peer->awaited = false;
 		if (!awaited && is_forgotten(endpoint, peer)) {
 			*place = peer->link.next;
 			keel_link_free_peer(&peer->link);
@@ -49,7 +52,7 @@ static void survey(struct keel_endpoint *endpoint, bool periodic)
 		    now - peer->link.gone_since >= timeout)
 			keel_receive_fail_directed(endpoint, peer);
 		else if (awaited && periodic)
-			keel_link_need(&peer->link);
+			keel_link_check_on(&peer->link);
 		place = &peer->link.next;
 	}
 }
@@ -68,8 +71,22 @@ static void survey_departures(struct keel_timer *timer)
 	survey(container_of(timer, struct keel_endpoint, departure_timer), false);
 }
 
+static enum keel_need need_for(struct keel_link_peer *link_peer, bool exact)
+{
+	struct keel_endpoint *endpoint = container_of(link_peer->link, struct keel_endpoint, link);
+	struct keel_peer *peer = keel_peer_of(link_peer);
+
+	if (peer->initiated || peer->served || peer->unacknowledged.first ||
+	    keel_peer_has_queued(peer))
+		return KEEL_NEED_OPERATION;
+	if (exact)
+		mark_awaited(endpoint);
+	return peer->awaited ? KEEL_NEED_RECEIVE : KEEL_NEED_NONE;
+}
+
 void keel_survey_start(struct keel_endpoint *endpoint)
 {
+	endpoint->link.need_for = need_for;
 	endpoint->survey_timer.expired = survey_in_time;
 	endpoint->departure_timer.expired = survey_departures;
 	survey_in_time(&endpoint->survey_timer);

@@ -58,6 +58,7 @@ struct keel_op {
 	bool awaits_data;
 	bool copies;  /* bulk moves cannot serve it */
 	bool settled; /* only its reply to the peer is left */
+	bool owed;    /* it was being served when the endpoint began to close */
 	uint8_t remote_count;
 	int verdict; /* for the peer */
 	struct keel_peer *peer;
@@ -110,12 +111,13 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
-	bool awaited; /* by a directed receive; only during a survey */
+	bool awaited; /* by a directed receive, at the last survey */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t moving_rma;
 	size_t stored; /* unexpected messages */
 	struct keel_peer *next_held;
+	struct keel_peer *next_unfinished; /* while the endpoint closes */
 
 	/* Where MORE packets go: one of the two, until no byte is missing. */
 	struct keel_op *incoming_op;

@@ -70,8 +70,7 @@ struct keel_verdict {
 
 /* Beside KEEL_HAS_DATA, in an access. */
 enum {
-	KEEL_FETCHES = 1 << 2,
-	KEEL_ALREADY_WRITTEN = 1 << 3
+	KEEL_FETCHES = 1 << 2
 };
 
 struct keel_access {
@@ -81,7 +80,8 @@ struct keel_access {
 	uint8_t target_count;
 	uint8_t operation; /* enum fi_op */
 	uint8_t datatype;  /* enum fi_datatype */
-	uint32_t reserved;
+	uint32_t
+		written; /* bytes that the adapter has put in place, which the payload leaves out */
 } KEEL_PACKED;
 
 struct keel_target {

@@ -69,6 +69,9 @@ static void on_hello(struct keel_link_peer *peer, const struct keel_rc_path *pat
 		} else if (connection->state == KEEL_RC_OFFER_SENT) {
 			keel_handshake_send(peer, KEEL_RC_OFFER);
 		}
+		/* The drain waits for a firmware that is busy. */
+		if (connection->state == KEEL_RC_DRAINING && !connection->stopped)
+			keel_rc_send_in_epoch(peer, path, KEEL_RC_BUSY, hello->epoch);
 		return;
 	}
 	if (current && connection->state == KEEL_RC_HELLO_SENT) {
@@ -127,6 +130,10 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 	} else if (message->step == KEEL_RC_WAIT &&
 		   (state == KEEL_RC_HELLO_SENT || state == KEEL_RC_OFFER_SENT)) {
 		wait_for_turn(peer);
+	} else if (message->step == KEEL_RC_BUSY && peer->rc.silent_since) {
+		peer->rc.silent_since = keel_now();
+	} else if (message->step == KEEL_RC_URGE) {
+		keel_link_urged(peer->link);
 	} else if (message->step == KEEL_RC_PING && state == KEEL_RC_CONNECTED) {
 		keel_rc_send_step(peer, path, KEEL_RC_PONG);
 	} else if (message->step == KEEL_RC_PONG && state == KEEL_RC_CONNECTED) {
@@ -163,8 +170,7 @@ static void on_final(struct keel_link_peer *peer, const struct keel_rc_handshake
 	if (message->step != KEEL_RC_REFUSE || message->received)
 		keel_rc_acknowledge(&peer->rc, message->received);
 	if (message->step == KEEL_RC_REFUSE && !peer->link->closing)
-		keel_link_explain(peer, "it has given this endpoint up, or closed its own with "
-					"messages undelivered");
+		keel_link_explain(peer, "it has given this endpoint up");
 	keel_rc_end(peer, message->step == KEEL_RC_REFUSE ? FI_ECONNREFUSED : FI_ECONNRESET);
 }
 

@@ -34,7 +34,7 @@ static bool fits_path(const struct keel_rc_connection *connection, const struct 
 	return bulk->remote.adapter == connection->remote_adapter &&
 	       (bulk->bounce || bulk->registration->adapter == connection->rail->queues.adapter) &&
 	       (!bulk->whole || bulk->remote.length <= connection->max_transfer) &&
-	       (bulk->write || connection->read_depth);
+	       (bulk->write ? connection->takes_writes : connection->read_depth);
 }
 
 /* More reads than the agreed depth would stall the packets behind them. */
@@ -50,7 +50,7 @@ void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk)
 	struct keel_link *link = peer->link;
 
 	if (bulk->remote.length <= KEEL_MAX_PAYLOAD)
-		bulk->bounce = keel_rc_next_bounce(link);
+		bulk->bounce = keel_rc_next_bounce(link, connection);
 	if (bulk->bounce) {
 		keel_rc_take_bounce(&link->rc);
 		if (bulk->write)
@@ -91,6 +91,7 @@ static void post_chunk(struct keel_rc_connection *connection, struct keel_bulk *
 	};
 	size_t place = (connection->first_chunk + connection->chunk_count++) % KEEL_RC_MAX_CHUNKS;
 
+	bulk->psn = keel_qp_next_psn(&connection->qp);
 	keel_rc_post_transfer(connection, &transfer);
 	connection->chunks[place] = (struct keel_rc_chunk){transfer.length, connection->qp.head};
 	connection->bytes_in_flight += transfer.length;
@@ -175,8 +176,54 @@ void keel_rc_rewind_bulks(struct keel_rc_connection *connection, int error)
 	connection->chunk_count = 0;
 	connection->bytes_in_flight = 0;
 	DL_FOREACH_SAFE(connection->bulks, bulk, next) {
-		bulk->posted = bulk->completed;
-		if (bulk->error || error)
+		if (bulk->error || error) {
 			finish_queued(connection, bulk, bulk->error ? bulk->error : error);
+		} else if (!bulk->write && bulk->posted) {
+			/* In chunks, or a long read would start anew after every fault. */
+			bulk->whole = false;
+			bulk->posted = bulk->completed;
+		}
 	}
+}
+
+/* The bytes of a write's latest request that lie before the receipt's PSN. */
+static size_t landed(const struct keel_rc_connection *connection, const struct keel_bulk *bulk,
+		     struct keel_rc_receipt receipt)
+{
+	uint32_t unreceived = (connection->sent_psn - receipt.expected_psn) & KEEL_PSN_MASK;
+	int32_t packets = (int32_t)(connection->sent_psn - unreceived - bulk->psn);
+
+	if (receipt.epoch < connection->sent_epoch || packets <= 0)
+		return 0;
+	return MIN((size_t)packets * keel_mtu_bytes(connection->mtu),
+		   bulk->posted - bulk->completed);
+}
+
+/* A write is one request at a time. The target may have acted on what landed, so that stays. */
+bool keel_rc_rewind_writes(struct keel_rc_connection *connection, struct keel_rc_receipt receipt)
+{
+	bool unknown = receipt.epoch > connection->sent_epoch ||
+		       (receipt.epoch == connection->sent_epoch &&
+			receipt.expected_psn == KEEL_RC_UNKNOWN_PSN);
+	struct keel_bulk *bulk, *next;
+	bool advanced = false;
+
+	DL_FOREACH_SAFE(connection->bulks, bulk, next) {
+		size_t bytes;
+
+		if (bulk->posted == bulk->completed)
+			continue;
+		if (unknown) {
+			bulk->in_doubt = true;
+			finish_queued(connection, bulk, FI_EIO);
+			continue;
+		}
+		bytes = landed(connection, bulk, receipt);
+		advanced |= bytes > 0;
+		connection->rail->traffic.other_bytes += bytes;
+		bulk->posted = bulk->completed += bytes;
+		if (bulk->completed == bulk->remote.length)
+			finish_queued(connection, bulk, 0);
+	}
+	return advanced;
 }

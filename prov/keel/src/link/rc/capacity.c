@@ -87,7 +87,7 @@ void keel_rc_defer(struct keel_link_peer *peer, const struct keel_rc_path *path,
 	struct keel_rc *rc = &peer->link->rc;
 	struct keel_rc_deferred *deferred = peer->rc.deferred;
 
-	keel_rc_ask_to_wait(peer, path, message->epoch);
+	keel_rc_send_in_epoch(peer, path, KEEL_RC_WAIT, message->epoch);
 	/* A repeat keeps its place, and the ports on which it came first. */
 	if (deferred && deferred->message.epoch == message->epoch &&
 	    deferred->message.step == message->step)

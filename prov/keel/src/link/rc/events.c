@@ -45,6 +45,9 @@ void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_ad
 		if (hardware->adapter != adapter)
 			continue;
 		moved = keel_port_refresh(hardware);
+		/* The port may only seem down, because the firmware would not say. */
+		if (!hardware->active)
+			keel_rc_check_firmware(domain, hardware);
 		if (!moved && was_active == hardware->active)
 			continue;
 		DL_FOREACH(domain->links, link)
@@ -57,6 +60,7 @@ void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_ad
 void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
 			    const char *how)
 {
+	keel_timer_cancel(&domain->service, &domain->watches[adapter->index].check);
 	if (adapter->dead)
 		return;
 	adapter->dead = true;
@@ -150,7 +154,9 @@ int keel_rc_watch_adapters(struct keel_link_domain *domain)
 		struct keel_adapter *adapter = &domain->hca.adapters[i];
 
 		domain->watches[i] = (struct keel_adapter_watch){
-			{adapter->context->async_fd, adapter_readable}, domain, adapter};
+			.events = {adapter->context->async_fd, adapter_readable},
+			.domain = domain,
+			.adapter = adapter};
 		result = keel_service_watch(&domain->service, &domain->watches[i].events);
 	}
 	return result;

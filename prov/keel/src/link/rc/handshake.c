@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What this end does in a handshake by itself: queue pairs, messages and their repeats. */
 #include "link/rc/handshake.h"
+
 #include "base/clock.h"
+#include "hca/pinned.h"
 #include "link/rc/receive.h"
 
 #define MAX_DOUBLINGS 6
@@ -14,8 +16,8 @@
 #define ATTEMPTS_PER_PATH 9U
 #define MAX_PATIENCE_DOUBLINGS 3
 
-static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path *path,
-			  enum keel_rc_step step, uint32_t epoch)
+void keel_rc_send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path *path,
+			   enum keel_rc_step step, uint32_t epoch)
 {
 	struct keel_datagram_port *datagrams = &peer->link->rc.ports[path->local].datagrams;
 	const struct keel_rc_connection *connection = &peer->rc;
@@ -32,13 +34,15 @@ static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path
 		.mtu = local->mtu,
 		.read_depth = keel_adapter_read_depth(local->adapter),
 		.adapter = local->adapter->index,
-		.features =
-			peer->link->domain->features | (connection->has_home ? KEEL_RC_RESUMES : 0),
+		.features = peer->link->domain->features |
+			    (connection->has_home ? KEEL_RC_RESUMES : 0) |
+			    (local->adapter->reports_psn ? KEEL_RC_TAKES_WRITES : 0),
 		.port = path->local,
 		.max_transfer = local->max_transfer,
 		.sender = peer->link->address,
 		.identity = peer->link->identity,
 		.contact = {local->location, datagrams->qp->qp_num},
+		.receipt = connection->receipt,
 	};
 
 	keel_append(message.identity.device, sizeof(message.identity.device), "%.18s:%u",
@@ -50,13 +54,7 @@ static void send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		       enum keel_rc_step step)
 {
-	send_in_epoch(peer, path, step, peer->rc.epoch);
-}
-
-void keel_rc_ask_to_wait(struct keel_link_peer *peer, const struct keel_rc_path *path,
-			 uint32_t epoch)
-{
-	send_in_epoch(peer, path, KEEL_RC_WAIT, epoch);
+	keel_rc_send_in_epoch(peer, path, step, peer->rc.epoch);
 }
 
 void keel_handshake_send(struct keel_link_peer *peer, enum keel_rc_step step)
@@ -69,27 +67,39 @@ static bool is_self(const struct keel_link_peer *peer)
 	return peer->address.id == peer->link->address.id;
 }
 
-static void note_setup_failure(struct keel_link_peer *peer, int error)
+/* A shortage here is no silence of the peer's, nor the reverse. True if it is one. */
+static bool note_setup_failure(struct keel_link_peer *peer, const char *action, int error,
+			       uint64_t start)
 {
-	/* What firmware that has stopped answering makes of every command. */
-	if (error == -EIO || error == -EBUSY)
-		keel_rc_adapter_failed(peer->link->domain,
-				       keel_rc_port_of(peer)->datagrams.port->adapter,
-				       KEEL_RC_NO_COMMANDS);
-	peer->rc.lacks_resources = error == -ENOMEM;
-	if (peer->rc.lacks_resources)
+	struct keel_adapter *adapter = keel_rc_port_of(peer)->datagrams.port->adapter;
+	bool is_shortage = keel_shortage_explains(error) || keel_is_shortage(error) ||
+			   keel_firmware_is_busy(error);
+
+	keel_rc_command_failed(peer->link->domain, adapter, error, start);
+	if (is_shortage) {
+		peer->rc.silent_since = keel_now();
+		keel_handshake_send(peer, KEEL_RC_BUSY);
+	}
+	if (error == ENOMEM)
 		keel_rc_lower_capacity(&peer->link->rc);
+	if (!is_shortage || keel_shortage_lasts(&peer->link->rc.shortage)) {
+		errno = error;
+		keel_verbs_failure(adapter, action);
+	}
+	return is_shortage;
 }
 
 bool keel_handshake_create_qp(struct keel_link_peer *peer, const struct keel_rc_path *path)
 {
+	uint64_t start = keel_now();
 	int error;
 
 	keel_rc_end_call(peer);
 	peer->rc.path = *path;
 	peer->rc.has_path = true;
 	error = keel_rc_create_qp(peer);
-	note_setup_failure(peer, error);
+	if (error)
+		note_setup_failure(peer, "create a queue pair", -error, start);
 	return !error;
 }
 
@@ -105,16 +115,31 @@ bool keel_handshake_connect_qp(struct keel_link_peer *peer, const struct keel_rc
 		.read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth),
 	};
 
+	uint16_t acknowledged = connection->acknowledged;
+	uint64_t start = keel_now();
+	int error;
+
+	keel_rc_acknowledge(connection, message->received);
+	if (keel_rc_rewind_writes(connection, message->receipt) ||
+	    connection->acknowledged != acknowledged)
+		keel_rc_path_works(connection);
 	keel_link_learn_identity(peer, &message->identity);
 	connection->mtu = remote.mtu;
 	connection->read_depth = remote.read_depth;
 	connection->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	connection->remote_adapter = message->adapter;
 	connection->shares_rkeys = message->features & peer->link->domain->features & KEEL_RC_RKEYS;
-	keel_rc_acknowledge(connection, message->received);
-	if (!keel_qp_connect(&connection->qp, local, &remote))
+	connection->takes_writes = message->features & KEEL_RC_TAKES_WRITES;
+	error = keel_qp_connect(&connection->qp, local, &remote);
+	if (!error) {
+		connection->qp_epoch = connection->epoch;
+		connection->remote_first_psn = remote.first_psn;
+		peer->link->rc.shortage = (struct keel_shortage){0};
 		return true;
-	keel_rc_recover(peer, "the queue pair could not be connected");
+	}
+	keel_rc_recover(peer, note_setup_failure(peer, "connect a queue pair", -error, start)
+				      ? NULL
+				      : "the queue pair could not be connected");
 	return false;
 }
 
@@ -130,6 +155,7 @@ static bool connect_to_self(struct keel_link_peer *peer, struct keel_rc_path pat
 		.adapter = local->adapter->index,
 		.max_transfer = local->max_transfer,
 		.identity = peer->link->identity,
+		.receipt = peer->rc.receipt,
 	};
 
 	path = (struct keel_rc_path){
@@ -184,6 +210,7 @@ void keel_handshake_fall_dormant(struct keel_link_peer *peer)
 	keel_rc_end_call(peer);
 	connection->state = KEEL_RC_DORMANT;
 	connection->silent_since = 0;
+	connection->undelivered = connection->retained;
 	if (connection->retained || connection->bulks || peer->injected_bulks)
 		keel_rc_connect(peer);
 }

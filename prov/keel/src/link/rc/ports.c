@@ -3,9 +3,13 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "hca/pinned.h"
 #include "link/rc/rc.h"
 #include "link/rc/send.h"
 
+/* All ranks of a node queue for the firmware when a job starts. */
+#define START_UP_PATIENCE (10 * KEEL_SECOND)
+#define START_UP_PAUSE (20 * KEEL_MILLISECOND)
 #define SMALL_PACKET_SIZE (offsetof(struct keel_rc_packet, frame) + KEEL_INLINE_FRAME)
 
 static void port_readable(struct keel_watch *watch)
@@ -38,14 +42,45 @@ static void close_port(struct keel_rc_port *port)
 	keel_datagram_close(&port->datagrams);
 }
 
+static bool waits_for_firmware(int result, uint64_t start)
+{
+	if (!keel_firmware_is_busy(-result) || keel_now() - start >= START_UP_PATIENCE)
+		return false;
+	keel_sleep(START_UP_PAUSE);
+	return true;
+}
+
+/* The best port's rail is opened at once, so that a lack of resources shows at start-up. */
+static int open_first_rail(struct keel_link *link)
+{
+	const struct keel_port *port = link->rc.ports[0].datagrams.port;
+	uint64_t start = keel_now();
+	int result;
+
+	do
+		result = keel_rc_open_rail(link, port);
+	while (waits_for_firmware(result, start));
+	if (!result)
+		return 0;
+	errno = -result;
+	keel_verbs_failure(port->adapter, "create an endpoint's queues");
+	return -FI_ENOMEM;
+}
+
 static int open_port(struct keel_link *link, const struct keel_port *hardware)
 {
 	struct keel_rc_port *port = &link->rc.ports[link->rc.port_count];
 	struct keel_contact contact = {.location = hardware->location};
-	int result = keel_datagram_open(&port->datagrams, &link->domain->hca, hardware);
+	uint64_t start = keel_now();
+	int result;
 
-	if (result)
-		return result;
+	do
+		result = keel_datagram_open(&port->datagrams, &link->domain->hca, hardware);
+	while (waits_for_firmware(result, start));
+	if (result) {
+		errno = -result;
+		return keel_verbs_failure(hardware->adapter, "create the handshake queues");
+	}
 	port->link = link;
 	port->arrivals = (struct keel_watch){port->datagrams.channel->fd, port_readable};
 	contact.qp_number = port->datagrams.qp->qp_num;
@@ -75,9 +110,8 @@ int keel_rc_open(struct keel_link *link)
 	/* One port that works is enough. Each that does not has been reported. */
 	for (unsigned int i = 0; i < domain->hca.port_count; i++)
 		result = open_port(link, &domain->hca.ports[i]);
-	/* The best port's rail is opened now, so that a lack of resources shows at start-up. */
 	if (rc->port_count)
-		result = keel_rc_rail(link, rc->ports[0].datagrams.port) ? 0 : -FI_ENOMEM;
+		result = open_first_rail(link);
 	if (result)
 		keel_rc_close(link);
 	else

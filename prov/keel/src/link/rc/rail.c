@@ -37,6 +37,12 @@ static void deregister_slab(struct keel_rc_rail *rail, size_t index)
 	rail->slabs[index] = NULL;
 }
 
+/* A rail on a dead adapter stays, for its counters and in case the adapter comes back. */
+static bool is_working(const struct keel_rc_rail *rail)
+{
+	return rail && !rail->queues.adapter->dead;
+}
+
 static bool add_slab(struct keel_rc *rc)
 {
 	size_t index = rc->slab_count;
@@ -46,8 +52,9 @@ static bool add_slab(struct keel_rc *rc)
 	rc->slabs[index] = keel_pages_map(slab_size(rc));
 	registered = rc->slabs[index];
 	for (size_t i = 0; i < count_of(rc->rails) && registered; i++)
-		registered = !rc->rails[i] || (register_slab(rc->rails[i], index) &&
-					       keel_queues_have_headroom(&rc->rails[i]->queues));
+		registered = !is_working(rc->rails[i]) ||
+			     (register_slab(rc->rails[i], index) &&
+			      keel_queues_have_headroom(&rc->rails[i]->queues));
 	if (!registered) {
 		error = errno;
 		for (size_t i = 0; i < count_of(rc->rails); i++)
@@ -65,20 +72,34 @@ static bool add_slab(struct keel_rc *rc)
 		keel_pool_put(&rc->bounce_buffers, packet);
 	}
 	rc->slab_count++;
+	rc->plentiful_bounces = rc->slab_count * rc->scarce_bounces;
 	return true;
 }
 
-/* Without more, senders wait for the acknowledgements that the last buffers asked for. */
-bool keel_rc_add_slab(struct keel_link *link)
+static void urge_holders(struct keel_link *link)
+{
+	struct keel_rc_connection *connection;
+
+	DL_FOREACH(link->rc.live, connection)
+		if (connection->bounces)
+			keel_link_urge(keel_rc_peer(connection));
+}
+
+/*
+ * Peers that do not poll must not hold all the buffers. So the last quarter is only for
+ * connections that have none on its way back, one buffer each, and the holders are urged.
+ */
+bool keel_rc_find_bounce(struct keel_link *link, const struct keel_rc_connection *connection)
 {
 	struct keel_rc *rc = &link->rc;
 
-	if (rc->slab_count == KEEL_RC_MAX_SLABS || keel_now() < rc->slab_retry_time)
-		return false;
-	if (add_slab(rc))
-		return true;
-	rc->slab_retry_time = keel_now() + KEEL_SECOND;
-	return false;
+	if (keel_now() >= rc->slab_retry_time) {
+		if (rc->slab_count < KEEL_RC_MAX_SLABS && add_slab(rc))
+			return true;
+		rc->slab_retry_time = keel_now() + KEEL_SECOND;
+		urge_holders(link);
+	}
+	return rc->bounce_buffers.free && !keel_rc_has_asked(connection) && !connection->bulks;
 }
 
 static void completions_readable(struct keel_watch *watch)
@@ -124,7 +145,7 @@ static int attach_slabs(struct keel_rc_rail *rail, unsigned int halvings)
 		return add_slab(rc) ? 0 : -errno;
 	}
 	for (size_t i = 0; i < rc->slab_count; i++)
-		if (!register_slab(rail, i))
+		if (!rail->slabs[i] && !register_slab(rail, i))
 			return -errno;
 	return 0;
 }
@@ -157,30 +178,28 @@ static int open_rail(struct keel_link *link, const struct keel_port *port, unsig
 }
 
 /* Where locked memory is short, the cache gives way first, and then everything is halved. */
-struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port)
+int keel_rc_open_rail(struct keel_link *link, const struct keel_port *port)
 {
 	size_t most_buffers = MAX(link->domain->params.srq_size, SLAB_BUFFERS);
-	struct keel_rc_rail **rail = &link->rc.rails[port->adapter->index];
+	struct keel_rc_rail *rail = link->rc.rails[port->adapter->index];
 	unsigned int halvings = 0;
 	int result;
 
-	if (*rail)
-		return *rail;
+	/* Slabs may have been added while its adapter did not answer. */
+	if (rail)
+		return attach_slabs(rail, 0);
 	while ((result = open_rail(link, port, halvings))) {
 		if (keel_is_shortage(-result) && keel_registry_shed(&link->domain->registry))
 			continue;
-		if (!keel_is_shortage(-result) || most_buffers >> halvings <= KEEL_FEWEST_BUFFERS) {
-			errno = -result;
-			keel_verbs_failure(port->adapter, "create an endpoint's queues");
-			return NULL;
-		}
+		if (!keel_is_shortage(-result) || most_buffers >> halvings <= KEEL_FEWEST_BUFFERS)
+			return result;
 		halvings++;
 	}
 	link->stats.queue_halvings += halvings;
 	if (halvings)
 		KEEL_INFO("locked memory is short: the queues on %s have 1/%u of their size\n",
 			  port->adapter->name, 1U << halvings);
-	return *rail;
+	return 0;
 }
 
 void keel_rc_close_rails(struct keel_link *link)
@@ -218,10 +237,12 @@ int keel_rc_create_qp(struct keel_link_peer *peer)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 	const struct keel_port *port = keel_rc_port_of(peer)->datagrams.port;
-	struct keel_rc_rail *rail = keel_rc_rail(peer->link, port);
-	int result;
+	int result = keel_rc_open_rail(peer->link, port);
+	struct keel_rc_rail *rail = peer->link->rc.rails[port->adapter->index];
 
-	if (!rail || !keel_map_reserve(&rail->connections, rail->connections.count + 1))
+	if (result)
+		return result;
+	if (!keel_map_reserve(&rail->connections, rail->connections.count + 1))
 		return -FI_ENOMEM;
 	result = keel_qp_create(&rail->queues, &connection->qp, port, peer);
 	if (keel_is_shortage(-result) && keel_registry_shed(&peer->link->domain->registry))
@@ -232,6 +253,9 @@ int keel_rc_create_qp(struct keel_link_peer *peer)
 	keel_map_put(&rail->connections, connection->qp_number, peer);
 	keel_rc_count_qp(peer, true);
 	connection->rail = rail;
+	connection->carried = connection->stopped = connection->timed_out = false;
+	connection->has_failed_request = false;
+	connection->optional_start = connection->optional_end = connection->qp_epoch = 0;
 	peer->path =
 		rail->queues.driver == KEEL_DRIVER_MLX5 ? FI_KEEL_PATH_MLX5 : FI_KEEL_PATH_VERBS;
 	start_polling(peer->link, rail);

@@ -19,8 +19,8 @@ void keel_rc_end(struct keel_link_peer *peer, int error);
 /* Opens a parked connection again. */
 void keel_rc_reopen(struct keel_link_peer *peer);
 
-/* Says goodbye. True once the peer has everything that was sent. */
-bool keel_rc_flush(struct keel_link_peer *peer);
+/* See keel_link_flush(). */
+bool keel_rc_flush(struct keel_link_peer *peer, bool courteous);
 
 /* Frees whatever the connection holds at once, for an endpoint that closes. */
 void keel_rc_disconnect(struct keel_link_peer *peer);
@@ -28,7 +28,7 @@ void keel_rc_disconnect(struct keel_link_peer *peer);
 void keel_rc_move(struct keel_link_peer *peer, struct keel_bulk *bulk);
 
 /* Within the link: rails (rail.c). */
-struct keel_rc_rail *keel_rc_rail(struct keel_link *link, const struct keel_port *port);
+int keel_rc_open_rail(struct keel_link *link, const struct keel_port *port);
 void keel_rc_count_shortage(struct keel_rc_rail *rail);
 void keel_rc_close_rails(struct keel_link *link);
 int keel_rc_create_qp(struct keel_link_peer *peer);
@@ -39,10 +39,16 @@ void keel_rc_publish_ports(struct keel_link *link);
 
 /* Adapters' events (events.c). */
 #define KEEL_RC_PORT_DOWN "its port went down"
-#define KEEL_RC_NO_COMMANDS "it does not carry out commands"
+
 void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_adapter *adapter);
 void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
 			    const char *how);
+
+/* Firmware (firmware.c). A command that began at `start` has returned this errno. */
+void keel_rc_command_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
+			    int error, uint64_t start);
+/* Firmware that hangs raises no event and completes nothing, so it has to be asked. */
+void keel_rc_check_firmware(struct keel_link_domain *domain, const struct keel_port *port);
 
 /* Pairs of ports (paths.c): all that might work, the best first; those to try now, in order. */
 size_t keel_rc_list_paths(const struct keel_link_peer *peer,
@@ -63,8 +69,8 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 			       size_t length);
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
 		       enum keel_rc_step step);
-void keel_rc_ask_to_wait(struct keel_link_peer *peer, const struct keel_rc_path *path,
-			 uint32_t epoch);
+void keel_rc_send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_path *path,
+			   enum keel_rc_step step, uint32_t epoch);
 void keel_rc_reconnect(struct keel_link_peer *peer);
 
 /* A port has come up: a handshake need not wait out its pause. */
@@ -75,7 +81,12 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault);
 void keel_rc_note_fault(struct keel_rc_connection *connection, const char *fault);
 void keel_rc_park(struct keel_link_peer *peer);
 void keel_rc_resume(struct keel_link_peer *peer);
+
+/* When a peer is given up (liveness.c). */
 void keel_rc_path_works(struct keel_rc_connection *connection);
+/* For a queue pair that has been drained: notes whether it carried anything. */
+void keel_rc_judge_path(struct keel_link_peer *peer);
+/* True if the attempt to reach the peer has ended: it is given up, or nothing needs it. */
 bool keel_rc_out_of_patience(struct keel_link_peer *peer);
 void keel_rc_check_liveness(struct keel_timer *timer);
 
@@ -90,21 +101,26 @@ void keel_rc_forget_deferred(struct keel_link_peer *peer);
 
 /* Messages (diagnosis.c). */
 void keel_rc_report_recovery(struct keel_link_peer *peer, const char *after);
-void keel_rc_explain_silence(struct keel_link_peer *peer);
+void keel_rc_explain_silence(struct keel_link_peer *peer, uint64_t since);
+void keel_rc_name_awaited(struct keel_link_peer *peer);
 
 /* Bulk moves (bulk.c). Posting returns false if the send queue held something back. */
 bool keel_rc_post_chunks(struct keel_rc_connection *connection);
 void keel_rc_complete_chunks(struct keel_rc_connection *connection);
 void keel_rc_blame_chunk(struct keel_rc_connection *connection, uint16_t end, int error);
 
-/* After a drain: fails the bulks that were blamed, or all with `error`, and rewinds the rest. */
+/* After a drain: fails the bulks that were blamed, or all with `error`, and rewinds the reads. */
 void keel_rc_rewind_bulks(struct keel_rc_connection *connection, int error);
+/* Rewinds the writes to where the peer says they stopped. True if any had got further. */
+bool keel_rc_rewind_writes(struct keel_rc_connection *connection, struct keel_rc_receipt receipt);
 
 /* Requests without a sequence number (send.c). False if the send queue is full. */
 bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type);
 void keel_rc_post_transfer(struct keel_rc_connection *connection,
 			   const struct keel_transfer *transfer);
 void keel_rc_send_probe(struct keel_rc_connection *connection);
+/* Whether the peer must get something that lies behind this position of the send queue. */
+bool keel_rc_owes_after(const struct keel_rc_connection *connection, uint32_t position);
 
 static inline struct keel_rc_port *keel_rc_port_of(const struct keel_link_peer *peer)
 {

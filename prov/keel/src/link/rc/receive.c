@@ -94,7 +94,7 @@ KEEL_INLINE void handle_sent(struct keel_rc_connection *connection, const struct
 		keel_qp_end_plain(queues, &connection->qp);
 		keel_rc_grant_plain(&connection->rail->link->rc, connection);
 	}
-	if (keel_unlikely(connection->silent_since))
+	if (keel_unlikely(connection->unproven))
 		keel_rc_path_works(connection);
 	if (connection->chunk_count)
 		keel_rc_complete_chunks(connection);
@@ -128,6 +128,11 @@ static KEEL_COLD void handle_failure(struct keel_link_peer *peer, struct keel_wo
 		uint16_t end = keel_driver_send_end(queues, &connection->qp, &work);
 
 		keel_qp_complete(queues, &connection->qp, end);
+		/* Requests fail in order, so those before the first have reached the peer. */
+		if (!connection->has_failed_request)
+			connection->delivered_end = connection->qp.completed_slots - 1;
+		connection->has_failed_request = true;
+		connection->timed_out |= work.status == IBV_WC_RETRY_EXC_ERR;
 		if (error)
 			keel_rc_blame_chunk(connection, end, error);
 	} else if (work.status == IBV_WC_REM_ABORT_ERR) {

@@ -8,14 +8,10 @@
 #include "link/rc/receive.h"
 
 #define DRAIN_INTERVAL (2 * KEEL_MILLISECOND)
+#define FIRMWARE_INTERVAL (50 * KEEL_MILLISECOND)
 
 /* Some drivers never raise LAST_WQE_REACHED. */
 #define DRAIN_PATIENCE KEEL_SECOND
-
-static uint64_t peer_timeout(const struct keel_link *link)
-{
-	return link->domain->params.peer_timeout * KEEL_SECOND;
-}
 
 /* Pulls up everything that is in the CQ now. False if the layer above cannot take it yet. */
 static bool empty_cq(struct keel_rc_rail *rail)
@@ -44,6 +40,9 @@ static void release(struct keel_link_peer *peer, int error)
 	connection->state = KEEL_RC_ENDED;
 	connection->open = false;
 	keel_rc_rewind_bulks(connection, error);
+	for (const struct keel_rc_packet *packet = connection->retained; packet;
+	     packet = packet->next)
+		peer->lost_injects[packet->header.type & 1] += packet->header.injected;
 	/* Frees the retained packets, which the peer has not acknowledged for all that. */
 	keel_rc_acknowledge(connection, connection->sent);
 	connection->sent = connection->reported = connection->acknowledged = acknowledged;
@@ -64,19 +63,91 @@ static void finish_drain(struct keel_link_peer *peer)
 	}
 }
 
+/* Whether a command that began at `start` must be tried again. A dead adapter gets none. */
+static bool is_refused(struct keel_link_peer *peer, int32_t result, uint64_t start)
+{
+	if (result < 0)
+		keel_rc_command_failed(peer->link->domain, peer->rc.rail->queues.adapter, -result,
+				       start);
+	return result == -EBUSY || result == -EAGAIN || result == -EIO;
+}
+
+/* Until the adapter has confirmed the stop, old requests may still land. */
+static void stop(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	uint64_t start = keel_now();
+
+	if (connection->rail->queues.adapter->dead ||
+	    is_refused(peer, keel_qp_stop(&connection->qp), start))
+		return;
+	connection->stopped = true;
+	connection->drain_deadline = keel_now() + DRAIN_PATIENCE;
+	/* Unsignalled requests that succeeded are not flushed. One more, which is, frees them all.
+	 */
+	if (connection->qp.tail != connection->qp.head)
+		keel_rc_send_probe(connection);
+}
+
+/* Notes how far the peer's requests have got. False if the firmware must be asked again. */
+static bool write_receipt(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+	const struct keel_adapter *adapter = connection->rail->queues.adapter;
+	uint64_t start = keel_now();
+	int32_t psn = -ENODEV;
+
+	if (!connection->qp_epoch)
+		return true;
+	if (!adapter->dead && adapter->reports_psn)
+		psn = keel_qp_expected_psn(&connection->qp);
+	if (is_refused(peer, psn, start))
+		return false;
+	/* After a handshake that broke off, the peer may still need the receipt before. */
+	if (connection->carried || (uint32_t)psn != connection->remote_first_psn)
+		connection->receipt = (struct keel_rc_receipt){
+			connection->qp_epoch, psn < 0 ? KEEL_RC_UNKNOWN_PSN : (uint32_t)psn};
+	return true;
+}
+
+/* Notes what a queue pair that could send has left undone. */
+static void take_stock(struct keel_link_peer *peer)
+{
+	struct keel_rc_connection *connection = &peer->rc;
+
+	connection->sent_epoch = connection->qp_epoch;
+	connection->sent_psn = keel_qp_next_psn(&connection->qp);
+	connection->undelivered = keel_rc_owes_after(
+		connection, connection->has_failed_request ? connection->delivered_end
+							   : connection->qp.completed_slots);
+	keel_rc_judge_path(peer);
+}
+
 static void drain_expired(struct keel_timer *timer)
 {
 	struct keel_link_peer *peer = container_of(timer, struct keel_link_peer, rc.timer);
 	struct keel_rc_connection *connection = &peer->rc;
-	bool overdue =
-		keel_now() >= connection->drain_deadline || connection->rail->queues.adapter->dead;
+	struct keel_service *service = keel_link_service(peer->link);
+	bool dead = connection->rail->queues.adapter->dead;
 
-	if (!empty_cq(connection->rail) ||
-	    (!overdue &&
-	     (!connection->receives_drained || connection->qp.tail != connection->qp.head))) {
-		keel_timer_start(keel_link_service(peer->link), timer, DRAIN_INTERVAL);
+	if (!connection->stopped && !dead) {
+		stop(peer);
+		keel_timer_start(service, timer,
+				 connection->stopped ? DRAIN_INTERVAL : FIRMWARE_INTERVAL);
 		return;
 	}
+	if (!empty_cq(connection->rail) ||
+	    (!dead && keel_now() < connection->drain_deadline &&
+	     (!connection->receives_drained || connection->qp.tail != connection->qp.head))) {
+		keel_timer_start(service, timer, DRAIN_INTERVAL);
+		return;
+	}
+	if (!write_receipt(peer)) {
+		keel_timer_start(service, timer, FIRMWARE_INTERVAL);
+		return;
+	}
+	if (connection->carried)
+		take_stock(peer);
 	keel_rc_destroy_qp(peer);
 	/* The adapter may hand out the same number again, so no completion may outlive it. */
 	empty_cq(connection->rail);
@@ -108,17 +179,10 @@ void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 	connection->state = KEEL_RC_DRAINING;
 	connection->open = false;
 	peer->quick_path = FI_KEEL_PATH_NONE;
-	connection->drain_deadline = keel_now() + DRAIN_PATIENCE;
 	connection->timer.expired = drain_expired;
 	keel_timer_start(keel_link_service(peer->link), &connection->timer, DRAIN_INTERVAL);
 	connection->held = false;
-	if (keel_qp_stop(&connection->qp))
-		keel_rc_adapter_failed(peer->link->domain, connection->rail->queues.adapter,
-				       KEEL_RC_NO_COMMANDS);
-	/* Unsignalled requests that succeeded are not flushed. One more, which is, frees them all.
-	 */
-	else if (connection->qp.tail != connection->qp.head)
-		keel_rc_send_probe(connection);
+	stop(peer);
 }
 
 void keel_rc_park(struct keel_link_peer *peer)
@@ -149,9 +213,9 @@ void keel_rc_disconnect(struct keel_link_peer *peer)
 	struct keel_rc_connection *connection = &peer->rc;
 
 	keel_rc_take_acks(connection);
-	if (connection->has_path && !connection->ending && !connection->goodbye_sent)
-		keel_rc_send_step(peer, &connection->path,
-				  connection->retained ? KEEL_RC_REFUSE : KEEL_RC_FAREWELL);
+	if (connection->has_path && !connection->ending &&
+	    (!connection->goodbye_sent || connection->qp.tail != connection->qp.head))
+		keel_rc_send_step(peer, &connection->path, KEEL_RC_FAREWELL);
 	keel_rc_destroy_qp(peer);
 	release(peer, FI_ECANCELED);
 }
@@ -213,6 +277,11 @@ void keel_rc_resume(struct keel_link_peer *peer)
 
 	connection->state = KEEL_RC_CONNECTED;
 	connection->restarts = 0;
+	connection->silent_since = 0;
+	connection->carried = connection->unproven = true;
+	connection->wanted = connection->undelivered = false;
+	if (!connection->futile_since)
+		connection->needed_since = 0;
 	connection->replay = connection->retained;
 	connection->hold_changed = peer->holds;
 	connection->connected_since = keel_now();
@@ -231,67 +300,10 @@ void keel_rc_resume(struct keel_link_peer *peer)
 	keel_rc_mark_busy(peer->link, connection);
 	keel_rc_attend(peer->link);
 	/*
-	 * Handshakes can pass where data does not, so only a completion ends the silence. The probe
+	 * Handshakes can pass where data does not, so only a completion proves the path. The probe
 	 * follows the replay, as it is short enough to pass where long packets vanish.
 	 */
-	if (connection->silent_since)
+	if (connection->unproven)
 		keel_rc_send_probe(connection);
 	plan_tending(peer);
-}
-
-void keel_rc_path_works(struct keel_rc_connection *connection)
-{
-	connection->silent_since = 0;
-	connection->futile_recoveries = 0;
-	if (connection->state != KEEL_RC_CONNECTED)
-		return;
-	free(connection->fault);
-	connection->fault = NULL;
-}
-
-bool keel_rc_out_of_patience(struct keel_link_peer *peer)
-{
-	struct keel_rc_connection *connection = &peer->rc;
-
-	if (!connection->silent_since)
-		connection->silent_since = keel_now();
-	if (keel_now() - connection->silent_since < peer_timeout(peer->link))
-		return false;
-	keel_rc_explain_silence(peer);
-	keel_rc_end(peer, FI_ETIMEDOUT);
-	return true;
-}
-
-/* Firmware that hangs raises no event and completes nothing, so it has to be asked. */
-static void check_adapter(struct keel_link_peer *peer)
-{
-	const struct keel_port *port = keel_rc_port_of(peer)->datagrams.port;
-	struct ibv_port_attr attributes;
-	int error = ibv_query_port(port->adapter->context, port->number, &attributes);
-
-	if (error == EIO || error == EBUSY)
-		keel_rc_adapter_failed(peer->link->domain, port->adapter, KEEL_RC_NO_COMMANDS);
-}
-
-/* An idle queue pair never notices that its peer is dead. */
-void keel_rc_check_liveness(struct keel_timer *timer)
-{
-	struct keel_link *link = container_of(timer, struct keel_link, rc.liveness);
-	bool checked[KEEL_MAX_PORTS] = {false};
-	struct keel_link_peer *peer;
-
-	/* A shortage that lowered the cap may be over. */
-	keel_rc_reset_capacity(link);
-	LL_FOREACH(link->peers, peer) {
-		struct keel_rc_connection *connection = &peer->rc;
-
-		if (connection->open && connection->received == connection->received_at_probe) {
-			keel_rc_send_probe(connection);
-			if (!checked[connection->path.local])
-				check_adapter(peer);
-			checked[connection->path.local] = true;
-		}
-		connection->received_at_probe = connection->received;
-	}
-	keel_timer_start(keel_link_service(link), timer, keel_link_probe_interval(link));
 }

@@ -9,6 +9,24 @@ static bool has_spare_room(const struct keel_rc_connection *connection)
 	return keel_qp_room(&connection->qp) > 0 && connection->rail->queues.credits > 0;
 }
 
+/* Before posting a one-slot request whose loss does the peer no harm. */
+static void mark_optional(struct keel_rc_connection *connection)
+{
+	uint32_t posted = keel_qp_posted(&connection->qp);
+
+	if (posted != connection->optional_end)
+		connection->optional_start = posted;
+	connection->optional_end = posted + 1;
+}
+
+bool keel_rc_owes_after(const struct keel_rc_connection *connection, uint32_t position)
+{
+	uint32_t posted = keel_qp_posted(&connection->qp);
+	uint32_t owed = posted == connection->optional_end ? connection->optional_start : posted;
+
+	return (int32_t)(owed - position) > 0 || connection->replay || connection->ack_due;
+}
+
 bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
 {
 	struct keel_queues *queues = &connection->rail->queues;
@@ -18,6 +36,8 @@ bool keel_rc_send_control(struct keel_rc_connection *connection, uint8_t type)
 
 	if (!has_spare_room(connection))
 		return false;
+	if (!connection->ack_due)
+		mark_optional(connection);
 	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
 	keel_driver_send_inline(queues->driver, queues, &connection->qp, frame, sizeof(header),
 				type == KEEL_RC_GOODBYE ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE);
@@ -41,8 +61,10 @@ void keel_rc_send_probe(struct keel_rc_connection *connection)
 	static const struct keel_transfer nothing = {.opcode = IBV_WR_RDMA_WRITE};
 
 	if (connection->state == KEEL_RC_DRAINING ? has_spare_room(connection)
-						  : keel_rc_has_room(connection))
+						  : keel_rc_has_room(connection)) {
+		mark_optional(connection);
 		keel_rc_post_transfer(connection, &nothing);
+	}
 }
 
 static bool replay(struct keel_link *link, struct keel_rc_connection *connection)
@@ -63,6 +85,8 @@ static bool replay(struct keel_link *link, struct keel_rc_connection *connection
 /* Returns false if something is left for later. */
 static bool serve(struct keel_link *link, struct keel_rc_connection *connection)
 {
+	/* After a goodbye, the peer takes nothing more. */
+	connection->ack_due &= !connection->goodbye_sent;
 	if (connection->state != KEEL_RC_CONNECTED || connection->goodbye_sent)
 		return true;
 	if (connection->ack_due || connection->hold_changed) {
@@ -95,24 +119,33 @@ bool keel_rc_attend(struct keel_link *link)
 	return opened || link->finished_bulks;
 }
 
-bool keel_rc_flush(struct keel_link_peer *peer)
+bool keel_rc_flush(struct keel_link_peer *peer, bool courteous)
 {
 	struct keel_rc_connection *connection = &peer->rc;
 
 	keel_rc_take_acks(connection);
-	if (connection->state == KEEL_RC_DORMANT && !connection->goodbye_sent) {
+	if (connection->state == KEEL_RC_DORMANT && connection->has_path &&
+	    !connection->goodbye_sent) {
 		if (!keel_datagram_has_room(&keel_rc_port_of(peer)->datagrams))
-			return false;
+			return !courteous;
 		keel_rc_send_step(peer, &connection->path, KEEL_RC_FAREWELL);
 		connection->goodbye_sent = true;
 	}
-	if (connection->ending || connection->state != KEEL_RC_CONNECTED)
-		return connection->ending || !connection->retained;
-	if (connection->open && keel_rc_send_control(connection, KEEL_RC_GOODBYE)) {
-		connection->goodbye_sent = true;
+	if (connection->ending)
+		return true;
+	if (connection->state == KEEL_RC_DRAINING)
+		return !connection->carried && !connection->undelivered;
+	if (connection->state != KEEL_RC_CONNECTED)
+		return !connection->undelivered;
+	if (connection->open && keel_rc_has_room(connection)) {
+		/* The probe needs no receive buffer, so it completes where the goodbye may not. */
+		keel_rc_send_probe(connection);
+		connection->goodbye_sent = keel_rc_send_control(connection, KEEL_RC_GOODBYE);
 		connection->open = false;
 		peer->quick_path = FI_KEEL_PATH_NONE;
 	}
-	/* Its completion shows that the peer's adapter holds every packet before it. */
-	return connection->goodbye_sent && connection->qp.tail == connection->qp.head;
+	/* A completion shows that the peer's adapter holds every packet before it. */
+	return connection->goodbye_sent &&
+	       (courteous ? connection->qp.tail == connection->qp.head
+			  : !keel_rc_owes_after(connection, connection->qp.completed_slots));
 }

@@ -15,7 +15,8 @@
 #define KEEL_RC_PLAIN_BODY \
 	(KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT - KEEL_INLINE_HEADROOM - sizeof(struct keel_rc_header))
 
-KEEL_COLD bool keel_rc_add_slab(struct keel_link *link);
+KEEL_COLD bool keel_rc_find_bounce(struct keel_link *link,
+				   const struct keel_rc_connection *connection);
 
 /* Posts what the busy connections have waiting. True if that made room for the layer above. */
 bool keel_rc_attend(struct keel_link *link);
@@ -66,9 +67,11 @@ KEEL_INLINE bool keel_rc_has_room(const struct keel_rc_connection *connection)
 }
 
 /* The next bounce buffer, which stays in the pool until it is taken. */
-KEEL_INLINE struct keel_rc_packet *keel_rc_next_bounce(struct keel_link *link)
+KEEL_INLINE struct keel_rc_packet *keel_rc_next_bounce(struct keel_link *link,
+						       const struct keel_rc_connection *connection)
 {
-	if (keel_unlikely(!link->rc.bounce_buffers.free) && !keel_rc_add_slab(link))
+	if (keel_unlikely(link->rc.bounce_in_use >= link->rc.plentiful_bounces) &&
+	    !keel_rc_find_bounce(link, connection))
 		return NULL;
 	return (struct keel_rc_packet *)link->rc.bounce_buffers.free;
 }
@@ -97,7 +100,7 @@ KEEL_INLINE uint8_t *keel_rc_reserve(struct keel_link *link, struct keel_rc_conn
 			  !keel_rc_has_room(connection)))
 		return NULL;
 	if (length > KEEL_RC_INLINE_BODY)
-		packet = keel_rc_next_bounce(link);
+		packet = keel_rc_next_bounce(link, connection);
 	return keel_likely(packet) ? (uint8_t *)packet + offsetof(struct keel_rc_packet, body)
 				   : NULL;
 }
@@ -118,7 +121,7 @@ KEEL_INLINE void keel_rc_post(enum keel_driver driver, struct keel_rc_connection
 }
 
 KEEL_INLINE struct keel_rc_packet *keel_rc_retain(struct keel_rc_connection *connection,
-						  uint8_t *body, uint8_t type, uint32_t length,
+						  uint8_t *body, uint32_t type, uint32_t length,
 						  bool wants_ack)
 {
 	struct keel_rc_packet *packet = container_of(body, struct keel_rc_packet, body);
@@ -154,7 +157,7 @@ KEEL_INLINE void keel_rc_grant_plain(const struct keel_rc *rc,
 }
 
 KEEL_INLINE void keel_rc_commit(enum keel_driver driver, struct keel_link *link,
-				struct keel_rc_connection *connection, uint8_t *body, uint8_t type,
+				struct keel_rc_connection *connection, uint8_t *body, uint32_t type,
 				uint32_t length, bool wants_ack)
 {
 	int32_t unacknowledged = (uint16_t)(connection->sent + 1 - connection->acknowledged);
@@ -202,7 +205,7 @@ KEEL_INLINE uint8_t *keel_rc_reserve_plain(struct keel_link *link,
 
 KEEL_INLINE void keel_rc_commit_plain(enum keel_driver driver,
 				      struct keel_rc_connection *connection, uint8_t *body,
-				      uint8_t type, uint32_t length, bool wants_ack)
+				      uint32_t type, uint32_t length, bool wants_ack)
 {
 	struct keel_rc_packet *packet = keel_rc_retain(connection, body, type, length, wants_ack);
 

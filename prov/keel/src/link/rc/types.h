@@ -9,6 +9,7 @@
 #include "base/stats.h"
 #include "hca/queues.h"
 #include "link/rc/wire.h"
+#include "link/shortage.h"
 
 #define KEEL_RC_NO_QP UINT32_MAX
 #define KEEL_RC_RECENT 4096
@@ -131,7 +132,24 @@ struct keel_rc_connection {
 	unsigned int attempts; /* of the handshake's current step */
 	uint64_t step_start;
 	struct keel_timer timer;
-	uint64_t silent_since; /* 0 while the path is known to work */
+	uint64_t silent_since; /* when the present attempt to reach the peer began, or 0 */
+	uint64_t needed_since; /* when an operation began to wait for that attempt, or 0 */
+	uint64_t futile_since; /* since when handshakes pass but data does not, or 0 */
+	bool wanted;	       /* by an operation, since it was last connected */
+	bool unproven;	       /* nothing has completed since it was reconnected */
+	bool timed_out;	       /* the adapter has given a packet of this queue pair up */
+	bool carried;	       /* this queue pair has been connected */
+	bool stopped;	       /* the adapter has confirmed its error state */
+	bool undelivered;      /* the last queue pair left something that the peer must get */
+	bool has_failed_request;
+	bool takes_writes;
+	bool named; /* as a peer that a receive waits for */
+	/* Positions as keel_qp_posted() counts them. Probes and goodbyes are optional. */
+	uint32_t optional_start, optional_end, delivered_end;
+	uint32_t qp_epoch, remote_first_psn; /* once the queue pair can receive */
+	struct keel_rc_receipt receipt;	     /* ours, for the peer */
+	uint32_t sent_epoch,
+		sent_psn; /* of the last queue pair that could send: where it stopped */
 	uint64_t drain_deadline;
 	uint16_t received_at_probe;
 	bool receives_drained;
@@ -139,7 +157,6 @@ struct keel_rc_connection {
 	int ending;  /* the FI_ error with which the drain ends it; 0 to reconnect */
 	char *fault; /* what went wrong first, until the path is known to work again */
 	unsigned int futile_recoveries; /* since then */
-	bool lacks_resources;
 };
 
 struct keel_rc {
@@ -151,6 +168,7 @@ struct keel_rc {
 	/* Registered with every open rail, for packets too long to go inline. */
 	struct keel_pool bounce_buffers;
 	uint32_t bounce_in_use;
+	uint32_t plentiful_bounces; /* with fewer in use, any connection may take another */
 	uint32_t slab_buffers;
 	uint32_t scarce_bounces; /* with more in use, each asks to be acknowledged */
 	uint32_t slab_count;
@@ -173,7 +191,8 @@ struct keel_rc {
 	struct keel_rc_connection *queued_calls;
 	size_t call_count;
 	struct keel_timer call_timer;
-	uint64_t answer_time; /* what a handshake's step has taken of late */
+	struct keel_shortage shortage; /* of what a queue pair needs */
+	uint64_t answer_time;	       /* what a handshake's step has taken of late */
 };
 
 #endif

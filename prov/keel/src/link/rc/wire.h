@@ -21,7 +21,7 @@ enum {
 struct keel_rc_header {
 	uint8_t type;
 	uint8_t flags;
-	uint16_t reserved;
+	uint16_t injected; /* only its sender looks at this */
 	uint16_t sequence;
 	uint16_t received; /* the sequence number that the sender expects next */
 } KEEL_PACKED;
@@ -38,13 +38,24 @@ enum keel_rc_step {
 	KEEL_RC_PARKED,
 	KEEL_RC_FAREWELL, /* a goodbye without a queue pair */
 	KEEL_RC_WAIT,	  /* its message is queued until a queue pair is free */
+	KEEL_RC_BUSY,	  /* it is alive, but a shortage keeps it from going on */
+	KEEL_RC_URGE,	  /* make progress, though the application does not */
 	KEEL_RC_STEPS,
 };
 
 enum {
-	KEEL_RC_RKEYS = 1 << 0,	  /* RMA keys are keel's own, and may hold rkeys */
-	KEEL_RC_RESUMES = 1 << 1, /* the sender has been connected to the target before */
+	KEEL_RC_RKEYS = 1 << 0,	       /* RMA keys are keel's own, and may hold rkeys */
+	KEEL_RC_RESUMES = 1 << 1,      /* the sender has been connected to the target before */
+	KEEL_RC_TAKES_WRITES = 1 << 2, /* the sender's adapter can tell which have landed */
 };
+
+#define KEEL_RC_UNKNOWN_PSN UINT32_MAX
+
+/* How far the last queue pair that received anything had got when it was stopped. */
+struct keel_rc_receipt {
+	uint32_t epoch;
+	uint32_t expected_psn;
+} KEEL_PACKED;
 
 struct keel_rc_handshake {
 	uint32_t magic;
@@ -64,10 +75,11 @@ struct keel_rc_handshake {
 	struct keel_address sender;
 	struct keel_identity identity;
 	struct keel_contact contact; /* where the answer goes */
+	struct keel_rc_receipt receipt;
 } KEEL_PACKED;
 
 _Static_assert(sizeof(struct keel_rc_header) == 8, "wire format");
-_Static_assert(sizeof(struct keel_rc_handshake) == 201, "wire format");
+_Static_assert(sizeof(struct keel_rc_handshake) == 209, "wire format");
 _Static_assert(sizeof(struct keel_rc_handshake) <= KEEL_DATAGRAM_SIZE, "must fit any MTU");
 
 #endif

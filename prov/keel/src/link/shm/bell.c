@@ -32,7 +32,7 @@ void keel_shm_wake(struct keel_shm_connection *connection)
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(sleeping, memory_order_relaxed) &&
 	    connection->mine != connection->theirs && atomic_exchange(sleeping, false))
-		send(connection->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+		keel_shm_notify(keel_shm_peer(connection), KEEL_SHM_KNOCK);
 }
 
 void keel_shm_try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connection)
@@ -185,13 +185,8 @@ void keel_shm_take_bit_back(struct keel_shm *shm, const struct keel_shm_connecti
 	shm->bits_given &= ~keel_shm_bit(connection->bell_bit) | shm->bits_with_rings;
 }
 
-void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection,
-		       uint32_t features)
+void keel_shm_bell_add(struct keel_link *link, struct keel_shm_connection *connection)
 {
-	if (!(features & KEEL_SHM_HIGH_BELL)) {
-		keel_shm_take_bit_back(&link->shm, connection);
-		connection->bell_bit %= KEEL_SHM_WORD_BITS;
-	}
 	link->shm.bits_with_rings |= keel_shm_bit(connection->bell_bit);
 	link->shm.bits_given |= link->shm.bits_with_rings;
 	DL_APPEND(link->shm.by_bell_bit[connection->bell_bit], connection);

@@ -9,6 +9,9 @@
 
 #include "link/shm/shm.h"
 
+#define SHORTAGE_PAUSE (50 * KEEL_MILLISECOND)
+#define SCARCITY_PAUSE KEEL_MILLISECOND
+
 struct keel_shm_caller {
 	struct keel_shm_caller *prev, *next;
 	struct keel_link *link;
@@ -37,12 +40,18 @@ static void caller_readable(struct keel_watch *watch)
 	if (length == -EAGAIN)
 		return;
 	socket = dismiss_caller(caller);
-	if (keel_shm_is_for_us(link, &hello, length) && hello.step == KEEL_SHM_HELLO &&
-	    powerof2(hello.ring_size) && hello.ring_size >= KEEL_SHM_SMALL_RING &&
-	    hello.ring_size <= KEEL_SHM_MAX_RING)
+	if (keel_shm_is_for_us(link, &hello, length) && hello.step >= KEEL_SHM_KNOCK) {
+		struct keel_link_peer *known = keel_map_get(&link->peers_by_id, hello.sender.id);
+
+		if (known)
+			keel_shm_notified(known, hello.step);
+	} else if (keel_shm_is_for_us(link, &hello, length) && hello.step == KEEL_SHM_HELLO &&
+		   powerof2(hello.ring_size) && hello.ring_size >= KEEL_SHM_SMALL_RING &&
+		   hello.ring_size <= KEEL_SHM_LARGE_RING) {
 		peer = keel_link_peer(link, &hello.sender);
-	else if (length > 0)
+	} else if (length > 0) {
 		link->stats.dropped_packets++;
+	}
 	if (peer && !keel_link_is_gone(peer) && peer->rc.state == KEEL_RC_IDLE)
 		keel_shm_answer_hello(peer, socket, &hello, fds);
 	else
@@ -57,6 +66,12 @@ static void resume_listening(struct keel_timer *timer)
 	keel_service_watch(keel_link_service(link), &link->shm.listener);
 }
 
+static void pause_listening(struct keel_link *link, uint64_t pause)
+{
+	keel_service_unwatch(keel_link_service(link), &link->shm.listener);
+	keel_timer_start(keel_link_service(link), &link->shm.resume_listening, pause);
+}
+
 static void listener_readable(struct keel_watch *watch)
 {
 	struct keel_link *link = container_of(watch, struct keel_link, shm.listener);
@@ -66,11 +81,13 @@ static void listener_readable(struct keel_watch *watch)
 	if (fd < 0) {
 		if (errno == EAGAIN || errno == ECONNABORTED)
 			return;
-		keel_report("cannot accept a same-node peer: %s; check ulimit -n", strerror(errno));
-		keel_service_unwatch(keel_link_service(link), watch);
-		keel_timer_start(keel_link_service(link), &link->shm.resume_listening, KEEL_SECOND);
+		keel_shm_note_shortage(link, errno);
+		pause_listening(link, SHORTAGE_PAUSE);
 		return;
 	}
+	/* Otherwise a burst of callers could take the application's last descriptors. */
+	if (keel_shm_descriptors_are_scarce(fd))
+		pause_listening(link, SCARCITY_PAUSE);
 	caller = keel_shm_partner(fd) < 0 ? NULL : malloc(sizeof(*caller));
 	if (!caller) {
 		close(fd);

@@ -67,7 +67,7 @@ KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_shm_connection *connection, ui
 
 /* Returns true if keel_shm_wake() has to follow. */
 KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connection *connection,
-				 uint8_t *body, uint8_t type, uint32_t length, uint32_t size,
+				 uint8_t *body, uint32_t type, uint32_t length, uint32_t size,
 				 bool wants_ack)
 {
 	struct keel_shm_record *record = (void *)(body - sizeof(*record));
@@ -79,7 +79,7 @@ KEEL_INLINE bool keel_shm_commit(struct keel_link *link, struct keel_shm_connect
 			  keel_shm_mark(end)))
 		atomic_store_explicit(&next->mark, 0, memory_order_relaxed);
 	record->type = type;
-	record->reserved = 0;
+	record->injected = type / KEEL_INJECTED;
 	record->length = length;
 	atomic_store_explicit(&record->mark, keel_shm_mark(start), memory_order_release);
 	connection->sent = end;

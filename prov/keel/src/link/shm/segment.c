@@ -20,7 +20,9 @@ int keel_shm_create_segment(size_t size)
 	if (fd < 0)
 		return -errno;
 	/* Allocated and sealed now, so that no later access can raise SIGBUS. */
-	error = posix_fallocate(fd, 0, (off_t)size);
+	do
+		error = posix_fallocate(fd, 0, (off_t)size);
+	while (error == EINTR);
 	if (!error && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
 		error = errno;
 	if (!error)
@@ -34,7 +36,9 @@ void *keel_shm_map_segment(int fd, size_t size)
 	struct stat status;
 	void *segment;
 
-	if (fstat(fd, &status) || (size_t)status.st_size < size)
+	/* The kernel drops a passed descriptor for which the receiver has no room. */
+	errno = fd < 0 ? EMFILE : EINVAL;
+	if (fd < 0 || fstat(fd, &status) || (size_t)status.st_size < size)
 		return NULL;
 	segment = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
 	if (segment == MAP_FAILED)

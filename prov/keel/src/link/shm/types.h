@@ -6,6 +6,7 @@
 #include "base/service.h"
 #include "base/stats.h"
 #include "link/shm/wire.h"
+#include "link/shortage.h"
 
 /* This many rings are polled. Senders into the others ring the bell. */
 #define KEEL_SHM_POLLED 2
@@ -56,10 +57,12 @@ struct keel_shm_connection {
 		KEEL_SHM_IDLE,
 		KEEL_SHM_RETRYING,
 		KEEL_SHM_CALLING,
+		KEEL_SHM_WELCOMED, /* until the caller is ready */
 		KEEL_SHM_CONNECTED
 	} state;
 	struct keel_shm_channel *channel;
-	struct keel_watch socket;
+	uint64_t short_since;	  /* when a shortage first kept it from connecting */
+	struct keel_watch socket; /* without a callback if there is none */
 	struct keel_timer retry;
 };
 
@@ -87,6 +90,7 @@ struct keel_shm {
 	struct keel_watch listener;
 	struct keel_timer resume_listening;
 	struct keel_timer liveness;
+	struct keel_shortage shortage;
 	struct keel_shm_caller *callers; /* accepted, but not yet known */
 };
 

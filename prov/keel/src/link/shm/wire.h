@@ -13,13 +13,12 @@
 
 #define KEEL_SHM_SMALL_RING (16 << 10)
 #define KEEL_SHM_LARGE_RING (64 << 10)
-#define KEEL_SHM_MAX_RING (16 << 20)
 
 /* Starts a cache line. The mark is written last. */
 struct keel_shm_record {
 	atomic_uint mark;
 	uint8_t type;
-	uint8_t reserved;
+	uint8_t injected; /* only its writer looks at this */
 	uint16_t length;
 	uint8_t body[];
 } __attribute__((may_alias));
@@ -34,6 +33,8 @@ struct keel_shm_side {
 	atomic_bool may_sleep;
 	atomic_bool closed;
 	atomic_bool holds;		       /* its peer is to start no message */
+	atomic_bool ready;		       /* the caller has mapped all that it needs */
+	atomic_bool detached;		       /* it has closed the socket to save a descriptor */
 	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
 };
 
@@ -50,13 +51,14 @@ struct keel_shm_inbox {
 	_Atomic uint64_t high_bell;
 };
 
-/* Features. Without this one, an endpoint rings bit N of the bell for bit 64 + N. */
-#define KEEL_SHM_HIGH_BELL 1
-
 enum keel_shm_step {
 	KEEL_SHM_HELLO = 1, /* with the inbox and the channel */
 	KEEL_SHM_WELCOME,   /* with the inbox */
 	KEEL_SHM_CROSSED,
+	KEEL_SHM_BUSY,	/* a shortage: call again */
+	KEEL_SHM_KNOCK, /* look at the channel; this and the next are also single bytes on a socket
+			 */
+	KEEL_SHM_URGE,
 };
 
 struct keel_shm_handshake {
@@ -67,7 +69,7 @@ struct keel_shm_handshake {
 	uint8_t reserved;
 	uint64_t target_id;
 	uint32_t ring_size;
-	uint32_t features;
+	uint32_t unused;
 	uint64_t id_location; /* where a probe finds the sender's id in its memory */
 	struct keel_address sender;
 	struct keel_identity identity;

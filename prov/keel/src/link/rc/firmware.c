@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Firmware that refuses a command may be busy or hung. It is asked again until it answers. Its
+ * adapter is retired only if the refusals go on, and is used again once they end.
+ */
+#include "hca/pinned.h"
+#include "link/rc/rc.h"
+
+#define CHECK_INTERVAL (100 * KEEL_MILLISECOND)
+#define REVIVAL_INTERVAL KEEL_SECOND
+/* How long refusals are put up with when another adapter could take over. */
+#define FAILOVER_PATIENCE KEEL_SECOND
+/* A command that took this long has timed out in the kernel, and the next one would too. */
+#define HUNG_COMMAND (10 * KEEL_SECOND)
+
+static bool is_refusal(int error)
+{
+	return error == EBUSY || error == EIO;
+}
+
+static uint64_t patience(const struct keel_adapter_watch *watch)
+{
+	const struct keel_link_domain *domain = watch->domain;
+
+	for (unsigned int i = 0; i < domain->hca.port_count; i++)
+		if (domain->hca.ports[i].active && domain->hca.ports[i].adapter != watch->adapter)
+			return FAILOVER_PATIENCE;
+	return domain->params.peer_timeout * KEEL_SECOND;
+}
+
+static bool answers(struct keel_adapter_watch *watch)
+{
+	struct ibv_port_attr attributes;
+	uint64_t start = keel_now();
+
+	if (watch->hung)
+		return false;
+	if (!is_refusal(ibv_query_port(watch->adapter->context, 1, &attributes)))
+		return true;
+	watch->hung = keel_now() - start >= HUNG_COMMAND;
+	return false;
+}
+
+static void check(struct keel_timer *timer)
+{
+	struct keel_adapter_watch *watch = container_of(timer, struct keel_adapter_watch, check);
+	struct keel_adapter *adapter = watch->adapter;
+
+	if (answers(watch)) {
+		if (adapter->dead)
+			keel_report("adapter %s carries out commands again", adapter->name);
+		adapter->dead = false;
+		watch->refusals = (struct keel_shortage){0};
+		keel_rc_refresh_ports(watch->domain, adapter);
+		return;
+	}
+	if (watch->hung || keel_now() - watch->refusals.since >= patience(watch))
+		keel_rc_adapter_failed(watch->domain, adapter, "it does not carry out commands");
+	else if (keel_shortage_lasts(&watch->refusals))
+		keel_report("the firmware of adapter %s is busy; keel waits for it", adapter->name);
+	if (!watch->hung)
+		keel_timer_start(&watch->domain->service, timer,
+				 adapter->dead ? REVIVAL_INTERVAL : CHECK_INTERVAL);
+}
+
+void keel_rc_command_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
+			    int error, uint64_t start)
+{
+	struct keel_adapter_watch *watch = &domain->watches[adapter->index];
+
+	if (!is_refusal(error) || adapter->dead)
+		return;
+	watch->hung |= keel_now() - start >= HUNG_COMMAND;
+	if (watch->check.due)
+		return;
+	watch->refusals.since = start;
+	watch->check.expired = check;
+	keel_timer_start(&domain->service, &watch->check, CHECK_INTERVAL);
+}
+
+void keel_rc_check_firmware(struct keel_link_domain *domain, const struct keel_port *port)
+{
+	struct ibv_port_attr attributes;
+	uint64_t start = keel_now();
+
+	if (!port->adapter->dead)
+		keel_rc_command_failed(
+			domain, port->adapter,
+			ibv_query_port(port->adapter->context, port->number, &attributes), start);
+}

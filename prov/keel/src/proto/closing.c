@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Closing delivers all that the endpoint has accepted, for as long as the peer lives. A peer may
+ * never poll again, so its service thread is urged to take the messages.
+ */
+#include "base/clock.h"
+#include "proto/budget.h"
+#include "proto/endpoint.h"
+#include "proto/progress.h"
+#include "proto/reply.h"
+
+#define NAP (100 * KEEL_MICROSECOND)
+/* How long a goodbye is waited for when all before it has arrived. */
+#define COURTESY KEEL_SECOND
+#define LONG_WAIT (10 * KEEL_SECOND)
+
+/* Accesses that arrive from now on are served but not waited for, or they might never end. */
+static void mark_owed(struct keel_peer *peer)
+{
+	struct keel_op *op;
+
+	DL_FOREACH2(peer->served, op, peer_next)
+		op->owed = true;
+}
+
+static bool has_work_left(const struct keel_peer *peer)
+{
+	const struct keel_op *op;
+
+	/* A peer that is closing too receives no further message. */
+	DL_FOREACH2(peer->initiated, op, peer_next)
+		if (op->kind != KEEL_OP_RENDEZVOUS_SEND || op->queued || op->moving)
+			return true;
+	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
+	DL_FOREACH2(peer->served, op, peer_next)
+		if (op->owed || op->awaits_help)
+			return true;
+	return false;
+}
+
+/* Takes the peers that need nothing more out of the list. */
+static void say_goodbyes(struct keel_peer **place, bool courteous)
+{
+	while (*place) {
+		struct keel_peer *peer = *place;
+
+		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
+			*place = peer->next_unfinished;
+		else
+			place = &peer->next_unfinished;
+	}
+}
+
+/* Returns whether anything happened. */
+static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
+{
+	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_endpoint *each;
+	bool worked = false;
+
+	/* The peer may be another endpoint of this domain, which nobody else progresses now. */
+	DL_FOREACH(endpoint->domain->endpoints, each) {
+		keel_shm_tick(&each->link);
+		worked |= keel_progress(each);
+	}
+	keel_lock_release(lock);
+	if (!worked)
+		keel_sleep(nap);
+	keel_lock_borrow(lock);
+	return worked;
+}
+
+static void name_awaited(const struct keel_peer *unfinished)
+{
+	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
+
+	keel_report("%s is closing, and waits for %s%s to take its messages",
+		    keel_link_self_text(&unfinished->link, self),
+		    keel_link_peer_text(&unfinished->link, name),
+		    unfinished->next_unfinished ? " and others" : "");
+}
+
+static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished)
+{
+	uint64_t start = keel_now(), last_work = start, last_urge = start;
+	bool named = false;
+	struct keel_peer *peer;
+
+	for (say_goodbyes(&unfinished, true); unfinished;) {
+		uint64_t now = keel_now(), quiet = now - last_work;
+
+		if (now - last_urge >= keel_urge_interval(quiet)) {
+			LL_FOREACH2(unfinished, peer, next_unfinished)
+			keel_link_urge(&peer->link);
+			last_urge = now;
+		}
+		if (!named && now - start >= LONG_WAIT) {
+			name_awaited(unfinished);
+			named = true;
+		}
+		if (linger(endpoint, quiet < COURTESY ? NAP : 10 * NAP))
+			last_work = now;
+		say_goodbyes(&unfinished, now - start < COURTESY);
+	}
+}
+
+void keel_endpoint_flush(struct keel_endpoint *endpoint)
+{
+	struct keel_service *service = &endpoint->domain->links.service;
+	struct keel_peer *unfinished = NULL;
+	struct keel_link_peer *each;
+
+	endpoint->closing = endpoint->link.closing = true;
+	keel_timer_cancel(service, &endpoint->survey_timer);
+	keel_timer_cancel(service, &endpoint->departure_timer);
+	keel_budget_release_senders(endpoint);
+	keel_receive_drop_posted(endpoint);
+	if (!endpoint->directory)
+		return;
+	keel_progress(endpoint);
+	LL_FOREACH(endpoint->link.peers, each) {
+		mark_owed(keel_peer_of(each));
+		LL_PREPEND2(unfinished, keel_peer_of(each), next_unfinished);
+	}
+	deliver(endpoint, unfinished);
+}
