@@ -1,22 +1,44 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* keel's threads run in other people's processes, so they take none of their signals. */
+/* Starts keel's own threads. They take none of the application's signals, and little memory. */
 #ifndef KEEL_BASE_THREAD_H
 #define KEEL_BASE_THREAD_H
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+
+/* For all of progress, with libibverbs, a sanitizer and the application's logger under it. */
+#define KEEL_THREAD_STACK ((size_t)512 << 10)
+
+/*
+ * glibc takes the process's static TLS, which can be of any size, out of each thread's stack. Only
+ * this private function tells how much, and linking to it would tie keel to one glibc release.
+ */
+static inline size_t keel_thread_overhead(const pthread_attr_t *attributes)
+{
+	size_t (*minimum)(const pthread_attr_t *) = dlsym(RTLD_DEFAULT, "__pthread_get_minstack");
+
+	return minimum ? minimum(attributes) : 0;
+}
 
 /* Returns 0 or an errno. */
 static inline int keel_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 				    void *argument)
 {
+	pthread_attr_t attributes;
 	sigset_t all, saved;
-	int error;
+	int error = pthread_attr_init(&attributes);
 
+	if (error)
+		return error;
+	/* The default stack is as large as ulimit -s, which on clusters can be gigabytes. */
+	pthread_attr_setstacksize(&attributes,
+				  KEEL_THREAD_STACK + keel_thread_overhead(&attributes));
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(thread, NULL, run, argument);
+	error = pthread_create(thread, &attributes, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	pthread_attr_destroy(&attributes);
 	if (!error)
 		pthread_setname_np(*thread, name);
 	return error;
