@@ -34,6 +34,7 @@ static int insert_one(struct keel_av *av, const struct keel_address *address, si
 static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indexes,
 		     uint64_t flags, void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_av *av = av_of(fid);
 	int *errors = flags & FI_SYNC_ERR ? context : NULL;
 	int inserted = 0;
@@ -60,6 +61,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 /* The connection stays: operations under way finish, and the address may come back. */
 static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint64_t flags)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_av *av = av_of(fid);
 	struct keel_endpoint *endpoint;
 	int result = 0;
@@ -141,6 +143,7 @@ static struct fi_ops_av av_ops = {
 int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_av *av;
 
 	if (!attr || attr->type > FI_AV_TABLE)

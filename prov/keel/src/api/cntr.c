@@ -123,6 +123,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	waiter.errors = counter->errors;
 	keel_lock_leave(lock, biased);
+	/* Unlike a read of a queue, this wait is not ended by a signal. */
 	do {
 		struct reading reading = take_reading(counter, NULL);
 
@@ -130,7 +131,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 			return 0;
 		if (reading.errors != waiter.errors)
 			return -FI_EAVAIL;
-	} while (keel_wait(counter->domain, &waiter, start, deadline));
+	} while (keel_wait(counter->domain, &waiter, start, deadline) != -FI_ETIMEDOUT);
 	return -FI_ETIMEDOUT;
 }
 
@@ -143,6 +144,7 @@ static int counter_control(struct fid *fid, int command, void *argument)
 
 static int counter_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
 	struct keel_domain *domain = counter->domain;
 
@@ -178,6 +180,7 @@ static struct fi_ops_cntr counter_ops = {
 int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		      struct fid_cntr **result, void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_counter *counter;
 	int error;
 

@@ -115,11 +115,15 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 
 	if (cq->wait_object == FI_WAIT_NONE)
 		return -FI_ENOSYS;
-	do
+	for (;;) {
 		result = cq_readfrom(fid, entries, count, sources);
-	while (result == -FI_EAGAIN && !is_signalled(cq, &waiter) &&
-	       keel_wait(cq->domain, &waiter, start, deadline));
-	return result;
+		if (result != -FI_EAGAIN || is_signalled(cq, &waiter))
+			return result;
+		result = keel_wait(cq->domain, &waiter, start, deadline);
+		if (result)
+			return result == -FI_EINTR ? cq_readfrom(fid, entries, count, sources)
+						   : -FI_EAGAIN;
+	}
 }
 
 static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
@@ -175,6 +179,7 @@ static int cq_control(struct fid *fid, int command, void *argument)
 
 static int cq_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_cq *cq = cq_of((struct fid_cq *)fid);
 	struct keel_domain *domain = cq->domain;
 
@@ -236,6 +241,7 @@ void keel_cq_choose_path(struct keel_cq *cq)
 int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	static const size_t entry_sizes[] = {
 		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
 		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),

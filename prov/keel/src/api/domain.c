@@ -10,6 +10,7 @@
 
 static int domain_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
 
 	if (keel_link_domain_is_inherited(&domain->links))
@@ -64,6 +65,7 @@ static struct fi_ops_domain domain_ops = {
 int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
 		     void *context)
 {
+	KEEL_UNCANCELLABLE;
 	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
 	struct keel_domain *domain;
 	int mr_mode, error;

@@ -156,6 +156,7 @@ static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
 
 static int ep_control(struct fid *fid, int command, void *argument)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_ep *ep = ep_of(fid);
 	int result = -FI_ENOSYS;
 
@@ -177,6 +178,7 @@ static void unbind_cq(struct keel_cq *cq)
 
 static int ep_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_ep *ep = ep_of(fid);
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_domain *domain = endpoint->domain;
@@ -301,6 +303,7 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_endpoint *endpoint;
 	struct keel_ep *ep;
 	int error;

@@ -46,6 +46,7 @@ void keel_eq_bind(struct keel_eq **place, struct fid *fid)
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size,
 		       uint64_t flags)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	ssize_t result = -FI_EAGAIN;
 	struct event *event;
@@ -79,6 +80,7 @@ static ssize_t eq_readerr(struct fid_eq *fid KEEL_UNUSED, struct fi_eq_err_entry
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *data, size_t length,
 			uint64_t flags KEEL_UNUSED)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	struct event *event;
 
@@ -112,12 +114,14 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 		if (result != -FI_EAGAIN || now >= deadline)
 			return result;
 		left = keel_timespec(deadline - now);
-		ppoll(&readable, 1, &left, NULL);
+		if (ppoll(&readable, 1, &left, NULL) < 0 && errno == EINTR)
+			return eq_read(fid, kind, buffer, size, flags);
 	}
 }
 
 int keel_eq_try_wait(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct pollfd readable = {.fd = eq_of(fid)->fd, .events = POLLIN};
 
 	return poll(&readable, 1, 0) ? -FI_EAGAIN : 0;
@@ -139,6 +143,7 @@ static int eq_control(struct fid *fid, int command, void *argument)
 
 static int eq_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	struct event *event, *next;
 
@@ -173,6 +178,7 @@ static struct fi_ops_eq eq_ops = {
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq;
 	int fd;
 

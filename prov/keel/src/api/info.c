@@ -374,6 +374,7 @@ static int describe_node(struct fi_info *info)
 int keel_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info)
 {
+	KEEL_UNCANCELLABLE;
 	int result;
 
 	if (flags & LAYERING_PROBE)

@@ -29,6 +29,7 @@ static void bind_counter(struct keel_region *region, struct keel_counter *counte
 
 static int mr_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_region *region = region_of(fid);
 	struct keel_domain *domain = region->domain;
 
@@ -102,6 +103,7 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t a
 		  uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,
 		  void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
 	struct keel_region *region;
 	int error;

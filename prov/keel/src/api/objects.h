@@ -8,6 +8,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include "base/thread.h"
 #include "proto/types.h"
 
 #define KEEL_NAME "keel"

@@ -1,11 +1,36 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Starts keel's own threads. They take none of the application's signals, and little memory. */
+/* Threads: starting keel's own, and keeping the application's from being cancelled in keel. */
 #ifndef KEEL_BASE_THREAD_H
 #define KEEL_BASE_THREAD_H
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+
+static inline int keel_cancellation_disable(void)
+{
+	int state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	return state;
+}
+
+static inline void keel_cancellation_restore(const int *state)
+{
+	int unused;
+
+	pthread_setcancelstate(*state, &unused);
+}
+
+/*
+ * Defers pthread_cancel() to the end of the enclosing block. A thread that was cancelled in
+ * close(), send(), fprintf() or libibverbs would leave the lock held or an object half made.
+ * Control calls start with this. It is too dear for the data path, where the rare steps that make
+ * such calls do.
+ */
+#define KEEL_UNCANCELLABLE                                                              \
+	__attribute__((cleanup(keel_cancellation_restore), unused)) int cancel_state_ = \
+		keel_cancellation_disable()
 
 /* For all of progress, with libibverbs, a sanitizer and the application's logger under it. */
 #define KEEL_THREAD_STACK ((size_t)512 << 10)
@@ -21,7 +46,7 @@ static inline size_t keel_thread_overhead(const pthread_attr_t *attributes)
 	return minimum ? minimum(attributes) : 0;
 }
 
-/* Returns 0 or an errno. */
+/* The thread takes none of the application's signals. Returns 0 or an errno. */
 static inline int keel_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 				    void *argument)
 {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "proto/progress.h"
 
 /* About what falling asleep and being woken costs. */
@@ -40,6 +41,7 @@ static void wake_ready(struct keel_domain *domain)
 /* Leaves the domain with nothing to do but what the links will announce. */
 static void settle(struct keel_lock *lock)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(lock, struct keel_domain, links.lock);
 	struct keel_endpoint *endpoint;
 
@@ -89,29 +91,59 @@ uint64_t keel_wait_deadline(int timeout)
 	return timeout < 0 ? INT64_MAX : keel_now() + timeout * KEEL_MILLISECOND;
 }
 
-bool keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
-	       uint64_t deadline)
+struct sleeper {
+	struct keel_domain *domain;
+	struct keel_waiter *waiter;
+};
+
+static void stop_sleeping(void *argument)
 {
-	struct keel_lock *lock = keel_domain_lock(domain);
+	const struct sleeper *sleeper = argument;
+
+	keel_lock_borrow(keel_domain_lock(sleeper->domain));
+	keel_wait_disarm(sleeper->domain, sleeper->waiter);
+	keel_lock_release(keel_domain_lock(sleeper->domain));
+	sem_destroy(&sleeper->waiter->semaphore);
+}
+
+/* The waiter is on the thread's stack, so a thread that is cancelled must unlink it too. */
+static int sleep_until(struct sleeper *sleeper, uint64_t deadline)
+{
 	struct timespec until = keel_timespec(deadline);
-	uint64_t now = keel_now();
+	bool interrupted;
+
+	pthread_cleanup_push(stop_sleeping, sleeper);
+	interrupted = sem_clockwait(&sleeper->waiter->semaphore, CLOCK_MONOTONIC, &until) &&
+		      errno == EINTR;
+	pthread_cleanup_pop(true);
+	return interrupted ? -FI_EINTR : 0;
+}
+
+static bool start_sleeping(struct keel_domain *domain, struct keel_waiter *waiter)
+{
+	KEEL_UNCANCELLABLE;
 	bool armed;
 
-	if (now >= deadline || now - start < SPIN_TIME)
-		return now < deadline;
 	waiter->fd = -1;
 	sem_init(&waiter->semaphore, 0, 0);
-	keel_lock_borrow(lock);
+	keel_lock_borrow(keel_domain_lock(domain));
 	armed = keel_wait_arm(domain, waiter);
-	keel_lock_release(lock);
-	if (armed) {
-		sem_clockwait(&waiter->semaphore, CLOCK_MONOTONIC, &until);
-		keel_lock_borrow(lock);
-		keel_wait_disarm(domain, waiter);
-		keel_lock_release(lock);
-	}
-	sem_destroy(&waiter->semaphore);
-	return true;
+	keel_lock_release(keel_domain_lock(domain));
+	if (!armed)
+		sem_destroy(&waiter->semaphore);
+	return armed;
+}
+
+int keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
+	      uint64_t deadline)
+{
+	uint64_t now = keel_now();
+
+	if (now >= deadline)
+		return -FI_ETIMEDOUT;
+	if (now - start < SPIN_TIME || !start_sleeping(domain, waiter))
+		return 0;
+	return sleep_until(&(struct sleeper){domain, waiter}, deadline);
 }
 
 int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_object)
@@ -136,6 +168,7 @@ void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *
 
 int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter)
 {
+	KEEL_UNCANCELLABLE;
 	eventfd_t stale;
 	bool armed;
 

@@ -19,10 +19,11 @@ uint64_t keel_wait_deadline(int timeout);
 
 /*
  * One step of a blocking call that began at `start`, without the lock. It returns at once for a
- * short while, and then sleeps until the waiter is ready. False once the deadline has passed.
+ * short while, and then sleeps until the waiter is ready. Returns 0, -FI_ETIMEDOUT once the
+ * deadline has passed, or -FI_EINTR if a signal handler ran. The sleep is a cancellation point.
  */
-bool keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
-	       uint64_t deadline);
+int keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
+	      uint64_t deadline);
 
 /* A waiter's descriptor, for FI_WAIT_FD. The try needs no lock, and returns 0 or -FI_EAGAIN. */
 int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_object);
