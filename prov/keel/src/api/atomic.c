@@ -250,6 +250,8 @@ int keel_query_atomic(struct fid_domain *domain KEEL_UNUSED, enum fi_datatype da
 {
 	enum form form = flags == FI_FETCH_ATOMIC ? FETCH : flags ? COMPARE : BASE;
 
+	if (!attr)
+		return -FI_EINVAL;
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
 	if (form == COMPARE && flags != FI_COMPARE_ATOMIC)

@@ -68,6 +68,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint6
 
 	if (flags)
 		return -FI_EBADFLAGS;
+	if (count && !indexes)
+		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(av->domain));
 	for (size_t i = 0; i < count; i++) {
 		if (!keel_directory_at(&av->directory, indexes[i])) {
@@ -88,6 +90,8 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	struct keel_av *av = av_of(fid);
 	const struct keel_address *address;
 
+	if (!length)
+		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(av->domain));
 	address = keel_directory_at(&av->directory, index);
 	if (address) {
@@ -103,8 +107,11 @@ static const char *av_straddr(struct fid_av *fid KEEL_UNUSED, const void *addres
 			      size_t *length)
 {
 	char text[KEEL_ADDRESS_TEXT_SIZE];
-	bool valid = !keel_address_check(address, text);
+	bool valid;
 
+	if (!address || !length)
+		return NULL;
+	valid = !keel_address_check(address, text);
 	*length = 1 + snprintf(buffer, buffer ? *length : 0, "%s",
 			       valid ? keel_address_text(address, text) : "keel://invalid");
 	return buffer;
@@ -146,7 +153,7 @@ int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	KEEL_UNCANCELLABLE;
 	struct keel_av *av;
 
-	if (!attr || attr->type > FI_AV_TABLE)
+	if (!attr || !result || attr->type > FI_AV_TABLE)
 		return -FI_EINVAL;
 	if (attr->name || attr->rx_ctx_bits || (attr->flags & ~FI_SYMMETRIC)) {
 		KEEL_INFO("address vectors cannot be named, asynchronous or scalable\n");

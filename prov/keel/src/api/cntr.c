@@ -184,7 +184,7 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	struct keel_counter *counter;
 	int error;
 
-	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
+	if (!attr || !result || attr->events != FI_CNTR_EVENTS_COMP)
 		return -FI_EINVAL;
 	if (attr->flags)
 		return -FI_EBADFLAGS;

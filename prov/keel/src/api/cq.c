@@ -69,9 +69,12 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
 {
 	struct keel_cq *cq = cq_of(fid);
 	struct keel_lock *lock = keel_domain_lock(cq->domain);
-	bool biased = keel_lock_enter(lock);
-	bool found = cq->first && cq->first->error;
+	bool biased, found;
 
+	if (!entry)
+		return -FI_EINVAL;
+	biased = keel_lock_enter(lock);
+	found = cq->first && cq->first->error;
 	if (found) {
 		struct keel_op *op = keel_cq_take(cq);
 
@@ -251,7 +254,7 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	struct keel_cq *cq;
 	int error;
 
-	if (!attr || attr->format >= count_of(entry_sizes))
+	if (!attr || !result || attr->format >= count_of(entry_sizes))
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;

@@ -31,7 +31,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
 
-	if (other->fclass != FI_CLASS_EQ)
+	if (!other || other->fclass != FI_CLASS_EQ)
 		return -FI_EINVAL;
 	/* Registrations never complete later. */
 	if (flags)
@@ -70,7 +70,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	struct keel_domain *domain;
 	int mr_mode, error;
 
-	if (!attr || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
+	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
 		return -FI_EINVAL;
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)

@@ -137,7 +137,8 @@ static int enable(struct keel_ep *ep)
 
 static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
 {
-	uint64_t direction = *flags & (FI_TRANSMIT | FI_RECV), wanted = *flags & ~direction;
+	uint64_t given = flags ? *flags : 0;
+	uint64_t direction = given & (FI_TRANSMIT | FI_RECV), wanted = given & ~direction;
 	bool sends = direction == FI_TRANSMIT;
 	uint64_t *current = sends ? &ep->send_op_flags : &ep->receive_op_flags;
 
@@ -221,10 +222,14 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return -FI_ENOPROTOOPT;
+	if (!length)
+		return -FI_EINVAL;
 	room = *length;
 	*length = sizeof(size_t);
 	if (room < sizeof(size_t))
 		return -FI_ETOOSMALL;
+	if (!value)
+		return -FI_EINVAL;
 	*(size_t *)value = ep_of(fid)->endpoint.min_multi_receive;
 	return 0;
 }
@@ -235,7 +240,7 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return -FI_ENOPROTOOPT;
-	if (length != sizeof(size_t))
+	if (!value || length != sizeof(size_t))
 		return -FI_EINVAL;
 	keel_lock_borrow(lock_of(ep));
 	ep->endpoint.min_multi_receive = *(const size_t *)value;
@@ -246,8 +251,11 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 static int ep_getname(fid_t fid, void *buffer, size_t *length)
 {
 	const struct keel_address *address = &ep_of(fid)->endpoint.link.address;
-	size_t room = buffer ? *length : 0;
+	size_t room;
 
+	if (!length)
+		return -FI_EINVAL;
+	room = buffer ? *length : 0;
 	keel_copy(buffer, address, MIN(room, sizeof(*address)));
 	*length = sizeof(*address);
 	return room < sizeof(*address) ? -FI_ETOOSMALL : 0;
@@ -308,7 +316,7 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	struct keel_ep *ep;
 	int error;
 
-	if (!info || (info->caps & ~KEEL_CAPS) ||
+	if (!info || !result || (info->caps & ~KEEL_CAPS) ||
 	    (info->ep_attr && info->ep_attr->type != FI_EP_RDM))
 		return -FI_EINVAL;
 	ep = calloc(1, sizeof(*ep));

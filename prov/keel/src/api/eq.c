@@ -52,6 +52,8 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 	struct event *event;
 	eventfd_t count;
 
+	if (size && !buffer)
+		return -FI_EINVAL;
 	pthread_mutex_lock(&eq->mutex);
 	event = eq->events;
 	if (event && event->length > size) {
@@ -84,7 +86,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *data, siz
 	struct keel_eq *eq = eq_of(fid);
 	struct event *event;
 
-	if (!eq->writable || length > INT_MAX)
+	if (!eq->writable || length > INT_MAX || (length && !data))
 		return -FI_EINVAL;
 	event = malloc(sizeof(*event) + length);
 	if (!event)
@@ -182,7 +184,7 @@ int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	struct keel_eq *eq;
 	int fd;
 
-	if (!attr)
+	if (!attr || !result)
 		return -FI_EINVAL;
 	if (attr->wait_obj != FI_WAIT_NONE && attr->wait_obj != FI_WAIT_UNSPEC &&
 	    attr->wait_obj != FI_WAIT_FD && attr->wait_obj != FI_WAIT_YIELD)

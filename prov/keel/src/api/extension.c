@@ -12,6 +12,8 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 	struct keel_stats stats;
 
+	if (!fid || !name || !value)
+		return -FI_EINVAL;
 	for (size_t i = 0; keel_stats_name(i); i++) {
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
@@ -47,10 +49,13 @@ static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer
 static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *result)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
-	struct fi_keel_peer state = {.size = result->size};
+	struct fi_keel_peer state = {0};
 	const struct keel_address *address;
 	const struct keel_link_peer *peer;
 
+	if (!fid || !result)
+		return -FI_EINVAL;
+	state.size = result->size;
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
 	address = endpoint->directory ? keel_directory_at(endpoint->directory, index) : NULL;
 	peer = address ? keel_map_get(&endpoint->link.peers_by_id, address->id) : NULL;
@@ -69,6 +74,8 @@ int keel_ep_ops_open(struct fid *fid KEEL_UNUSED, const char *name, uint64_t fla
 	static struct fi_keel_ops keel_ops = {sizeof(keel_ops), keel_stats_name, read_counter,
 					      read_peer};
 
+	if (!name || !ops)
+		return -FI_EINVAL;
 	if (strcmp(name, FI_KEEL_OPS) != 0)
 		return -FI_ENOSYS;
 	*ops = &keel_ops;

@@ -37,16 +37,18 @@ static int fabric_try_wait(struct fid_fabric *fabric KEEL_UNUSED, struct fid **f
 	int result = 0;
 
 	for (int i = 0; i < count && !result; i++)
-		result = try_one(fids[i]);
+		result = fids && fids[i] ? try_one(fids[i]) : -FI_EINVAL;
 	return result;
 }
 
 int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *argument)
 {
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (!argument)
+		return -FI_EINVAL;
 	if (command == FI_GETWAITOBJ)
 		*(enum fi_wait_obj *)argument = fd < 0 ? wait_object : FI_WAIT_FD;
-	else if (command != FI_GETWAIT)
-		return -FI_ENOSYS;
 	else if (fd < 0)
 		return -FI_ENODATA;
 	else
@@ -73,8 +75,11 @@ static struct fi_ops_fabric fabric_ops = {
 
 int keel_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
 {
-	struct keel_fabric *fabric = calloc(1, sizeof(*fabric));
+	struct keel_fabric *fabric;
 
+	if (!result)
+		return -FI_EINVAL;
+	fabric = calloc(1, sizeof(*fabric));
 	if (!fabric)
 		return -FI_ENOMEM;
 	fabric->fid = (struct fid_fabric){

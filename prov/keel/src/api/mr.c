@@ -47,8 +47,11 @@ static int mr_close(struct fid *fid)
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct keel_region *region = region_of(fid);
-	struct keel_counter *counter = container_of(other, struct keel_counter, fid.fid);
+	struct keel_counter *counter;
 
+	if (!other)
+		return -FI_EINVAL;
+	counter = container_of(other, struct keel_counter, fid.fid);
 	/* A region serves all endpoints of its domain anyway. */
 	if (other->fclass == FI_CLASS_EP)
 		return 0;
@@ -70,10 +73,14 @@ static int mr_control(struct fid *fid, int command, void *argument)
 
 	if (command != FI_GET_RAW_MR)
 		return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+	if (!raw || !raw->key_size)
+		return -FI_EINVAL;
 	room = *raw->key_size;
 	*raw->key_size = sizeof(region->fid.key);
 	if (room < sizeof(region->fid.key))
 		return -FI_ETOOSMALL;
+	if (!raw->base_addr || !raw->raw_key)
+		return -FI_EINVAL;
 	*raw->base_addr = region->base;
 	memcpy(raw->raw_key, &region->fid.key, sizeof(region->fid.key));
 	return 0;
@@ -85,7 +92,7 @@ int keel_mr_domain_control(struct fid *fid KEEL_UNUSED, int command, void *argum
 
 	if (command != FI_MAP_RAW_MR)
 		return command == FI_UNMAP_KEY ? 0 : -FI_ENOSYS;
-	if (raw->key_size != sizeof(*raw->key))
+	if (!raw || !raw->key || !raw->raw_key || raw->key_size != sizeof(*raw->key))
 		return -FI_EINVAL;
 	memcpy(raw->key, raw->raw_key, sizeof(*raw->key));
 	return 0;
@@ -110,7 +117,7 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t a
 
 	if (flags & ~FI_RMA_EVENT)
 		return -FI_EBADFLAGS;
-	if (access & ~KNOWN_ACCESS)
+	if (!result || (access & ~KNOWN_ACCESS))
 		return -FI_EINVAL;
 	region = malloc(sizeof(*region));
 	if (!region)

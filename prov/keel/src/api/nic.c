@@ -47,6 +47,8 @@ static int nic_control(struct fid *fid, int command, void *argument)
 
 	if (command != FI_DUP)
 		return -FI_ENOSYS;
+	if (!copy)
+		return -FI_EINVAL;
 	*copy = duplicate((const struct nic *)fid);
 	return *copy ? 0 : -FI_ENOMEM;
 }
