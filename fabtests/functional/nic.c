@@ -25,7 +25,29 @@ CASE(nic, described_and_copied, .ranks = 1, .link = FABRIC_LINK)
 	/* The copy owns all of its parts. */
 	fi_freeinfo(offers);
 	check_nic(copy->nic);
-	CHECK(strstr(fi_tostr(copy, FI_TYPE_INFO), copy->nic->device_attr->name));
 	fi_freeinfo(copy);
 	fi_freeinfo(hints);
+}
+
+/* This is the text that fi_info -v prints. */
+CASE(nic, printed_after_the_rest, .ranks = 1, .link = FABRIC_LINK)
+{
+	const struct fi_info *info = endpoint_open(SETUP())->info;
+	const char *whole = fi_tostr(info, FI_TYPE_INFO), *nic = strstr(whole, "nic:");
+	const char *fabric = strstr(whole, "fi_fabric_attr:");
+	size_t length = strlen(whole);
+	char *text = allocate(length + 1);
+
+	CHECK(!strncmp(whole, "fi_info:", strlen("fi_info:")));
+	CHECK(fabric && nic && fabric < nic);
+	CHECK(strstr(nic, info->nic->device_attr->name));
+	CHECK(strstr(nic, info->nic->link_attr->network_type));
+	for (size_t size = nic - whole; size <= length; size++) {
+		step("a buffer of %zu bytes", size);
+		memset(text, '#', length + 1);
+		fi_tostr_r(text, size, info, FI_TYPE_INFO);
+		CHECK_EQUAL(text[size], '#');
+		CHECK(!strncmp(text, whole, strlen(text)));
+	}
+	free(text);
 }

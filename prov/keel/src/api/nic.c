@@ -53,11 +53,12 @@ static int nic_control(struct fid *fid, int command, void *argument)
 	return *copy ? 0 : -FI_ENOMEM;
 }
 
-static int nic_tostr(const struct fid *fid, char *text, size_t size)
+/* libfabric passes all that it has written so far, and the room that is left behind it. */
+static int nic_tostr(const struct fid *fid, char *text, size_t room)
 {
 	const struct nic *nic = (const struct nic *)fid;
 
-	snprintf(text, size,
+	snprintf(text + strlen(text), room,
 		 "    nic:\n        name: %s\n        firmware: %s\n        address: %s\n"
 		 "        mtu: %zu\n        speed: %zu\n        network_type: %s\n",
 		 nic->name, nic->firmware, nic->address, nic->link.mtu, nic->link.speed,
