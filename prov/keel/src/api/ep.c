@@ -78,10 +78,8 @@ static int bind_counter(struct keel_ep *ep, struct keel_counter *counter, uint64
 	return 0;
 }
 
-static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+static int bind_object(struct keel_ep *ep, struct fid *other, uint64_t flags)
 {
-	struct keel_ep *ep = ep_of(fid);
-
 	if (ep->enabled)
 		return -FI_EOPBADSTATE;
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
@@ -97,6 +95,17 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	default:
 		return -FI_EINVAL;
 	}
+}
+
+static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct keel_ep *ep = ep_of(fid);
+	int result;
+
+	keel_lock_borrow(lock_of(ep));
+	result = bind_object(ep, other, flags);
+	keel_lock_release(lock_of(ep));
+	return result;
 }
 
 static void choose_poll_path(struct keel_cq *cq)
@@ -218,6 +227,7 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
 {
+	struct keel_ep *ep = ep_of(fid);
 	size_t room;
 
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
@@ -230,7 +240,9 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 		return -FI_ETOOSMALL;
 	if (!value)
 		return -FI_EINVAL;
-	*(size_t *)value = ep_of(fid)->endpoint.min_multi_receive;
+	keel_lock_borrow(lock_of(ep));
+	*(size_t *)value = ep->endpoint.min_multi_receive;
+	keel_lock_release(lock_of(ep));
 	return 0;
 }
 
@@ -250,13 +262,17 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 
 static int ep_getname(fid_t fid, void *buffer, size_t *length)
 {
-	const struct keel_address *address = &ep_of(fid)->endpoint.link.address;
+	struct keel_ep *ep = ep_of(fid);
+	const struct keel_address *address = &ep->endpoint.link.address;
 	size_t room;
 
 	if (!length)
 		return -FI_EINVAL;
 	room = buffer ? *length : 0;
+	/* The service thread rewrites the address when a port's LID or GID changes. */
+	keel_lock_borrow(lock_of(ep));
 	keel_copy(buffer, address, MIN(room, sizeof(*address)));
+	keel_lock_release(lock_of(ep));
 	*length = sizeof(*address);
 	return room < sizeof(*address) ? -FI_ETOOSMALL : 0;
 }
