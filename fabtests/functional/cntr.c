@@ -169,3 +169,34 @@ CASE(cntr, wait_without_wait_object, .ranks = 1, .keel_only = true)
 	CHECK_OK(fi_cntr_wait(cntr, 1, -1));
 	CHECK_OK(fi_close(&cntr->fid));
 }
+
+CASE(cntr, flags_and_kinds, .ranks = 1, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.counted = FI_SEND));
+	/* FI_CNTR_EVENTS_BYTES, which older headers lack. */
+	struct fi_cntr_attr bytes = {.events = FI_CNTR_EVENTS_COMP + 1};
+	struct fid_cntr *cntr = cntr_for(endpoint, FI_SEND);
+	uint64_t flags = UINT64_MAX;
+
+	CHECK_RETURNS(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+	CHECK_OK(fi_control(&cntr->fid, FI_GETOPSFLAG, &flags));
+	CHECK_EQUAL(flags, 0);
+	CHECK_OK(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags));
+	CHECK_RETURNS(fi_cntr_open(endpoint->domain, &bytes, &cntr, NULL), -FI_ENOSYS);
+}
+
+CASE(cntr, one_for_a_region, .ranks = 1, .keel_only = true)
+{
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_RMA | FI_RMA_EVENT, .counted = FI_SEND | FI_RECV));
+	struct fid_cntr *first = cntr_for(endpoint, FI_SEND), *second = cntr_for(endpoint, FI_RECV);
+	struct region *region = region_share(endpoint, 8, REMOTE_ACCESS);
+	struct target target = target_in(region, rank, 0, 8, 1);
+
+	CHECK_OK(fi_mr_bind(region->mr, &first->fid, FI_REMOTE_WRITE));
+	CHECK_RETURNS(fi_mr_bind(region->mr, &second->fid, FI_REMOTE_WRITE), -FI_ENOSYS);
+	finish_write(post_write(endpoint, &target, MESSAGE(.length = 8)));
+	CHECK_EQUAL(fi_cntr_read(first), 1);
+	CHECK_EQUAL(fi_cntr_read(second), 0);
+	region_destroy(region);
+}

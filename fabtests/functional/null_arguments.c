@@ -122,6 +122,7 @@ CASE(null_arguments, queues_and_counters, .ranks = 1, .keel_only = true)
 		CHECK_INVALID(fi_control(objects[i], FI_GETWAITOBJ, NULL));
 	}
 
+	CHECK_INVALID(fi_control(objects[1], FI_GETOPSFLAG, NULL));
 	CHECK_INVALID(fi_eq_write(eq, FI_NOTIFY, NULL, sizeof(event), 0));
 	CHECK_RETURNS(fi_eq_write(eq, FI_NOTIFY, &event, sizeof(event), 0), sizeof(event));
 	CHECK_INVALID(fi_eq_read(eq, &event, NULL, sizeof(event), 0));

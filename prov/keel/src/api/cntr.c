@@ -138,8 +138,17 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 static int counter_control(struct fid *fid, int command, void *argument)
 {
 	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
+	uint64_t *flags = argument;
 
-	return keel_wait_control(counter->descriptor.fd, counter->wait_object, command, argument);
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
+		return keel_wait_control(counter->descriptor.fd, counter->wait_object, command,
+					 argument);
+	if (!flags)
+		return -FI_EINVAL;
+	/* fi_cntr(3) has both commands, but defines no flag for them. */
+	if (command == FI_GETOPSFLAG)
+		*flags = 0;
+	return *flags ? -FI_EBADFLAGS : 0;
 }
 
 static int counter_close(struct fid *fid)
@@ -184,8 +193,12 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	struct keel_counter *counter;
 	int error;
 
-	if (!attr || !result || attr->events != FI_CNTR_EVENTS_COMP)
+	if (!attr || !result)
 		return -FI_EINVAL;
+	if (attr->events != FI_CNTR_EVENTS_COMP) {
+		KEEL_INFO("counters count only completions: use FI_CNTR_EVENTS_COMP\n");
+		return -FI_ENOSYS;
+	}
 	if (attr->flags)
 		return -FI_EBADFLAGS;
 	counter = calloc(1, sizeof(*counter));

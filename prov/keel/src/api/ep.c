@@ -11,6 +11,9 @@
 
 #define DEFAULT_MIN_MULTI_RECEIVE 64
 
+/* FI_OPT_MAX_ATOMIC_SIZE, which older headers lack. */
+#define OPTION_MAX_ATOMIC_SIZE 15
+
 /* Stands for a CQ that is not bound: it is never full, and takes no entry. */
 static struct keel_cq no_cq = {.room = SSIZE_MAX};
 
@@ -122,6 +125,20 @@ static void apply_op_flags(struct keel_ep *ep)
 		keel_endpoint_choose_paths(&ep->endpoint);
 }
 
+/* fi_endpoint(3) asks for a CQ in any case. Programs that bind only counters are served too. */
+static bool reports_completions(const struct keel_ep *ep)
+{
+	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
+	const struct keel_endpoint *endpoint = &ep->endpoint;
+	uint64_t unreported = (endpoint->send_cq == &no_cq ? KEEL_SEND_MODIFIERS : 0) |
+			      (endpoint->receive_cq == &no_cq ? FI_RECV : 0);
+
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
+		if (endpoint->counters[i])
+			unreported &= ~counted[i];
+	return !(ep->caps & unreported);
+}
+
 static int enable(struct keel_ep *ep)
 {
 	struct keel_endpoint *endpoint = &ep->endpoint;
@@ -130,10 +147,7 @@ static int enable(struct keel_ep *ep)
 		return 0;
 	if (!ep->av)
 		return -FI_ENOAV;
-	if (((ep->caps & FI_SEND) && endpoint->send_cq == &no_cq &&
-	     !endpoint->counters[KEEL_COUNT_SEND]) ||
-	    ((ep->caps & FI_RECV) && endpoint->receive_cq == &no_cq &&
-	     !endpoint->counters[KEEL_COUNT_RECEIVE]))
+	if (!reports_completions(ep))
 		return -FI_ENOCQ;
 	ep->enabled = true;
 	endpoint->directory = &ep->av->directory;
@@ -225,12 +239,22 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 	return 0;
 }
 
+static size_t *find_option(struct keel_ep *ep, int level, int name)
+{
+	if (level != FI_OPT_ENDPOINT)
+		return NULL;
+	if (name == FI_OPT_MIN_MULTI_RECV)
+		return &ep->endpoint.min_multi_receive;
+	return name == OPTION_MAX_ATOMIC_SIZE ? &ep->max_atomic_size : NULL;
+}
+
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
 {
 	struct keel_ep *ep = ep_of(fid);
+	const size_t *option = find_option(ep, level, name);
 	size_t room;
 
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+	if (!option)
 		return -FI_ENOPROTOOPT;
 	if (!length)
 		return -FI_EINVAL;
@@ -241,7 +265,7 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 	if (!value)
 		return -FI_EINVAL;
 	keel_lock_borrow(lock_of(ep));
-	*(size_t *)value = ep->endpoint.min_multi_receive;
+	*(size_t *)value = *option;
 	keel_lock_release(lock_of(ep));
 	return 0;
 }
@@ -249,13 +273,15 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t length)
 {
 	struct keel_ep *ep = ep_of(fid);
+	size_t *option = find_option(ep, level, name);
 
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+	if (!option)
 		return -FI_ENOPROTOOPT;
-	if (!value || length != sizeof(size_t))
+	if (!value || length != sizeof(size_t) ||
+	    (name == OPTION_MAX_ATOMIC_SIZE && *(const size_t *)value > KEEL_ATOMIC_SIZE))
 		return -FI_EINVAL;
 	keel_lock_borrow(lock_of(ep));
-	ep->endpoint.min_multi_receive = *(const size_t *)value;
+	*option = *(const size_t *)value;
 	keel_lock_release(lock_of(ep));
 	return 0;
 }
@@ -313,7 +339,7 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 {
 	struct keel_endpoint *endpoint = &ep->endpoint;
 
-	ep->caps = info->caps;
+	ep->caps = keel_caps_with_modifiers(info->caps);
 	if (info->tx_attr) {
 		ep->send_op_flags = info->tx_attr->op_flags & KEEL_SEND_OP_FLAGS;
 		endpoint->orders_rma = info->tx_attr->msg_order & KEEL_PACKET_ORDERS;
@@ -351,6 +377,7 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	endpoint->domain = keel_domain_of(domain);
 	endpoint->send_cq = endpoint->receive_cq = &no_cq;
 	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
+	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
 	follow_info(ep, info);
 	keel_lock_borrow(lock_of(ep));
 	error = ep->caps & FI_RMA_EVENT ? keel_region_watch_access(endpoint->domain) : 0;

@@ -15,6 +15,19 @@
 	 FI_MULTI_RECV | FI_RMA_EVENT)
 #define KEEL_CAPS (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS | KEEL_DOMAIN_CAPS)
 
+/* A primary capability without any of its modifiers stands for all of them. */
+static inline uint64_t keel_caps_with_modifiers(uint64_t caps)
+{
+	const uint64_t for_messages = FI_SEND | FI_RECV;
+	const uint64_t for_memory = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & for_messages))
+		caps |= for_messages;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & for_memory))
+		caps |= for_memory;
+	return caps;
+}
+
 #define KEEL_SEND_OP_FLAGS                                                       \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)

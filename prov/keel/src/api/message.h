@@ -5,8 +5,12 @@
 
 #include "api/transfer.h"
 
-/* MPIs pass these on receives too, where they mean nothing. */
-#define KEEL_IGNORED_RECEIVE_FLAGS (FI_MORE | FI_REMOTE_CQ_DATA)
+/*
+ * A receive completes with its data in place, which meets either completion level. MPIs also pass
+ * the other two, which mean nothing on a receive.
+ */
+#define KEEL_IGNORED_RECEIVE_FLAGS \
+	(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MORE | FI_REMOTE_CQ_DATA)
 
 ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct iovec *parts, size_t count,
 			  struct keel_request *request);

@@ -46,8 +46,10 @@ static int mr_close(struct fid *fid)
 
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_region *region = region_of(fid);
 	struct keel_counter *counter;
+	bool taken;
 
 	if (!other)
 		return -FI_EINVAL;
@@ -60,9 +62,13 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (flags != FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
 	keel_lock_borrow(keel_domain_lock(region->domain));
-	bind_counter(region, counter);
+	taken = region->counter && region->counter != counter;
+	if (!taken)
+		bind_counter(region, counter);
 	keel_lock_release(keel_domain_lock(region->domain));
-	return 0;
+	if (taken)
+		KEEL_INFO("a region takes only one counter\n");
+	return taken ? -FI_ENOSYS : 0;
 }
 
 static int mr_control(struct fid *fid, int command, void *argument)

@@ -31,6 +31,7 @@ struct keel_ep {
 	uint64_t caps;
 	uint64_t send_op_flags, receive_op_flags;     /* as the application set them */
 	uint64_t send_completion, receive_completion; /* FI_COMPLETION unless selective */
+	size_t max_atomic_size;			      /* FI_OPT_MAX_ATOMIC_SIZE */
 	struct keel_av *av;
 	struct keel_eq *eq;
 	bool enabled;
