@@ -21,6 +21,10 @@ CASE(extension, counters_and_peers, .keel_only = true)
 	CHECK(index);
 
 	peer.size = sizeof(peer);
+	step("an endpoint that is not keel's, such as a hook's");
+	CHECK_RETURNS(keel->counter(&(struct fid_ep){0}, "connections", &value), -FI_EINVAL);
+	CHECK_RETURNS(keel->peer(&(struct fid_ep){0}, 0, &peer), -FI_EINVAL);
+	step("addresses that were not inserted");
 	CHECK_RETURNS(keel->peer(endpoint->ep, ranks, &peer), -FI_EINVAL);
 	CHECK_RETURNS(keel->peer(endpoint->ep, FI_ADDR_NOTAVAIL, &peer), -FI_EINVAL);
 

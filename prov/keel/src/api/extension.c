@@ -7,12 +7,18 @@
 
 #define STATS_LINE_SIZE 2048
 
+/* Under FI_HOOK, fi_open_ops reaches keel, but the application's endpoint is the hook's. */
+static bool is_ours(const struct fid_ep *fid)
+{
+	return fid && fid->tagged == &keel_tagged_ops;
+}
+
 static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 	struct keel_stats stats;
 
-	if (!fid || !name || !value)
+	if (!is_ours(fid) || !name || !value)
 		return -FI_EINVAL;
 	for (size_t i = 0; keel_stats_name(i); i++) {
 		if (strcmp(keel_stats_name(i), name) != 0)
@@ -53,7 +59,7 @@ static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *r
 	const struct keel_address *address;
 	const struct keel_link_peer *peer;
 
-	if (!fid || !result)
+	if (!is_ours(fid) || !result)
 		return -FI_EINVAL;
 	state.size = result->size;
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
