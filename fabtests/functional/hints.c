@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What fi_getinfo offers, and what it refuses. */
+#include <dlfcn.h>
 #include <unistd.h>
+
+#include <rdma/providers/fi_prov.h>
 
 #include "harness.h"
 
@@ -71,22 +74,122 @@ CASE(hints, offered, .ranks = 1, .keel_only = true)
 	check_like_open_mpi();
 }
 
-/* Open MPI 5 asks for RMA on the domain that it opened for tagged messages. */
-CASE(hints, for_an_open_domain, .ranks = 1, .keel_only = true)
+static struct fi_info *answer_to(struct fi_info *hints)
 {
-	struct fi_info *hints = hints_create(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE)), *info;
+	struct fi_info *info;
 
-	hints->domain_attr->domain = endpoint_start(SETUP())->domain;
 	CHECK_OK(get_info(API_VERSION, hints, &info));
-	CHECK(info->domain_attr->domain == hints->domain_attr->domain);
-	CHECK_EQUAL(info->domain_attr->mr_mode, OFFSET_MODE);
+	fi_freeinfo(hints);
+	return info;
+}
+
+#define CHECK_MET(field, wanted, answered)                    \
+	do {                                                  \
+		struct fi_info *info = hints_create(SETUP()); \
+		step(#field " = " #wanted);                   \
+		info->field = (wanted);                       \
+		info = answer_to(info);                       \
+		CHECK_EQUAL(info->field, answered);           \
+		fi_freeinfo(info);                            \
+	} while (0)
+
+CASE(hints, met, .ranks = 1, .keel_only = true, .environment = {"FI_KEEL_TRAFFIC_CLASS=106"})
+{
+	/* FI_PROGRESS_CONTROL_UNIFIED, which older headers lack. */
+	const enum fi_progress unified = FI_PROGRESS_MANUAL + 1;
+	struct fi_info *counting = hints_create(SETUP(.without_caps = BASE_CAPS));
+
+	CHECK_MET(domain_attr->mr_cnt, 1 << 20, 1 << 20);
+	CHECK_MET(domain_attr->data_progress, unified, unified);
+	CHECK_MET(domain_attr->tclass, fi_tc_dscp_set(26), fi_tc_dscp_set(26));
+	CHECK_MET(tx_attr->tclass, FI_TC_LOW_LATENCY, FI_TC_LOW_LATENCY);
+	CHECK_MET(tx_attr->tclass, FI_TC_BULK_DATA, FI_TC_BULK_DATA);
+	CHECK_MET(ep_attr->mem_tag_format, 0x30ff, 0xfffffffffffff0ff);
+	CHECK_MET(ep_attr->mem_tag_format, 0xffff0000ffffffff, 0xffff0000ffffffff);
+
+	step("a capability that only rx_attr names");
+	counting->rx_attr->caps = FI_RMA | FI_REMOTE_WRITE | FI_RMA_EVENT;
+	counting = answer_to(counting);
+	CHECK(counting->caps & counting->rx_attr->caps & FI_RMA_EVENT);
+	fi_freeinfo(counting);
+}
+
+/* fi_domain_attr as API 2.5 has it. */
+struct later_domain_attr {
+	unsigned char known[offsetof(struct fi_domain_attr, tclass) + sizeof(uint64_t)];
+	size_t max_ep_auth_key;
+	uint32_t max_group_id;
+	uint64_t max_cntr_value, max_err_cntr_value;
+};
+
+/* Calls keel as a later libfabric would, since this one refuses versions above its own. */
+static int ask_as(uint32_t version, struct later_domain_attr domain, uint64_t tag_format,
+		  struct fi_info **info)
+{
+	void *library = dlopen("libkeel-fi.so", RTLD_NOW | RTLD_NOLOAD);
+	struct fi_provider *(*entry)(void) = library ? dlsym(library, "fi_prov_ini") : NULL;
+	struct fi_info hints = {.domain_attr = (struct fi_domain_attr *)&domain,
+				.ep_attr = &(struct fi_ep_attr){.mem_tag_format = tag_format}};
+
+	CHECK(entry);
+	return entry()->getinfo(version, NULL, NULL, 0, &hints, info);
+}
+
+CASE(hints, of_later_versions, .ranks = 1, .keel_only = true)
+{
+	const struct later_domain_attr keys = {.max_ep_auth_key = 2}, groups = {.max_group_id = 1};
+	const struct later_domain_attr counts = {.max_cntr_value = 9, .max_err_cntr_value = 9};
+	const struct later_domain_attr *answer;
+	const uint64_t tag_mpi = 1;
+	struct fi_info *info;
+
+	fi_freeinfo(answer_to(hints_create(SETUP())));
+	CHECK_RETURNS(ask_as(FI_VERSION(1, 20), keys, 0, &info), -FI_ENODATA);
+	CHECK_RETURNS(ask_as(FI_VERSION(2, 0), groups, 0, &info), -FI_ENODATA);
+	CHECK_OK(ask_as(FI_VERSION(2, 5), counts, tag_mpi, &info));
+	answer = (const struct later_domain_attr *)info->domain_attr;
+	CHECK_EQUAL(answer->max_cntr_value & answer->max_err_cntr_value, UINT64_MAX);
+	CHECK_EQUAL(info->ep_attr->mem_tag_format, tag_mpi);
 	fi_freeinfo(info);
 
-	hints->domain_attr->domain =
-		endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE))->domain;
-	hints->domain_attr->mr_mode = OFFSET_MODE;
-	CHECK_RETURNS(get_info(API_VERSION, hints, &info), -FI_ENODATA);
+	step("what lies behind an older caller's structure");
+	CHECK_OK(ask_as(FI_VERSION(1, 19), keys, 0, &info));
+	fi_freeinfo(info);
+}
+
+/* 0 if keel turns the capabilities down, or else those of its answer that say whom it reaches. */
+static uint64_t reach(uint64_t wanted, bool by_name)
+{
+	struct fi_info *hints = hints_create(SETUP(.caps = wanted)), *offers = NULL;
+	uint64_t caps = 0;
+
+	if (!by_name) {
+		free(hints->fabric_attr->prov_name);
+		hints->fabric_attr->prov_name = NULL;
+	}
+	if (!get_info(API_VERSION, hints, &offers)) {
+		caps = offers->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM);
+		CHECK_EQUAL(offers->domain_attr->caps, caps);
+		fi_freeinfo(offers);
+	}
 	fi_freeinfo(hints);
+	return caps;
+}
+
+CASE(hints, remote_comm, .ranks = 1, .keel_only = true)
+{
+	const uint64_t both = FI_LOCAL_COMM | FI_REMOTE_COMM;
+	bool has_port = endpoint_open(SETUP())->info->nic;
+
+	CHECK_EQUAL(reach(0, true), has_port ? both : FI_LOCAL_COMM);
+	CHECK_EQUAL(reach(FI_REMOTE_COMM, true), has_port ? both : 0);
+	step("as Open MPI asks, with FI_PROVIDER=keel");
+	CHECK_EQUAL(reach(both, false), both);
+	/* libfabric has read the variable already, so it still lists no other provider. */
+	CHECK_OK(unsetenv("FI_PROVIDER"));
+	step("where nobody has chosen keel");
+	CHECK_EQUAL(reach(both, false), has_port ? both : 0);
+	CHECK_EQUAL(reach(both, true), both);
 }
 
 static int look_up(const char *node, const char *service, uint64_t flags, struct fi_info **info)
@@ -119,6 +222,25 @@ CASE(hints, node_names, .ranks = 1, .keel_only = true)
 	CHECK_RETURNS(look_up("another-node.invalid", NULL, 0, &info), -FI_ENODATA);
 	CHECK_RETURNS(look_up("localhost", "9228", 0, &info), -FI_ENODATA);
 	CHECK_RETURNS(look_up(NULL, "9228", FI_SOURCE, &info), -FI_ENODATA);
+}
+
+CASE(hints, addresses_that_the_node_replaces, .ranks = 1, .keel_only = true)
+{
+	struct fi_info *hints = hints_create(SETUP()), *info;
+
+	hints->src_addr = allocate(hints->src_addrlen = 16);
+	CHECK_RETURNS(fi_getinfo(API_VERSION, "localhost", NULL, 0, hints, &info), -FI_ENODATA);
+	CHECK_OK(fi_getinfo(API_VERSION, "localhost", NULL, FI_SOURCE, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+
+	hints = hints_create(SETUP());
+	hints->dest_addr = allocate(hints->dest_addrlen = 16);
+	CHECK_RETURNS(fi_getinfo(API_VERSION, "localhost", NULL, FI_SOURCE, hints, &info),
+		      -FI_ENODATA);
+	CHECK_OK(fi_getinfo(API_VERSION, "localhost", NULL, 0, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
 }
 
 /* A line from keel, other than libfabric's own note that keel has read a parameter. */
@@ -170,6 +292,11 @@ CASE(hints, refused, .ranks = 1, .keel_only = true, .environment = {"FI_LOG_LEVE
 	CHECK_REFUSED(rx_attr->iov_limit = offer->rx_attr->iov_limit + 1);
 	CHECK_REFUSED(tx_attr->msg_order |= FI_ORDER_WAR);
 	CHECK_REFUSED(tx_attr->msg_order |= FI_ORDER_SAR);
+	CHECK_REFUSED(tx_attr->tclass = FI_TC_DEDICATED_ACCESS);
+	CHECK_REFUSED(domain_attr->tclass = fi_tc_dscp_set(26));
+	CHECK_REFUSED(domain_attr->tx_ctx_cnt = offer->domain_attr->tx_ctx_cnt + 1);
+	CHECK_REFUSED(domain_attr->rx_ctx_cnt = offer->domain_attr->rx_ctx_cnt + 1);
+	CHECK_REFUSED(domain_attr->max_err_data = offer->domain_attr->max_err_data + 1);
 	CHECK_REFUSED(domain_attr->cq_data_size = 9);
 	CHECK_REFUSED(domain_attr->data_progress = FI_PROGRESS_AUTO);
 	CHECK_REFUSED(domain_attr->name = strdup("no_such_domain"));

@@ -8,6 +8,24 @@
 #include "link/link.h"
 #include "proto/wait.h"
 
+struct listed_domain {
+	struct keel_domain domain;
+	struct keel_opened opened;
+};
+
+static struct keel_opened *entry_of(struct keel_domain *domain)
+{
+	return &container_of(domain, struct listed_domain, domain)->opened;
+}
+
+int keel_domain_mr_mode(const struct keel_domain *domain)
+{
+	if (domain->links.features & KEEL_RC_RKEYS)
+		return KEEL_ADAPTER_MR_MODE;
+	return (domain->virtual_addresses ? FI_MR_VIRT_ADDR : 0) |
+	       (domain->provider_keys ? FI_MR_PROV_KEY : 0);
+}
+
 static int domain_close(struct fid *fid)
 {
 	KEEL_UNCANCELLABLE;
@@ -17,6 +35,7 @@ static int domain_close(struct fid *fid)
 		return 0;
 	if (atomic_load(&domain->users))
 		return -FI_EBUSY;
+	keel_opened_remove(entry_of(domain));
 	keel_link_domain_close(&domain->links);
 	keel_pool_destroy(&domain->ops);
 	free(domain->ops_by_place);
@@ -74,7 +93,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 
 	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
 		return -FI_EINVAL;
-	domain = calloc(1, sizeof(*domain));
+	domain = calloc(1, sizeof(struct listed_domain));
 	if (!domain)
 		return -FI_ENOMEM;
 	error = keel_link_domain_open(&domain->links, attr->threading != FI_THREAD_DOMAIN);
@@ -89,7 +108,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	keel_map_init(&domain->regions);
 	keel_wait_init(domain);
 
-	mr_mode = attr->mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : attr->mr_mode;
+	mr_mode = keel_mr_bits(attr->mr_mode);
 	domain->virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
 	domain->provider_keys = mr_mode & FI_MR_PROV_KEY;
 	if ((mr_mode & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE) {
@@ -100,6 +119,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 
 	domain->fabric = container_of(fabric, struct keel_fabric, fid);
 	atomic_fetch_add(&domain->fabric->users, 1);
+	keel_opened_add(entry_of(domain), &domain->fid.fid);
 	*result = &domain->fid;
 	return 0;
 }

@@ -11,6 +11,7 @@ static int fabric_close(struct fid *fid)
 
 	if (atomic_load(&fabric->users))
 		return -FI_EBUSY;
+	keel_opened_remove(&fabric->opened);
 	free(fabric);
 	return 0;
 }
@@ -84,6 +85,7 @@ int keel_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, vo
 		return -FI_ENOMEM;
 	fabric->fid = (struct fid_fabric){
 		{FI_CLASS_FABRIC, context, &fabric_fid_ops}, &fabric_ops, attr->api_version};
+	keel_opened_add(&fabric->opened, &fabric->fid.fid);
 	*result = &fabric->fid;
 	return 0;
 }

@@ -49,4 +49,10 @@ static inline uint64_t keel_caps_with_modifiers(uint64_t caps)
 #define KEEL_MR_BASIC (1 << 0)
 #define KEEL_MR_SCALABLE (1 << 1)
 
+/* The mode bits that an mr_mode stands for. */
+static inline int keel_mr_bits(int mr_mode)
+{
+	return mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : mr_mode & ~KEEL_MR_SCALABLE;
+}
+
 #endif

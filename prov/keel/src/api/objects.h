@@ -8,6 +8,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include "api/opened.h"
 #include "base/thread.h"
 #include "proto/types.h"
 
@@ -15,6 +16,7 @@
 
 struct keel_fabric {
 	struct fid_fabric fid;
+	struct keel_opened opened;
 	atomic_size_t users;
 };
 
@@ -68,6 +70,9 @@ int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *a
 
 /* For the strerror calls: the text, in the application's buffer if it gave one. */
 const char *keel_error_text(const char *text, char *buffer, size_t size);
+
+/* The mr_mode bits by which the domain's regions work. */
+int keel_domain_mr_mode(const struct keel_domain *domain);
 
 /* A domain's control commands, which are all about raw keys. */
 int keel_mr_domain_control(struct fid *fid, int command, void *argument);

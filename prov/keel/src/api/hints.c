@@ -1,0 +1,287 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "api/hints.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "api/limits.h"
+#include "api/objects.h"
+#include "base/log.h"
+
+#define PROTOCOL (FI_PROV_SPECIFIC | 0x6b65)
+#define MANY 65536
+#define ECN_BITS 2
+
+const struct fi_tx_attr keel_offered_tx = {
+	.msg_order = KEEL_ORDERS,
+	.inject_size = KEEL_INJECT_SIZE,
+	.size = KEEL_SEND_QUEUE_SIZE,
+	.iov_limit = KEEL_IOV_LIMIT,
+	.rma_iov_limit = KEEL_IOV_LIMIT,
+};
+
+const struct fi_rx_attr keel_offered_rx = {
+	.msg_order = KEEL_ORDERS,
+	.size = KEEL_SEND_QUEUE_SIZE,
+	.iov_limit = KEEL_IOV_LIMIT,
+};
+
+const struct fi_ep_attr keel_offered_ep = {
+	.type = FI_EP_RDM,
+	.protocol = PROTOCOL,
+	.protocol_version = KEEL_WIRE_VERSION,
+	.max_msg_size = SSIZE_MAX,
+	.max_order_raw_size = SSIZE_MAX,
+	.max_order_war_size = KEEL_ATOMIC_SIZE,
+	.max_order_waw_size = SSIZE_MAX,
+	.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa),
+	.tx_ctx_cnt = 1,
+	.rx_ctx_cnt = 1,
+};
+
+const struct fi_domain_attr keel_offered_domain = {
+	.threading = FI_THREAD_SAFE,
+	.control_progress = FI_PROGRESS_AUTO,
+	.data_progress = FI_PROGRESS_MANUAL,
+	.resource_mgmt = FI_RM_ENABLED,
+	.av_type = FI_AV_TABLE,
+	.mr_mode = KEEL_ADAPTER_MR_MODE,
+	.mr_key_size = sizeof(uint64_t),
+	.cq_data_size = sizeof(uint64_t),
+	.cq_cnt = MANY,
+	.ep_cnt = MANY,
+	.tx_ctx_cnt = MANY,
+	.rx_ctx_cnt = MANY,
+	.max_ep_tx_ctx = 1,
+	.max_ep_rx_ctx = 1,
+	.cntr_cnt = MANY,
+	.mr_iov_limit = 1,
+	.caps = KEEL_DOMAIN_CAPS,
+	.max_err_data = KEEL_MESSAGE_SIZE,
+	.mr_cnt = MANY,
+};
+
+bool keel_hints_refuse(const char *reason)
+{
+	KEEL_INFO("hints not supported: %s\n", reason);
+	return false;
+}
+
+static bool bits_fit(const char *name, uint64_t wanted, uint64_t offered, enum fi_type type)
+{
+	uint64_t missing = wanted & ~offered;
+	char text[KEEL_MESSAGE_SIZE];
+
+	if (missing)
+		KEEL_INFO("hints not supported: %s asks for %s (%#jx)\n", name,
+			  fi_tostr_r(text, sizeof(text), &missing, type), (uintmax_t)missing);
+	return !missing;
+}
+
+static bool size_fits(const char *name, size_t wanted, size_t offered)
+{
+	if (wanted > offered)
+		KEEL_INFO("hints not supported: %s is %zu, above the limit of %zu\n", name, wanted,
+			  offered);
+	return wanted <= offered;
+}
+
+#define FITS(hint, offer, field) size_fits(#hint "->" #field, (hint)->field, (offer).field)
+
+static bool tx_fits(const struct fi_tx_attr *tx_attr)
+{
+	return bits_fit("tx_attr->caps", tx_attr->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
+	       bits_fit("tx_attr->op_flags", tx_attr->op_flags, KEEL_SEND_OP_FLAGS,
+			FI_TYPE_OP_FLAGS) &&
+	       bits_fit("tx_attr->msg_order", tx_attr->msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS,
+			FI_TYPE_MSG_ORDER) &&
+	       bits_fit("tx_attr->comp_order", tx_attr->comp_order, 0, FI_TYPE_MSG_ORDER) &&
+	       FITS(tx_attr, keel_offered_tx, inject_size) &&
+	       FITS(tx_attr, keel_offered_tx, size) && FITS(tx_attr, keel_offered_tx, iov_limit) &&
+	       FITS(tx_attr, keel_offered_tx, rma_iov_limit);
+}
+
+/* Receives are limited by memory alone, so any size will do. */
+static bool rx_fits(const struct fi_rx_attr *rx_attr)
+{
+	return bits_fit("rx_attr->caps", rx_attr->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
+	       bits_fit("rx_attr->op_flags", rx_attr->op_flags, KEEL_RECEIVE_OP_FLAGS,
+			FI_TYPE_OP_FLAGS) &&
+	       bits_fit("rx_attr->msg_order", rx_attr->msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS,
+			FI_TYPE_MSG_ORDER) &&
+	       bits_fit("rx_attr->comp_order", rx_attr->comp_order, 0, FI_TYPE_MSG_ORDER) &&
+	       FITS(rx_attr, keel_offered_rx, iov_limit);
+}
+
+static bool ep_fits(const struct fi_ep_attr *ep_attr)
+{
+	if (ep_attr->type != FI_EP_UNSPEC && ep_attr->type != FI_EP_RDM)
+		return keel_hints_refuse("ep_attr->type must be FI_EP_RDM");
+	if (ep_attr->protocol && ep_attr->protocol != PROTOCOL)
+		return keel_hints_refuse("ep_attr->protocol is another provider's");
+	return FITS(ep_attr, keel_offered_ep, protocol_version) &&
+	       FITS(ep_attr, keel_offered_ep, max_msg_size) &&
+	       FITS(ep_attr, keel_offered_ep, max_order_raw_size) &&
+	       FITS(ep_attr, keel_offered_ep, max_order_war_size) &&
+	       FITS(ep_attr, keel_offered_ep, max_order_waw_size) &&
+	       FITS(ep_attr, keel_offered_ep, tx_ctx_cnt) &&
+	       FITS(ep_attr, keel_offered_ep, rx_ctx_cnt) &&
+	       FITS(ep_attr, keel_offered_ep, auth_key_size);
+}
+
+static bool name_fits(const char *name)
+{
+	return !name || !strcasecmp(name, KEEL_NAME);
+}
+
+/* An open domain works as it was opened, whatever a later answer would otherwise say. */
+static bool open_domain_fits(const struct fi_info *hints)
+{
+	const struct fi_domain_attr *hint = hints->domain_attr;
+	const struct fid_fabric *fabric = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
+	uint64_t caps = (hints->caps ? hints->caps : KEEL_CAPS) | keel_hints_attribute_caps(hints);
+	struct keel_domain *domain = keel_domain_of(hint->domain);
+	int offered = keel_mr_bits(hint->mr_mode), needed;
+
+	if (!keel_is_open(hint->domain, FI_CLASS_DOMAIN))
+		return keel_hints_refuse("domain_attr->domain is not an open domain of keel's");
+	if (fabric && fabric != &domain->fabric->fid)
+		return keel_hints_refuse("domain_attr->domain is not of fabric_attr->fabric");
+	if (hint->threading && hint->threading != FI_THREAD_DOMAIN &&
+	    !keel_lock_is_shared(keel_domain_lock(domain)))
+		return keel_hints_refuse("domain_attr->domain was opened with FI_THREAD_DOMAIN");
+	needed = keel_domain_mr_mode(domain);
+	/* FI_MR_BASIC demands its bits, where other modes only offer them. */
+	if ((caps & (FI_RMA | FI_ATOMIC)) &&
+	    (hint->mr_mode == KEEL_MR_BASIC ? needed != offered : needed & ~offered))
+		return keel_hints_refuse("domain_attr->domain was opened with another mr_mode");
+	return true;
+}
+
+/* The caller's structure has only the fields that its version of the API knows. */
+static bool additions_fit(uint32_t version, const struct fi_domain_attr *attr)
+{
+	static const struct keel_domain_additions none;
+	const struct keel_domain_additions *domain_attr = keel_additions_of(attr);
+
+	return (version < FI_VERSION(1, 20) || FITS(domain_attr, none, max_ep_auth_key)) &&
+	       (version < FI_VERSION(2, 0) || FITS(domain_attr, none, max_group_id));
+}
+
+/* Regions are limited by memory alone, so any mr_cnt will do. */
+static bool domain_fits(const struct fi_domain_attr *domain_attr)
+{
+	if (!name_fits(domain_attr->name))
+		return keel_hints_refuse(
+			"the only domain is named keel; FI_KEEL_DEVICE chooses adapters");
+	if (domain_attr->data_progress == FI_PROGRESS_AUTO)
+		return keel_hints_refuse("domain_attr->data_progress must be FI_PROGRESS_MANUAL");
+	return bits_fit("domain_attr->caps", domain_attr->caps, KEEL_DOMAIN_CAPS, FI_TYPE_CAPS) &&
+	       FITS(domain_attr, keel_offered_domain, mr_key_size) &&
+	       FITS(domain_attr, keel_offered_domain, cq_data_size) &&
+	       FITS(domain_attr, keel_offered_domain, cq_cnt) &&
+	       FITS(domain_attr, keel_offered_domain, ep_cnt) &&
+	       FITS(domain_attr, keel_offered_domain, cntr_cnt) &&
+	       FITS(domain_attr, keel_offered_domain, tx_ctx_cnt) &&
+	       FITS(domain_attr, keel_offered_domain, rx_ctx_cnt) &&
+	       FITS(domain_attr, keel_offered_domain, max_err_data) &&
+	       FITS(domain_attr, keel_offered_domain, max_ep_tx_ctx) &&
+	       FITS(domain_attr, keel_offered_domain, max_ep_rx_ctx) &&
+	       FITS(domain_attr, keel_offered_domain, max_ep_stx_ctx) &&
+	       FITS(domain_attr, keel_offered_domain, max_ep_srx_ctx) &&
+	       FITS(domain_attr, keel_offered_domain, mr_iov_limit) &&
+	       FITS(domain_attr, keel_offered_domain, auth_key_size);
+}
+
+static bool address_fits(const void *address, size_t length)
+{
+	char text[KEEL_ADDRESS_TEXT_SIZE];
+	const char *fault;
+
+	if (!address)
+		return true;
+	fault = length == sizeof(struct keel_address) ? keel_address_check(address, text)
+						      : "its length is not that of a keel address";
+	if (fault)
+		KEEL_INFO("hints not supported: an address is not usable: %s\n", fault);
+	return !fault;
+}
+
+static bool fabric_fits(const struct fi_fabric_attr *fabric_attr)
+{
+	if (!name_fits(fabric_attr->name))
+		return keel_hints_refuse("the only fabric is named keel");
+	if (fabric_attr->fabric && !keel_is_open(fabric_attr->fabric, FI_CLASS_FABRIC))
+		return keel_hints_refuse("fabric_attr->fabric is not an open fabric of keel's");
+	return true;
+}
+
+uint64_t keel_hints_attribute_caps(const struct fi_info *hints)
+{
+	return (hints->tx_attr ? hints->tx_attr->caps : 0) |
+	       (hints->rx_attr ? hints->rx_attr->caps : 0) |
+	       (hints->domain_attr ? hints->domain_attr->caps : 0);
+}
+
+bool keel_hints_fit(uint32_t version, const char *node, uint64_t flags, const struct fi_info *hints)
+{
+	const struct fi_domain_attr *domain_attr = hints->domain_attr;
+	/* The node takes the place of one of the hints' addresses. */
+	const void *source = flags & FI_SOURCE ? NULL : hints->src_addr;
+	const void *destination = node && !(flags & FI_SOURCE) ? NULL : hints->dest_addr;
+
+	if (hints->addr_format != FI_FORMAT_UNSPEC)
+		return keel_hints_refuse(
+			"addr_format must be FI_FORMAT_UNSPEC: addresses are keel's own");
+	return bits_fit("caps", hints->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
+	       address_fits(source, hints->src_addrlen) &&
+	       address_fits(destination, hints->dest_addrlen) &&
+	       (!hints->ep_attr || ep_fits(hints->ep_attr)) &&
+	       (!hints->tx_attr || tx_fits(hints->tx_attr)) &&
+	       (!hints->rx_attr || rx_fits(hints->rx_attr)) &&
+	       (!hints->fabric_attr || fabric_fits(hints->fabric_attr)) &&
+	       (!domain_attr || (domain_fits(domain_attr) && additions_fit(version, domain_attr) &&
+				 (!domain_attr->domain || open_domain_fits(hints))));
+}
+
+/* Hints or FI_PROVIDER; libfabric's lists of names exclude if they start with ^. */
+static bool names_keel(const char *providers)
+{
+	return providers && *providers != '^' && strcasestr(providers, KEEL_NAME);
+}
+
+/*
+ * Open MPI asks for FI_REMOTE_COMM as well as FI_LOCAL_COMM even in a job on one node. Without a
+ * port it gets both only where the user chose keel, so that no larger job picks keel by itself.
+ */
+static bool fits_without_port(const struct fi_info *hints)
+{
+	uint64_t caps = hints->caps | keel_hints_attribute_caps(hints);
+	bool chosen = names_keel(getenv("FI_PROVIDER")) ||
+		      (hints->fabric_attr && names_keel(hints->fabric_attr->prov_name));
+
+	if (!(caps & FI_REMOTE_COMM) || ((caps & FI_LOCAL_COMM) && chosen))
+		return true;
+	return keel_hints_refuse(
+		"FI_REMOTE_COMM needs an active adapter port, and this node has none");
+}
+
+/*
+ * All traffic takes the one class that the site has set. That serves the labels that describe the
+ * traffic, which benchmarks pass as a matter of course, but not those that ask for a priority.
+ */
+static bool class_fits(uint32_t tclass, size_t traffic_class)
+{
+	if (tclass == FI_TC_UNSPEC || tclass == FI_TC_BEST_EFFORT || tclass == FI_TC_LOW_LATENCY ||
+	    tclass == FI_TC_BULK_DATA || tclass == fi_tc_dscp_set(traffic_class >> ECN_BITS))
+		return true;
+	return keel_hints_refuse("tclass cannot choose a priority or DSCP; FI_KEEL_SERVICE_LEVEL "
+				 "and FI_KEEL_TRAFFIC_CLASS do");
+}
+
+bool keel_hints_fit_node(const struct fi_info *hints, bool has_port, size_t traffic_class)
+{
+	return (has_port || fits_without_port(hints)) &&
+	       (!hints->tx_attr || class_fits(hints->tx_attr->tclass, traffic_class)) &&
+	       (!hints->domain_attr || class_fits(hints->domain_attr->tclass, traffic_class));
+}
