@@ -74,8 +74,7 @@ static void note_signal(int number)
 	(void)number;
 }
 
-/* A signal can also find the thread waiting for the lock, so there are several. True if it ended.
- */
+/* A signal may find the thread waiting for the lock, so several are sent. True if it ended. */
 static bool signal_until_ended(struct sleeper *sleeper, size_t most)
 {
 	for (size_t i = 0; i < most; i++) {
@@ -222,4 +221,111 @@ CASE(interruption, cancelled_in_control_calls, .ranks = 1, .keel_only = true,
 	/* libfabric's own start-up reads files. */
 	endpoint_close(endpoint_open(SETUP()));
 	check_not_cancelled(make_control_calls, NULL);
+}
+
+/* Each protocol, with buffers that are new to the cache. */
+static const struct message traffic[] = {{.length = 8},
+					 {.length = 20 * KIB},
+					 {.length = MIB},
+					 {.length = 2 * MIB, .call = CALL_VECTOR, .pieces = 2}};
+
+static void send_traffic(struct endpoint *endpoint)
+{
+	for (size_t i = 0; i < COUNT_OF(traffic); i++) {
+		step("sending %zu bytes", traffic[i].length);
+		send_message(endpoint, partner(), &traffic[i]);
+	}
+}
+
+static void receive_traffic(struct endpoint *endpoint)
+{
+	for (size_t i = 0; i < COUNT_OF(traffic); i++) {
+		step("receiving %zu bytes", traffic[i].length);
+		receive_message(endpoint, partner(), &traffic[i]);
+	}
+}
+
+CASE(interruption, cancelled_in_transfers, .keel_only = true, .environment = {"FI_LOG_LEVEL=info"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	check_not_cancelled(rank ? receive_traffic : send_traffic, endpoint);
+	check_not_cancelled(rank ? send_traffic : receive_traffic, endpoint);
+}
+
+static void wake_partner(struct endpoint *endpoint)
+{
+	send_marker(endpoint, partner());
+}
+
+CASE(interruption, cancelled_while_waking_a_peer, .keel_only = true)
+{
+	struct sleeper sleeper = sleeper_with(false);
+
+	greet_partner(sleeper.endpoint);
+	if (rank) {
+		struct transfer *receive = post_marker_receive(sleeper.endpoint, partner());
+		struct fid *cq = &sleeper.endpoint->cq->fid;
+
+		while (fi_trywait(sleeper.endpoint->fabric, &cq, 1))
+			spin();
+		quiet_barrier();
+		quiet_barrier();
+		finish_marker_receive(receive, partner());
+	} else {
+		barrier();
+		check_not_cancelled(wake_partner, sleeper.endpoint);
+		barrier();
+	}
+}
+
+static void write_with_a_wrong_key(struct endpoint *endpoint)
+{
+	struct target target = {partner(), 1, {{.addr = KIB, .len = KIB, .key = 0x1234}}};
+	struct transfer *write =
+		post_write(endpoint, &target, MESSAGE(.length = KIB, .may_fail = true));
+
+	await(&write->operation);
+	CHECK_EQUAL(write->operation.entry.err, FI_EACCES);
+	transfer_destroy(write);
+	send_marker(endpoint, partner());
+}
+
+/* On the fabric, the refusal breaks the connection, and the thread that polls finds that out. */
+CASE(interruption, cancelled_in_a_failure, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+
+	greet_partner(endpoint);
+	if (rank)
+		receive_marker(endpoint, partner());
+	else
+		check_not_cancelled(write_with_a_wrong_key, endpoint);
+}
+
+static void send_to_nowhere(struct endpoint *endpoint)
+{
+	struct transfer *send = transfer_create_outgoing(endpoint, MESSAGE(.may_fail = true));
+	ssize_t result;
+
+	while ((result = try_send(send, partner())) == -FI_EAGAIN)
+		spin();
+	if (!result) {
+		await(&send->operation);
+		result = -send->operation.entry.err;
+	}
+	CHECK_RETURNS(result, -FI_EHOSTUNREACH);
+	transfer_destroy(send);
+}
+
+CASE(interruption, cancelled_in_a_complaint, .ranks = 1, .keel_only = true, .link = SAME_NODE_LINK)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP()), *gone = endpoint_start(SETUP());
+
+	CHECK_RETURNS(fi_av_insert(endpoint->av, gone->addresses[rank].bytes, 1,
+				   &endpoint->peers[partner()], 0, NULL),
+		      1);
+	endpoint_close(gone);
+	check_not_cancelled(send_to_nowhere, endpoint);
+	CHECK_OUTPUT("cannot reach");
 }

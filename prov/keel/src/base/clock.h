@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "base/thread.h"
+
 #define KEEL_MICROSECOND UINT64_C(1000)
 #define KEEL_MILLISECOND UINT64_C(1000000)
 #define KEEL_SECOND UINT64_C(1000000000)
@@ -25,6 +27,7 @@ static inline struct timespec keel_timespec(uint64_t time)
 
 static inline void keel_sleep(uint64_t duration)
 {
+	KEEL_UNCANCELLABLE;
 	struct timespec span = keel_timespec(duration);
 
 	nanosleep(&span, NULL);

@@ -46,6 +46,7 @@ static bool admit(const char *line)
 
 void keel_report(const char *format, ...)
 {
+	KEEL_UNCANCELLABLE;
 	char line[KEEL_MESSAGE_SIZE];
 	va_list arguments;
 

@@ -8,12 +8,17 @@
 #include <rdma/providers/fi_log.h>
 
 #include "base/compiler.h"
+#include "base/thread.h"
 
 #define KEEL_MESSAGE_SIZE 1024
 
 extern struct fi_provider keel_provider;
 
-#define KEEL_INFO(...) FI_INFO(&keel_provider, FI_LOG_CORE, __VA_ARGS__)
+#define KEEL_INFO(...)                                             \
+	do {                                                       \
+		KEEL_UNCANCELLABLE;                                \
+		FI_INFO(&keel_provider, FI_LOG_CORE, __VA_ARGS__); \
+	} while (0)
 
 /* One line on standard error, whatever the log level. Repeats and floods are held back. */
 KEEL_COLD KEEL_PRINTF(1, 2) void keel_report(const char *format, ...);

@@ -25,11 +25,13 @@ static inline void keel_cancellation_restore(const int *state)
 /*
  * Defers pthread_cancel() to the end of the enclosing block. A thread that was cancelled in
  * close(), send(), fprintf() or libibverbs would leave the lock held or an object half made.
- * Control calls start with this. It is too dear for the data path, where the rare steps that make
- * such calls do.
+ * Control calls start with this. It is too dear for the data path, so there only the rare steps
+ * that make such calls have it.
  */
-#define KEEL_UNCANCELLABLE                                                              \
-	__attribute__((cleanup(keel_cancellation_restore), unused)) int cancel_state_ = \
+#define KEEL_UNCANCELLABLE KEEL_UNCANCELLABLE_AT(__LINE__)
+#define KEEL_UNCANCELLABLE_AT(line) KEEL_UNCANCELLABLE_NAMED(line)
+#define KEEL_UNCANCELLABLE_NAMED(suffix)                                                        \
+	__attribute__((cleanup(keel_cancellation_restore), unused)) int cancel_state_##suffix = \
 		keel_cancellation_disable()
 
 /* For all of progress, with libibverbs, a sanitizer and the application's logger under it. */

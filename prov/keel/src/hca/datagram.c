@@ -162,6 +162,7 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length)
 {
+	KEEL_UNCANCELLABLE;
 	unsigned int slot = datagrams->next_send;
 	struct keel_route *route;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);

@@ -8,8 +8,6 @@
 
 #include <infiniband/mlx4dv.h>
 
-#define MELLANOX 0x02c9
-
 #define SAME_PLACE(ours, type, theirs)           \
 	(offsetof(struct keel_mlx4_cqe, ours) == \
 	 KEEL_CQE_SIZE - sizeof(struct type) + offsetof(struct type, theirs))
@@ -29,7 +27,7 @@ bool keel_mlx4_is_supported(const struct keel_adapter *adapter)
 {
 	uint32_t part = adapter->limits.vendor_part_id;
 
-	return adapter->limits.vendor_id == MELLANOX &&
+	return adapter->limits.vendor_id == KEEL_MELLANOX_OUI &&
 	       ((part >= 0x1002 && part <= 0x1010) || (part >= 0x6340 && part <= 0x6778));
 }
 

@@ -31,7 +31,7 @@ KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,
 	}
 	request->wr_id = qp->head;
 	request->next = NULL;
-	error = ibv_post_send(qp->verbs, request, &bad);
+	error = queues->verbs.post(qp->verbs, request, &bad);
 	if (keel_unlikely(error))
 		keel_verbs_post_failed(queues, qp, error);
 }

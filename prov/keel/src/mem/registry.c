@@ -24,6 +24,7 @@
 
 void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration)
 {
+	KEEL_UNCANCELLABLE;
 	uint64_t start = keel_now();
 
 	ibv_dereg_mr(registration->mr);
@@ -308,6 +309,7 @@ static KEEL_NOINLINE struct keel_registration *acquire_slowly(struct keel_regist
 							      struct keel_range range,
 							      struct keel_stats *stats)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_cache_tree *tree =
 		keel_cache_tree(&registry->cache, buffer->adapter, buffer->use);
 	struct keel_registration *entry = registry->monitor ? settle(registry, tree, range) : NULL;

@@ -71,6 +71,7 @@ static bool add_slab(struct keel_rc *rc)
 /* Without more, senders wait for the acknowledgements that the last buffers asked for. */
 bool keel_rc_add_slab(struct keel_link *link)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_rc *rc = &link->rc;
 
 	if (rc->slab_count == KEEL_RC_MAX_SLABS || keel_now() < rc->slab_retry_time)

@@ -92,6 +92,7 @@ void keel_rc_note_fault(struct keel_rc_connection *connection, const char *fault
 
 void keel_rc_recover(struct keel_link_peer *peer, const char *fault)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_rc_connection *connection = &peer->rc;
 
 	if (!connection->qp.verbs)

@@ -31,8 +31,11 @@ void keel_shm_wake(struct keel_shm_connection *connection)
 	/* What we published before the look at the flag; the sleeper does the reverse. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(sleeping, memory_order_relaxed) &&
-	    connection->mine != connection->theirs && atomic_exchange(sleeping, false))
+	    connection->mine != connection->theirs && atomic_exchange(sleeping, false)) {
+		KEEL_UNCANCELLABLE;
+
 		send(connection->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	}
 }
 
 void keel_shm_try_to_poll(struct keel_shm *shm, struct keel_shm_connection *connection)

@@ -276,6 +276,7 @@ static int loop_back(struct keel_link_peer *peer)
 
 void keel_shm_connect(struct keel_link_peer *peer)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_link *link = peer->link;
 	uint32_t ring_size = link->shm.connection_count < LARGE_RING_CONNECTIONS
 				     ? KEEL_SHM_LARGE_RING
