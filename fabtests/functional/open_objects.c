@@ -15,14 +15,12 @@ struct answer {
 	struct fi_domain_attr domain; /* without its strings */
 };
 
-static struct answer ask(const struct setup *setup, struct fid_fabric *fabric,
-			 struct fid_domain *domain)
+/* Frees the hints. */
+static struct answer answer_to(struct fi_info *hints)
 {
-	struct fi_info *hints = hints_create(setup), *info;
 	struct answer answer = {0};
+	struct fi_info *info;
 
-	hints->fabric_attr->fabric = fabric;
-	hints->domain_attr->domain = domain;
 	answer.result = get_info(API_VERSION, hints, &info);
 	if (!answer.result) {
 		answer.fabric = info->fabric_attr->fabric;
@@ -31,6 +29,17 @@ static struct answer ask(const struct setup *setup, struct fid_fabric *fabric,
 	}
 	fi_freeinfo(hints);
 	return answer;
+}
+
+static struct answer ask(const struct setup *setup, struct fid_fabric *fabric,
+			 struct fid_domain *domain)
+{
+	struct fi_info *hints = hints_create(setup);
+
+	hints->fabric_attr->fabric = fabric;
+	hints->domain_attr->domain = domain;
+	hints->domain_attr->name = domain ? NULL : strdup("keel");
+	return answer_to(hints);
 }
 
 /* Open MPI 5 asks for RMA on the domain that it opened for tagged messages. */
@@ -86,7 +95,13 @@ CASE(hints, open_objects_are_reported, .ranks = 1, .keel_only = true)
 	struct endpoint *first = endpoint_open(SETUP()), *second = endpoint_open(SETUP());
 	struct fid_fabric *fabric = first->fabric;
 	struct fid_domain *domain = first->domain;
+	struct fi_info *by_fabric_name = hints_create(SETUP());
 
+	step("hints without a name, as from an MPI that would close what it is given");
+	check_reported(answer_to(hints_create(SETUP())), NULL, NULL);
+	step("hints with a name");
+	by_fabric_name->fabric_attr->name = strdup("keel");
+	check_reported(answer_to(by_fabric_name), fabric, domain);
 	check_reported(ask(SETUP(), NULL, NULL), fabric, domain);
 	check_reported(ask(SETUP(), second->fabric, NULL), second->fabric, second->domain);
 	step("a domain that does not work as the answer says");

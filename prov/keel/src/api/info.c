@@ -139,7 +139,7 @@ static bool is_fabric(struct fid *fid, const void *argument KEEL_UNUSED)
 	return fid->fclass == FI_CLASS_FABRIC;
 }
 
-/* Open MPI uses a reported domain in place of opening one, so it must work as the answer says. */
+/* A reported domain is used in place of a new one, so it must work as the answer says. */
 static bool is_domain_for(struct fid *fid, const void *argument)
 {
 	struct keel_domain *domain = keel_domain_of((struct fid_domain *)fid);
@@ -150,6 +150,16 @@ static bool is_domain_for(struct fid *fid, const void *argument)
 	       has_regions_as_answered(domain, info) &&
 	       (info->domain_attr->threading == FI_THREAD_DOMAIN ||
 		keel_lock_is_shared(keel_domain_lock(domain)));
+}
+
+/*
+ * Open objects are reported only to a caller that names them. Open MPI 5 does not, and would take
+ * over and then close those of any other library in the process.
+ */
+static bool names_objects(const struct fi_info *hints)
+{
+	return (hints->fabric_attr && hints->fabric_attr->name) ||
+	       (hints->domain_attr && hints->domain_attr->name);
 }
 
 static void report_open_objects(struct fi_info *info)
@@ -262,7 +272,8 @@ int keel_getinfo(uint32_t version, const char *node, const char *service, uint64
 		return -FI_ENOMEM;
 	if (hints)
 		follow_hints(*info, version, hints);
-	report_open_objects(*info);
+	if (hints && names_objects(hints))
+		report_open_objects(*info);
 	result = name_node(&(*info)->src_addr, &(*info)->src_addrlen);
 	if (!result && to_node)
 		result = name_node(&(*info)->dest_addr, &(*info)->dest_addrlen);
