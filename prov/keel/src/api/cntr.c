@@ -123,6 +123,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	waiter.errors = counter->errors;
 	keel_lock_leave(lock, biased);
+	/* Unlike a read of a queue, this wait is not ended by a signal. */
 	do {
 		struct reading reading = take_reading(counter, NULL);
 
@@ -130,19 +131,29 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 			return 0;
 		if (reading.errors != waiter.errors)
 			return -FI_EAVAIL;
-	} while (keel_wait(counter->domain, &waiter, start, deadline));
+	} while (keel_wait(counter->domain, &waiter, start, deadline) != -FI_ETIMEDOUT);
 	return -FI_ETIMEDOUT;
 }
 
 static int counter_control(struct fid *fid, int command, void *argument)
 {
 	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
+	uint64_t *flags = argument;
 
-	return keel_wait_control(counter->descriptor.fd, counter->wait_object, command, argument);
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
+		return keel_wait_control(counter->descriptor.fd, counter->wait_object, command,
+					 argument);
+	if (!flags)
+		return -FI_EINVAL;
+	/* fi_cntr(3) has both commands, but defines no flag for them. */
+	if (command == FI_GETOPSFLAG)
+		*flags = 0;
+	return *flags ? -FI_EBADFLAGS : 0;
 }
 
 static int counter_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
 	struct keel_domain *domain = counter->domain;
 
@@ -178,11 +189,16 @@ static struct fi_ops_cntr counter_ops = {
 int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		      struct fid_cntr **result, void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_counter *counter;
 	int error;
 
-	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
+	if (!attr || !result)
 		return -FI_EINVAL;
+	if (attr->events != FI_CNTR_EVENTS_COMP) {
+		KEEL_INFO("counters count only completions: use FI_CNTR_EVENTS_COMP\n");
+		return -FI_ENOSYS;
+	}
 	if (attr->flags)
 		return -FI_EBADFLAGS;
 	counter = calloc(1, sizeof(*counter));

@@ -69,9 +69,12 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
 {
 	struct keel_cq *cq = cq_of(fid);
 	struct keel_lock *lock = keel_domain_lock(cq->domain);
-	bool biased = keel_lock_enter(lock);
-	bool found = cq->first && cq->first->error;
+	bool biased, found;
 
+	if (!entry)
+		return -FI_EINVAL;
+	biased = keel_lock_enter(lock);
+	found = cq->first && cq->first->error;
 	if (found) {
 		struct keel_op *op = keel_cq_take(cq);
 
@@ -115,11 +118,15 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 
 	if (cq->wait_object == FI_WAIT_NONE)
 		return -FI_ENOSYS;
-	do
+	for (;;) {
 		result = cq_readfrom(fid, entries, count, sources);
-	while (result == -FI_EAGAIN && !is_signalled(cq, &waiter) &&
-	       keel_wait(cq->domain, &waiter, start, deadline));
-	return result;
+		if (result != -FI_EAGAIN || is_signalled(cq, &waiter))
+			return result;
+		result = keel_wait(cq->domain, &waiter, start, deadline);
+		if (result)
+			return result == -FI_EINTR ? cq_readfrom(fid, entries, count, sources)
+						   : -FI_EAGAIN;
+	}
 }
 
 static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
@@ -175,6 +182,7 @@ static int cq_control(struct fid *fid, int command, void *argument)
 
 static int cq_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_cq *cq = cq_of((struct fid_cq *)fid);
 	struct keel_domain *domain = cq->domain;
 
@@ -236,6 +244,7 @@ void keel_cq_choose_path(struct keel_cq *cq)
 int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	static const size_t entry_sizes[] = {
 		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
 		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
@@ -245,7 +254,7 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	struct keel_cq *cq;
 	int error;
 
-	if (!attr || attr->format >= count_of(entry_sizes))
+	if (!attr || !result || attr->format >= count_of(entry_sizes))
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;

@@ -15,6 +15,19 @@
 	 FI_MULTI_RECV | FI_RMA_EVENT)
 #define KEEL_CAPS (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS | KEEL_DOMAIN_CAPS)
 
+/* A primary capability without any of its modifiers stands for all of them. */
+static inline uint64_t keel_caps_with_modifiers(uint64_t caps)
+{
+	const uint64_t for_messages = FI_SEND | FI_RECV;
+	const uint64_t for_memory = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & for_messages))
+		caps |= for_messages;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & for_memory))
+		caps |= for_memory;
+	return caps;
+}
+
 #define KEEL_SEND_OP_FLAGS                                                       \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -35,5 +48,11 @@
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
 #define KEEL_MR_BASIC (1 << 0)
 #define KEEL_MR_SCALABLE (1 << 1)
+
+/* The mode bits that an mr_mode stands for. */
+static inline int keel_mr_bits(int mr_mode)
+{
+	return mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : mr_mode & ~KEEL_MR_SCALABLE;
+}
 
 #endif

@@ -91,6 +91,7 @@ static void urge_holders(struct keel_link *link)
  */
 bool keel_rc_find_bounce(struct keel_link *link, const struct keel_rc_connection *connection)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_rc *rc = &link->rc;
 
 	if (keel_now() >= rc->slab_retry_time) {

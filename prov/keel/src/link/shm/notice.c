@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "link/shm/shm.h"
 
 #define RETRY_DELAY (10 * KEEL_MILLISECOND)
@@ -38,6 +39,7 @@ static void notify_again(struct keel_timer *timer)
 
 int keel_shm_notify(struct keel_link_peer *peer, enum keel_shm_step step)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_shm_connection *connection = &peer->shm;
 	struct keel_shm_handshake notice;
 	int fd, result;
