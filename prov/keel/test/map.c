@@ -35,6 +35,12 @@ static void churn(const uint64_t *keys, size_t key_count, size_t steps)
 					       keys[i]);
 	}
 	cr_assert_gt(map.mask, key_count / 2);
+	for (size_t i = 0; i < key_count; i++) {
+		if (keel_map_get(&map, keys[i]) != values[i])
+			cr_assert_fail("key %#lx was lost as the map shrank", keys[i]);
+		keel_map_remove(&map, keys[i]);
+	}
+	cr_assert_lt(map.mask, 64);
 	keel_map_destroy(&map);
 }
 

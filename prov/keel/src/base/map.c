@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* A map of up to this many slots never shrinks. */
+#define KEPT_SLOTS 64
+
 /* Lets look-ups in an empty map run without a special case. */
 static struct keel_map_slot no_slots[1];
 
@@ -18,23 +21,27 @@ void keel_map_destroy(struct keel_map *map)
 	keel_map_init(map);
 }
 
-bool keel_map_reserve(struct keel_map *map, size_t count)
+static bool resize(struct keel_map *map, size_t mask)
 {
-	struct keel_map larger = {.mask = map->mask, .count = map->count};
+	struct keel_map resized = {calloc(mask + 1, sizeof(*map->slots)), mask, map->count};
 
-	while (count > larger.mask / 3 * 2)
-		larger.mask = larger.mask * 2 + 1;
-	if (larger.mask == map->mask)
-		return true;
-	larger.slots = calloc(larger.mask + 1, sizeof(*larger.slots));
-	if (!larger.slots)
+	if (!resized.slots)
 		return false;
 	for (size_t i = 0; i <= map->mask; i++)
 		if (map->slots[i].value)
-			*keel_map_slot(&larger, map->slots[i].key) = map->slots[i];
+			*keel_map_slot(&resized, map->slots[i].key) = map->slots[i];
 	keel_map_destroy(map);
-	*map = larger;
+	*map = resized;
 	return true;
+}
+
+bool keel_map_reserve(struct keel_map *map, size_t count)
+{
+	size_t mask = map->mask;
+
+	while (count > mask / 3 * 2)
+		mask = mask * 2 + 1;
+	return mask == map->mask || resize(map, mask);
 }
 
 bool keel_map_put(struct keel_map *map, uint64_t key, void *value)
@@ -64,5 +71,6 @@ void keel_map_remove(struct keel_map *map, uint64_t key)
 		}
 	}
 	map->slots[hole] = (struct keel_map_slot){0};
-	map->count--;
+	if (--map->count < map->mask / 16 && map->mask >= KEPT_SLOTS)
+		resize(map, MAX(map->mask / 4, KEPT_SLOTS - 1));
 }

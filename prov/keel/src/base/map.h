@@ -28,6 +28,8 @@ bool keel_map_reserve(struct keel_map *map, size_t count);
 
 /* Adds or replaces. It cannot fail within the reserved count. */
 bool keel_map_put(struct keel_map *map, uint64_t key, void *value);
+
+/* A map that is nearly empty shrinks. That ends a reservation, but leaves room for one more. */
 void keel_map_remove(struct keel_map *map, uint64_t key);
 
 #define KEEL_HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
@@ -36,6 +38,21 @@ void keel_map_remove(struct keel_map *map, uint64_t key);
 KEEL_INLINE uint64_t keel_hash(uint64_t key)
 {
 	return __builtin_bswap64(key * KEEL_HASH_MULTIPLIER);
+}
+
+/*
+ * The same for a key and an address. Multiplying the address first keeps neighbouring keys and
+ * neighbouring addresses from cancelling out. The multiplier starts as KEEL_HASH_MULTIPLIER.
+ */
+KEEL_INLINE uint64_t keel_hash_pair(uint64_t key, uintptr_t address, uint64_t multiplier)
+{
+	return __builtin_bswap64((key ^ address * 0x61c88647) * multiplier);
+}
+
+/* For a table whose keys collide under this one. */
+KEEL_INLINE uint64_t keel_hash_next_multiplier(uint64_t multiplier)
+{
+	return multiplier * KEEL_HASH_MULTIPLIER;
 }
 
 /* The key's slot, or the empty one where it belongs. */
