@@ -16,7 +16,7 @@
 struct receive {
 	struct keel_posted posted;
 	uint64_t tag, ignore;
-	const void *source;
+	const void *source, *context;
 };
 
 struct message {
@@ -39,14 +39,15 @@ struct workload {
 
 static struct keel_matcher matcher;
 static struct list receives, messages;
-static const char sources[SOURCES];
+static const char sources[SOURCES], contexts[CAPACITY];
 static size_t step;
 
 /* How often each route was taken. */
 static struct {
-	size_t quick_inserts, full_inserts, overflow_inserts;
+	size_t quick_inserts, full_inserts;
 	size_t single_probes, multiple_probes;
-	size_t hashed_searches, scans;
+	size_t roster_picks, scanning_picks;
+	size_t most_patterns, most_buckets;
 	size_t expected, unexpected;
 } taken;
 
@@ -57,8 +58,10 @@ static void start(void)
 
 static void stop(void)
 {
-	for (size_t i = 0; i < receives.count; i++)
+	for (size_t i = 0; i < receives.count; i++) {
+		keel_match_remove_posted(receives.entries[i]);
 		free(receives.entries[i]);
+	}
 	for (size_t i = 0; i < messages.count; i++)
 		free(messages.entries[i]);
 	keel_matcher_destroy(&matcher);
@@ -101,6 +104,11 @@ static void remove_message(size_t index)
 	drop(&messages, index);
 }
 
+static size_t recent_buckets(void)
+{
+	return keel_match_bucket(matcher.buckets, matcher.mask, UINT64_MAX) - matcher.buckets + 1;
+}
+
 static void insert(const struct receive *wanted)
 {
 	struct receive *receive = append(&receives, sizeof(*receive));
@@ -110,16 +118,19 @@ static void insert(const struct receive *wanted)
 	receive->tag = wanted->tag;
 	receive->ignore = wanted->ignore;
 	receive->source = wanted->source;
+	receive->context = &contexts[random_below(CAPACITY)];
 	bucket = keel_match_routine_bucket(&matcher, receive->tag, keep, receive->source);
 	if (bucket && random_below(8)) {
-		keel_match_insert(&matcher, bucket, &receive->posted, receive->tag, keep,
+		keel_match_insert(&matcher, bucket, &receive->posted, receive->tag,
 				  receive->source);
 		taken.quick_inserts++;
 	} else {
+		cr_assert(keel_match_may_post(&matcher), "out of memory");
 		keel_match_post(&matcher, &receive->posted, receive->tag, keep, receive->source);
 		taken.full_inserts++;
 	}
-	taken.overflow_inserts += receive->posted.pattern->keep != keep;
+	taken.most_patterns = MAX(taken.most_patterns, matcher.patterns.count);
+	taken.most_buckets = MAX(taken.most_buckets, recent_buckets());
 }
 
 static void post(const struct receive *wanted)
@@ -133,9 +144,7 @@ static void post(const struct receive *wanted)
 	cr_assert(found == (oldest < messages.count ? messages.entries[oldest] : NULL),
 		  "step %zu: the receive of tag %#lx, ignoring %#lx, found the wrong message", step,
 		  wanted->tag, wanted->ignore);
-	cr_assert(!found || keel_match_may_have_arrived(&matcher, wanted->tag, keep));
 	if (found) {
-		++*(matcher.indexed_bits & ~keep ? &taken.scans : &taken.hashed_searches);
 		taken.unexpected++;
 		remove_message(oldest);
 	} else if (receives.count < CAPACITY) {
@@ -145,8 +154,9 @@ static void post(const struct receive *wanted)
 
 static void arrive(const struct message *incoming)
 {
-	bool mixed = matcher.mixed;
-	void *found = keel_match_find_posted(&matcher, incoming->tag, incoming->source);
+	bool mixed = matcher.patterns.count > 1;
+	struct keel_match match = keel_match_find_posted(&matcher, incoming->tag, incoming->source);
+	void *found = match.receive;
 	size_t oldest = 0;
 
 	while (oldest < receives.count && !fits(receives.entries[oldest], incoming))
@@ -157,14 +167,43 @@ static void arrive(const struct message *incoming)
 	if (found) {
 		++*(mixed ? &taken.multiple_probes : &taken.single_probes);
 		taken.expected++;
-		remove_receive(oldest);
+		keel_match_take(&matcher, match);
+		drop(&receives, oldest);
 	} else if (messages.count < CAPACITY) {
 		struct message *message = append(&messages, sizeof(*message));
 
-		message->arrived.tag = message->tag = incoming->tag;
-		message->arrived.source = message->source = incoming->source;
+		message->arrived.entry.tag = message->tag = incoming->tag;
+		message->arrived.entry.source = message->source = incoming->source;
 		keel_match_add_arrived(&matcher, &message->arrived);
 	}
+}
+
+static const void *context_of(const struct keel_posted *posted)
+{
+	return container_of(posted, struct receive, posted)->context;
+}
+
+/* As cancelling does, or the loss of a peer. */
+static void withdraw(const void *context, const void *source)
+{
+	void *picked = keel_match_pick_posted(&matcher, context_of, context, source);
+	size_t index = SIZE_MAX;
+	bool any = false;
+
+	++*(matcher.context_of ? &taken.roster_picks : &taken.scanning_picks);
+	for (size_t i = 0; i < receives.count; i++) {
+		const struct receive *receive = receives.entries[i];
+
+		if (context ? receive->context != context : receive->source != source)
+			continue;
+		any = true;
+		if (receive == picked)
+			index = i;
+	}
+	cr_assert(any ? index != SIZE_MAX : !picked, "step %zu: the wrong receive was picked",
+		  step);
+	if (picked)
+		remove_receive(index);
 }
 
 static uint64_t random_tag(const struct workload *workload)
@@ -201,7 +240,8 @@ static void check_visit(void)
 	for (size_t i = 0; i < receives.count; i++)
 		sum -= keel_hash((uintptr_t)receives.entries[i]);
 	cr_assert(count == receives.count && !sum, "step %zu: the wrong receives are posted", step);
-	cr_assert_eq(matcher.arrived_count, messages.count);
+	cr_assert_eq(matcher.arrived.count, messages.count);
+	cr_assert_eq(keel_match_has_posted(&matcher), receives.count > 0);
 }
 
 static void run_phase(const struct workload *workload, unsigned int post_percent, size_t steps)
@@ -214,6 +254,11 @@ static void run_phase(const struct workload *workload, unsigned int post_percent
 						 .source = &sources[random_below(SOURCES)]});
 		if (receives.count && !random_below(32))
 			remove_receive(random_below(receives.count));
+		/* In bursts, so that rosters come and go. */
+		if (step % 4096 < 256 && !random_below(4))
+			withdraw(&contexts[random_below(CAPACITY)], NULL);
+		if (step % 4096 < 256 && !random_below(16))
+			withdraw(NULL, &sources[random_below(SOURCES)]);
 		if (messages.count && !random_below(32))
 			remove_message(random_below(messages.count));
 	}
@@ -223,7 +268,7 @@ static void run_phase(const struct workload *workload, unsigned int post_percent
 /* Fills and empties each table in turn, so that patterns also fall out of use. */
 static void run(const struct workload *workload)
 {
-	size_t first_posted_mask = matcher.posted_mask, first_arrived_mask = matcher.arrived_mask;
+	size_t first_buckets = recent_buckets();
 
 	for (int round = 0; round < 3; round++) {
 		run_phase(workload, 50, 1000);
@@ -236,8 +281,9 @@ static void run(const struct workload *workload)
 		while (messages.count)
 			remove_message(random_below(messages.count));
 	}
-	cr_expect_gt(matcher.posted_mask, first_posted_mask, "the receives' table never grew");
-	cr_expect_gt(matcher.arrived_mask, first_arrived_mask, "the messages' table never grew");
+	cr_expect_gt(taken.most_buckets, first_buckets, "no table ever grew");
+	cr_expect_gt(taken.roster_picks, 20);
+	cr_expect_gt(taken.scanning_picks, 20);
 	cr_expect_gt(taken.quick_inserts, 100);
 	cr_expect_gt(taken.full_inserts, 100);
 	cr_expect_gt(taken.expected, 100);
@@ -250,8 +296,7 @@ Test(match, exact_tags_from_any_source_need_one_probe)
 
 	run(&(struct workload){ignores, count_of(ignores), 0, 200});
 	cr_expect_eq(taken.multiple_probes, 0);
-	cr_expect_eq(taken.scans, 0);
-	cr_expect_eq(matcher.indexed_bits, UINT64_MAX);
+	cr_expect_not_null(matcher.arrived.indexes);
 }
 
 Test(match, few_tags_keep_their_order_in_long_chains)
@@ -262,14 +307,13 @@ Test(match, few_tags_keep_their_order_in_long_chains)
 	cr_expect_gt(taken.multiple_probes, 100);
 }
 
-Test(match, protocol_bits_narrow_the_index_and_stay_hashed)
+Test(match, ignored_protocol_bits_need_one_probe)
 {
 	static const uint64_t ignores[] = {PROTOCOL_BITS};
 
 	run(&(struct workload){ignores, count_of(ignores), 100, 50});
-	cr_expect_eq(matcher.indexed_bits, ~PROTOCOL_BITS);
 	cr_expect_eq(taken.multiple_probes, 0);
-	cr_expect_eq(taken.scans, 0);
+	cr_expect_not_null(matcher.arrived.indexes);
 }
 
 Test(match, wildcards_keep_their_place_among_exact_receives)
@@ -278,11 +322,8 @@ Test(match, wildcards_keep_their_place_among_exact_receives)
 					   PROTOCOL_BITS | USER_BITS};
 
 	run(&(struct workload){ignores, count_of(ignores), 70, 50});
-	cr_expect_eq(matcher.indexed_bits, ~PROTOCOL_BITS, "a wildcard must not narrow the index");
-	cr_expect_gt(taken.scans, 100);
-	cr_expect_gt(taken.hashed_searches, 100);
 	cr_expect_gt(taken.multiple_probes, 100);
-	cr_expect_eq(taken.overflow_inserts, 0);
+	cr_expect_eq(taken.most_patterns, 4);
 }
 
 Test(match, untagged_receives_ignore_every_bit)
@@ -290,10 +331,10 @@ Test(match, untagged_receives_ignore_every_bit)
 	static const uint64_t ignores[] = {UINT64_MAX};
 
 	run(&(struct workload){ignores, count_of(ignores), 50, 1});
-	cr_expect_eq(taken.hashed_searches, 0);
+	cr_expect_eq(taken.most_patterns, 2);
 }
 
-Test(match, more_patterns_than_places)
+Test(match, more_masks_than_indexes)
 {
 	static const uint64_t ignores[] = {
 		0,
@@ -308,28 +349,32 @@ Test(match, more_patterns_than_places)
 		UINT64_MAX,
 	};
 
-	_Static_assert(count_of(ignores) > KEEL_PATTERNS, "the patterns must not all fit");
+	_Static_assert(2 * count_of(ignores) > KEEL_TAGLIST_INDEXES, "they must not all fit");
 	run(&(struct workload){ignores, count_of(ignores), 50, 100});
-	cr_expect_gt(taken.overflow_inserts, 100);
-	cr_expect_neq(matcher.indexed_bits, UINT64_MAX);
-	cr_expect_gt(taken.scans, 100);
-	cr_expect_gt(taken.hashed_searches, 100);
+	cr_expect_gt(taken.most_patterns, KEEL_TAGLIST_INDEXES);
 }
 
-Test(match, a_visit_survives_removing_the_current_receive)
+Test(match, a_table_shrinks_in_order_as_messages_empty_it)
 {
-	struct keel_posted *next;
-	size_t bucket = 0, visited = 0;
+	enum {
+		COUNT = 100000,
+		TAGS = COUNT / 4
+	};
+	static struct keel_posted many[COUNT];
 
-	for (uint64_t i = 0; i < 600; i++)
-		post(&(struct receive){.tag = i % 100});
-	for (next = keel_match_next_posted(&matcher, &bucket, NULL); next; visited++) {
-		struct keel_posted *current = next;
-
-		next = keel_match_next_posted(&matcher, &bucket, current);
-		keel_match_remove_posted(current);
+	for (size_t i = 0; i < COUNT; i++) {
+		if (!keel_match_may_post(&matcher))
+			cr_assert_fail("out of memory");
+		keel_match_post(&matcher, &many[i], i % TAGS, UINT64_MAX, NULL);
 	}
-	cr_expect_eq(visited, 600);
-	for (uint64_t tag = 0; tag < 100; tag++)
-		cr_expect_null(keel_match_find_posted(&matcher, tag, sources));
+	cr_expect_geq(recent_buckets(), COUNT);
+	for (size_t i = 0; i < COUNT; i++) {
+		struct keel_match match = keel_match_find_posted(&matcher, i % TAGS, sources);
+
+		if (match.receive != &many[i])
+			cr_assert_fail("message %zu found the wrong receive", i);
+		keel_match_take(&matcher, match);
+	}
+	cr_expect_leq(recent_buckets(), 2048);
+	cr_expect_not(matcher.searches, "messages stay off the fast path");
 }

@@ -16,7 +16,7 @@ static KEEL_NOINLINE enum keel_handling store(struct keel_endpoint *endpoint,
 	if (!stored)
 		return KEEL_RETRY;
 	*stored = (struct keel_unexpected){
-		.arrived = {.tag = message->envelope.tag, .source = message->peer},
+		.arrived.entry = {.tag = message->envelope.tag, .source = message->peer},
 		.envelope = message->envelope,
 		.remote_id = message->remote_id,
 		.content_size = message->content_size,
@@ -35,23 +35,23 @@ static KEEL_NOINLINE enum keel_handling store(struct keel_endpoint *endpoint,
 KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 				      const struct keel_message *message)
 {
-	struct keel_posted *posted =
-		keel_match_find_posted(keel_matcher_for(endpoint, message->envelope.has),
-				       message->envelope.tag, message->peer);
+	struct keel_matcher *matcher = keel_matcher_for(endpoint, message->envelope.has);
+	struct keel_match match =
+		keel_match_find_posted(matcher, message->envelope.tag, message->peer);
 	struct keel_op *op, *target;
 
 	if (message->peer->incoming_missing)
 		return KEEL_MALFORMED;
-	if (!posted)
+	if (!match.receive)
 		return store(endpoint, message);
-	op = target = keel_delivery_op(endpoint, posted);
+	op = target = keel_delivery_op(endpoint, match.receive);
 	if (op->flags & FI_MULTI_RECV) {
 		if (!keel_op_available(endpoint->domain))
 			return KEEL_RETRY;
 		target = keel_delivery_carve(endpoint, op, message->envelope.length);
 	}
 	if (target == op || op->settled)
-		keel_match_remove_posted(posted);
+		keel_match_take(matcher, match);
 	keel_delivery_start(endpoint, target, message);
 	return KEEL_HANDLED;
 }

@@ -32,9 +32,8 @@ static bool has_work_under_way(const struct keel_endpoint *endpoint)
 	const struct keel_link_peer *peer;
 
 	for (size_t i = 0; i < count_of(endpoint->matchers); i++)
-		for (size_t j = 0; j < KEEL_PATTERNS; j++)
-			if (endpoint->matchers[i].patterns[j].count)
-				return true;
+		if (keel_match_has_posted(&endpoint->matchers[i]))
+			return true;
 	LL_FOREACH(endpoint->link.peers, peer)
 		if (keel_peer_of(peer)->initiated || keel_peer_of(peer)->unacknowledged.first)
 			return true;

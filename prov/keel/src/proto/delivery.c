@@ -6,9 +6,7 @@
 struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_posted *posted)
 {
 	struct keel_op *op = keel_op_of_posted(posted);
-	const struct keel_matcher *tagged = &endpoint->matchers[KEEL_HAS_TAG];
-	bool has_tag = posted->pattern >= tagged->patterns &&
-		       posted->pattern < tagged->patterns + KEEL_PATTERNS;
+	bool has_tag = posted->pattern->matcher == &endpoint->matchers[KEEL_HAS_TAG];
 
 	if (op->quick_limit) {
 		keel_buffers_set(&op->buffers, op->entry.buf, op->quick_limit - 1);

@@ -3,202 +3,388 @@
 
 #include <stdlib.h>
 
-#define FIRST_BUCKETS 128
-#define COLLISIONS_PER_CHECK 64
+/* As many patterns as an MPI uses get a roomy table, and are kept. Further ones start small. */
+#define ROOMY_PATTERNS 6
+#define ROOMY_BUCKETS 128
 
-/* Protocol bits are few. More than this stand for a wildcard tag, which scans instead. */
-#define MAX_UNINDEXED_BITS 12
+/* Messages shrink no table below this, so that each round of receives need not grow it again. */
+#define KEPT_BUCKETS 2048
+
+#define COLLISIONS_PER_CHECK 64
+#define FREE_STEPS 8
+#define LOOK_AHEAD 32
+
+/* A roster takes receives off the fast path, so it is only for repeated scans of many. */
+#define FEW_RECEIVES 128
+#define SCANS_PER_ROSTER 2
+
+struct keel_roster_entry {
+	struct keel_taglist_entry entry;
+	struct keel_posted *receive;
+};
+
+static struct keel_pattern *pattern_of(struct keel_taglist_entry *entry)
+{
+	return entry ? container_of(entry, struct keel_pattern, entry) : NULL;
+}
+
+static struct keel_pattern *first_pattern(const struct keel_matcher *matcher)
+{
+	return pattern_of(matcher->patterns.oldest);
+}
+
+static struct keel_pattern *next_pattern(const struct keel_pattern *pattern)
+{
+	return pattern_of(pattern->entry.newer);
+}
+
+static size_t mask_for(size_t bucket_count)
+{
+	return (bucket_count - 1) * (sizeof(struct keel_bucket) / sizeof(uintptr_t));
+}
+
+static size_t bucket_count(const struct keel_pattern *pattern)
+{
+	return pattern->mask / mask_for(2) + 1;
+}
+
+KEEL_INLINE struct keel_bucket *bucket_in(const struct keel_pattern *pattern, uint64_t tag,
+					  const void *source)
+{
+	return keel_match_bucket(pattern->buckets, pattern->mask,
+				 keel_hash_pair(tag & pattern->entry.tag,
+						(uintptr_t)source & pattern->source_mask,
+						pattern->multiplier));
+}
+
+static void choose_message_path(struct keel_matcher *matcher)
+{
+	matcher->searches =
+		matcher->patterns.count > 1 || matcher->context_of || matcher->recent->surplus < 0;
+}
+
+/* Brings what the data path reads up to date. */
+static void publish(struct keel_matcher *matcher)
+{
+	const struct keel_pattern *recent = matcher->recent;
+
+	matcher->buckets = recent->buckets;
+	matcher->mask = recent->mask;
+	matcher->multiplier = recent->multiplier;
+	matcher->keep = recent->entry.tag;
+	matcher->source_mask = recent->source_mask;
+	matcher->routine = recent->source_mask ? KEEL_ROUTINE_DIRECTED : KEEL_ROUTINE_ANY_SOURCE;
+	if (matcher->context_of)
+		matcher->routine = KEEL_ROUTINE_NONE;
+	choose_message_path(matcher);
+}
+
+/* Empties the table into one list, which keeps each bucket's order. */
+static struct keel_posted *take_all(struct keel_pattern *pattern)
+{
+	struct keel_posted *all = NULL;
+
+	for (size_t i = 0; i < bucket_count(pattern); i++) {
+		struct keel_bucket *bucket = &pattern->buckets[i];
+
+		if (bucket->first) {
+			bucket->last->next = all;
+			all = bucket->first;
+			bucket->first = NULL;
+		}
+	}
+	return all;
+}
+
+static void free_table(struct keel_pattern *pattern)
+{
+	if (pattern->buckets != pattern->built_in)
+		free(pattern->buckets);
+}
+
+/*
+ * Moves the receives to a table that suits their number, of at least `least` buckets. Without the
+ * memory for it, the old one stays: slower, but still right.
+ */
+static KEEL_NOINLINE void rehash(struct keel_pattern *pattern, size_t least, uint64_t multiplier)
+{
+	size_t count = keel_pattern_count(pattern), size = pattern->built_in_count;
+	struct keel_posted *all, *receive, *next;
+	struct keel_bucket *buckets = pattern->built_in;
+
+	while (size < MAX(2 * count, least))
+		size *= 4;
+	if (size > pattern->built_in_count)
+		buckets = calloc(size, sizeof(*buckets));
+	if (!buckets)
+		return;
+	all = take_all(pattern);
+	free_table(pattern);
+	pattern->buckets = buckets;
+	pattern->mask = mask_for(size);
+	pattern->multiplier = multiplier;
+	pattern->low = size > KEPT_BUCKETS ? size / 32 : 0;
+	pattern->surplus = (ssize_t)(count - pattern->low);
+	LL_FOREACH_SAFE(all, receive, next)
+		keel_match_append(bucket_in(pattern, receive->tag, receive->source), receive);
+	publish(pattern->matcher);
+}
+
+bool keel_match_add_spare(struct keel_matcher *matcher)
+{
+	size_t size = matcher->patterns.count < ROOMY_PATTERNS ? ROOMY_BUCKETS : 2;
+	struct keel_pattern *pattern =
+		calloc(1, sizeof(*pattern) + size * sizeof(struct keel_bucket));
+
+	if (!pattern)
+		return false;
+	pattern->buckets = pattern->built_in;
+	pattern->built_in_count = size;
+	pattern->mask = mask_for(size);
+	pattern->multiplier = KEEL_HASH_MULTIPLIER;
+	pattern->matcher = matcher;
+	LL_PREPEND2(matcher->spares, pattern, next_spare);
+	return true;
+}
+
+static void free_pattern(struct keel_pattern *pattern)
+{
+	free_table(pattern);
+	free(pattern);
+}
+
+/* For a pattern that has no receive. */
+static void retire(struct keel_matcher *matcher, struct keel_pattern *pattern)
+{
+	keel_taglist_remove(&matcher->patterns, &pattern->entry);
+	if (pattern->built_in_count == ROOMY_BUCKETS)
+		LL_PREPEND2(matcher->spares, pattern, next_spare);
+	else
+		free_pattern(pattern);
+}
+
+/* Starts a new run of receives. There must be a spare. */
+static void switch_pattern(struct keel_matcher *matcher, uint64_t keep, bool directed)
+{
+	static const char kinds[2];
+	struct keel_pattern *pattern;
+
+	if (matcher->recent && !keel_pattern_count(matcher->recent))
+		retire(matcher, matcher->recent);
+	matcher->run++;
+	pattern = pattern_of(
+		keel_taglist_find(&matcher->patterns, keep, UINT64_MAX, &kinds[directed]));
+	if (!pattern) {
+		pattern = matcher->spares;
+		matcher->spares = pattern->next_spare;
+		pattern->entry.tag = keep;
+		pattern->entry.source = &kinds[directed];
+		pattern->source_mask = directed ? UINTPTR_MAX : 0;
+		pattern->first_run = matcher->run;
+		keel_taglist_add(&matcher->patterns, &pattern->entry);
+	}
+	matcher->recent = pattern;
+	publish(matcher);
+}
 
 bool keel_matcher_init(struct keel_matcher *matcher)
 {
-	*matcher = (struct keel_matcher){
-		.posted = calloc(FIRST_BUCKETS, sizeof(struct keel_bucket)),
-		.posted_mask = (FIRST_BUCKETS - 1) * sizeof(struct keel_bucket),
-		.multiplier = KEEL_HASH_MULTIPLIER,
-		.recent = &matcher->patterns[0],
-		.patterns_end = &matcher->patterns[1],
-		.indexed_bits = UINT64_MAX,
-		.arrived = calloc(FIRST_BUCKETS, sizeof(struct keel_arrived *)),
-		.arrived_mask = FIRST_BUCKETS - 1,
-	};
-	return matcher->posted && matcher->arrived;
+	*matcher = (struct keel_matcher){0};
+	if (!keel_match_add_spare(matcher))
+		return false;
+	switch_pattern(matcher, 0, false);
+	return true;
+}
+
+static void drop_roster(struct keel_matcher *matcher)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(matcher->roster.oldest, entry, next, newer)
+		free(container_of(entry, struct keel_roster_entry, entry));
+	keel_taglist_destroy(&matcher->roster);
+	matcher->context_of = NULL;
+	matcher->scans = 0;
+	publish(matcher);
 }
 
 void keel_matcher_destroy(struct keel_matcher *matcher)
 {
-	free(matcher->posted);
-	free(matcher->arrived);
+	struct keel_pattern *pattern, *next;
+
+	if (matcher->recent)
+		free_pattern(matcher->recent);
+	LL_FOREACH_SAFE2(matcher->spares, pattern, next, next_spare)
+	free_pattern(pattern);
+	keel_taglist_destroy(&matcher->patterns);
+	keel_taglist_destroy(&matcher->arrived);
+	keel_taglist_destroy(&matcher->claimed);
 }
 
-static struct keel_bucket *bucket_in(const struct keel_matcher *matcher,
-				     const struct keel_pattern *pattern, uint64_t tag,
-				     const void *source)
+static bool add_to_roster(struct keel_matcher *matcher, struct keel_posted *receive)
 {
-	return keel_match_bucket(matcher, tag & pattern->keep,
-				 (uintptr_t)source & pattern->source_mask);
-}
-
-/* A new bucket draws on one old one only, so it stays in posting order. */
-static void grow_posted(struct keel_matcher *matcher)
-{
-	struct keel_bucket *old = matcher->posted;
-	struct keel_posted *receive, *next;
-	size_t old_count = keel_match_bucket_count(matcher);
-	struct keel_bucket *larger;
-
-	KEEL_ASSUME(old_count >= FIRST_BUCKETS);
-	larger = calloc(4 * old_count, sizeof(*larger));
-	if (!larger)
-		return;
-	matcher->posted = larger;
-	matcher->posted_mask = (4 * old_count - 1) * sizeof(*larger);
-	for (size_t i = 0; i < old_count; i++)
-		LL_FOREACH_SAFE(old[i].first, receive, next)
-			keel_match_append(
-				bucket_in(matcher, receive->pattern, receive->tag, receive->source),
-				receive);
-	free(old);
-}
-
-static struct keel_pattern *choose_pattern(struct keel_matcher *matcher, uint64_t keep,
-					   uintptr_t source_mask)
-{
-	struct keel_pattern *last = &matcher->patterns[KEEL_PATTERNS - 1], *unused = NULL;
-
-	while (matcher->patterns_end > &matcher->patterns[1] && !matcher->patterns_end[-1].count)
-		matcher->patterns_end--;
-	for (struct keel_pattern *each = matcher->patterns; each < matcher->patterns_end; each++) {
-		if (each->keep == keep && each->source_mask == source_mask)
-			return each;
-		if (!each->count && !unused)
-			unused = each;
-	}
-	if (!unused && matcher->patterns_end <= last)
-		unused = matcher->patterns_end++;
-	/* The last pattern keeps nothing, so it serves any receive, from one list. */
-	if (!unused || unused == last)
-		return last;
-	*unused = (struct keel_pattern){keep, source_mask, 0};
-	return unused;
-}
-
-static bool is_mixed(const struct keel_matcher *matcher)
-{
-	for (const struct keel_pattern *each = matcher->patterns; each < matcher->patterns_end;
-	     each++)
-		if (each->count && each != matcher->recent)
-			return true;
-	return matcher->recent == &matcher->patterns[KEEL_PATTERNS - 1];
+	receive->listed = malloc(sizeof(*receive->listed));
+	if (!receive->listed)
+		return false;
+	*receive->listed = (struct keel_roster_entry){
+		{.tag = (uintptr_t)matcher->context_of(receive), .source = receive->source},
+		receive};
+	keel_taglist_add(&matcher->roster, &receive->listed->entry);
+	return true;
 }
 
 void keel_match_post(struct keel_matcher *matcher, struct keel_posted *receive, uint64_t tag,
 		     uint64_t keep, const void *source)
 {
-	struct keel_pattern *pattern = choose_pattern(matcher, keep, source ? UINTPTR_MAX : 0);
+	struct keel_pattern *pattern;
 
+	if (keep != matcher->keep || !source != !matcher->source_mask)
+		switch_pattern(matcher, keep, source);
+	pattern = matcher->recent;
 	matcher->collisions_left = COLLISIONS_PER_CHECK;
-	matcher->recent = pattern;
-	matcher->keep = pattern->keep;
-	matcher->source_mask = pattern->source_mask;
-	matcher->mixed = is_mixed(matcher);
-	if (pattern->count >= keel_match_bucket_count(matcher))
-		grow_posted(matcher);
-	keel_match_insert(matcher, bucket_in(matcher, pattern, tag, source), receive, tag, keep,
-			  source);
+	if (keel_pattern_count(pattern) >= bucket_count(pattern))
+		rehash(pattern, 0, pattern->multiplier);
+	keel_match_insert(matcher, bucket_in(pattern, tag, source), receive, tag, source);
+	if (matcher->context_of && (!--matcher->roster_lease || !add_to_roster(matcher, receive)))
+		drop_roster(matcher);
 }
 
-static struct keel_posted *probe(const struct keel_matcher *matcher,
-				 const struct keel_pattern *pattern, uint64_t tag,
-				 const void *source)
+void keel_match_remove_posted(struct keel_posted *receive)
 {
-	struct keel_posted *receive = bucket_in(matcher, pattern, tag, source)->first;
+	struct keel_pattern *pattern = receive->pattern;
+	struct keel_matcher *matcher = pattern->matcher;
+	struct keel_bucket *bucket = bucket_in(pattern, receive->tag, receive->source);
 
-	while (receive && (((receive->tag ^ tag) & receive->keep) ||
-			   (receive->source && receive->source != source)))
-		receive = receive->next;
+	keel_match_unlink(bucket, bucket->first == receive, receive);
+	if (keel_unlikely(--pattern->surplus < 0))
+		rehash(pattern, KEPT_BUCKETS, pattern->multiplier);
+	if (pattern != matcher->recent && !keel_pattern_count(pattern))
+		retire(matcher, pattern);
+	if (keel_unlikely(matcher->context_of)) {
+		keel_taglist_remove(&matcher->roster, &receive->listed->entry);
+		free(receive->listed);
+		if (!--matcher->roster_lease || !matcher->roster.count)
+			drop_roster(matcher);
+	}
+	choose_message_path(matcher);
+}
+
+KEEL_INLINE struct keel_posted *probe(struct keel_pattern *pattern, uint64_t tag,
+				      const void *source)
+{
+	struct keel_posted *receive = bucket_in(pattern, tag, source)->first;
+	size_t passed = 0;
+
+	for (; receive; receive = receive->next, passed++)
+		if (!((receive->tag ^ tag) & pattern->entry.tag) &&
+		    (uintptr_t)receive->source == ((uintptr_t)source & pattern->source_mask))
+			break;
+	/* Many receives for one tag stand in the way of any other that shares their bucket. */
+	if (keel_unlikely(passed > FREE_STEPS) &&
+	    (pattern->waste += passed) > 4 * bucket_count(pattern)) {
+		pattern->waste = 0;
+		rehash(pattern, 0, keel_hash_next_multiplier(pattern->multiplier));
+	}
 	return receive;
 }
 
-struct keel_posted *keel_match_probe_all(struct keel_matcher *matcher, uint64_t tag,
-					 const void *source)
+struct keel_posted *keel_match_search(struct keel_matcher *matcher, uint64_t tag,
+				      const void *source)
 {
 	struct keel_posted *oldest = NULL;
+	uint64_t run = UINT64_MAX;
 
-	for (const struct keel_pattern *each = matcher->patterns; each < matcher->patterns_end;
-	     each++) {
-		struct keel_posted *found = each->count ? probe(matcher, each, tag, source) : NULL;
+	/* Patterns are listed by their first run, so those past the best hit cannot beat it. */
+	for (struct keel_pattern *pattern = first_pattern(matcher);
+	     pattern && pattern->first_run < run; pattern = next_pattern(pattern)) {
+		struct keel_posted *found = probe(pattern, tag, source);
 
-		if (found && (!oldest || found->order < oldest->order))
+		if (found && found->run < run) {
 			oldest = found;
+			run = found->run;
+		}
 	}
-	matcher->mixed = is_mixed(matcher);
 	return oldest;
 }
 
 struct keel_posted *keel_match_next_posted(const struct keel_matcher *matcher, size_t *bucket,
 					   const struct keel_posted *current)
 {
-	struct keel_posted *next = current ? current->next : NULL;
+	const struct keel_pattern *pattern = current ? current->pattern : first_pattern(matcher);
 
-	while (!next && *bucket < keel_match_bucket_count(matcher))
-		next = matcher->posted[(*bucket)++].first;
-	return next;
+	if (current && current->next)
+		return current->next;
+	for (; pattern; pattern = next_pattern(pattern), *bucket = 0) {
+		for (size_t count = bucket_count(pattern); *bucket < count;) {
+			const struct keel_bucket *each = &pattern->buckets[(*bucket)++];
+
+			/* A large table's receives are not in the cache, and lie in no order. */
+			if (*bucket + LOOK_AHEAD < count && each[LOOK_AHEAD].first) {
+				__builtin_prefetch(each[LOOK_AHEAD].first);
+				__builtin_prefetch((char *)each[LOOK_AHEAD].first +
+						   KEEL_CACHE_LINE);
+			}
+			if (each->first)
+				return each->first;
+		}
+	}
+	return NULL;
 }
 
-/* Without the memory for it, the old index stays: slower, but still right. */
-static void reindex_arrived(struct keel_matcher *matcher, size_t bucket_count, uint64_t bits)
+/* Shrinks the tables that a scan would find nearly empty. Returns the number of receives. */
+static size_t prepare_scan(struct keel_matcher *matcher)
 {
-	struct keel_arrived **buckets = calloc(bucket_count, sizeof(struct keel_arrived *));
-	struct keel_arrived *message;
+	size_t total = 0;
 
-	if (!buckets)
-		return;
-	free(matcher->arrived);
-	matcher->arrived = buckets;
-	matcher->arrived_mask = bucket_count - 1;
-	matcher->indexed_bits = bits;
-	DL_FOREACH2(matcher->arrivals, message, newer) {
-		struct keel_arrived **bucket = keel_match_arrived_bucket(matcher, message->tag);
+	for (struct keel_pattern *pattern = first_pattern(matcher); pattern;
+	     pattern = next_pattern(pattern)) {
+		size_t count = keel_pattern_count(pattern);
 
-		DL_APPEND(*bucket, message);
+		if (bucket_count(pattern) > MAX(pattern->built_in_count, 32 * count))
+			rehash(pattern, 0, pattern->multiplier);
+		total += count;
+	}
+	return total;
+}
+
+static void make_roster(struct keel_matcher *matcher, keel_context_reader *context_of)
+{
+	struct keel_posted *receive = NULL;
+	size_t bucket = 0;
+
+	matcher->context_of = context_of;
+	publish(matcher);
+	while ((receive = keel_match_next_posted(matcher, &bucket, receive))) {
+		if (!add_to_roster(matcher, receive)) {
+			drop_roster(matcher);
+			return;
+		}
 	}
 }
 
-void keel_match_add_arrived(struct keel_matcher *matcher, struct keel_arrived *message)
+struct keel_posted *keel_match_pick_posted(struct keel_matcher *matcher,
+					   keel_context_reader *context_of, const void *context,
+					   const void *source)
 {
-	struct keel_arrived **bucket;
+	struct keel_taglist_entry *entry;
+	struct keel_posted *receive = NULL;
+	size_t bucket = 0;
 
-	if (matcher->arrived_count++ > matcher->arrived_mask)
-		reindex_arrived(matcher, 4 * (matcher->arrived_mask + 1), matcher->indexed_bits);
-	bucket = keel_match_arrived_bucket(matcher, message->tag);
-	DL_APPEND(*bucket, message);
-	DL_APPEND2(matcher->arrivals, message, older, newer);
-}
-
-void keel_match_remove_arrived(struct keel_matcher *matcher, struct keel_arrived *message)
-{
-	struct keel_arrived **bucket = keel_match_arrived_bucket(matcher, message->tag);
-
-	matcher->arrived_count--;
-	DL_DELETE(*bucket, message);
-	DL_DELETE2(matcher->arrivals, message, older, newer);
-}
-
-struct keel_arrived *keel_match_find_arrived(struct keel_matcher *matcher, uint64_t tag,
-					     uint64_t keep, const void *source)
-{
-	uint64_t common = matcher->indexed_bits & keep;
-	struct keel_arrived *message = matcher->arrivals;
-	bool hashed;
-
-	if (!message)
+	if (!keel_match_has_posted(matcher))
 		return NULL;
-	if (common != matcher->indexed_bits && __builtin_popcountll(~common) <= MAX_UNINDEXED_BITS)
-		reindex_arrived(matcher, matcher->arrived_mask + 1, common);
-	hashed = common == matcher->indexed_bits;
-	if (hashed)
-		message = *keel_match_arrived_bucket(matcher, tag);
-	while (message && (((message->tag ^ tag) & keep) || (source && source != message->source)))
-		message = hashed ? message->next : message->newer;
-	return message;
+	if (!matcher->context_of && prepare_scan(matcher) > FEW_RECEIVES &&
+	    ++matcher->scans > SCANS_PER_ROSTER)
+		make_roster(matcher, context_of);
+	if (!matcher->context_of) {
+		while ((receive = keel_match_next_posted(matcher, &bucket, receive)))
+			if ((!context || context_of(receive) == context) &&
+			    (!source || receive->source == source))
+				break;
+		return receive;
+	}
+	/* Keeping the roster for as long as this costs about as much as making it again. */
+	matcher->roster_lease = matcher->roster.count + FEW_RECEIVES;
+	entry = keel_taglist_find(&matcher->roster, (uintptr_t)context, context ? UINT64_MAX : 0,
+				  source);
+	return entry ? container_of(entry, struct keel_roster_entry, entry)->receive : NULL;
 }

@@ -14,8 +14,9 @@ static struct keel_unexpected *unexpected_of(struct keel_arrived *arrived)
 
 static struct keel_message message_of(const struct keel_unexpected *stored)
 {
-	return (struct keel_message){(struct keel_peer *)stored->arrived.source, stored->envelope,
-				     stored->content, stored->content_size, stored->remote_id};
+	return (struct keel_message){(struct keel_peer *)stored->arrived.entry.source,
+				     stored->envelope, stored->content, stored->content_size,
+				     stored->remote_id};
 }
 
 /* For a stored message that is in no list any more. */
@@ -48,19 +49,20 @@ static struct keel_op *new_receive(struct keel_endpoint *endpoint,
 }
 
 /* Open MPI passes address 0 with a claim, so only the context counts. */
-static ssize_t receive_claimed(struct keel_endpoint *endpoint, const struct keel_request *request)
+static ssize_t receive_claimed(struct keel_endpoint *endpoint, struct keel_matcher *matcher,
+			       const struct keel_request *request)
 {
-	struct keel_arrived *arrived;
+	struct keel_taglist_entry *entry =
+		keel_taglist_find(&matcher->claimed, (uintptr_t)request->context, UINT64_MAX, NULL);
 
-	DL_FOREACH(endpoint->claimed, arrived) {
-		if (unexpected_of(arrived)->claimant != request->context)
-			continue;
-		DL_DELETE(endpoint->claimed, arrived);
-		deliver_stored(endpoint, new_receive(endpoint, request), unexpected_of(arrived));
-		return 0;
+	if (!entry) {
+		keel_report("FI_CLAIM: no message was claimed with context %p", request->context);
+		return -FI_EINVAL;
 	}
-	keel_report("FI_CLAIM: no message was claimed with context %p", request->context);
-	return -FI_EINVAL;
+	keel_taglist_remove(&matcher->claimed, entry);
+	deliver_stored(endpoint, new_receive(endpoint, request),
+		       unexpected_of(keel_arrived_of(entry)));
+	return 0;
 }
 
 static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, struct keel_op *op,
@@ -82,8 +84,8 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 		return;
 	}
 	if (op->flags & FI_CLAIM) {
-		stored->claimant = op->entry.op_context;
-		DL_APPEND(endpoint->claimed, &stored->arrived);
+		stored->arrived.entry.tag = (uintptr_t)op->entry.op_context;
+		keel_taglist_add(&matcher->claimed, &stored->arrived.entry);
 	}
 	message = message_of(stored);
 	keel_delivery_describe(endpoint, op, &message);
@@ -140,10 +142,10 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 		return -FI_EINVAL;
 	if (keel_cq_is_full(endpoint->receive_cq))
 		return -FI_EAGAIN;
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->domain) || !keel_match_may_post(matcher))
 		return -FI_ENOMEM;
 	if ((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
-		return receive_claimed(endpoint, request);
+		return receive_claimed(endpoint, matcher, request);
 	if ((request->address | endpoint->any_source) != FI_ADDR_UNSPEC)
 		error = keel_peer_resolve(endpoint, request->address, &peer);
 	if (error)
@@ -168,58 +170,73 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 	return 0;
 }
 
-/* Withdraws the receives that have this context, or this source, or all. Returns how many. */
-static size_t withdraw(struct keel_endpoint *endpoint, const void *context,
-		       const struct keel_peer *peer)
+static const void *context_of(const struct keel_posted *posted)
 {
-	size_t count = 0;
+	return container_of(posted, struct keel_op, posted)->entry.op_context;
+}
 
-	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
-		struct keel_matcher *matcher = &endpoint->matchers[i];
-		size_t bucket = 0;
-		struct keel_posted *next = keel_match_next_posted(matcher, &bucket, NULL);
+/* Ends a posted receive: as cancelled, or with the error of a peer that is gone. */
+static void withdraw(struct keel_endpoint *endpoint, struct keel_posted *posted,
+		     const struct keel_peer *gone)
+{
+	struct keel_op *op = keel_delivery_op(endpoint, posted);
 
-		while (next && !(context && count)) {
-			struct keel_posted *posted = next;
-			struct keel_op *op = keel_op_of_posted(posted);
-
-			next = keel_match_next_posted(matcher, &bucket, posted);
-			if ((context && op->entry.op_context != context) ||
-			    (peer && posted->source != peer))
-				continue;
-			keel_match_remove_posted(posted);
-			keel_delivery_op(endpoint, posted)->error = FI_ECANCELED;
-			if (peer)
-				keel_op_blame_peer(op, peer);
-			abandon(endpoint, op);
-			count++;
-		}
-	}
-	return count;
+	keel_match_remove_posted(posted);
+	op->error = FI_ECANCELED;
+	if (gone)
+		keel_op_blame_peer(op, gone);
+	abandon(endpoint, op);
 }
 
 bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context)
 {
-	return context && withdraw(endpoint, context, NULL);
+	struct keel_posted *posted = NULL;
+
+	for (size_t i = 0; i < count_of(endpoint->matchers) && context && !posted; i++)
+		posted = keel_match_pick_posted(&endpoint->matchers[i], context_of, context, NULL);
+	if (posted)
+		withdraw(endpoint, posted, NULL);
+	return posted;
 }
 
 void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct keel_peer *peer)
 {
-	withdraw(endpoint, NULL, peer);
+	struct keel_posted *posted;
+
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++)
+		while ((posted = keel_match_pick_posted(&endpoint->matchers[i], context_of, NULL,
+							peer)))
+			withdraw(endpoint, posted, peer);
 }
 
 void keel_receive_drop_posted(struct keel_endpoint *endpoint)
 {
-	withdraw(endpoint, NULL, NULL);
+	struct keel_op_queue all = {0};
+
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		struct keel_posted *posted = NULL;
+		size_t bucket = 0;
+
+		while ((posted = keel_match_next_posted(&endpoint->matchers[i], &bucket, posted)))
+			keel_op_queue_append(&all, keel_op_of_posted(posted));
+	}
+	while (all.first)
+		withdraw(endpoint, &keel_op_queue_take(&all)->posted, NULL);
+}
+
+static void free_messages(struct keel_taglist *list)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(list->oldest, entry, next, newer)
+		free(unexpected_of(keel_arrived_of(entry)));
+	keel_taglist_destroy(list);
 }
 
 void keel_receive_drop_unexpected(struct keel_endpoint *endpoint)
 {
-	struct keel_arrived *arrived, *next;
-
-	for (size_t i = 0; i < count_of(endpoint->matchers); i++)
-		DL_FOREACH_SAFE2(endpoint->matchers[i].arrivals, arrived, next, newer)
-			free(unexpected_of(arrived));
-	DL_FOREACH_SAFE(endpoint->claimed, arrived, next)
-		free(unexpected_of(arrived));
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		free_messages(&endpoint->matchers[i].arrived);
+		free_messages(&endpoint->matchers[i].claimed);
+	}
 }

@@ -60,8 +60,8 @@ KEEL_INLINE bool keel_receive_quick_from(struct keel_domain *domain, struct keel
 	if (keel_unlikely(receive->length >= endpoint->quick_receive_limit ||
 			  keel_cq_is_full(endpoint->receive_cq) || !domain->ops.free))
 		return false;
-	if (keel_unlikely(matcher->arrivals) &&
-	    (!searches || keel_match_may_have_arrived(matcher, receive->tag, ~*receive->ignore)))
+	if (keel_unlikely(matcher->arrived.oldest) &&
+	    (!searches || keel_match_find_arrived(matcher, receive->tag, ~*receive->ignore, peer)))
 		return false;
 	bucket = keel_match_routine_bucket(matcher, receive->tag, ~*receive->ignore, peer);
 	if (keel_unlikely(!bucket))
@@ -70,12 +70,12 @@ KEEL_INLINE bool keel_receive_quick_from(struct keel_domain *domain, struct keel
 	op->entry.buf = receive->buffer;
 	op->quick_limit = receive->length + 1;
 	op->entry.op_context = *receive->context;
-	keel_match_insert(matcher, bucket, &op->posted, receive->tag, matcher->keep, peer);
+	keel_match_insert(matcher, bucket, &op->posted, receive->tag, peer);
 	return true;
 }
 
 /*
- * Posts it if no message can be waiting for it; without `searches`, only if none waits at all.
+ * Posts it if no message waits for it; without `searches`, only if none waits at all.
  * False means that nothing has changed.
  */
 KEEL_INLINE bool keel_receive_quick(struct keel_domain *domain, struct keel_endpoint *endpoint,
@@ -94,31 +94,28 @@ KEEL_INLINE bool keel_receive_quick(struct keel_domain *domain, struct keel_endp
 KEEL_INLINE struct keel_op *keel_receive_take(struct keel_matcher *matcher, uint64_t tag,
 					      const void *source, size_t length, bool tiny)
 {
-	struct keel_posted *posted, **place;
+	struct keel_bucket *bucket = keel_match_recent_bucket(matcher, tag, source);
+	struct keel_posted *posted = bucket->first;
 
-	if (!tiny) {
-		posted = keel_match_find_posted(matcher, tag, source);
-		if (keel_unlikely(!posted || length >= keel_op_of_posted(posted)->quick_limit))
-			return NULL;
-		keel_match_remove_posted(posted);
-		return keel_op_of_posted(posted);
-	}
-	place = &keel_match_recent_bucket(matcher, tag, source)->first;
-	posted = *place;
-	if (keel_unlikely(!posted || matcher->mixed))
+	if (keel_likely(posted && !matcher->searches)) {
+		if (keel_likely(keel_match_fits_recent(matcher, posted, tag, source))) {
+			if (keel_unlikely(length >= keel_op_of_posted(posted)->quick_limit))
+				return NULL;
+			keel_match_take_recent(matcher, bucket, true, posted);
+			return keel_op_of_posted(posted);
+		}
+		posted = keel_match_look_behind(matcher, posted, tag, source);
+		if (posted && length < keel_op_of_posted(posted)->quick_limit) {
+			keel_match_take_recent(matcher, bucket, false, posted);
+			return keel_op_of_posted(posted);
+		}
+	} else if (!matcher->searches) {
 		return NULL;
-	if (keel_likely(keel_match_fits_recent(matcher, posted, tag, source))) {
-		if (keel_unlikely(length >= keel_op_of_posted(posted)->quick_limit))
-			return NULL;
-		keel_match_unlink(place, true, posted);
-		return keel_op_of_posted(posted);
 	}
-	do
-		place = &posted->next;
-	while ((posted = *place) && !keel_match_fits_recent(matcher, posted, tag, source));
+	posted = tiny ? NULL : keel_match_search(matcher, tag, source);
 	if (!posted || length >= keel_op_of_posted(posted)->quick_limit)
 		return NULL;
-	keel_match_unlink(place, false, posted);
+	keel_match_remove_posted(posted);
 	return keel_op_of_posted(posted);
 }
 

@@ -97,7 +97,6 @@ struct keel_unexpected {
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* 0 unless it is a rendezvous */
 	size_t content_size; /* so far */
-	void *claimant;	     /* the context of the peek that claimed it */
 	uint8_t content[];   /* the payload, or a rendezvous' windows */
 };
 
@@ -231,7 +230,6 @@ struct keel_endpoint {
 
 	struct keel_peer *blocked;
 	size_t queued_requests; /* with RMA that the adapter has not finished */
-	struct keel_arrived *claimed;
 	struct keel_budget budget;
 	struct keel_timer survey_timer, departure_timer;
 	struct keel_directory *directory;
