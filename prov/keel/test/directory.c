@@ -57,6 +57,7 @@ static void check(uint64_t some_id)
 
 static void churn(uint64_t ids)
 {
+	size_t most = 0;
 	for (int step = 0; step < 20000; step++) {
 		fi_addr_t index = random_below(PLACES);
 		uint64_t id = random_below(ids);
@@ -70,8 +71,14 @@ static void churn(uint64_t ids)
 		}
 		check(id);
 		check(random_below(ids));
+		most = MAX(most, directory.count);
 	}
-	cr_expect_eq(directory.count, PLACES);
+	cr_expect_eq(most, PLACES);
+	for (fi_addr_t index = 0; index < PLACES; index++)
+		if (expected[index])
+			keel_directory_remove(&directory, index);
+	cr_expect_leq(directory.capacity, 16, "it has not shrunk");
+	cr_expect_eq(directory.by_id.count + directory.duplicates.count, 0);
 }
 
 Test(directory, distinct_addresses)

@@ -4,14 +4,21 @@
 #define KEEL_PROTO_DIRECTORY_H
 
 #include "base/map.h"
+#include "base/taglist.h"
 #include "link/address.h"
 
 struct keel_directory {
 	struct keel_address *addresses; /* version 0 marks a free place */
-	size_t count, capacity;
-	size_t first_free; /* no place before it is free */
-	size_t duplicates;
+	size_t count, capacity;		/* no place from `count` on is in use */
 	struct keel_map by_id;
+
+	/* A binary heap with the lowest first. It may also hold places from `count` on. */
+	fi_addr_t *free_places;
+	size_t free_count;
+
+	/* The places that by_id lacks, with the id for a tag and the place plus one for a source.
+	 */
+	struct keel_taglist duplicates;
 };
 
 void keel_directory_init(struct keel_directory *directory);
