@@ -54,7 +54,8 @@ _Noreturn static void become_rank(const struct launch *launch, int which, const 
 		setenv(options.rank_variable, (char[]){'0' + which, '\0'}, 1);
 	set_variables(options.sides[side_of(which)].settings, MAX_SETTINGS);
 	set_variables(test->environment, COUNT_OF(test->environment));
-	execv("/proc/self/exe", argv);
+	/* Under valgrind, only reading the link gives this program and not valgrind. */
+	execv(realpath("/proc/self/exe", NULL) ?: "/proc/self/exe", argv);
 	FAIL("cannot start a rank: %s", strerror(errno));
 }
 
