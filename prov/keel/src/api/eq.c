@@ -46,11 +46,14 @@ void keel_eq_bind(struct keel_eq **place, struct fid *fid)
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size,
 		       uint64_t flags)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	ssize_t result = -FI_EAGAIN;
 	struct event *event;
 	eventfd_t count;
 
+	if (size && !buffer)
+		return -FI_EINVAL;
 	pthread_mutex_lock(&eq->mutex);
 	event = eq->events;
 	if (event && event->length > size) {
@@ -79,10 +82,11 @@ static ssize_t eq_readerr(struct fid_eq *fid KEEL_UNUSED, struct fi_eq_err_entry
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *data, size_t length,
 			uint64_t flags KEEL_UNUSED)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	struct event *event;
 
-	if (!eq->writable || length > INT_MAX)
+	if (!eq->writable || length > INT_MAX || (length && !data))
 		return -FI_EINVAL;
 	event = malloc(sizeof(*event) + length);
 	if (!event)
@@ -112,12 +116,14 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 		if (result != -FI_EAGAIN || now >= deadline)
 			return result;
 		left = keel_timespec(deadline - now);
-		ppoll(&readable, 1, &left, NULL);
+		if (ppoll(&readable, 1, &left, NULL) < 0 && errno == EINTR)
+			return eq_read(fid, kind, buffer, size, flags);
 	}
 }
 
 int keel_eq_try_wait(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct pollfd readable = {.fd = eq_of(fid)->fd, .events = POLLIN};
 
 	return poll(&readable, 1, 0) ? -FI_EAGAIN : 0;
@@ -139,6 +145,7 @@ static int eq_control(struct fid *fid, int command, void *argument)
 
 static int eq_close(struct fid *fid)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq = eq_of(fid);
 	struct event *event, *next;
 
@@ -173,10 +180,11 @@ static struct fi_ops_eq eq_ops = {
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context)
 {
+	KEEL_UNCANCELLABLE;
 	struct keel_eq *eq;
 	int fd;
 
-	if (!attr)
+	if (!attr || !result)
 		return -FI_EINVAL;
 	if (attr->wait_obj != FI_WAIT_NONE && attr->wait_obj != FI_WAIT_UNSPEC &&
 	    attr->wait_obj != FI_WAIT_FD && attr->wait_obj != FI_WAIT_YIELD)

@@ -8,12 +8,15 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include "api/opened.h"
+#include "base/thread.h"
 #include "proto/types.h"
 
 #define KEEL_NAME "keel"
 
 struct keel_fabric {
 	struct fid_fabric fid;
+	struct keel_opened opened;
 	atomic_size_t users;
 };
 
@@ -30,6 +33,7 @@ struct keel_ep {
 	uint64_t caps;
 	uint64_t send_op_flags, receive_op_flags;     /* as the application set them */
 	uint64_t send_completion, receive_completion; /* FI_COMPLETION unless selective */
+	size_t max_atomic_size;			      /* FI_OPT_MAX_ATOMIC_SIZE */
 	struct keel_av *av;
 	struct keel_eq *eq;
 	bool enabled;
@@ -66,6 +70,9 @@ int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *a
 
 /* For the strerror calls: the text, in the application's buffer if it gave one. */
 const char *keel_error_text(const char *text, char *buffer, size_t size);
+
+/* The mr_mode bits by which the domain's regions work. */
+int keel_domain_mr_mode(const struct keel_domain *domain);
 
 /* A domain's control commands, which are all about raw keys. */
 int keel_mr_domain_control(struct fid *fid, int command, void *argument);

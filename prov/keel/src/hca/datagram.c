@@ -90,7 +90,7 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hc
 	*datagrams = (struct keel_datagram_port){.port = port, .routes.hca = hca};
 	if (create(datagrams, port->adapter))
 		return 0;
-	result = keel_verbs_failure(port->adapter, "create the handshake queues");
+	result = errno ? -errno : -EIO;
 	keel_datagram_close(datagrams);
 	return result;
 }
@@ -162,6 +162,7 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
 			uint32_t qp_number, const void *data, size_t length)
 {
+	KEEL_UNCANCELLABLE;
 	unsigned int slot = datagrams->next_send;
 	struct keel_route *route;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);

@@ -58,6 +58,7 @@ struct keel_op {
 	bool awaits_data;
 	bool copies;  /* bulk moves cannot serve it */
 	bool settled; /* only its reply to the peer is left */
+	bool owed;    /* it was being served when the endpoint began to close */
 	uint8_t remote_count;
 	int verdict; /* for the peer */
 	struct keel_peer *peer;
@@ -97,7 +98,6 @@ struct keel_unexpected {
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* 0 unless it is a rendezvous */
 	size_t content_size; /* so far */
-	void *claimant;	     /* the context of the peek that claimed it */
 	uint8_t content[];   /* the payload, or a rendezvous' windows */
 };
 
@@ -110,12 +110,13 @@ struct keel_peer {
 	struct keel_op *initiated, *served; /* the oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
-	bool awaited; /* by a directed receive; only during a survey */
+	bool awaited; /* by a directed receive, at the last survey */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t moving_rma;
 	size_t stored; /* unexpected messages */
 	struct keel_peer *next_held;
+	struct keel_peer *next_unfinished; /* while the endpoint closes */
 
 	/* Where MORE packets go: one of the two, until no byte is missing. */
 	struct keel_op *incoming_op;
@@ -231,7 +232,6 @@ struct keel_endpoint {
 
 	struct keel_peer *blocked;
 	size_t queued_requests; /* with RMA that the adapter has not finished */
-	struct keel_arrived *claimed;
 	struct keel_budget budget;
 	struct keel_timer survey_timer, departure_timer;
 	struct keel_directory *directory;
