@@ -99,6 +99,8 @@ static void send_blocking(int index, int size)
 	free(message);
 }
 
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): blind to MPI_Request_free and MPI_Test. */
+
 /* Nothing says when the buffer may be reused, so it stays until the process ends. */
 static void send_and_free_request(int index, int size)
 {
@@ -127,6 +129,8 @@ static void receive(int worker, int index, int size)
 	expect_status(&status, worker, index, size);
 	consume_buffer(buffer, size, worker, index);
 }
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void run(void (*send)(int index, int size), int (*size_of)(int index))
 {
