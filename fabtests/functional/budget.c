@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The budget for unexpected messages holds senders back, but never makes a deadlock. */
+/* The budget for unexpected messages holds senders back, but a receive still gets its message. */
 #include "harness.h"
 
 #define LONGEST (20 * KIB)
@@ -61,11 +61,13 @@ static void receive_floods(struct endpoint *endpoint, int count)
 	}
 }
 
-static void check_gave_way(struct endpoint *endpoint)
+/* The stall cases of the fault suite have the limit grow. */
+static void check_held(struct endpoint *endpoint)
 {
-	CHECK(counter(endpoint, "senders_held") && counter(endpoint, "budget_overruns"));
-	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), >, 2 * SMALL_BUDGET);
-	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 1);
+	CHECK(counter(endpoint, "senders_held"));
+	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), <, 3 * SMALL_BUDGET);
+	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
+	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 0);
 }
 
 CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
@@ -97,7 +99,7 @@ CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
 	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 0);
 }
 
-/* Twice: the budget must hold again after it has given way, and must not warn again. */
+/* Twice: the budget must hold again after it has let its sender go. */
 static void flood_before(const struct message *last,
 			 void (*wait_for)(struct endpoint *, int, const struct message *))
 {
@@ -105,7 +107,7 @@ static void flood_before(const struct message *last,
 	struct transfer *sends[SHORT_FLOOD];
 
 	for (int round = 0; round < 2; round++) {
-		uint64_t overruns = counter(endpoint, "budget_overruns");
+		uint64_t held = counter(endpoint, "senders_held");
 
 		step("round %d", round);
 		if (rank) {
@@ -114,8 +116,8 @@ static void flood_before(const struct message *last,
 			finish_flood(sends, SHORT_FLOOD);
 		} else {
 			wait_for(endpoint, 1, last);
-			check_gave_way(endpoint);
-			CHECK_THAT(counter(endpoint, "budget_overruns"), >, overruns);
+			check_held(endpoint);
+			CHECK_THAT(counter(endpoint, "senders_held"), >, held);
 			receive_floods(endpoint, SHORT_FLOOD);
 		}
 		barrier();
@@ -148,82 +150,101 @@ CASE(budget, gives_way_to_a_peek, .keel_only = true, .environment = {WITH_SMALL_
 	flood_before(MESSAGE(.length = 8, .tag = 2), peek_then_receive);
 }
 
-/* As two ranks that both call MPI_Send first: neither receives until all its sends are done. */
-CASE(budget, both_flood_with_smallest_queues, .keel_only = true,
-     .environment = {WITH_SMALL_BUDGET, "FI_KEEL_SRQ_SIZE=4"})
+static void inject_flood(struct endpoint *endpoint, int peer, bool sends)
 {
-	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_SOURCE));
-
-	for (int i = 0; i < SHORT_FLOOD; i++) {
-		struct message message = flood_message(rank, i);
-
-		step("sending message %d", i);
-		message.call = inject_if_possible(endpoint, message.length);
-		send_message(endpoint, partner(), &message);
-	}
-	barrier();
-	check_gave_way(endpoint);
-	receive_floods(endpoint, SHORT_FLOOD);
+	for (int i = 0; i < SHORT_FLOOD; i++)
+		(sends ? send_message : receive_message)(
+			endpoint, peer,
+			MESSAGE(.length = 4000, .tag = 1, .seed = i, .call = CALL_INJECT));
 }
 
-/* Leaves the store so full that its sender stays held, and so empty that no other is. */
-static int take_a_tenth(struct endpoint *endpoint, const struct message *message)
-{
-	uint64_t used = counter(endpoint, "unexpected_peak_bytes");
-	uint64_t cost = used / counter(endpoint, "unexpected_messages");
-	int taken = 0;
-
-	for (; used - taken * cost > SMALL_BUDGET * 9 / 10; taken++)
-		receive_message(endpoint, 1, message);
-	return taken;
-}
-
-/* Rank 2's messages are stored and taken all the time, which does not help rank 1. */
-CASE(budget, gives_way_beside_other_traffic, .ranks = 3, .keel_only = true,
+/* An MPI takes an inject as sent, so the sender may compute from then on. */
+CASE(budget, injects_of_a_held_sender_that_sleeps, .keel_only = true,
      .environment = {WITH_SMALL_BUDGET})
 {
-	const struct message flood = {.length = 1000, .tag = 1}, last = {.tag = 2};
 	struct endpoint *endpoint = endpoint_start(SETUP());
-	struct transfer *sends[LONG_FLOOD], *awaited;
-	const int role = rank;
-	int taken;
+	const struct message last = {.length = 8, .tag = 2, .call = CALL_INJECT};
 
-	for (int i = 0; role == 1 && i < LONG_FLOOD; i++)
-		sends[i] = post_send(endpoint, 0, &flood);
-	while (role == 0 && !counter(endpoint, "senders_held"))
+	if (rank) {
+		inject_flood(endpoint, 0, true);
+		send_message(endpoint, 0, &last);
+	} else {
+		receive_message(endpoint, 1, &last);
+		check_held(endpoint);
+		inject_flood(endpoint, 1, false);
+	}
+	quiet_barrier();
+}
+
+/* Under an MPI some receive is always posted. */
+CASE(budget, holds_beside_a_posted_receive, .keel_only = true, .environment = {WITH_LARGE_BUDGET})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *unrelated = post_receive(endpoint, ANY_RANK, MESSAGE(.tag = 9));
+	struct message message = {.length = 4000, .tag = 1, .call = CALL_INJECT};
+	uint64_t accepted = 0;
+
+	greet_partner(endpoint);
+	step("flooding until nothing more is accepted");
+	for (double last = seconds_now(); rank && seconds_now() - last < 1;) {
+		struct transfer *send = transfer_create_outgoing(endpoint, &message);
+		ssize_t result;
+
+		while ((result = try_send(send, 0)) && seconds_now() - last < 1)
+			spin();
+		if (!result) {
+			message.seed = ++accepted;
+			last = seconds_now();
+		}
+		transfer_destroy(send);
+		CHECK_THAT(accepted * message.length, <, 8 * LARGE_BUDGET);
+	}
+	accepted = broadcast(1, accepted);
+	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), <=, LARGE_BUDGET * 3 / 2);
+	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
+	for (message.seed = 0; !rank && message.seed < accepted; message.seed++)
+		receive_message(endpoint, 1, &message);
+	cancel_receive(unrelated);
+}
+
+/* Sends that were held back complete once there is room, though no receive has taken them yet. */
+CASE(budget, held_sends_complete_when_there_is_room, .ranks = 4, .keel_only = true,
+     .environment = {WITH_SMALL_BUDGET})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	const struct message message = {.length = 1000, .tag = 2};
+	struct transfer *send = NULL;
+
+	if (rank == 3) {
+		inject_flood(endpoint, 0, true);
+		send_marker(endpoint, 0);
+	} else if (!rank) {
+		receive_marker(endpoint, 3);
+	}
+	barrier();
+	if (rank == 1)
+		send_message(endpoint, 0, &message);
+	while (!rank && counter(endpoint, "senders_held") < 2)
 		spin();
 	barrier();
 	spin_a_while();
-	taken = role == 0 ? take_a_tenth(endpoint, &flood) : 0;
+	/* On one node a sender notices the hold when it next looks at the ring's room. */
+	for (int sent = 1; rank == 1 && (!send || send->operation.done); sent++) {
+		if (send)
+			finish_send(send);
+		CHECK_THAT(sent, <, 100);
+		send = post_send(endpoint, 0, &message);
+		for (double start = seconds_now();
+		     !send->operation.done && seconds_now() - start < 0.3;)
+			spin();
+	}
 	barrier();
-	if (role == 1) {
-		send_message(endpoint, 0, &last);
-		finish_flood(sends, LONG_FLOOD);
-		return;
-	}
-	awaited = role == 0 ? post_receive(endpoint, 1, &last) : post_marker_receive(endpoint, 0);
-	for (bool over = false; !over;) {
-		const struct message ping = {.tag = 3};
-
-		if (role == 2) {
-			send_message(endpoint, 0, &ping);
-			receive_message(endpoint, 0, &ping);
-			over = awaited->operation.done;
-			continue;
-		}
-		peek_then_receive(endpoint, 2, &ping);
-		over = awaited->operation.done;
-		if (over)
-			send_marker(endpoint, 2);
-		send_message(endpoint, 2, &ping);
-	}
-	if (role == 2) {
-		finish_marker_receive(awaited, 0);
-		return;
-	}
-	finish_receive(awaited, 1, &last);
-	for (; taken < LONG_FLOOD; taken++)
-		receive_message(endpoint, 1, &flood);
+	if (!rank)
+		inject_flood(endpoint, 3, false);
+	if (rank == 1)
+		finish_send(send);
+	barrier();
+	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
 }
 
 /* On one node a hold can begin in the middle of a call. A counter keeps it off the quick path. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_cancel takes out one posted receive, and disturbs nothing else. */
+/* fi_cancel takes out one posted receive or unmatched send, and disturbs nothing else. */
 #include "harness.h"
 
 #define RECEIVES 5
@@ -54,4 +54,89 @@ CASE(cancel, posted_receives)
 				    sources[i]);
 	}
 	cancel_too_late(endpoint);
+}
+
+#define SENDS 6
+
+/* The receiver sleeps meanwhile. Odd sends are cancelled, the last first. */
+static void cancel_odd_sends(struct endpoint *endpoint, struct message message)
+{
+	struct transfer *sends[SENDS];
+
+	step("%zu bytes, %s", message.length, message.untagged ? "untagged" : "tagged");
+	quiet_barrier();
+	for (int i = 0; i < SENDS && !rank; i++) {
+		message.seed = i;
+		message.may_fail = i % 2;
+		sends[i] = post_send(endpoint, 1, &message);
+	}
+	for (int i = SENDS - 1; i > 0 && !rank; i -= 2) {
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &sends[i]->operation));
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &sends[i]->operation));
+		await(&sends[i]->operation);
+		CHECK_EQUAL(sends[i]->operation.entry.err, FI_ECANCELED);
+		check_entry_flags(&sends[i]->operation.entry,
+				  FI_SEND | (message.untagged ? FI_MSG : FI_TAGGED));
+		transfer_destroy(sends[i]);
+	}
+	quiet_barrier();
+	for (int i = 0; i < SENDS; i += 2) {
+		message.seed = i;
+		if (rank)
+			receive_message(endpoint, 0, &message);
+		else
+			finish_send(sends[i]);
+	}
+	greet_partner(endpoint);
+message = receive_for(&message);
+cancel_receive(post_receive(endpoint, partner(), &message));
+}
+
+CASE(cancel, unmatched_sends, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	/* The first round finds no connection, so its sends are still queued. */
+	cancel_odd_sends(endpoint, *MESSAGE(.length = 300000, .tag = 5));
+	cancel_odd_sends(endpoint, *MESSAGE(.length = 300000, .tag = 5));
+	cancel_odd_sends(endpoint, *MESSAGE(.length = 300000, .untagged = true));
+	cancel_odd_sends(endpoint, *MESSAGE(.length = 8, .flags = FI_MATCH_COMPLETE));
+}
+
+CASE(cancel, sends_that_are_matched_or_claimed_complete, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	const struct message message = {.length = 300000, .tag = 5};
+	struct transfer *transfer;
+
+	greet_partner(endpoint);
+	transfer = rank ? post_receive(endpoint, 0, &message) : NULL;
+	barrier();
+	if (rank) {
+		finish_receive(transfer, 0, &message);
+	} else {
+		transfer = post_send(endpoint, 1, &message);
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &transfer->operation));
+		finish_send(transfer);
+		transfer = post_send(endpoint, 1, &message);
+	}
+	greet_partner(endpoint);
+	if (rank) {
+		transfer = post_receive(
+			endpoint, 0,
+			MESSAGE(.length = message.length, .tag = 5, .flags = FI_PEEK | FI_CLAIM));
+		await(&transfer->operation);
+	}
+	barrier();
+	if (!rank)
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &transfer->operation));
+	greet_partner(endpoint);
+	if (!rank) {
+		finish_send(transfer);
+		return;
+	}
+	transfer->operation.done = false;
+	transfer->message.flags = FI_CLAIM;
+	POST(try_receive(transfer, 0));
+	finish_receive(transfer, 0, &message);
 }

@@ -74,6 +74,102 @@ CASE(closing, delivers_to_a_sleeping_peer, .keel_only = true)
 		receive_message(endpoint, 0, &messages[i]);
 }
 
+#define LEFT_BEHIND 120
+
+static struct message left_behind(int sender, int index)
+{
+	static const size_t lengths[] = {8, 3000, 100, 40000, 8, 300000};
+
+	return (struct message){.length = lengths[index % COUNT_OF(lengths)],
+				.tag = index,
+				.seed = sender,
+				.may_fail = true};
+}
+
+static struct endpoint *start_and_prove_path(void)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	quiet_barrier();
+	return endpoint;
+}
+
+/*
+ * Some of these complete, some are announced, and some still wait for room when it closes. With
+ * `together`, all ranks take part and none closes before all have posted.
+ */
+static void send_and_close(struct endpoint *endpoint, int peer, bool together)
+{
+	struct transfer *sends[LEFT_BEHIND];
+
+	for (int i = 0; i < LEFT_BEHIND; i++) {
+		struct message message = left_behind(rank, i);
+
+		sends[i] = post_send(endpoint, peer, &message);
+	}
+	if (together)
+		quiet_barrier();
+	endpoint_close(endpoint);
+	for (int i = 0; i < LEFT_BEHIND; i++) {
+		buffer_scribble(&sends[i]->buffer);
+		transfer_destroy(sends[i]);
+	}
+}
+
+static void receive_left_behind(struct endpoint *endpoint)
+{
+	for (int i = LEFT_BEHIND; i--;) {
+		for (int sender = 1; sender < ranks; sender += SIDES) {
+			struct message message = left_behind(sender, i);
+
+			step("message %d of rank %d", i, sender);
+			receive_message(endpoint, sender, &message);
+		}
+	}
+}
+
+/* The root computes until its workers have closed, and its SRQ holds a fraction of their messages.
+ */
+CASE(closing, delivers_all_to_a_peer_that_does_not_poll, .ranks = 4, .keel_only = true,
+     .seconds = 40, .environment = {EVERY_PROTOCOL, "FI_KEEL_SRQ_SIZE=16"})
+{
+	struct endpoint *endpoint = start_and_prove_path();
+
+	if (side_of(rank))
+		send_and_close(endpoint, 0, false);
+	quiet_barrier();
+	if (!rank)
+		receive_left_behind(endpoint);
+	CHECK(!FIND_OUTPUT("keel:"));
+}
+
+/* Receives come before, while and after the receiver fetches for a sender that closes. */
+CASE(closing, delivers_all_to_a_peer_that_is_receiving, .keel_only = true, .seconds = 40,
+     .environment = {EVERY_PROTOCOL, "FI_KEEL_UNEXPECTED_LIMIT=1m"})
+{
+	struct endpoint *endpoint = start_and_prove_path();
+
+	if (rank) {
+		send_and_close(endpoint, 0, false);
+		return;
+	}
+	for (int i = 0; i < LEFT_BEHIND; i++) {
+		struct message message = left_behind(1, i);
+
+		receive_message(endpoint, 1, &message);
+	}
+	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
+}
+
+/* Each rank waits for the next, which has nothing to send back. */
+CASE(closing, in_a_ring_of_unmatched_sends, .ranks = 4, .keel_only = true, .seconds = 40)
+{
+	send_and_close(start_and_prove_path(), (rank + 1) % ranks, true);
+	CHECK(!FIND_OUTPUT("keel:"));
+}
+
 /* The sender still waits for acknowledgements. Their loss would look like a dead peer. */
 CASE(closing, right_after_the_last_receive, .keel_only = true)
 {

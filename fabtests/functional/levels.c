@@ -236,3 +236,36 @@ CASE(levels, match_complete, .keel_only = true, .environment = {EVERY_PROTOCOL})
 			   1);
 	}
 }
+
+/* The peer takes the fenced message first, and a later one stays unreceived. */
+CASE(levels, fenced_match_complete_covers_earlier_sends, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_FENCE));
+	const struct message earlier[] = {{.length = 8, .tag = 1}, {.length = 8, .untagged = true}};
+	const struct message fenced = {
+		.length = 100, .tag = 2, .flags = FI_FENCE | FI_MATCH_COMPLETE};
+	const struct message later = {.length = 8, .tag = 3};
+	struct transfer *send = NULL;
+
+	batch_move(endpoint, 0, EXPECTED, &fenced, NULL, 1);
+	if (rank) {
+		receive_message(endpoint, 0, &fenced);
+	} else {
+		for (size_t i = 0; i < COUNT_OF(earlier); i++)
+			send_message(endpoint, 1, &earlier[i]);
+		send = post_send(endpoint, 1, &fenced);
+		send_message(endpoint, 1, &later);
+	}
+	for (size_t i = 0; i < COUNT_OF(earlier); i++) {
+		greet_partner(endpoint);
+		CHECK(!send || !send->operation.done);
+		barrier();
+		if (rank)
+			receive_message(endpoint, 0, &earlier[i]);
+	}
+	if (!rank)
+		finish_send(send);
+	barrier();
+	if (rank)
+		receive_message(endpoint, 0, &later);
+}

@@ -292,3 +292,23 @@ CASE(rma, requested_keys)
 	/* A closed region's key is free again. */
 	check_all_memory(endpoint, key);
 }
+
+/* The local buffer sets the length. */
+CASE(rma, target_longer_than_the_buffer)
+{
+	for (int virtual = 0; virtual <= 1; virtual ++) {
+		struct endpoint *endpoint =
+			endpoint_start(SETUP(.caps = FI_RMA | FI_FENCE,
+					     .mr_mode = virtual ? VIRTUAL_MODE : OFFSET_MODE));
+		struct region *region = region_share(endpoint, 100, REMOTE_ACCESS);
+		const struct message message = {.length = 40, .call = CALL_MESSAGE};
+		struct target whole = target_in(region, partner(), 0, 100, 1);
+		struct target written = target_in(region, rank, 0, message.length, 1);
+
+		finish_write(post_write(endpoint, &whole, &message));
+		settle_with_partner(endpoint);
+		region_check(region, &written, message_seed(&message));
+		finish_read(post_read(endpoint, &whole, &message));
+		region_destroy(region);
+	}
+}

@@ -50,11 +50,11 @@ Test(wire, rc_link)
 	SIZE(keel_rc_header, 8);
 	FIELD(keel_rc_header, type, 0);
 	FIELD(keel_rc_header, flags, 1);
-	FIELD(keel_rc_header, reserved, 2);
+	FIELD(keel_rc_header, injected, 2);
 	FIELD(keel_rc_header, sequence, 4);
 	FIELD(keel_rc_header, received, 6);
 
-	SIZE(keel_rc_handshake, 201);
+	SIZE(keel_rc_handshake, 209);
 	FIELD(keel_rc_handshake, magic, 0);
 	FIELD(keel_rc_handshake, version, 4);
 	FIELD(keel_rc_handshake, step, 5);
@@ -72,6 +72,8 @@ Test(wire, rc_link)
 	FIELD(keel_rc_handshake, sender, 40);
 	FIELD(keel_rc_handshake, identity, 104);
 	FIELD(keel_rc_handshake, contact, 176);
+	FIELD(keel_rc_handshake, receipt.epoch, 201);
+	FIELD(keel_rc_handshake, receipt.expected_psn, 205);
 }
 
 Test(wire, same_node_link)
@@ -79,7 +81,7 @@ Test(wire, same_node_link)
 	SIZE(keel_shm_record, 8);
 	FIELD(keel_shm_record, mark, 0);
 	FIELD(keel_shm_record, type, 4);
-	FIELD(keel_shm_record, reserved, 5);
+	FIELD(keel_shm_record, injected, 5);
 	FIELD(keel_shm_record, length, 6);
 	FIELD(keel_shm_record, body, 8);
 
@@ -89,6 +91,8 @@ Test(wire, same_node_link)
 	FIELD(keel_shm_side, may_sleep, 129);
 	FIELD(keel_shm_side, closed, 130);
 	FIELD(keel_shm_side, holds, 131);
+	FIELD(keel_shm_side, ready, 132);
+	FIELD(keel_shm_side, detached, 133);
 	FIELD(keel_shm_side, offer, 256);
 
 	SIZE(keel_shm_channel, 768);
@@ -108,7 +112,7 @@ Test(wire, same_node_link)
 	FIELD(keel_shm_handshake, reserved, 7);
 	FIELD(keel_shm_handshake, target_id, 8);
 	FIELD(keel_shm_handshake, ring_size, 16);
-	FIELD(keel_shm_handshake, features, 20);
+
 	FIELD(keel_shm_handshake, id_location, 24);
 	FIELD(keel_shm_handshake, sender, 32);
 	FIELD(keel_shm_handshake, identity, 96);
@@ -121,7 +125,7 @@ Test(wire, packets)
 	FIELD(keel_envelope, data, 8);
 	FIELD(keel_envelope, length, 16);
 	FIELD(keel_envelope, has, 24);
-	FIELD(keel_envelope, reserved, 28);
+	FIELD(keel_envelope, flags, 28);
 
 	SIZE(keel_rendezvous, 40);
 	FIELD(keel_rendezvous, envelope, 0);
@@ -155,7 +159,7 @@ Test(wire, packets)
 	FIELD(keel_access, target_count, 17);
 	FIELD(keel_access, operation, 18);
 	FIELD(keel_access, datatype, 19);
-	FIELD(keel_access, reserved, 20);
+	FIELD(keel_access, written, 20);
 
 	SIZE(keel_target, 24);
 	FIELD(keel_target, address, 0);
@@ -166,8 +170,8 @@ Test(wire, packets)
 Test(wire, numbers)
 {
 	PIN(KEEL_WIRE_MAGIC, 0x6c65656b);
-	PIN(KEEL_WIRE_VERSION, 1);
-	PIN(KEEL_ADDRESS_VERSION, 1);
+	PIN(KEEL_WIRE_VERSION, 2);
+	PIN(KEEL_ADDRESS_VERSION, 2);
 	PIN(KEEL_MAX_PAYLOAD, 8192);
 	PIN(KEEL_MAX_BODY, 8352);
 	PIN(KEEL_SHM_OVERHANG, 8448);
@@ -182,7 +186,8 @@ Test(wire, numbers)
 	PIN(KEEL_HAS_TAG, 1);
 	PIN(KEEL_HAS_DATA, 2);
 	PIN(KEEL_FETCHES, 4);
-	PIN(KEEL_ALREADY_WRITTEN, 8);
+	PIN(KEEL_DEFERRED, 1);
+	PIN(KEEL_FENCED, 2);
 
 	PIN(KEEL_START, 4);
 	PIN(KEEL_MORE, 5);
@@ -195,6 +200,9 @@ Test(wire, numbers)
 	PIN(KEEL_WRITE, 12);
 	PIN(KEEL_READ, 13);
 	PIN(KEEL_ATOMIC, 14);
+	PIN(KEEL_CANCEL, 15);
+	PIN(KEEL_MATCHED, 16);
+	PIN(KEEL_CLOSING, 17);
 
 	PIN(KEEL_RC_ACK, 0xf0);
 	PIN(KEEL_RC_GOODBYE, 0xf1);
@@ -202,6 +210,7 @@ Test(wire, numbers)
 	PIN(KEEL_RC_HOLDS, 2);
 	PIN(KEEL_RC_RKEYS, 1);
 	PIN(KEEL_RC_RESUMES, 2);
+	PIN(KEEL_RC_TAKES_WRITES, 4);
 	PIN(KEEL_RC_HELLO, 1);
 	PIN(KEEL_RC_OFFER, 2);
 	PIN(KEEL_RC_ACCEPT, 3);
@@ -213,10 +222,15 @@ Test(wire, numbers)
 	PIN(KEEL_RC_PARKED, 9);
 	PIN(KEEL_RC_FAREWELL, 10);
 	PIN(KEEL_RC_WAIT, 11);
+	PIN(KEEL_RC_BUSY, 12);
+	PIN(KEEL_RC_URGE, 13);
 
 	PIN(KEEL_SHM_HELLO, 1);
 	PIN(KEEL_SHM_WELCOME, 2);
 	PIN(KEEL_SHM_CROSSED, 3);
+	PIN(KEEL_SHM_BUSY, 4);
+	PIN(KEEL_SHM_KNOCK, 5);
+	PIN(KEEL_SHM_URGE, 6);
 }
 
 Test(wire, a_single_packet_message_starts_with_its_tag_and_then_its_data)

@@ -5,6 +5,7 @@
 #include "api/limits.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
+#include "proto/cancel.h"
 #include "proto/endpoint.h"
 #include "proto/receive.h"
 #include "proto/region.h"
@@ -233,10 +234,12 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct keel_ep *ep = ep_of(fid);
 	bool biased = keel_lock_enter(lock_of(ep));
+	int result = keel_receive_cancel(&ep->endpoint, context)
+			     ? 0
+			     : keel_cancel_send(&ep->endpoint, context);
 
-	keel_receive_cancel(&ep->endpoint, context);
 	keel_lock_leave(lock_of(ep), biased);
-	return 0;
+	return result;
 }
 
 static size_t *find_option(struct keel_ep *ep, int level, int name)

@@ -51,7 +51,7 @@ static inline bool keel_link_is_open(const struct keel_link_peer *peer)
 					      : peer->rc.open;
 }
 
-/* For an open connection: whether the peer has asked us to start no further message. */
+/* For an open connection: whether the peer has asked us only to announce our messages. */
 static inline bool keel_link_is_held(const struct keel_link_peer *peer)
 {
 	return peer->path == FI_KEEL_PATH_SHM ? atomic_load(&peer->shm.theirs->holds)

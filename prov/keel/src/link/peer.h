@@ -33,7 +33,7 @@ static inline uint64_t keel_urge_interval(uint64_t quiet)
 	return MIN(MAX(quiet / 2, KEEL_HELP_TIME / 2), KEEL_SECOND);
 }
 
-/* Asks the peer to start no further message, or lets it go on. Answers still come. */
+/* Asks the peer only to announce its messages, or lets it send them eagerly again. */
 void keel_link_hold(struct keel_link_peer *peer, bool hold);
 
 /* The same-node link cannot serve this peer. */

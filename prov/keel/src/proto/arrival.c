@@ -1,36 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
-#include <stdlib.h>
-
 #include "proto/atomic.h"
-#include "proto/budget.h"
-#include "proto/delivery.h"
+#include "proto/fence.h"
 #include "proto/rma.h"
-
-static KEEL_NOINLINE enum keel_handling store(struct keel_endpoint *endpoint,
-					      const struct keel_message *message)
-{
-	size_t size = keel_message_stored_size(message);
-	struct keel_unexpected *stored = malloc(sizeof(*stored) + size);
-
-	if (!stored)
-		return KEEL_RETRY;
-	*stored = (struct keel_unexpected){
-		.arrived.entry = {.tag = message->envelope.tag, .source = message->peer},
-		.envelope = message->envelope,
-		.remote_id = message->remote_id,
-		.content_size = message->content_size,
-	};
-	keel_copy(stored->content, message->content, message->content_size);
-	keel_match_add_arrived(keel_matcher_for(endpoint, message->envelope.has), &stored->arrived);
-	endpoint->link.stats.unexpected_messages++;
-	keel_budget_charge(endpoint, message->peer, size);
-	if (size > message->content_size) {
-		message->peer->incoming_message = stored;
-		message->peer->incoming_missing = size - message->content_size;
-	}
-	return KEEL_HANDLED;
-}
+#include "proto/unexpected.h"
 
 KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 				      const struct keel_message *message)
@@ -43,7 +16,7 @@ KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 	if (message->peer->incoming_missing)
 		return KEEL_MALFORMED;
 	if (!match.receive)
-		return store(endpoint, message);
+		return keel_unexpected_store(endpoint, message);
 	op = target = keel_delivery_op(endpoint, match.receive);
 	if (op->flags & FI_MULTI_RECV) {
 		if (!keel_op_available(endpoint->domain))
@@ -95,6 +68,9 @@ enum keel_handling keel_receive_rendezvous(struct keel_endpoint *endpoint,
 	if (!rendezvous->id || message.content_size % sizeof(struct keel_window) ||
 	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_window))
 		return KEEL_MALFORMED;
+	if (keel_unlikely(message.envelope.flags & KEEL_FENCED) &&
+	    !keel_fence_arrived(endpoint, message.peer, message.remote_id))
+		return KEEL_RETRY;
 	return arrive(endpoint, &message);
 }
 

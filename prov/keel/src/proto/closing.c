@@ -27,9 +27,8 @@ static bool has_work_left(const struct keel_peer *peer)
 {
 	const struct keel_op *op;
 
-	/* A peer that is closing too receives no further message. */
 	DL_FOREACH2(peer->initiated, op, peer_next)
-		if (op->kind != KEEL_OP_RENDEZVOUS_SEND || op->queued || op->moving)
+		if (!op->taken)
 			return true;
 	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
 	DL_FOREACH2(peer->served, op, peer_next)
@@ -38,12 +37,27 @@ static bool has_work_left(const struct keel_peer *peer)
 	return false;
 }
 
+/* An announced message would wait for its receive. After CLOSING the peer fetches it without one.
+ */
+static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	struct keel_op *notice;
+
+	if (peer->told_of_closing || !peer->initiated)
+		return;
+	notice = keel_reply_new_notice(endpoint, KEEL_CLOSING, 0);
+	if (notice)
+		keel_reply_send_notice(endpoint, peer, notice);
+	peer->told_of_closing = notice;
+}
+
 /* Takes the peers that need nothing more out of the list. */
-static void say_goodbyes(struct keel_peer **place, bool courteous)
+static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **place, bool courteous)
 {
 	while (*place) {
 		struct keel_peer *peer = *place;
 
+		tell_of_closing(endpoint, peer);
 		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
 			*place = peer->next_unfinished;
 		else
@@ -86,7 +100,7 @@ static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished
 	bool named = false;
 	struct keel_peer *peer;
 
-	for (say_goodbyes(&unfinished, true); unfinished;) {
+	for (say_goodbyes(endpoint, &unfinished, true); unfinished;) {
 		uint64_t now = keel_now(), quiet = now - last_work;
 
 		if (now - last_urge >= keel_urge_interval(quiet)) {
@@ -100,7 +114,7 @@ static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished
 		}
 		if (linger(endpoint, quiet < COURTESY ? NAP : 10 * NAP))
 			last_work = now;
-		say_goodbyes(&unfinished, now - start < COURTESY);
+		say_goodbyes(endpoint, &unfinished, now - start < COURTESY);
 	}
 }
 
@@ -113,7 +127,7 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	endpoint->closing = endpoint->link.closing = true;
 	keel_timer_cancel(service, &endpoint->survey_timer);
 	keel_timer_cancel(service, &endpoint->departure_timer);
-	keel_budget_release_senders(endpoint);
+	keel_budget_lift(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->directory)
 		return;

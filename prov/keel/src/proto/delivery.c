@@ -68,32 +68,9 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 	}
 }
 
-struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
-				    size_t length)
-{
-	struct keel_op *part =
-		keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, parent->entry.op_context, 0,
-			    parent->flags & FI_COMPLETION);
-	struct iovec rest = keel_buffers_at(&parent->buffers, parent->offset);
-
-	length = MIN(length, rest.iov_len);
-	keel_buffers_set(&part->buffers, rest.iov_base, length);
-	part->entry.buf = rest.iov_base;
-	part->parent = parent;
-	parent->children++;
-	parent->offset += length;
-	parent->settled = rest.iov_len - length < MAX(endpoint->min_multi_receive, 1);
-	return part;
-}
-
-void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op *parent)
-{
-	parent->entry.flags = parent->error ? parent->entry.flags | FI_MULTI_RECV : FI_MULTI_RECV;
-	parent->flags |= FI_COMPLETION;
-	keel_op_complete(endpoint, parent);
-}
-
-void keel_receive_finish_part(struct keel_endpoint *endpoint, struct keel_op *op)
+/* Completes a receive that was carved out of a multi-receive buffer. */
+static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
+			struct keel_peer *peer KEEL_UNUSED)
 {
 	struct keel_op *parent = op->parent;
 	bool last = !--parent->children && parent->settled;
@@ -107,4 +84,30 @@ void keel_receive_finish_part(struct keel_endpoint *endpoint, struct keel_op *op
 	keel_op_complete(endpoint, op);
 	if (last && !announces)
 		keel_delivery_release_buffer(endpoint, parent);
+}
+
+struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
+				    size_t length)
+{
+	struct keel_op *part =
+		keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, parent->entry.op_context, 0,
+			    parent->flags & FI_COMPLETION);
+	struct iovec rest = keel_buffers_at(&parent->buffers, parent->offset);
+
+	length = MIN(length, rest.iov_len);
+	keel_buffers_set(&part->buffers, rest.iov_base, length);
+	part->entry.buf = rest.iov_base;
+	part->parent = parent;
+	part->finish = finish_part;
+	parent->children++;
+	parent->offset += length;
+	parent->settled = rest.iov_len - length < MAX(endpoint->min_multi_receive, 1);
+	return part;
+}
+
+void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op *parent)
+{
+	parent->entry.flags = parent->error ? parent->entry.flags | FI_MULTI_RECV : FI_MULTI_RECV;
+	parent->flags |= FI_COMPLETION;
+	keel_op_complete(endpoint, parent);
 }

@@ -35,9 +35,4 @@ static inline struct keel_matcher *keel_matcher_for(struct keel_endpoint *endpoi
 	return &endpoint->matchers[has & KEEL_HAS_TAG];
 }
 
-static inline size_t keel_message_stored_size(const struct keel_message *message)
-{
-	return message->remote_id ? message->content_size : message->envelope.length;
-}
-
 #endif

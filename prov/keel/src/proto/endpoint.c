@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "proto/budget.h"
+#include "proto/cancel.h"
 #include "proto/progress.h"
 #include "proto/survey.h"
+#include "proto/unexpected.h"
 
 /* The service thread's way in. */
 static bool progress_link(struct keel_link *link)
@@ -32,6 +34,7 @@ int keel_endpoint_open(struct keel_endpoint *endpoint)
 {
 	int result = -FI_ENOMEM;
 
+	keel_cancel_init(endpoint);
 	if (keel_matcher_init(&endpoint->matchers[0]) && keel_matcher_init(&endpoint->matchers[1]))
 		result = keel_link_open(&endpoint->link, &endpoint->domain->links,
 					sizeof(struct keel_peer), progress_link);
@@ -70,7 +73,10 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 		DL_DELETE(endpoint->domain->endpoints, endpoint);
 	keel_link_stop(&endpoint->link);
 	keel_progress_events(endpoint);
-	keel_receive_drop_unexpected(endpoint);
+	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->deferred_timer);
+	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->budget.timer);
+	keel_cancel_destroy(endpoint);
+	keel_unexpected_drop_all(endpoint);
 	keel_link_close(&endpoint->link);
 	destroy_matchers(endpoint);
 	free(endpoint->peers);

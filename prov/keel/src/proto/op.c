@@ -2,8 +2,9 @@
 #include "proto/op.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
-#include "proto/receive.h"
+#include "mem/registry.h"
 
 bool keel_op_grow_pool(struct keel_domain *domain)
 {
@@ -52,16 +53,17 @@ void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer)
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_domain *domain = endpoint->domain;
+	struct keel_peer *peer = op->peer;
 
-	if (op->peer)
+	if (peer)
 		keel_op_untie(op);
 	op->id = 0;
 	for (size_t i = 0; i < KEEL_IOV_LIMIT && op->registrations[i]; i++)
 		keel_registry_release(&domain->links.registry, op->registrations[i]);
 	if (op->copy)
 		free(op->copy);
-	if (op->parent)
-		keel_receive_finish_part(endpoint, op);
+	if (op->finish)
+		op->finish(endpoint, op, peer);
 	else
 		keel_op_complete(endpoint, op);
 }

@@ -3,8 +3,12 @@
 
 #include <stdlib.h>
 
-#include "proto/receive.h"
+#include "proto/fence.h"
+#include "proto/prefetch.h"
 #include "proto/survey.h"
+
+/* The deferred sends that a peer may have, however many the other peers have. */
+#define DEFERRED_SHARE 64
 
 static bool make_place(struct keel_endpoint *endpoint, fi_addr_t address)
 {
@@ -51,10 +55,13 @@ static bool is_fenced_off(const struct keel_peer *peer, uint64_t flags, const st
 	return (flags & FI_FENCE) && (peer->initiated != op || peer->unacknowledged.first);
 }
 
-/* Only messages take the receiver's memory. */
-static bool is_held_back(const struct keel_peer *peer, uint64_t flags)
+/* Each deferred send takes memory at both ends. */
+static bool is_held_back(const struct keel_endpoint *endpoint, const struct keel_peer *peer,
+			 uint64_t flags)
 {
-	return (flags & (FI_MSG | FI_TAGGED)) && keel_link_is_held(&peer->link);
+	return keel_unlikely(endpoint->deferred_sends >= KEEL_SEND_QUEUE_SIZE) &&
+	       peer->deferred_sends >= DEFERRED_SHARE && (flags & (FI_MSG | FI_TAGGED)) &&
+	       keel_link_is_held(&peer->link);
 }
 
 /* Short packets would take each bit of room as it comes free, and a longer one never find any. */
@@ -93,7 +100,8 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 		return -peer->link.error;
 	if (!keel_op_available(endpoint->domain))
 		return -FI_ENOMEM;
-	if ((flags & FI_COMPLETION) && keel_cq_is_full(endpoint->send_cq))
+	if (((flags & FI_COMPLETION) && keel_cq_is_full(endpoint->send_cq)) ||
+	    is_held_back(endpoint, peer, flags))
 		return -FI_EAGAIN;
 	allow_quick_path(endpoint, peer);
 	if (!(flags & FI_INJECT))
@@ -103,11 +111,9 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 			       : 0;
 	/* MPIs take an accepted inject as sent, and may not call again for hours. */
 	if (!keel_link_is_open(&peer->link) || peer->requests.first ||
-	    is_fenced_off(peer, flags, NULL) || is_held_back(peer, flags) ||
-	    must_give_way(peer, &peer->requests) || !keel_peer_reserve(peer, length)) {
-		endpoint->budget.turned_down = true;
+	    is_fenced_off(peer, flags, NULL) || must_give_way(peer, &peer->requests) ||
+	    !keel_peer_reserve(peer, length))
 		return -FI_EAGAIN;
-	}
 	return 0;
 }
 
@@ -175,9 +181,7 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 		return KEEL_BLOCKED;
 	if (queue != &peer->requests || op->started)
 		return op->transmit(endpoint, op);
-	/* A hold may have begun since an inject was admitted, but its buffer cannot wait. */
-	if (is_fenced_off(peer, op->flags, op) ||
-	    (!(op->flags & FI_INJECT) && is_held_back(peer, op->flags)))
+	if (is_fenced_off(peer, op->flags, op))
 		return KEEL_BLOCKED;
 	if (op->flags & FI_FENCE) {
 		peer->fenced = true;
@@ -252,6 +256,23 @@ static struct keel_op *dequeue(struct keel_endpoint *endpoint, struct keel_op_qu
 	return op;
 }
 
+bool keel_peer_withdraw(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_op_queue *queue = &op->peer->requests;
+	struct keel_op **place = &queue->first, *before = NULL;
+
+	for (; *place && *place != op; place = &before->next)
+		before = *place;
+	if (!*place)
+		return false;
+	*place = op->next;
+	if (queue->last == op)
+		queue->last = before;
+	op->queued = false;
+	endpoint->queued_requests--;
+	return true;
+}
+
 static bool drain(struct keel_endpoint *endpoint, struct keel_peer *peer,
 		  struct keel_op_queue *queue)
 {
@@ -287,21 +308,25 @@ static bool drain_all(struct keel_endpoint *endpoint, struct keel_peer *peer)
 
 bool keel_peer_retry_blocked(struct keel_endpoint *endpoint)
 {
-	struct keel_peer **place = &endpoint->blocked;
+	struct keel_peer *waiting = endpoint->blocked, *peer, *next;
+	struct keel_peer *still_blocked = NULL, **end = &still_blocked;
 	bool worked = false;
 
-	while (*place) {
-		struct keel_peer *peer = *place;
-
+	/* An op that ends may start one for another peer, which then joins the list. */
+	endpoint->blocked = NULL;
+	LL_FOREACH_SAFE2(waiting, peer, next, next_blocked)
+	{
 		worked |= drain_all(endpoint, peer);
 		peer->blocked = keel_peer_has_queued(peer);
 		if (peer->blocked) {
-			place = &peer->next_blocked;
+			*end = peer;
+			end = &peer->next_blocked;
 		} else {
-			*place = peer->next_blocked;
 			allow_quick_path(endpoint, peer);
 		}
 	}
+	*end = endpoint->blocked;
+	endpoint->blocked = still_blocked;
 	if (!endpoint->blocked)
 		endpoint->link.attention &= ~KEEL_ATTEND_ABOVE;
 	return worked;
@@ -356,6 +381,8 @@ void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	struct keel_op_queue *queues[] = {&peer->replies, &peer->requests, &peer->streams};
 
+	keel_prefetch_peer_gone(endpoint, peer);
+	keel_fence_peer_gone(endpoint, peer);
 	keel_peer_acknowledged(endpoint, peer);
 	while (peer->unacknowledged.first) {
 		struct keel_op *op = keel_op_queue_take(&peer->unacknowledged);

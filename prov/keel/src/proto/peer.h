@@ -23,6 +23,9 @@ void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queu
 /* For a request that has had its turn once: it goes before all that have not started. */
 void keel_peer_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
 
+/* Takes a queued op out of its peer's requests. False if it waits in another queue. */
+bool keel_peer_withdraw(struct keel_endpoint *endpoint, struct keel_op *op);
+
 /* Retries the peers that have something queued. */
 bool keel_peer_retry_blocked(struct keel_endpoint *endpoint);
 

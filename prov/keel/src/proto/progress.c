@@ -5,6 +5,9 @@
 
 #include "base/clock.h"
 #include "proto/atomic.h"
+#include "proto/cancel.h"
+#include "proto/fence.h"
+#include "proto/prefetch.h"
 #include "proto/rendezvous.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
@@ -36,6 +39,9 @@ static const struct {
 	[KEEL_WRITE] = {keel_rma_write_arrived, sizeof(struct keel_access)},
 	[KEEL_READ] = {keel_rma_read_arrived, sizeof(struct keel_access)},
 	[KEEL_ATOMIC] = {keel_atomic_arrived, sizeof(struct keel_access)},
+	[KEEL_CANCEL] = {keel_cancel_arrived, sizeof(struct keel_verdict)},
+	[KEEL_MATCHED] = {keel_fence_matched_arrived, sizeof(struct keel_verdict)},
+	[KEEL_CLOSING] = {keel_prefetch_closing_arrived, sizeof(struct keel_verdict)},
 };
 
 static void take_bulks(struct keel_endpoint *endpoint)

@@ -2,35 +2,7 @@
 /* Posts, peeks at and withdraws receives. */
 #include "proto/receive.h"
 
-#include <stdlib.h>
-
-#include "proto/budget.h"
-#include "proto/delivery.h"
-
-static struct keel_unexpected *unexpected_of(struct keel_arrived *arrived)
-{
-	return arrived ? container_of(arrived, struct keel_unexpected, arrived) : NULL;
-}
-
-static struct keel_message message_of(const struct keel_unexpected *stored)
-{
-	return (struct keel_message){(struct keel_peer *)stored->arrived.entry.source,
-				     stored->envelope, stored->content, stored->content_size,
-				     stored->remote_id};
-}
-
-/* For a stored message that is in no list any more. */
-static void deliver_stored(struct keel_endpoint *endpoint, struct keel_op *op,
-			   struct keel_unexpected *stored)
-{
-	struct keel_message message = message_of(stored);
-
-	if (message.peer->incoming_message == stored)
-		message.peer->incoming_message = NULL;
-	keel_delivery_start(endpoint, op, &message);
-	free(stored);
-	keel_budget_refund(endpoint, message.peer, keel_message_stored_size(&message));
-}
+#include "proto/unexpected.h"
 
 static struct keel_op *new_receive(struct keel_endpoint *endpoint,
 				   const struct keel_request *request)
@@ -60,8 +32,8 @@ static ssize_t receive_claimed(struct keel_endpoint *endpoint, struct keel_match
 		return -FI_EINVAL;
 	}
 	keel_taglist_remove(&matcher->claimed, entry);
-	deliver_stored(endpoint, new_receive(endpoint, request),
-		       unexpected_of(keel_arrived_of(entry)));
+	keel_unexpected_deliver(endpoint, new_receive(endpoint, request),
+				keel_unexpected_of(keel_arrived_of(entry)));
 	return 0;
 }
 
@@ -72,7 +44,7 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 
 	op->flags |= FI_COMPLETION;
 	if (!stored) {
-		endpoint->budget.turned_down = true;
+
 		op->error = FI_ENOMSG;
 		keel_op_complete(endpoint, op);
 		return;
@@ -80,14 +52,16 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 	if (op->flags & (FI_CLAIM | FI_DISCARD))
 		keel_match_remove_arrived(matcher, &stored->arrived);
 	if (op->flags & FI_DISCARD) {
-		deliver_stored(endpoint, op, stored);
+		keel_unexpected_deliver(endpoint, op, stored);
 		return;
 	}
 	if (op->flags & FI_CLAIM) {
 		stored->arrived.entry.tag = (uintptr_t)op->entry.op_context;
 		keel_taglist_add(&matcher->claimed, &stored->arrived.entry);
+		if (stored->remote_id)
+			keel_unexpected_rts(stored)->claimed = true;
 	}
-	message = message_of(stored);
+	message = keel_unexpected_message(stored);
 	keel_delivery_describe(endpoint, op, &message);
 	keel_op_complete(endpoint, op);
 }
@@ -108,7 +82,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 			 const struct keel_peer *peer)
 {
 	for (bool full = false; !full;) {
-		struct keel_unexpected *stored = unexpected_of(
+		struct keel_unexpected *stored = keel_unexpected_of(
 			keel_match_find_arrived(matcher, request->tag, ~request->ignore, peer));
 		struct keel_op *target = op;
 
@@ -124,7 +98,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 		}
 		full = target == op || op->settled;
 		keel_match_remove_arrived(matcher, &stored->arrived);
-		deliver_stored(endpoint, target, stored);
+		keel_unexpected_deliver(endpoint, target, stored);
 	}
 	return true;
 }
@@ -154,8 +128,8 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 	op = new_receive(endpoint, request);
 	if (flags & FI_PEEK) {
 		peek(endpoint, matcher, op,
-		     unexpected_of(keel_match_find_arrived(matcher, request->tag, ~request->ignore,
-							   peer)));
+		     keel_unexpected_of(keel_match_find_arrived(matcher, request->tag,
+								~request->ignore, peer)));
 	} else if (take_waiting(endpoint, matcher, op, request, peer)) {
 		return 0;
 	} else if (peer && peer->link.state == FI_KEEL_PEER_LOST) {
@@ -222,21 +196,4 @@ void keel_receive_drop_posted(struct keel_endpoint *endpoint)
 	}
 	while (all.first)
 		withdraw(endpoint, &keel_op_queue_take(&all)->posted, NULL);
-}
-
-static void free_messages(struct keel_taglist *list)
-{
-	struct keel_taglist_entry *entry, *next;
-
-	DL_FOREACH_SAFE2(list->oldest, entry, next, newer)
-		free(unexpected_of(keel_arrived_of(entry)));
-	keel_taglist_destroy(list);
-}
-
-void keel_receive_drop_unexpected(struct keel_endpoint *endpoint)
-{
-	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
-		free_messages(&endpoint->matchers[i].arrived);
-		free_messages(&endpoint->matchers[i].claimed);
-	}
 }

@@ -24,12 +24,8 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context);
 void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct keel_peer *peer);
 
-/* Drops every posted receive, or every waiting message, for an endpoint that closes. */
+/* For an endpoint that closes. */
 void keel_receive_drop_posted(struct keel_endpoint *endpoint);
-void keel_receive_drop_unexpected(struct keel_endpoint *endpoint);
-
-/* Completes a receive that was carved out of a multi-receive buffer. */
-void keel_receive_finish_part(struct keel_endpoint *endpoint, struct keel_op *op);
 
 KEEL_INLINE struct keel_op *keel_op_of_posted(struct keel_posted *posted)
 {

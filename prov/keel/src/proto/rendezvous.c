@@ -16,7 +16,7 @@ KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t place)
 KEEL_INLINE void expose(struct keel_op *op)
 {
 	if (op->buffers.length <= KEEL_MAX_PAYLOAD && op->peer->link.path != FI_KEEL_PATH_SHM &&
-	    (op->flags & FI_MATCH_COMPLETE))
+	    ((op->flags & FI_MATCH_COMPLETE) || op->rts_flags))
 		return;
 	if (keel_likely(op->buffers.count == 1 && op->buffers.length)) {
 		op->remote_count = expose_part(op, 0, 0);

@@ -42,6 +42,37 @@ void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int ver
 		keel_peer_submit(endpoint, &op->peer->replies, op);
 }
 
+static enum keel_outcome transmit_notice(struct keel_endpoint *endpoint KEEL_UNUSED,
+					 struct keel_op *op)
+{
+	struct keel_verdict verdict = {op->remote_id, op->verdict};
+
+	return keel_peer_send(op->peer, op->notice, &verdict, sizeof(verdict)) ? KEEL_FINISHED
+									       : KEEL_BLOCKED;
+}
+
+struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_packet_type type,
+				      uint64_t id)
+{
+	struct keel_op *op;
+
+	if (!keel_op_available(endpoint->domain))
+		return NULL;
+	op = keel_op_new(endpoint->domain, KEEL_OP_REMOTE_ACCESS, NULL, 0, 0);
+	op->notice = type;
+	op->remote_id = id;
+	op->settled = true;
+	op->transmit = transmit_notice;
+	return op;
+}
+
+void keel_reply_send_notice(struct keel_endpoint *endpoint, struct keel_peer *peer,
+			    struct keel_op *notice)
+{
+	keel_op_tie(notice, peer);
+	keel_peer_submit(endpoint, &peer->replies, notice);
+}
+
 enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 					   const struct keel_packet *packet)
 {
@@ -72,6 +103,9 @@ enum keel_handling keel_reply_done_arrived(struct keel_endpoint *endpoint,
 	    verdict->error > INT_MAX)
 		return KEEL_MALFORMED;
 	op->error = (int)verdict->error;
-	keel_op_finish(endpoint, op);
+	if (keel_unlikely(op->awaits_matches) && !op->error)
+		op->taken = true;
+	else
+		keel_op_finish(endpoint, op);
 	return KEEL_HANDLED;
 }

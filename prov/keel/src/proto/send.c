@@ -2,19 +2,77 @@
 /* Chooses a message's protocol, and sends the eager ones. */
 #include "proto/send.h"
 
+#include <stdlib.h>
+
 #include "proto/rendezvous.h"
 
-static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint KEEL_UNUSED,
-					struct keel_op *op)
+#define DEFERRED_INTERVAL (20 * KEEL_MILLISECOND)
+
+static bool is_injected(const struct keel_op *op)
+{
+	return (op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+}
+
+static void finish_deferred(struct keel_endpoint *endpoint, struct keel_op *op,
+			    struct keel_peer *peer)
+{
+	endpoint->deferred_sends--;
+	peer->deferred_sends--;
+	/* Like any other inject that a peer leaves behind when it closes. */
+	if (is_injected(op) && op->error == FI_ECONNRESET) {
+		free(op->explanation);
+		op->error = 0;
+	}
+	keel_op_complete(endpoint, op);
+}
+
+static void count_as_deferred(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	endpoint->deferred_sends++;
+	op->peer->deferred_sends++;
+	op->finish = finish_deferred;
+}
+
+/* MPIs take an accepted inject as sent, so the service thread has to hand its data over. */
+static void serve_deferred(struct keel_timer *timer)
+{
+	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, deferred_timer);
+
+	if (endpoint->link.progress(&endpoint->link))
+		keel_link_urged(&endpoint->link);
+	if (endpoint->deferred_sends)
+		keel_timer_start(&endpoint->domain->links.service, timer, DEFERRED_INTERVAL);
+}
+
+/* Turns an eager send to a peer that holds us back into a rendezvous. False if memory is short. */
+static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	if (op->flags & FI_INJECT) {
+		if (!keel_op_own_data(op))
+			return false;
+		endpoint->deferred_timer.expired = serve_deferred;
+		if (!endpoint->deferred_timer.due)
+			keel_timer_start(&endpoint->domain->links.service,
+					 &endpoint->deferred_timer, DEFERRED_INTERVAL);
+	}
+	count_as_deferred(endpoint, op);
+	op->kind = KEEL_OP_RENDEZVOUS_SEND;
+	op->rts_flags = KEEL_DEFERRED;
+	op->transmit = keel_rendezvous_announce;
+	return true;
+}
+
+static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_envelope envelope = keel_send_envelope(op);
 	bool awaits_ack = keel_send_awaits_ack(op->peer->link.path, op->flags);
 	uint8_t header[2 * sizeof(uint64_t)];
 	bool sent;
 
+	if (!op->started && keel_link_is_held(&op->peer->link) && defer(endpoint, op))
+		return op->transmit(endpoint, op);
 	if (envelope.length <= KEEL_MAX_PAYLOAD) {
-		bool injected =
-			(op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT && !awaits_ack;
+		bool injected = is_injected(op) && !awaits_ack;
 
 		keel_eager_write_header(header, envelope.has, envelope.tag, envelope.data);
 		sent = keel_peer_send_part(op, envelope.has | (injected ? KEEL_INJECTED : 0),
@@ -112,6 +170,12 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	}
 	count(&endpoint->link.stats, length, rendezvous);
 	keel_op_tie(op, peer);
+	if (rendezvous && keel_link_is_held(&peer->link))
+		count_as_deferred(endpoint, op);
+	if (rendezvous && (flags & FI_FENCE) && (flags & FI_MATCH_COMPLETE)) {
+		op->rts_flags = KEEL_FENCED;
+		op->awaits_matches = true;
+	}
 	keel_peer_submit(endpoint, &peer->requests, op);
 	return 0;
 }

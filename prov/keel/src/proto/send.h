@@ -172,7 +172,7 @@ KEEL_INLINE bool keel_send_short(struct keel_endpoint *endpoint, fi_addr_t addre
 static inline struct keel_envelope keel_send_envelope(const struct keel_op *op)
 {
 	return (struct keel_envelope){op->entry.tag, op->entry.data, op->buffers.length,
-				      keel_has_of_flags(op->flags), 0};
+				      keel_has_of_flags(op->flags), op->rts_flags};
 }
 
 #endif

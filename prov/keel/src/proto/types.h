@@ -59,6 +59,11 @@ struct keel_op {
 	bool copies;  /* bulk moves cannot serve it */
 	bool settled; /* only its reply to the peer is left */
 	bool owed;    /* it was being served when the endpoint began to close */
+	uint8_t rts_flags;
+	bool cancelling;
+	bool awaits_matches; /* a fenced send, until MATCHED */
+	bool taken;	     /* such a send, after DONE */
+	uint8_t notice;	     /* the type of the one packet that it stands for */
 	uint8_t remote_count;
 	int verdict; /* for the peer */
 	struct keel_peer *peer;
@@ -69,7 +74,13 @@ struct keel_op {
 	size_t own_end;	    /* where a helping sender took over */
 	void *copy;	    /* heap memory that it owns */
 	size_t copy_size;
-	struct keel_op *parent; /* the multi-receive buffer that it fills */
+	/* If set, it takes the place of keel_op_complete(). `peer` is the one that the op was tied
+	 * to. */
+	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op, struct keel_peer *peer);
+	union {
+		struct keel_op *parent; /* the multi-receive buffer that it fills */
+		struct keel_unexpected *prefetched;
+	};
 	size_t children;
 	uint64_t region_generation;
 	struct keel_registration *registrations[KEEL_IOV_LIMIT];
@@ -98,7 +109,19 @@ struct keel_unexpected {
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* 0 unless it is a rendezvous */
 	size_t content_size; /* so far */
-	uint8_t content[];   /* the payload, or a rendezvous' windows */
+	uint64_t fences;     /* that had come from its peer before it */
+	uint8_t content[];   /* the payload, or a rendezvous' windows and then a keel_rts */
+};
+
+/* What is kept beside an unexpected rendezvous (an RTS). */
+struct keel_rts {
+	struct keel_taglist_entry entry; /* its tag is the sender's id for it */
+	struct keel_taglist *list;	 /* NULL once the data is being fetched, or cannot be */
+	struct keel_unexpected *stored;
+	void *payload;		 /* what a prefetch fills */
+	struct keel_op *receive; /* that matched it during the prefetch */
+	bool prefetching, prefetched;
+	bool claimed;
 };
 
 struct keel_peer {
@@ -114,7 +137,13 @@ struct keel_peer {
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t moving_rma;
-	size_t stored; /* unexpected messages */
+	uint32_t deferred_sends; /* announced while it held us back */
+	bool closing;		 /* it waits for us to take its messages */
+	bool told_of_closing;
+	size_t stored;	 /* unexpected messages */
+	uint64_t fences; /* fenced sends that have come from it */
+	size_t stored_before_fence;
+	struct keel_op *match_report; /* the MATCHED that waits for those */
 	struct keel_peer *next_held;
 	struct keel_peer *next_unfinished; /* while the endpoint closes */
 
@@ -199,14 +228,23 @@ enum keel_counted {
 
 struct keel_budget {
 	size_t used, limit;
+	bool full;	   /* from the limit until a quarter of it is free again */
+	bool closer_waits; /* a closing peer has a message among `to_prefetch` */
 	struct keel_peer *held;
-	size_t lowest; /* use, since the first of them was held */
+	size_t lowest; /* use, since it became full */
 
 	/* What has happened since the last check for a stall. */
 	bool drained;
-	bool turned_down; /* a peek missed, or a send had to wait */
 	unsigned int ticks, stalls;
 	int polls;
+	struct keel_timer timer;
+};
+
+/* What fi_cancel() needs for sends. */
+struct keel_cancels {
+	struct keel_map sends; /* by context; made on demand, so its ops may have ended */
+	uint64_t sends_at_index;
+	uint64_t since;
 	struct keel_timer timer;
 };
 
@@ -232,7 +270,13 @@ struct keel_endpoint {
 
 	struct keel_peer *blocked;
 	size_t queued_requests; /* with RMA that the adapter has not finished */
+	size_t deferred_sends;
+	struct keel_timer deferred_timer;
+	/* Unexpected rendezvous: those that only wait for a receive, and those whose senders
+	 * cannot. */
+	struct keel_taglist announced, to_prefetch;
 	struct keel_budget budget;
+	struct keel_cancels cancels;
 	struct keel_timer survey_timer, departure_timer;
 	struct keel_directory *directory;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];

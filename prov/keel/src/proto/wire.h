@@ -25,7 +25,16 @@ enum keel_packet_type {
 	KEEL_WRITE,  /* access, targets, payload */
 	KEEL_READ,   /* access, targets */
 	KEEL_ATOMIC, /* access, targets, operands, comparands */
+	KEEL_CANCEL, /* verdict, of which only the id counts; the same for the next two */
+	KEEL_MATCHED,
+	KEEL_CLOSING,
 	KEEL_PACKET_TYPES,
+};
+
+/* The flags of a rendezvous. */
+enum {
+	KEEL_DEFERRED = 1 << 0, /* eager but for a hold: the receiver fetches it once it has room */
+	KEEL_FENCED = 1 << 1,	/* MATCHED is due once all earlier messages have been received */
 };
 
 struct keel_envelope {
@@ -33,7 +42,7 @@ struct keel_envelope {
 	uint64_t data;
 	uint64_t length;
 	uint32_t has;
-	uint32_t reserved;
+	uint32_t flags;
 } KEEL_PACKED;
 
 struct keel_rendezvous {

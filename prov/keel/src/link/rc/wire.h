@@ -15,7 +15,7 @@ enum {
 
 enum {
 	KEEL_RC_WANTS_ACK = 1 << 0,
-	KEEL_RC_HOLDS = 1 << 1, /* in an ACK: start no message until an ACK without it */
+	KEEL_RC_HOLDS = 1 << 1, /* in an ACK: only announce messages, until an ACK without it */
 };
 
 struct keel_rc_header {

@@ -32,7 +32,7 @@ struct keel_shm_side {
 	KEEL_SHM_APART atomic_bool polled; /* its ring is, so no bell is needed */
 	atomic_bool may_sleep;
 	atomic_bool closed;
-	atomic_bool holds;		       /* its peer is to start no message */
+	atomic_bool holds;		       /* its peer is only to announce its messages */
 	atomic_bool ready;		       /* the caller has mapped all that it needs */
 	atomic_bool detached;		       /* it has closed the socket to save a descriptor */
 	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
@@ -55,9 +55,9 @@ enum keel_shm_step {
 	KEEL_SHM_HELLO = 1, /* with the inbox and the channel */
 	KEEL_SHM_WELCOME,   /* with the inbox */
 	KEEL_SHM_CROSSED,
-	KEEL_SHM_BUSY,	/* a shortage: call again */
-	KEEL_SHM_KNOCK, /* look at the channel; this and the next are also single bytes on a socket
-			 */
+	KEEL_SHM_BUSY, /* a shortage: call again */
+	/* These two are also single bytes on a socket. */
+	KEEL_SHM_KNOCK, /* look at the channel */
 	KEEL_SHM_URGE,
 };
 

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/fence.h"
+
+#include "proto/reply.h"
+
+static void report_if_due(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	struct keel_op *report = peer->match_report;
+
+	if (!report || peer->stored_before_fence)
+		return;
+	peer->match_report = NULL;
+	keel_reply_send_notice(endpoint, peer, report);
+}
+
+/* A fence waits for all earlier sends, so an earlier fenced one has ended or was cancelled. */
+bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, uint64_t id)
+{
+	if (!peer->match_report)
+		peer->match_report = keel_reply_new_notice(endpoint, KEEL_MATCHED, id);
+	if (!peer->match_report)
+		return false;
+	peer->match_report->remote_id = id;
+	peer->fences++;
+	peer->stored_before_fence = peer->stored;
+	report_if_due(endpoint, peer);
+	return true;
+}
+
+void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	peer->stored_before_fence--;
+	report_if_due(endpoint, peer);
+}
+
+void keel_fence_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	if (peer->match_report)
+		keel_pool_put(&endpoint->domain->ops, peer->match_report);
+	peer->match_report = NULL;
+}
+
+enum keel_handling keel_fence_matched_arrived(struct keel_endpoint *endpoint,
+					      const struct keel_packet *packet)
+{
+	const struct keel_verdict *verdict = (const void *)packet->body;
+	struct keel_op *op = keel_peer_of(packet->peer)->initiated;
+
+	/* A fenced send is the oldest, unless it has been cancelled. */
+	if (!op || op->id != verdict->id)
+		return KEEL_HANDLED;
+	op->awaits_matches = false;
+	if (op->taken)
+		keel_op_finish(endpoint, op);
+	return KEEL_HANDLED;
+}

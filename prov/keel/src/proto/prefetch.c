@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/prefetch.h"
+
+#include <stdlib.h>
+
+#include "proto/budget.h"
+#include "proto/rendezvous.h"
+#include "proto/unexpected.h"
+
+static struct keel_rts *rts_of(struct keel_taglist_entry *entry)
+{
+	return entry ? container_of(entry, struct keel_rts, entry) : NULL;
+}
+
+static void unlist(struct keel_rts *rts)
+{
+	if (rts->list)
+		keel_taglist_remove(rts->list, &rts->entry);
+	rts->list = NULL;
+}
+
+static void move_to(struct keel_taglist *list, struct keel_rts *rts)
+{
+	unlist(rts);
+	rts->list = list;
+	keel_taglist_add(list, &rts->entry);
+}
+
+void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored)
+{
+	struct keel_peer *peer = keel_unexpected_sender(stored);
+	struct keel_rts *rts = keel_unexpected_rts(stored);
+
+	*rts = (struct keel_rts){.entry = {.tag = stored->remote_id, .source = peer},
+				 .stored = stored};
+	if (keel_likely(!peer->closing && !(stored->envelope.flags & KEEL_DEFERRED))) {
+		move_to(&endpoint->announced, rts);
+		return;
+	}
+	move_to(&endpoint->to_prefetch, rts);
+	endpoint->budget.closer_waits |= peer->closing;
+	keel_prefetch_start(endpoint);
+}
+
+void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts)
+{
+	/* The sender that has waited longest gets on, so this is no stall. */
+	endpoint->budget.drained |= endpoint->to_prefetch.oldest == &rts->entry;
+	unlist(rts);
+}
+
+static struct keel_rts *find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
+			     uint64_t id, uint64_t mask)
+{
+	struct keel_rts *rts = rts_of(keel_taglist_find(&endpoint->announced, id, mask, peer));
+
+	return rts ? rts : rts_of(keel_taglist_find(&endpoint->to_prefetch, id, mask, peer));
+}
+
+struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
+				    uint64_t id)
+{
+	return find(endpoint, peer, id, UINT64_MAX);
+}
+
+void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer)
+{
+	struct keel_rts *rts;
+
+	while ((rts = find(endpoint, peer, 0, 0)))
+		unlist(rts);
+}
+
+enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,
+						 const struct keel_packet *packet)
+{
+	struct keel_peer *peer = keel_peer_of(packet->peer);
+	struct keel_rts *rts;
+
+	peer->closing = true;
+	while ((rts = rts_of(keel_taglist_find(&endpoint->announced, 0, 0, peer))))
+		move_to(&endpoint->to_prefetch, rts);
+	endpoint->budget.closer_waits = true;
+	keel_prefetch_start(endpoint);
+	return KEEL_HANDLED;
+}
+
+/* A prefetch fails only with its peer, and then so does the receive that gets the message. */
+static void finish(struct keel_endpoint *endpoint, struct keel_op *op,
+		   struct keel_peer *peer KEEL_UNUSED)
+{
+	struct keel_unexpected *stored = op->prefetched;
+	struct keel_rts *rts = keel_unexpected_rts(stored);
+
+	rts->prefetching = false;
+	rts->prefetched = !op->error && rts->payload;
+	free(op->explanation);
+	keel_pool_put(&endpoint->domain->ops, op);
+	if (rts->receive)
+		keel_unexpected_deliver(endpoint, rts->receive, stored);
+}
+
+/* False if memory is short. A closing endpoint takes the message without its data. */
+static bool start(struct keel_endpoint *endpoint, struct keel_rts *rts)
+{
+	struct keel_message message = keel_unexpected_message(rts->stored);
+	size_t length = endpoint->closing ? 0 : message.envelope.length;
+	struct keel_op *op;
+
+	if (!keel_op_available(endpoint->domain))
+		return false;
+	if (!endpoint->closing) {
+		rts->payload = malloc(MAX(length, 1));
+		if (!rts->payload)
+			return false;
+	}
+	unlist(rts);
+	rts->prefetching = true;
+	keel_budget_charge(endpoint, message.peer, length);
+	op = keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, NULL, 0, 0);
+	keel_buffers_set(&op->buffers, rts->payload, length);
+	op->end = length;
+	op->prefetched = rts->stored;
+	op->finish = finish;
+	keel_rendezvous_fetch(endpoint, op, message.peer, message.remote_id, message.content,
+			      message.content_size);
+	return true;
+}
+
+void keel_prefetch_start(struct keel_endpoint *endpoint)
+{
+	while (endpoint->to_prefetch.oldest && !endpoint->budget.full)
+		if (!start(endpoint, rts_of(endpoint->to_prefetch.oldest))) {
+			keel_budget_exhaust(endpoint);
+			return;
+		}
+	endpoint->budget.closer_waits &= !!endpoint->to_prefetch.oldest;
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An unexpected rendezvous normally waits for its receive. If its sender is closing, or would have
+ * sent it eagerly but for a hold, its data is fetched into the heap as soon as the budget allows.
+ */
+#ifndef KEEL_PROTO_PREFETCH_H
+#define KEEL_PROTO_PREFETCH_H
+
+#include "proto/receive.h"
+
+keel_handler keel_prefetch_closing_arrived;
+
+/* For each rendezvous that is stored, and before it leaves the store. */
+void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
+void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts);
+
+/* The peer's stored rendezvous with this id, unless its data is being fetched or has been. */
+struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
+				    uint64_t id);
+
+/* Starts as many prefetches as the budget has room for, the oldest first. */
+void keel_prefetch_start(struct keel_endpoint *endpoint);
+
+void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer);
+
+#endif

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/unexpected.h"
+
+#include <stdlib.h>
+
+#include "proto/budget.h"
+#include "proto/fence.h"
+#include "proto/prefetch.h"
+#include "proto/survey.h"
+
+/* What malloc() adds to a block. */
+#define HEAP_OVERHEAD 24
+
+static size_t block_size(const struct keel_message *message)
+{
+	return sizeof(struct keel_unexpected) +
+	       (message->remote_id ? message->content_size + sizeof(struct keel_rts)
+				   : message->envelope.length);
+}
+
+enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
+					 const struct keel_message *message)
+{
+	size_t size = block_size(message);
+	struct keel_unexpected *stored = malloc(size);
+	struct keel_peer *peer = message->peer;
+
+	if (!stored)
+		return KEEL_RETRY;
+	*stored = (struct keel_unexpected){
+		.arrived.entry = {.tag = message->envelope.tag, .source = peer},
+		.envelope = message->envelope,
+		.remote_id = message->remote_id,
+		.content_size = message->content_size,
+		.fences = peer->fences,
+	};
+	keel_copy(stored->content, message->content, message->content_size);
+	keel_match_add_arrived(keel_matcher_for(endpoint, message->envelope.has), &stored->arrived);
+	endpoint->link.stats.unexpected_messages++;
+	peer->stored++;
+	keel_budget_charge(endpoint, peer, size + HEAP_OVERHEAD);
+	if (message->remote_id) {
+		keel_prefetch_add(endpoint, stored);
+	} else if (message->envelope.length > message->content_size) {
+		peer->incoming_message = stored;
+		peer->incoming_missing = message->envelope.length - message->content_size;
+	}
+	return KEEL_HANDLED;
+}
+
+inline void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected *stored)
+{
+	struct keel_message message = keel_unexpected_message(stored);
+	struct keel_peer *peer = message.peer;
+	size_t size = block_size(&message) + HEAP_OVERHEAD;
+	bool had_payload = !message.remote_id;
+
+	if (message.remote_id && keel_unexpected_rts(stored)->payload) {
+		free(keel_unexpected_rts(stored)->payload);
+		size += message.envelope.length;
+		had_payload = true;
+	}
+	if (keel_unlikely(stored->fences != peer->fences))
+		keel_fence_note_match(endpoint, peer);
+	free(stored);
+	if (!--peer->stored && keel_link_is_gone(&peer->link))
+		keel_survey_note_departure(endpoint);
+	keel_budget_refund(endpoint, size, had_payload && peer->link.holds);
+}
+
+void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
+			     struct keel_unexpected *stored)
+{
+	struct keel_message message = keel_unexpected_message(stored);
+
+	if (message.remote_id) {
+		struct keel_rts *rts = keel_unexpected_rts(stored);
+
+		keel_prefetch_remove(endpoint, rts);
+		if (rts->prefetching) {
+			rts->receive = op;
+			return;
+		}
+		if (rts->prefetched)
+			message = (struct keel_message){message.peer, message.envelope,
+							rts->payload, message.envelope.length, 0};
+	} else if (message.peer->incoming_message == stored) {
+		message.peer->incoming_message = NULL;
+	}
+	keel_delivery_start(endpoint, op, &message);
+	keel_unexpected_free(endpoint, stored);
+}
+
+static void drop(struct keel_taglist *list)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(list->oldest, entry, next, newer) {
+		struct keel_unexpected *stored = keel_unexpected_of(keel_arrived_of(entry));
+
+		if (stored->remote_id)
+			free(keel_unexpected_rts(stored)->payload);
+		free(stored);
+	}
+	keel_taglist_destroy(list);
+}
+
+void keel_unexpected_drop_all(struct keel_endpoint *endpoint)
+{
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		drop(&endpoint->matchers[i].arrived);
+		drop(&endpoint->matchers[i].claimed);
+	}
+	keel_taglist_destroy(&endpoint->announced);
+	keel_taglist_destroy(&endpoint->to_prefetch);
+}
