@@ -4,9 +4,14 @@
 #include <signal.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "harness.h"
 
 #define FOREVER (-1)
+#define DEEPEST_STACK (64 * KIB)
 
 enum wait {
 	IN_CQ_SREAD,
@@ -34,9 +39,18 @@ static struct fid_eq *open_eq(struct endpoint *endpoint)
 	return eq;
 }
 
-static void *wait_forever(void *argument)
+/* AddressSanitizer misses the end of the frames that a cancellation unwinds, and trips on them. */
+static void forget_frames(void *unused)
 {
-	struct sleeper *sleeper = argument;
+	(void)unused;
+#ifdef __SANITIZE_ADDRESS__
+	ASAN_UNPOISON_MEMORY_REGION((char *)__builtin_frame_address(0) - DEEPEST_STACK,
+				    DEEPEST_STACK);
+#endif
+}
+
+static void block(struct sleeper *sleeper)
+{
 	struct fi_cq_tagged_entry entry;
 	uint32_t event;
 
@@ -48,6 +62,13 @@ static void *wait_forever(void *argument)
 			fi_eq_sread(sleeper->eq, &event, &entry, sizeof(entry), FOREVER, 0);
 	else
 		sleeper->result = fi_cntr_wait(cntr_for(sleeper->endpoint, FI_READ), 1, FOREVER);
+}
+
+static void *wait_forever(void *sleeper)
+{
+	pthread_cleanup_push(forget_frames, NULL);
+	block(sleeper);
+	pthread_cleanup_pop(false);
 	return NULL;
 }
 
@@ -164,7 +185,9 @@ static void *run_doomed(void *argument)
 	pthread_cleanup_push(fail_early, NULL);
 	doomed->calls(doomed->endpoint);
 	pthread_cleanup_pop(false);
+	pthread_cleanup_push(forget_frames, NULL);
 	pthread_testcancel();
+	pthread_cleanup_pop(false);
 	return NULL;
 }
 
