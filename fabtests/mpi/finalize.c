@@ -20,8 +20,9 @@
 /* How long a rank waits for a signal or a message, before KEEL_TIME_SCALE. */
 #define PATIENCE_SECONDS 30
 
-/* From three workers, more than a receive queue of 256 holds, but too few for any to be blocked. */
-#define MESSAGES 100
+/* From six workers, more than a receive queue of 256 holds; from each, less than a send queue. */
+#define BLOCKING_SENDS 48
+#define FREED_SENDS 100
 
 /* Up to this size a blocking send returns without the root's help, if there is room. */
 #define LARGEST_INJECT 4096
@@ -82,13 +83,13 @@ static void await_leaving(int rank)
 /* Together they fit in a same-node ring, and each takes one block of an mlx5 send queue. */
 static int injected_size(int index)
 {
-	return index % 16 == 15 ? LARGEST_INJECT - index / 16 * 500 : index % 9;
+	return index % 8 == 7 ? LARGEST_INJECT - index / 8 * 700 : index % 9;
 }
 
 /* Together more than a sender can have in flight. The one in the middle waits for its receive. */
 static int mixed_size(int index)
 {
-	return index == MESSAGES / 2 ? LARGE_SIZE : LARGEST_INJECT + 1 + index * 3701 % 26000;
+	return index == FREED_SENDS / 2 ? LARGE_SIZE : LARGEST_INJECT + 1 + index * 3701 % 26000;
 }
 
 static void send_blocking(int index, int size)
@@ -104,7 +105,7 @@ static void send_blocking(int index, int size)
 /* Nothing says when the buffer may be reused, so it stays until the process ends. */
 static void send_and_free_request(int index, int size)
 {
-	static uint8_t *messages[MESSAGES];
+	static uint8_t *messages[FREED_SENDS];
 	MPI_Request request;
 
 	messages[index] = new_message(size, index);
@@ -124,7 +125,7 @@ static void receive(int worker, int index, int size)
 	for (int done = false; !done;) {
 		MPI_Test(&request, &done, &status);
 		if (!done && time(NULL) > deadline)
-			fail("message %d of %d from rank %d has not come", index, MESSAGES, worker);
+			fail("message %d from rank %d has not come", index, worker);
 	}
 	expect_status(&status, worker, index, size);
 	consume_buffer(buffer, size, worker, index);
@@ -132,7 +133,7 @@ static void receive(int worker, int index, int size)
 
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
-static void run(void (*send)(int index, int size), int (*size_of)(int index))
+static void run(void (*send)(int index, int size), int (*size_of)(int index), int count)
 {
 	struct timespec busy = {.tv_sec = setting("KEEL_BUSY_SECONDS", DEFAULT_BUSY_SECONDS)};
 
@@ -141,7 +142,7 @@ static void run(void (*send)(int index, int size), int (*size_of)(int index))
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (job.rank != ROOT) {
 		await_leaving(ROOT);
-		for (int index = 0; index < MESSAGES; index++)
+		for (int index = 0; index < count; index++)
 			send(index, size_of(index));
 		EXPECT_EQUAL(atexit(signal_leaving), 0);
 		return;
@@ -152,20 +153,20 @@ static void run(void (*send)(int index, int size), int (*size_of)(int index))
 	while (thrd_sleep(&busy, &busy) == -1)
 		;
 	for (int worker = 1; worker < job.ranks; worker++) {
-		for (int index = 0; index < MESSAGES; index++)
+		for (int index = 0; index < count; index++)
 			receive(worker, index, size_of(index));
 	}
 }
 
 static void finalize_after_send(void)
 {
-	run(send_blocking, injected_size);
+	run(send_blocking, injected_size, BLOCKING_SENDS);
 }
 
 /* MPI lets a process finalize once it has freed a send's request, even before the receive. */
 static void finalize_after_free(void)
 {
-	run(send_and_free_request, mixed_size);
+	run(send_and_free_request, mixed_size, FREED_SENDS);
 }
 
 const struct test_case finalize_cases[] = {
