@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* More ranks than cores, in an application that never yields the processor itself. */
+#include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -12,6 +13,9 @@
  * turn. This is a count and not a time, so a slow test bed cannot fail it.
  */
 #define MOST_POLLS_PER_TURN 20000
+
+#define RIVAL_SECONDS 0.25
+#define STEP_SECONDS 2e-6
 
 static void keep_to_one_core(void)
 {
@@ -72,4 +76,50 @@ CASE(oversubscription, four_ranks_on_one_core, .ranks = 4)
 	CHECK_THAT(turns, >=, LAPS - 1);
 	if (on_keel())
 		CHECK_THAT(polls / turns, <, MOST_POLLS_PER_TURN);
+}
+
+static double processor_seconds(void)
+{
+	struct timespec time;
+
+	CHECK_OK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time));
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static void compute(double seconds)
+{
+	double end = seconds_now() + seconds;
+
+	while (seconds_now() < end)
+		;
+}
+
+static void *be_rival(void *finished)
+{
+	while (processor_seconds() < RIVAL_SECONDS)
+		compute(RIVAL_SECONDS / 1000);
+	atomic_store((atomic_bool *)finished, true);
+	return NULL;
+}
+
+/* Other load takes from both threads alike, so it does not change their shares. */
+CASE(oversubscription, computing_between_polls, .ranks = 1)
+{
+	atomic_bool finished = false;
+	pthread_t rival;
+	double own;
+
+	keep_to_one_core();
+	endpoint_start(SETUP());
+	own = -processor_seconds();
+	CHECK_OK(pthread_create(&rival, NULL, be_rival, &finished));
+	while (!finished) {
+		compute(STEP_SECONDS);
+		progress();
+	}
+	own += processor_seconds();
+	CHECK_OK(pthread_join(rival, NULL));
+	printf("%.3f s beside the other thread's %.3f s\n", own, RIVAL_SECONDS);
+	if (on_keel())
+		CHECK(own > RIVAL_SECONDS / 2);
 }

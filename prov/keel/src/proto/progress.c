@@ -1,21 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/progress.h"
 
-#include <sched.h>
-
-#include "base/clock.h"
+#include "base/yield.h"
 #include "proto/atomic.h"
 #include "proto/rendezvous.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
 #define BATCH 64
-
-/* Idle polls before a yield: few while yields let someone else run, many otherwise. */
-#define FEWEST_POLLS 16
-#define MOST_POLLS 2048
-#define YIELD_THAT_SWITCHED (5 * KEEL_MICROSECOND)
-
-static atomic_int polls_per_tick = MOST_POLLS;
 
 static const struct {
 	keel_handler *handle;
@@ -341,7 +332,6 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 {
 	bool tick = keel_progress_tick_due(domain), idle;
 	uint64_t activity = 0;
-	int polls;
 	struct keel_endpoint *endpoint;
 
 	DL_FOREACH(domain->endpoints, endpoint) {
@@ -359,21 +349,10 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 	idle = !domain->worked && activity == domain->activity;
 	domain->activity = activity;
 	domain->worked = false;
-	polls = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
-	/* A rank that always has work never yields, and would never learn that it need not. */
-	if (!idle && polls < MOST_POLLS)
-		atomic_store_explicit(&polls_per_tick, polls + polls / 8, memory_order_relaxed);
-	domain->polls_until_tick = polls;
-	return idle;
+	return keel_yield_is_due(idle, &domain->polls_until_tick);
 }
 
 void keel_progress_yield(void)
 {
-	int polls = atomic_load_explicit(&polls_per_tick, memory_order_relaxed);
-	uint64_t start = keel_now();
-
-	sched_yield();
-	polls = keel_now() - start > YIELD_THAT_SWITCHED ? MAX(polls / 4, FEWEST_POLLS)
-							 : MIN(polls * 2, MOST_POLLS);
-	atomic_store_explicit(&polls_per_tick, polls, memory_order_relaxed);
+	keel_yield();
 }
