@@ -28,6 +28,11 @@ static struct keel_pattern *pattern_of(struct keel_taglist_entry *entry)
 	return entry ? container_of(entry, struct keel_pattern, entry) : NULL;
 }
 
+static struct keel_posted *receive_of(const struct keel_taglist_entry *entry)
+{
+	return container_of(entry, struct keel_roster_entry, entry)->receive;
+}
+
 static struct keel_pattern *first_pattern(const struct keel_matcher *matcher)
 {
 	return pattern_of(matcher->patterns.oldest);
@@ -347,19 +352,34 @@ static size_t prepare_scan(struct keel_matcher *matcher)
 	return total;
 }
 
-static void make_roster(struct keel_matcher *matcher, keel_context_reader *context_of)
+static int compare_addresses(const void *left, const void *right)
 {
-	struct keel_posted *receive = NULL;
+	uintptr_t a = (uintptr_t) * (struct keel_posted *const *)left;
+	uintptr_t b = (uintptr_t) * (struct keel_posted *const *)right;
+
+	return (a > b) - (a < b);
+}
+
+/*
+ * Receives tend to lie in memory, and to be cancelled, in the order of posting. A roster in the
+ * tables' order would miss the cache several times for each.
+ */
+static void make_roster(struct keel_matcher *matcher, keel_context_reader *context_of, size_t count)
+{
+	struct keel_posted **all = malloc(count * sizeof(struct keel_posted *));
 	size_t bucket = 0;
 
+	if (!all)
+		return;
+	for (size_t i = 0; i < count; i++)
+		all[i] = keel_match_next_posted(matcher, &bucket, i ? all[i - 1] : NULL);
+	qsort(all, count, sizeof(struct keel_posted *), compare_addresses);
 	matcher->context_of = context_of;
 	publish(matcher);
-	while ((receive = keel_match_next_posted(matcher, &bucket, receive))) {
-		if (!add_to_roster(matcher, receive)) {
+	for (size_t i = 0; i < count && matcher->context_of; i++)
+		if (!add_to_roster(matcher, all[i]))
 			drop_roster(matcher);
-			return;
-		}
-	}
+	free(all);
 }
 
 struct keel_posted *keel_match_pick_posted(struct keel_matcher *matcher,
@@ -372,9 +392,12 @@ struct keel_posted *keel_match_pick_posted(struct keel_matcher *matcher,
 
 	if (!keel_match_has_posted(matcher))
 		return NULL;
-	if (!matcher->context_of && prepare_scan(matcher) > FEW_RECEIVES &&
-	    ++matcher->scans > SCANS_PER_ROSTER)
-		make_roster(matcher, context_of);
+	if (!matcher->context_of) {
+		size_t count = prepare_scan(matcher);
+
+		if (count > FEW_RECEIVES && ++matcher->scans > SCANS_PER_ROSTER)
+			make_roster(matcher, context_of, count);
+	}
 	if (!matcher->context_of) {
 		while ((receive = keel_match_next_posted(matcher, &bucket, receive)))
 			if ((!context || context_of(receive) == context) &&
@@ -386,5 +409,12 @@ struct keel_posted *keel_match_pick_posted(struct keel_matcher *matcher,
 	matcher->roster_lease = matcher->roster.count + FEW_RECEIVES;
 	entry = keel_taglist_find(&matcher->roster, (uintptr_t)context, context ? UINT64_MAX : 0,
 				  source);
-	return entry ? container_of(entry, struct keel_roster_entry, entry)->receive : NULL;
+	if (!entry)
+		return NULL;
+	/* The neighbour is likely to be next, and its bucket is not in the cache. */
+	if (entry->newer) {
+		receive = receive_of(entry->newer);
+		__builtin_prefetch(bucket_in(receive->pattern, receive->tag, receive->source), 1);
+	}
+	return receive_of(entry);
 }
