@@ -342,8 +342,6 @@ static uint64_t count_instructions(const struct mode *mode, size_t count)
 
 CASE(growth, instructions, .ranks = 1, .link = SAME_NODE_LINK, .seconds = 150)
 {
-	int too_steep = 0;
-
 	if (!RUNNING_ON_VALGRIND || !getenv("KEEL_TEST_PROFILE"))
 		skip("needs callgrind: use fabtests/scale/run");
 	start(MANY);
@@ -353,9 +351,8 @@ CASE(growth, instructions, .ranks = 1, .link = SAME_NODE_LINK, .seconds = 150)
 		CHECK_THAT(few, >, FEW);
 		printf("%-36s %6ju and %6ju instructions each: %4.1f times the cost\n", mode->name,
 		       (uintmax_t)few / FEW, (uintmax_t)many / MANY, (double)many / (double)few);
-		too_steep += many > MOST_GROWTH * few;
+		CHECK_THAT(many, <=, MOST_GROWTH * few);
 	}
-	CHECK_EQUAL(too_steep, 0);
 	free(requests);
 }
 
