@@ -205,6 +205,8 @@ void fault_clear_rules(void);
 bool fault_strikes(enum packet_fault fault, const struct port *from, const struct port *to);
 void fault_set_registrations(double percent);
 int fault_registration_error(void);
+void fault_set_busy_firmware(struct target place, double percent);
+bool fault_firmware_refuses(const struct adapter *adapter);
 void fault_set_port_state(struct port *port, enum ibv_port_state state);
 void fault_set_lid(struct port *port, uint16_t lid);
 void fault_swap_gids(struct port *port, unsigned int first, unsigned int second);

@@ -14,12 +14,13 @@ struct rule {
 
 static LIST_HEAD(, rule) rules;
 static double registration_percent;
-static uint64_t packet_chance, registration_chance;
+static uint64_t packet_chance, registration_chance, firmware_chance;
 
 void fault_seed(uint64_t seed)
 {
 	packet_chance = random_next(&seed);
 	registration_chance = random_next(&seed);
+	firmware_chance = random_next(&seed);
 }
 
 bool target_matches(const struct target *target, const struct port *port)
@@ -87,6 +88,21 @@ int fault_registration_error(void)
 	if (!random_percent(&registration_chance, registration_percent))
 		return 0;
 	return random_next(&registration_chance) % 2 ? ENOMEM : EBUSY;
+}
+
+void fault_set_busy_firmware(struct target place, double percent)
+{
+	for (unsigned int i = 0; i < topology.ports.count; i++) {
+		struct port *port = topology.ports.slots[i];
+
+		if (target_matches(&place, port))
+			port->adapter->busy_percent = percent;
+	}
+}
+
+bool fault_firmware_refuses(const struct adapter *adapter)
+{
+	return adapter->busy_percent > 0 && random_percent(&firmware_chance, adapter->busy_percent);
 }
 
 static void announce(struct port *port, enum ibv_event_type event)

@@ -198,7 +198,8 @@ int attributes_query_qp(struct call *call)
 		.max_recv_sge = qp->capabilities.max_recv_sge,
 		.max_inline_data = qp->capabilities.max_inline_data,
 		.qkey = qp->attributes.qkey,
-		.rq_psn = qp->responder.expected_psn,
+		.rq_psn = qp_adapter(qp)->reports_psn ? qp->responder.expected_psn
+						      : qp->attributes.rq_psn,
 		.sq_psn = (qp->attributes.sq_psn + qp->requester.sent) & PSN_MASK,
 		.dest_qp_num = qp->attributes.dest_qp_num,
 		.qp_access_flags = qp->attributes.qp_access_flags,

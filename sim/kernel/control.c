@@ -141,6 +141,18 @@ static bool fail_registrations(struct invocation *invocation)
 	return true;
 }
 
+static bool busy_firmware(struct invocation *invocation)
+{
+	struct target place;
+	double percent;
+
+	if (!take_percent(invocation, &percent) ||
+	    !parse_target(invocation, invocation->words[1], &place))
+		return false;
+	fault_set_busy_firmware(place, percent);
+	return true;
+}
+
 static bool error_qp(struct invocation *invocation)
 {
 	struct adapter *adapter = take_adapter(invocation);
@@ -242,6 +254,7 @@ static bool heal(struct invocation *invocation)
 	schedule_stop();
 	fault_clear_rules();
 	fault_set_registrations(0);
+	fault_set_busy_firmware((struct target){0}, 0);
 	return true;
 }
 
@@ -284,6 +297,8 @@ static const struct control controls[] = {
 	{"move-gid", "PLACE INDEX INDEX", "swap two entries of a GID table", 3, 3, move_gid, 0},
 	{"fail-registrations", "PERCENT", "refuse them with ENOMEM or EBUSY", 1, 1,
 	 fail_registrations, 0},
+	{"busy-firmware", "PERCENT [PLACE]", "refuse firmware commands with EBUSY", 1, 2,
+	 busy_firmware, 0},
 	{"schedule", "GAP OUTAGE [KIND]...", "inject faults at random, from --seed", 2,
 	 2 + SCHEDULE_KINDS, start_schedule, 0},
 	{"heal", "", "stop the schedule and all losses and refusals", 0, 0, heal, 0},

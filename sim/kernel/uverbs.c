@@ -9,6 +9,7 @@ struct command {
 	size_t in_size, out_size; /* of the core parts, in the legacy form */
 	bool has_extended_form;
 	bool destroys; /* works on a dead adapter too, so that programs can clean up */
+	bool needs_no_firmware;
 };
 
 /* Destroying waits for as many acknowledgements as the reply says that events were read. */
@@ -69,11 +70,13 @@ static const struct command commands[] = {
 	[IB_USER_VERBS_CMD_QUERY_PORT] = {.execute = device_query_port},
 	[IB_USER_VERBS_CMD_ALLOC_PD] = {.execute = memory_allocate_domain, SIZES(alloc_pd)},
 	[IB_USER_VERBS_CMD_DEALLOC_PD] = {.execute = destroy_domain, .destroys = true},
-	[IB_USER_VERBS_CMD_CREATE_AH] = {.execute = attributes_create_address},
+	[IB_USER_VERBS_CMD_CREATE_AH] = {.execute = attributes_create_address,
+					 .needs_no_firmware = true},
 	[IB_USER_VERBS_CMD_DESTROY_AH] = {.execute = destroy_address, .destroys = true},
 	[IB_USER_VERBS_CMD_REG_MR] = {.execute = memory_register},
 	[IB_USER_VERBS_CMD_DEREG_MR] = {.execute = destroy_region, .destroys = true},
-	[IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL] = {.execute = queue_create_channel},
+	[IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL] = {.execute = queue_create_channel,
+						   .needs_no_firmware = true},
 	[IB_USER_VERBS_CMD_CREATE_CQ] = {.execute = queue_create_cq,
 					 SIZES(create_cq),
 					 .has_extended_form = true},
@@ -127,6 +130,10 @@ int uverbs_execute(struct call *call, const void *bytes)
 					    (char *)call->out + out_size};
 	if (call->context->adapter->death && !command->destroys)
 		return call->context->adapter->death;
+	/* mlx5_core gives EBUSY for a full command queue and for the status "resource busy". */
+	if (!command->destroys && !command->needs_no_firmware &&
+	    fault_firmware_refuses(call->context->adapter))
+		return EBUSY;
 	engine_catch_up(call->context);
 	return command->execute(call);
 }

@@ -221,6 +221,55 @@ static void failing_registrations(void)
 	CHECK_EQUAL(counter("failed_registrations"), out_of_memory + busy);
 }
 
+static void busy_firmware(void)
+{
+	struct ibv_port_attr port;
+	struct ibv_ah_attr route;
+	int refused = 0;
+
+	open_pair(IBV_QPT_RC);
+	route = address_of(&b, &a);
+	control("busy-firmware 100 host/b");
+	CHECK(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
+	CHECK_EQUAL(qp_move(b.qp, IBV_QPS_ERR), EBUSY);
+	CHECK(ibv_create_ah(b.pd, &route));
+	CHECK(ibv_reg_mr(a.pd, a.buffer, 8, 0));
+	write_expecting(IBV_WC_SUCCESS);
+	CHECK(!is_readable(b.context->async_fd));
+	control("busy-firmware 50");
+	for (int i = 0; i < 400; i++)
+		refused += ibv_query_port(a.context, 1, &port) == EBUSY;
+	CHECK(refused > 140 && refused < 260);
+	control("heal");
+	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
+}
+
+/* How far the PSN that b's stopped QP reports has moved after a write of three packets. */
+static uint32_t reported_psns(void)
+{
+	struct ibv_qp_init_attr shape;
+	struct ibv_qp_attr attributes;
+
+	settings.mtu = IBV_MTU_1024;
+	settings.send_psn = settings.receive_psn = 100;
+	open_pair(IBV_QPT_RC);
+	post_to_b(IBV_WR_RDMA_WRITE, 0, 2049, 0);
+	expect(&a, IBV_WC_SUCCESS);
+	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
+	CHECK(!ibv_query_qp(b.qp, &attributes, IBV_QP_RQ_PSN, &shape));
+	return attributes.rq_psn - settings.receive_psn;
+}
+
+static void live_psn(void)
+{
+	CHECK_EQUAL(reported_psns(), 3);
+}
+
+static void stale_psn(void)
+{
+	CHECK_EQUAL(reported_psns(), 0);
+}
+
 static void locked_memory(void)
 {
 	struct rlimit limit;
@@ -272,6 +321,9 @@ const struct test_case fault_cases[] = {
 	{.name = "new-lid", .run = new_lid},
 	{.name = "moved-gid", .run = moved_gid, .topology = "roce"},
 	{.name = "failing-registrations", .run = failing_registrations},
+	{.name = "busy-firmware", .run = busy_firmware},
+	{.name = "live-psn", .run = live_psn},
+	{.name = "stale-psn", .run = stale_psn, .topology = "stale-psn"},
 	{.name = "locked-memory", .run = locked_memory, .options = "--locked-memory 3MiB"},
 	{.name = "random-schedule", .run = random_schedule},
 	{0},

@@ -57,6 +57,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	adapter->max_rd_atomic = 16;
 	adapter->blueflame = BLUEFLAME_SIZE;
 	adapter->cqe_size = 64;
+	adapter->reports_psn = true;
 	return adapter;
 }
 

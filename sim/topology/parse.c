@@ -150,6 +150,7 @@ static void parse_adapter(struct parser *parser)
 	line_take_number(line, "max_mr", 1, adapter->max_mr, &adapter->max_mr);
 	line_take_number(line, "max_msg_sz", 4096, adapter->max_msg_sz, &adapter->max_msg_sz);
 	line_take_number(line, "max_rd_atomic", 1, adapter->max_rd_atomic, &adapter->max_rd_atomic);
+	line_take_number(line, "reports_psn", 0, 1, &adapter->reports_psn);
 	line_take_choice(line, "blueflame", blueflame_sizes, &adapter->blueflame);
 	line_take_choice(line, "cqe_size", cqe_sizes, &adapter->cqe_size);
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)

@@ -87,10 +87,12 @@ struct adapter {
 	uint64_t max_cqe, max_qp, max_qp_wr, max_srq_wr, max_mr, max_msg_sz, max_rd_atomic;
 	uint64_t blueflame;
 	uint64_t cqe_size;
+	uint64_t reports_psn;
 	struct port ports[MAX_PORTS];
 	unsigned int port_count;
 
-	int death; /* 0 while it lives; afterwards the error that its commands get */
+	int death;	     /* 0 while it lives; afterwards the error that its commands get */
+	double busy_percent; /* of the commands that its firmware refuses */
 	struct table qps;
 	struct table regions;
 	uint8_t key_variant;
