@@ -80,6 +80,8 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	int64_t interrupted;
 	size_t heap = heap_in_use();
 
+	if (strstr(more_kinds, "adapter"))
+		workload_expect_dying_adapters(workload);
 	if (!rank)
 		control(SCHEDULE " %s", more_kinds);
 	/* A duplicate is a packet that an adapter saw again, its acknowledgement being lost. */

@@ -90,3 +90,20 @@ void spin_for(double seconds)
 		if (!progress())
 			sleep_milliseconds(1);
 }
+
+void await_output(const char *text)
+{
+	step("waiting for '%s'", text);
+	while (!output_count(text))
+		spin_for(0.02);
+}
+
+void check_partner_answers(struct endpoint *endpoint)
+{
+	const struct message *message = MESSAGE(.length = KIB, .flags = FI_DELIVERY_COMPLETE);
+	struct transfer *send = post_send(endpoint, partner(), message);
+
+	receive_message(endpoint, partner(), message);
+	finish_send(send);
+	CHECK_EQUAL(counter(endpoint, "peers_lost"), 0);
+}

@@ -34,4 +34,10 @@ bool uses_port(struct endpoint *endpoint, int peer, int adapter, unsigned int po
 /* Drives progress for so long. */
 void spin_for(double seconds);
 
+/* Drives progress until the rank has printed the text. */
+void await_output(const char *text);
+
+/* Partners: each sends the other a message that must be delivered, and none may have been lost. */
+void check_partner_answers(struct endpoint *endpoint);
+
 #endif

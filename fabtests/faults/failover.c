@@ -13,6 +13,8 @@ static struct workload *fail_over(const char *command, const char *rest, int ada
 	struct endpoint *endpoint = workload_endpoint(workload);
 
 	check_port(endpoint, partner(), 0, 1);
+	if (!strcmp(command, "kill-adapter"))
+		workload_expect_dying_adapters(workload);
 	workload_post(workload);
 	if (!rank)
 		control("%s node0/%s%s", command, adapter_name(0), rest);

@@ -110,8 +110,37 @@ SCENE(killed, with_its_queue_full, OFFSET_MODE, NULL)
 	if (rank == SURVIVOR) {
 		while (!fi_tinject(scene->endpoint->ep, memory, KIB, scene->endpoint->peers[VICTIM],
 				   TAG))
-			;
+			scene->doomed_injects[TAGGED_INJECT]++;
 		doomed_send(scene, KIB, FI_TRANSMIT_COMPLETE);
+	}
+	victim_dies();
+}
+
+/* Those that it has consumed, and sends that have had their completion, give no entry. */
+SCENE(killed, with_injects_unread, OFFSET_MODE, NULL)
+{
+	static const size_t lengths[] = {0, 8, 100, 4 * KIB};
+	const struct message *consumed = MESSAGE(.length = 8, .call = CALL_INJECT);
+	fi_addr_t victim = scene->endpoint->peers[VICTIM];
+	struct fi_rma_iov remote = victim_memory(scene);
+	struct fid_ep *ep = scene->endpoint->ep;
+
+	if (rank == SURVIVOR)
+		send_message(scene->endpoint, VICTIM, consumed);
+	else if (rank == VICTIM)
+		receive_message(scene->endpoint, SURVIVOR, consumed);
+	victim_connects(scene);
+	for (size_t i = 0; rank == SURVIVOR && i < COUNT_OF(lengths); i++) {
+		POST(fi_inject(ep, memory, lengths[i], victim));
+		POST(fi_tinject(ep, memory, lengths[i], victim, TAG));
+		POST(fi_tinjectdata(ep, memory, lengths[i], 1, victim, TAG));
+		POST(fi_inject_write(ep, memory, lengths[i], victim, remote.addr, remote.key));
+		POST(fi_inject_atomic(ep, memory, 1, victim, remote.addr, remote.key, FI_UINT64,
+				      FI_SUM));
+		send_message(scene->endpoint, VICTIM,
+			     MESSAGE(.length = 8, .flags = FI_INJECT_COMPLETE | FI_COMPLETION));
+		for (enum inject_kind kind = 0; kind < INJECT_KINDS; kind++)
+			scene->doomed_injects[kind] += kind == TAGGED_INJECT ? 2 : 1;
 	}
 	victim_dies();
 }

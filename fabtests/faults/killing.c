@@ -24,6 +24,23 @@ static void on_doomed_entry(struct operation *operation, const struct fi_cq_err_
 		       doomed->explanation, sizeof(doomed->explanation));
 }
 
+static void on_lost_inject(struct operation *operation, const struct fi_cq_err_entry *entry,
+			   fi_addr_t source)
+{
+	enum inject_kind kind = entry->flags & FI_TAGGED ? TAGGED_INJECT
+				: entry->flags & FI_MSG	 ? UNTAGGED_INJECT
+				: entry->flags & FI_RMA	 ? WRITE_INJECT
+							 : ATOMIC_INJECT;
+	char explanation[1024];
+
+	(void)operation;
+	(void)source;
+	CHECK(entry->err && (entry->flags & (FI_SEND | FI_WRITE)));
+	CHECK(the_scene.doomed_injects[kind]--);
+	CHECK_OUTPUT("keel: ", fi_cq_strerror(the_scene.endpoint->cq, entry->prov_errno,
+					      entry->err_data, explanation, sizeof(explanation)));
+}
+
 void *doom(struct scene *scene)
 {
 	struct doomed *doomed = &scene->doomed[scene->doomed_count++];
@@ -91,6 +108,11 @@ static void await_failures(struct scene *scene)
 		while (!scene->doomed[i].completions)
 			spin_for(0.01);
 	}
+	for (enum inject_kind kind = 0; kind < INJECT_KINDS; kind++) {
+		step("waiting for injects of kind %d to fail", kind);
+		while (scene->doomed_injects[kind])
+			spin_for(0.01);
+	}
 	scene->seconds_to_notice = seconds_now() - start;
 	if (scene->transfer) {
 		await(&scene->transfer->operation);
@@ -131,6 +153,7 @@ static void exchange_with(struct endpoint *endpoint, int peer, struct transfer *
 
 const struct scene *play(const struct setup *setup, void (*script)(struct scene *scene))
 {
+	static struct operation lost_injects = {.may_fail = true, .on_entry = on_lost_inject};
 	struct scene *scene = &the_scene;
 	struct transfer *from_anyone;
 	struct endpoint *endpoint;
@@ -140,6 +163,7 @@ const struct scene *play(const struct setup *setup, void (*script)(struct scene 
 		return NULL;
 	}
 	endpoint = scene->endpoint = endpoint_start(setup);
+	endpoint->remote_event = &lost_injects;
 	scene->victim = broadcast(VICTIM, getpid());
 	if (rank != VICTIM)
 		exchange_with(endpoint, partner(), post_marker_receive(endpoint, partner()));

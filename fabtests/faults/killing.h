@@ -21,12 +21,21 @@ struct doomed {
 	char explanation[1024]; /* from fi_cq_strerror() */
 };
 
+enum inject_kind {
+	UNTAGGED_INJECT,
+	TAGGED_INJECT,
+	WRITE_INJECT,
+	ATOMIC_INJECT,
+	INJECT_KINDS,
+};
+
 struct scene {
 	struct endpoint *endpoint;
 	pid_t victim;
 	struct doomed doomed[MAX_DOOMED]; /* the first is that of survivor_waits() */
 	size_t doomed_count;
-	struct transfer *transfer; /* one more, if a scene sets it */
+	size_t doomed_injects[INJECT_KINDS]; /* each must give one error entry with no context */
+	struct transfer *transfer;	     /* one more, if a scene sets it */
 	double seconds_to_notice;
 };
 

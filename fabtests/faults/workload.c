@@ -44,6 +44,8 @@ struct workload {
 	struct region *region;
 	struct window *window;
 	uint64_t round, operations;
+	bool adapters_die;
+	bool inject_in_doubt;
 	struct step outgoing[MAX_RANKS][STEPS], incoming[MAX_RANKS][STEPS];
 	uint64_t tallies_there[MAX_RANKS], tallies_here[MAX_RANKS], total_here;
 };
@@ -91,6 +93,13 @@ static struct step draw_step(const struct workload *workload, int from, int to, 
 	return drawn;
 }
 
+static void check_in_doubt(const struct fi_cq_err_entry *entry)
+{
+	CHECK_EQUAL(entry->err, FI_EIO);
+	check_entry_flags(entry, FI_RMA | FI_WRITE);
+}
+
+/* Also takes the error entries of injects. */
 static void on_remote_write(struct operation *operation, const struct fi_cq_err_entry *entry,
 			    fi_addr_t source)
 {
@@ -100,6 +109,11 @@ static void on_remote_write(struct operation *operation, const struct fi_cq_err_
 	struct step *write = &workload->incoming[from][index];
 
 	(void)source;
+	if (entry->err) {
+		check_in_doubt(entry);
+		workload->inject_in_doubt = true;
+		return;
+	}
 	CHECK_EQUAL(write->kind, WRITE);
 	CHECK_EQUAL(entry->data, write->message.data);
 	CHECK(!write->announced);
@@ -160,6 +174,7 @@ static void post_outgoing(struct workload *workload, int peer, int index)
 	} else if (step->kind == WRITE) {
 		target = target_at(workload, peer, window->slots[rank][index], length);
 		step->transfer = post_write(workload->endpoint, &target, &step->message);
+		step->transfer->operation.may_fail = workload->adapters_die;
 	} else if (step->kind == READ) {
 		target = target_at(workload, peer, window->readable + read_offset(step), length);
 		step->transfer = post_read(workload->endpoint, &target, &step->message);
@@ -208,6 +223,39 @@ void workload_post(struct workload *workload)
 			post_receives(workload, peer);
 }
 
+static void write_again(struct workload *workload, int peer, int index)
+{
+	transfer_destroy(workload->outgoing[peer][index].transfer);
+	post_outgoing(workload, peer, index);
+}
+
+/* keel does not repeat a write that is in doubt. An application that knows better may. */
+static void await_transfer(struct workload *workload, int peer, int index)
+{
+	for (struct step *out = &workload->outgoing[peer][index];;) {
+		await(&out->transfer->operation);
+		if (!out->transfer->operation.entry.err)
+			return;
+		check_in_doubt(&out->transfer->operation.entry);
+		write_again(workload, peer, index);
+	}
+}
+
+/* An inject's error entry does not say which it was. Those with CQ data go as packets. */
+static void repeat_injected_writes(struct workload *workload)
+{
+	workload->inject_in_doubt = false;
+	FOR_EACH_PEER(peer) {
+		for (int index = 0; index < STEPS; index++) {
+			const struct step *out = &workload->outgoing[peer][index];
+
+			if (out->kind == WRITE && out->message.call == CALL_INJECT &&
+			    !out->message.data)
+				write_again(workload, peer, index);
+		}
+	}
+}
+
 static void await_steps(struct workload *workload, int peer)
 {
 	for (int index = 0; index < STEPS; index++) {
@@ -217,7 +265,7 @@ static void await_steps(struct workload *workload, int peer)
 		step("round %ju: step %d to rank %d, kind %d, %zu bytes",
 		     (uintmax_t)workload->round, index, peer, out->kind, out->message.length);
 		if (out->transfer && !out->transfer->operation.silent)
-			await(&out->transfer->operation);
+			await_transfer(workload, peer, index);
 		else if (!out->transfer && out->kind != INJECT_ADD)
 			await(&out->atomic);
 		step("round %ju: step %d from rank %d, kind %d, %zu bytes",
@@ -283,7 +331,11 @@ void workload_complete(struct workload *workload)
 	FOR_EACH_PEER(peer)
 		await_steps(workload, peer);
 	exchange_fences(workload);
-	barrier();
+	while (sum_over_ranks(workload->inject_in_doubt)) {
+		if (workload->inject_in_doubt)
+			repeat_injected_writes(workload);
+		exchange_fences(workload);
+	}
 	FOR_EACH_PEER(peer) {
 		for (int index = 0; index < STEPS; index++) {
 			step("round %ju: checking step %d with rank %d", (uintmax_t)workload->round,
@@ -339,6 +391,11 @@ struct workload *workload_start_on_first_choice(int mr_mode)
 	connect_on_first_choice(workload->endpoint);
 	workload_round(workload);
 	return workload;
+}
+
+void workload_expect_dying_adapters(struct workload *workload)
+{
+	workload->adapters_die = workload->remote_writes.may_fail = true;
 }
 
 void workload_finish(struct workload *workload)

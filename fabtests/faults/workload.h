@@ -21,6 +21,9 @@ struct workload *workload_start_on_first_choice(int mr_mode);
 void workload_post(struct workload *workload);
 void workload_complete(struct workload *workload);
 
+/* From now on a write may be in doubt, and is then repeated. Any other error still fails. */
+void workload_expect_dying_adapters(struct workload *workload);
+
 /* Requires that no peer was lost, and frees all but the endpoint. */
 void workload_finish(struct workload *workload);
 
