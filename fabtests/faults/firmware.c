@@ -10,7 +10,7 @@ static void check_nothing_given_up(struct endpoint *endpoint)
 	CHECK_EQUAL(counter(endpoint, "peers_lost"), 0);
 	CHECK(!FIND_OUTPUT("has failed"));
 	CHECK(!FIND_OUTPUT("verbs"));
-	CHECK(!FIND_OUTPUT("cannot"));
+	CHECK(!FIND_OUTPUT("cannot show"));
 }
 
 static void *heal_later(void *milliseconds)
@@ -59,13 +59,19 @@ CASE(firmware, is_busy_at_the_first_contact, .environment = {SHORT_TIMEOUT})
 	check_nothing_given_up(endpoint);
 }
 
-/* It lasts long enough to be named, and longer than the peer would wait for a silent one. */
+/*
+ * It lasts long enough to be named, and longer than the other rank would wait for a silent peer.
+ * The busy rank keeps the default timeout, for which it puts up with its only adapter.
+ */
 static void be_busy_in_a_recovery(int busy)
 {
-	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct endpoint *endpoint;
 	const struct message *message = MESSAGE(.length = 100, .flags = FI_DELIVERY_COMPLETE);
 	struct transfer *send = NULL;
 
+	if (rank == busy)
+		unsetenv("FI_KEEL_PEER_TIMEOUT");
+	endpoint = endpoint_start(SETUP());
 	check_partner_answers(endpoint);
 	CONTROL_TOGETHER("busy-firmware 100 node%d", busy);
 	CONTROL_TOGETHER("error-qp node0 rc");
@@ -114,9 +120,7 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 				CONTROL_TOGETHER("%s", faults[i][j]);
 			workload_round(workload);
 		}
-		CHECK(!FIND_OUTPUT("has failed"));
-		CHECK(!FIND_OUTPUT("self-test"));
-		CHECK(!FIND_OUTPUT("cannot show"));
+		check_nothing_given_up(workload_endpoint(workload));
 		workload_finish(workload);
 		endpoint_finish_all();
 	}

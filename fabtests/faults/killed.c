@@ -277,9 +277,21 @@ SCENE(killed_on_fabric, before_any_contact, OFFSET_MODE, NULL)
 	die_in_handshake(scene, SURVIVOR, NOTHING_ARRIVED);
 }
 
+/* On the fabric, one that was never connected may only be stopped. It takes a send to fail. */
+static void send_after_waiting_in_vain(struct scene *scene)
+{
+	if (rank != SURVIVOR || options.sides[0].path == FI_KEEL_PATH_SHM)
+		return;
+	await_output("waits for a message from");
+	progress();
+	CHECK(!scene->doomed[0].completions);
+	doomed_send(scene, 8, FI_DELIVERY_COMPLETE);
+}
+
 SCENE(killed_on_fabric, after_its_hello, OFFSET_MODE, NULL)
 {
 	die_in_handshake(scene, VICTIM, HELLO_ARRIVED);
+	send_after_waiting_in_vain(scene);
 }
 
 SCENE(killed_on_fabric, after_its_offer, OFFSET_MODE, NULL)
@@ -302,4 +314,5 @@ SCENE(killed, never_having_sent, OFFSET_MODE, NULL)
 {
 	victim_dies();
 	survivor_waits(scene);
+	send_after_waiting_in_vain(scene);
 }

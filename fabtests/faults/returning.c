@@ -13,9 +13,20 @@ static const struct message message = {.length = 8, .call = CALL_INJECT};
 
 static void give_up_and_forget(struct endpoint *endpoint, pid_t stopped)
 {
+	struct transfer *send;
+
 	stop_process(stopped);
 	control("error-qp node0 rc");
 	control("error-qp node1 rc");
+	/* Only a peer that an operation needs is given up. */
+	endpoint_insert(endpoint, 1);
+	send = post_send(endpoint, 1, MESSAGE(.flags = FI_DELIVERY_COMPLETE, .may_fail = true));
+	while (!send->operation.done)
+		spin_for(0.01);
+	CHECK_EQUAL(send->operation.entry.err, FI_ETIMEDOUT);
+	transfer_destroy(send);
+	CHECK_OK(fi_av_remove(endpoint->av, &endpoint->peers[1], 1, 0));
+	endpoint->peers[1] = FI_ADDR_NOTAVAIL;
 	while (!counter(endpoint, "peers_reclaimed"))
 		spin_for(0.01);
 	CHECK_OK(kill(stopped, SIGCONT));

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "hca/pinned.h"
 
@@ -117,26 +118,37 @@ void keel_datagram_close(struct keel_datagram_port *datagrams)
 	keel_pages_unmap(datagrams->buffers, BUFFERS_SIZE);
 }
 
-void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway)
+static int restart(struct keel_datagram_port *datagrams, bool anyway)
 {
 	struct ibv_qp_attr attributes;
 	struct ibv_qp_init_attr shape;
 	struct ibv_wc stale;
+	int error = ibv_query_qp(datagrams->qp, &attributes, IBV_QP_STATE, &shape);
 
-	if (ibv_query_qp(datagrams->qp, &attributes, IBV_QP_STATE, &shape) ||
-	    (attributes.qp_state == IBV_QPS_RTS && !anyway))
-		return;
+	if (error || (attributes.qp_state == IBV_QPS_RTS && !anyway))
+		return error;
 	attributes.qp_state = IBV_QPS_RESET;
-	if (ibv_modify_qp(datagrams->qp, &attributes, IBV_QP_STATE))
-		return;
+	error = ibv_modify_qp(datagrams->qp, &attributes, IBV_QP_STATE);
+	if (error)
+		return error;
 	/* Not every driver deletes the completions of a queue pair that is reset. */
 	while (ibv_poll_cq(datagrams->send_cq, 1, &stale) == 1 ||
 	       ibv_poll_cq(datagrams->receive_cq, 1, &stale) == 1)
 		continue;
 	forget_sends(datagrams);
-	errno = bring_up(datagrams);
-	if (errno)
+	errno = error = bring_up(datagrams);
+	if (error && !keel_firmware_is_busy(error))
 		keel_verbs_failure(datagrams->port->adapter, "restart the handshake queues");
+	return error;
+}
+
+void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway)
+{
+	uint64_t start = keel_now();
+
+	do
+		datagrams->repair_error = restart(datagrams, anyway || datagrams->repair_error);
+	while (keel_command_again(datagrams->repair_error, start));
 }
 
 static void reap_sends(struct keel_datagram_port *datagrams)
@@ -156,7 +168,7 @@ static void reap_sends(struct keel_datagram_port *datagrams)
 bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 {
 	reap_sends(datagrams);
-	return !datagrams->sends[datagrams->next_send];
+	return !datagrams->repair_error && !datagrams->sends[datagrams->next_send];
 }
 
 void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
@@ -216,7 +228,8 @@ ssize_t keel_datagram_receive(struct keel_datagram_port *datagrams,
 			post_receive(datagrams, completion.wr_id);
 		if (intact)
 			return completion.byte_len - ROUTING_HEADER;
-		keel_datagram_repair(datagrams, false);
+		if (!datagrams->repair_error)
+			keel_datagram_repair(datagrams, false);
 	}
 	return -FI_EAGAIN;
 }

@@ -21,6 +21,8 @@ struct keel_datagram_port {
 	struct keel_routes routes;
 	struct keel_route *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
 	unsigned int next_send;
+	int repair_error; /* the errno of a repair that has to be tried again; nothing is sent
+			     meanwhile */
 };
 
 /* The caller reports errors. */

@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "hca/pinned.h"
 #include "hca/port.h"
 #include "hca/selection.h"
 
@@ -58,15 +60,28 @@ static void consider_port(struct keel_hca *hca, const struct keel_port *port)
 	hca->ports[place] = *port;
 }
 
+/* Returns an errno. */
+static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
+{
+	if (!adapter->context)
+		adapter->context = ibv_open_device(device);
+	return adapter->context ? ibv_query_device(adapter->context, &adapter->limits) : errno;
+}
+
 static void survey_device(struct keel_hca *hca, struct survey *survey, struct keel_adapter *adapter,
 			  struct ibv_device *device)
 {
+	uint64_t start = keel_now();
+	int error;
+
 	adapter->name = ibv_get_device_name(device);
 	if (device->transport_type != IBV_TRANSPORT_IB)
 		return;
-	adapter->context = ibv_open_device(device);
-	if (!adapter->context || ibv_query_device(adapter->context, &adapter->limits)) {
-		keel_report("cannot open adapter %s: %s", adapter->name, strerror(errno));
+	do
+		error = open_adapter(adapter, device);
+	while (keel_command_again_at_start(error, start));
+	if (error || !adapter->context) {
+		keel_report("cannot open adapter %s: %s", adapter->name, strerror(error));
 		return;
 	}
 	adapter->near = is_near(device);
@@ -96,11 +111,14 @@ static int adopt_adapters(struct keel_hca *hca)
 
 		if (surveyed->context) {
 			struct keel_adapter *adapter = &hca->adapters[hca->adapter_count];
+			uint64_t start = keel_now();
 
 			surveyed->index = hca->adapter_count++;
 			*adapter = *surveyed;
 			surveyed->context = NULL;
-			adapter->pd = ibv_alloc_pd(adapter->context);
+			do
+				adapter->pd = ibv_alloc_pd(adapter->context);
+			while (!adapter->pd && keel_command_again_at_start(errno, start));
 			if (!adapter->pd) {
 				keel_report("cannot allocate a protection domain on %s: %s",
 					    adapter->name, strerror(errno));

@@ -16,6 +16,8 @@
 #define ATTEMPTS 24
 #define RETRY_DELAY (100 * KEEL_MICROSECOND)
 #define COMMAND_PATIENCE (5 * KEEL_MILLISECOND)
+#define START_UP_PATIENCE (10 * KEEL_SECOND)
+#define START_UP_PAUSE (20 * KEEL_MILLISECOND)
 
 /* A firmware command that times out takes a minute, and is not worth many more. */
 #define PATIENCE (10 * KEEL_SECOND)
@@ -52,6 +54,14 @@ bool keel_command_again(int error, uint64_t since)
 	if (!keel_firmware_is_busy(error) || keel_now() - since >= COMMAND_PATIENCE)
 		return false;
 	keel_sleep(RETRY_DELAY);
+	return true;
+}
+
+bool keel_command_again_at_start(int error, uint64_t since)
+{
+	if (!keel_firmware_is_busy(error) || keel_now() - since >= START_UP_PATIENCE)
+		return false;
+	keel_sleep(START_UP_PAUSE);
 	return true;
 }
 

@@ -45,6 +45,9 @@ static inline bool keel_firmware_is_busy(int error)
  */
 bool keel_command_again(int error, uint64_t since);
 
+/* The same for seconds, as all ranks of a node queue for the firmware when a job starts. */
+bool keel_command_again_at_start(int error, uint64_t since);
+
 /* Reports a failed verbs call from errno, with the likely cure, and returns its error. */
 KEEL_COLD int keel_verbs_failure(const struct keel_adapter *adapter, const char *action);
 

@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "hca/pinned.h"
+
 #define FULL_MEMBER 0x8000
 #define PARTITION_MASK 0x7fff
 #define HOP_LIMIT 64
@@ -147,9 +150,10 @@ static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_a
 static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attributes)
 {
 	*attributes = (struct ibv_port_attr){0};
-	if (port->adapter->dead ||
-	    ibv_query_port(port->adapter->context, port->number, attributes) ||
-	    attributes->state != IBV_PORT_ACTIVE)
+	port->query_error = port->adapter->dead ? ENODEV
+						: ibv_query_port(port->adapter->context,
+								 port->number, attributes);
+	if (port->query_error || attributes->state != IBV_PORT_ACTIVE)
 		return false;
 	port->mtu = attributes->active_mtu;
 	while (port->mtu > IBV_MTU_256 && keel_mtu_bytes(port->mtu) > port->params->mtu)
@@ -163,9 +167,12 @@ size_t keel_port_survey(struct keel_port port, struct keel_port variants[KEEL_MA
 			const char **condition)
 {
 	struct ibv_port_attr attributes;
+	uint64_t start = keel_now();
 	size_t count;
 
-	port.active = read_attributes(&port, &attributes);
+	do
+		port.active = read_attributes(&port, &attributes);
+	while (keel_command_again_at_start(port.query_error, start));
 	if (!port.active) {
 		*condition = "down";
 		return 0;

@@ -57,6 +57,7 @@ struct keel_port {
 	uint16_t pkey_index;
 	enum ibv_mtu mtu;
 	uint32_t max_transfer;
+	int query_error;	  /* the errno that made it seem down, if any */
 	uint64_t bits_per_second; /* 0 if unknown */
 };
 

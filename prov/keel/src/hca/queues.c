@@ -119,34 +119,40 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	return -error;
 }
 
-static bool passes_self_test(struct keel_queues *queues, const struct keel_port *port)
+/* Returns -EIO if the driver fails it, and -EBUSY if the firmware does not let it run. */
+static int test_driver(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
 	const char *fault = NULL;
 
 	if (adapter->direct == KEEL_DIRECT_UNTESTED)
 		fault = keel_queues_test(queues, port);
+	if (fault == keel_test_postponed)
+		return -EBUSY;
 	adapter->direct = fault ? KEEL_DIRECT_UNUSABLE : KEEL_DIRECT_WORKS;
-	if (fault) {
+	if (fault)
 		keel_report("the %s driver failed its self-test on %s (%s); using verbs instead",
 			    keel_driver_name(queues->driver), adapter->name, fault);
-		keel_queues_close(queues);
-	}
-	return !fault;
+	return fault ? -EIO : 0;
 }
 
 /* An adapter that has not passed is tested again whenever queues are opened on it. */
-static void require_psn(struct keel_queues *queues, const struct keel_port *port)
+static int test_psn(struct keel_queues *queues, const struct keel_port *port)
 {
 	const char *fault = NULL;
 
 	if (!port->adapter->reports_psn)
 		fault = keel_queues_test(queues, port);
+	if (fault == keel_test_postponed) {
+		keel_queues_close(queues);
+		return -EBUSY;
+	}
 	if (!port->adapter->reports_psn)
 		keel_report(
 			"%s cannot show which writes have landed after a fault (%s); RMA writes "
 			"to it go by packets instead",
 			port->adapter->name, fault ? fault : "it reports a wrong PSN");
+	return 0;
 }
 
 static enum keel_driver best_driver(const struct keel_adapter *adapter)
@@ -170,9 +176,13 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 		/* The caller tries again, and need not give the direct driver up for that. */
 		if (keel_firmware_is_busy(-direct_result))
 			return direct_result;
-		if (!direct_result && passes_self_test(queues, port)) {
-			require_psn(queues, port);
-			return 0;
+		if (!direct_result) {
+			result = test_driver(queues, port);
+			if (!result)
+				return test_psn(queues, port);
+			keel_queues_close(queues);
+			if (result == -EBUSY)
+				return result;
 		}
 	}
 	result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_VERBS);
@@ -183,9 +193,7 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 						    ? "set up the mlx5 driver, so verbs is used,"
 						    : "set up the mlx4 driver, so verbs is used,");
 	}
-	if (!result)
-		require_psn(queues, port);
-	return result;
+	return result ? result : test_psn(queues, port);
 }
 
 void keel_queues_close(struct keel_queues *queues)

@@ -160,8 +160,9 @@ void keel_queues_take_event(struct keel_queues *queues);
 
 /*
  * Runs traffic of every kind through a loopback queue pair, and sets the adapter's `reports_psn`.
- * Returns what the driver got wrong, or NULL.
+ * Returns what the driver got wrong, or NULL, or keel_test_postponed.
  */
+extern const char keel_test_postponed[];
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port);
 
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter);

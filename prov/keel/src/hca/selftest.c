@@ -12,6 +12,8 @@
 #define PAUSE (10 * KEEL_MILLISECOND)
 #define HALF 4096
 
+const char keel_test_postponed[] = "the firmware is busy";
+
 struct trial {
 	struct keel_queues *queues;
 	struct keel_qp qp;
@@ -19,6 +21,7 @@ struct trial {
 	uint8_t *source; /* the second half is the target of a read and of a write */
 	uint64_t deadline;
 	bool disturbed; /* by the fabric or a busy firmware, which says nothing about the driver */
+	bool refused;	/* by the firmware */
 };
 
 static bool peek(struct keel_queues *queues, struct keel_work *work)
@@ -113,6 +116,7 @@ static void check_psn(struct trial *trial)
 
 	if (!psn)
 		psn = keel_qp_expected_psn(&trial->qp);
+	trial->refused = keel_firmware_is_busy(-psn);
 	trial->disturbed = psn < 0;
 	trial->queues->adapter->reports_psn =
 		(uint32_t)psn == (keel_qp_next_psn(&trial->qp) & KEEL_PSN_MASK);
@@ -127,13 +131,13 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	int error;
 
 	error = keel_qp_create(queues, &trial->qp, port, NULL);
-	trial->disturbed = keel_firmware_is_busy(-error);
+	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (error)
 		return fault;
 	self = (struct keel_qp_remote){port->location, trial->qp.verbs->qp_num, trial->qp.first_psn,
 				       port->mtu, 1};
 	error = keel_qp_connect(&trial->qp, port, &self);
-	trial->disturbed = keel_firmware_is_busy(-error);
+	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (!error)
 		fault = exercise(trial);
 	if (!fault)
@@ -156,6 +160,7 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 		trial.mr = keel_pages_register(port->adapter, trial.source, 2 * HALF,
 					       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
 						       IBV_ACCESS_REMOTE_WRITE);
+	trial.refused = !trial.mr && keel_firmware_is_busy(errno);
 	for (int i = 0; trial.mr && (!i || (trial.disturbed && i < ATTEMPTS)); i++) {
 		keel_sleep(i * PAUSE);
 		fault = attempt(&trial, port);
@@ -163,5 +168,5 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	if (trial.mr)
 		ibv_dereg_mr(trial.mr);
 	keel_pages_unmap(trial.source, 2 * HALF);
-	return fault;
+	return trial.refused ? keel_test_postponed : fault;
 }

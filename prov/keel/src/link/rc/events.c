@@ -10,7 +10,7 @@ static void port_changed(struct keel_link *link, struct keel_rc_port *port, bool
 	struct keel_link_peer *peer;
 
 	if (hardware->active)
-		keel_datagram_repair(&port->datagrams, moved);
+		keel_rc_repair_port(port, moved);
 	if (moved)
 		keel_rc_publish_ports(link);
 	LL_FOREACH(link->peers, peer) {
@@ -41,13 +41,13 @@ void keel_rc_refresh_ports(struct keel_link_domain *domain, const struct keel_ad
 	for (unsigned int i = 0; i < domain->hca.port_count; i++) {
 		struct keel_port *hardware = &domain->hca.ports[i];
 		bool was_active = hardware->active, moved;
+		uint64_t start = keel_now();
 
 		if (hardware->adapter != adapter)
 			continue;
 		moved = keel_port_refresh(hardware);
 		/* The port may only seem down, because the firmware would not say. */
-		if (!hardware->active)
-			keel_rc_check_firmware(domain, hardware);
+		keel_rc_command_failed(domain, hardware->adapter, hardware->query_error, start);
 		if (!moved && was_active == hardware->active)
 			continue;
 		DL_FOREACH(domain->links, link)
@@ -84,7 +84,7 @@ static void handle_qp_event(struct keel_link_domain *domain, struct ibv_qp *qp,
 	DL_FOREACH(domain->links, link)
 		for (unsigned int i = 0; i < link->rc.port_count; i++)
 			if (link->rc.ports[i].datagrams.qp == qp)
-				keel_datagram_repair(&link->rc.ports[i].datagrams, false);
+				keel_rc_repair_port(&link->rc.ports[i], false);
 }
 
 static void handle_shortage(struct keel_link_domain *domain, const struct keel_adapter *adapter,

@@ -3,6 +3,8 @@
  * Firmware that refuses a command may be busy or hung. It is asked again until it answers. Its
  * adapter is retired only if the refusals go on, and is used again once they end.
  */
+#include <utlist.h>
+
 #include "hca/pinned.h"
 #include "link/rc/rc.h"
 
@@ -15,7 +17,7 @@
 
 static bool is_refusal(int error)
 {
-	return error == EBUSY || error == EIO;
+	return keel_firmware_is_busy(error) || error == EIO;
 }
 
 static uint64_t patience(const struct keel_adapter_watch *watch)
@@ -41,6 +43,21 @@ static bool answers(struct keel_adapter_watch *watch)
 	return false;
 }
 
+static void finish_repairs(const struct keel_adapter_watch *watch)
+{
+	struct keel_link *link;
+
+	DL_FOREACH(watch->domain->links, link) {
+		for (unsigned int i = 0; i < link->rc.port_count; i++) {
+			struct keel_rc_port *port = &link->rc.ports[i];
+
+			if (port->datagrams.repair_error &&
+			    port->datagrams.port->adapter == watch->adapter)
+				keel_rc_repair_port(port, true);
+		}
+	}
+}
+
 static void check(struct keel_timer *timer)
 {
 	struct keel_adapter_watch *watch = container_of(timer, struct keel_adapter_watch, check);
@@ -52,6 +69,7 @@ static void check(struct keel_timer *timer)
 		adapter->dead = false;
 		watch->refusals = (struct keel_shortage){0};
 		keel_rc_refresh_ports(watch->domain, adapter);
+		finish_repairs(watch);
 		return;
 	}
 	if (watch->hung || keel_now() - watch->refusals.since >= patience(watch))
@@ -87,4 +105,16 @@ void keel_rc_check_firmware(struct keel_link_domain *domain, const struct keel_p
 		keel_rc_command_failed(
 			domain, port->adapter,
 			ibv_query_port(port->adapter->context, port->number, &attributes), start);
+}
+
+void keel_rc_watch_repair(const struct keel_rc_port *port)
+{
+	keel_rc_command_failed(port->link->domain, port->datagrams.port->adapter,
+			       port->datagrams.repair_error, keel_now());
+}
+
+void keel_rc_repair_port(struct keel_rc_port *port, bool anyway)
+{
+	keel_datagram_repair(&port->datagrams, anyway);
+	keel_rc_watch_repair(port);
 }

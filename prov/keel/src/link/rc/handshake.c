@@ -49,6 +49,7 @@ void keel_rc_send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_pat
 		    local->adapter->name, local->number);
 	keel_datagram_send(datagrams, &path->contact.location, path->contact.qp_number, &message,
 			   sizeof(message));
+	keel_rc_watch_repair(&peer->link->rc.ports[path->local]);
 }
 
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -97,6 +98,9 @@ bool keel_handshake_create_qp(struct keel_link_peer *peer, const struct keel_rc_
 	keel_rc_end_call(peer);
 	peer->rc.path = *path;
 	peer->rc.has_path = true;
+	/* Datagrams may still arrive on an adapter whose commands each take a minute to fail. */
+	if (peer->link->domain->watches[keel_rc_port_of(peer)->datagrams.port->adapter->index].hung)
+		return false;
 	error = keel_rc_create_qp(peer);
 	if (error)
 		note_setup_failure(peer, "create a queue pair", -error, start);

@@ -7,9 +7,6 @@
 #include "link/rc/rc.h"
 #include "link/rc/send.h"
 
-/* All ranks of a node queue for the firmware when a job starts. */
-#define START_UP_PATIENCE (10 * KEEL_SECOND)
-#define START_UP_PAUSE (20 * KEEL_MILLISECOND)
 #define SMALL_PACKET_SIZE (offsetof(struct keel_rc_packet, frame) + KEEL_INLINE_FRAME)
 
 static void port_readable(struct keel_watch *watch)
@@ -21,6 +18,7 @@ static void port_readable(struct keel_watch *watch)
 	keel_datagram_rearm(&port->datagrams);
 	while ((length = keel_datagram_receive(&port->datagrams, data)) >= 0)
 		keel_rc_handshake_arrived(port, (const struct keel_rc_handshake *)data, length);
+	keel_rc_watch_repair(port);
 }
 
 void keel_rc_publish_ports(struct keel_link *link)
@@ -42,14 +40,6 @@ static void close_port(struct keel_rc_port *port)
 	keel_datagram_close(&port->datagrams);
 }
 
-static bool waits_for_firmware(int result, uint64_t start)
-{
-	if (!keel_firmware_is_busy(-result) || keel_now() - start >= START_UP_PATIENCE)
-		return false;
-	keel_sleep(START_UP_PAUSE);
-	return true;
-}
-
 /* The best port's rail is opened at once, so that a lack of resources shows at start-up. */
 static int open_first_rail(struct keel_link *link)
 {
@@ -59,7 +49,7 @@ static int open_first_rail(struct keel_link *link)
 
 	do
 		result = keel_rc_open_rail(link, port);
-	while (waits_for_firmware(result, start));
+	while (keel_command_again_at_start(-result, start));
 	if (!result)
 		return 0;
 	errno = -result;
@@ -76,7 +66,7 @@ static int open_port(struct keel_link *link, const struct keel_port *hardware)
 
 	do
 		result = keel_datagram_open(&port->datagrams, &link->domain->hca, hardware);
-	while (waits_for_firmware(result, start));
+	while (keel_command_again_at_start(-result, start));
 	if (result) {
 		errno = -result;
 		return keel_verbs_failure(hardware->adapter, "create the handshake queues");

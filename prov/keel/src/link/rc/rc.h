@@ -47,6 +47,9 @@ void keel_rc_adapter_failed(struct keel_link_domain *domain, struct keel_adapter
 /* Firmware (firmware.c). A command that began at `start` has returned this errno. */
 void keel_rc_command_failed(struct keel_link_domain *domain, struct keel_adapter *adapter,
 			    int error, uint64_t start);
+/* Repairs a port's handshake queues, or notes a repair that was refused, so that it is repeated. */
+void keel_rc_repair_port(struct keel_rc_port *port, bool anyway);
+void keel_rc_watch_repair(const struct keel_rc_port *port);
 /* Firmware that hangs raises no event and completes nothing, so it has to be asked. */
 void keel_rc_check_firmware(struct keel_link_domain *domain, const struct keel_port *port);
 
