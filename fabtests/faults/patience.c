@@ -100,6 +100,29 @@ CASE(patience, a_send_late_in_an_outage, IMPATIENT)
 	CHECK_EQUAL(counter(endpoint, "peers_lost"), !rank);
 }
 
+/* Each attempt has a higher epoch, so rank 1's first call looks like a stale one. */
+CASE(patience, a_peer_that_was_called_in_vain_can_call, IMPATIENT)
+{
+	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *receive;
+
+	CONTROL_TOGETHER("path-down node0 node1");
+	if (!rank) {
+		receive = post_marker_receive(endpoint, 1);
+		await_output("waits for a message from");
+		spin_for(SHORT_TIMEOUT_SECONDS / 2.0);
+		cancel_receive(receive);
+		spin_for(1.5 * SHORT_TIMEOUT_SECONDS);
+		control("heal");
+	}
+	quiet_barrier();
+	if (rank)
+		send_message(endpoint, 0, message);
+	else
+		finish_receive(post_receive(endpoint, ANY_RANK, MESSAGE(.length = 8)), 1, message);
+}
+
 /* Rank 1 stands at a breakpoint before its first message. */
 CASE(stopped, before_the_first_contact, IMPATIENT)
 {

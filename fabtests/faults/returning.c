@@ -32,13 +32,27 @@ static void give_up_and_forget(struct endpoint *endpoint, pid_t stopped)
 	CHECK_OK(kill(stopped, SIGCONT));
 }
 
+static int unacknowledged = MESSAGES;
+
+/* Rank 1 cannot know that they have arrived. */
+static void on_lost_inject(struct operation *operation, const struct fi_cq_err_entry *entry,
+			   fi_addr_t source)
+{
+	(void)source;
+	CHECK_EQUAL(entry->err, FI_ECONNREFUSED);
+	CHECK(unacknowledged--);
+	operation->done = !unacknowledged;
+}
+
 /* Rank 1's messages are not acknowledged yet, so a new connection would bring them again. */
 CASE(returning, is_refused, .environment = {SHORT_TIMEOUT})
 {
 	struct endpoint *endpoint = endpoint_open(SETUP());
 	pid_t sender = broadcast(1, getpid());
+	static struct operation lost_injects = {.may_fail = true, .on_entry = on_lost_inject};
 	struct transfer *repeat = NULL;
 
+	endpoint->remote_event = &lost_injects;
 	endpoint_exchange(endpoint);
 	if (rank)
 		endpoint_insert(endpoint, 0);
@@ -59,6 +73,8 @@ CASE(returning, is_refused, .environment = {SHORT_TIMEOUT})
 	while (rank && peer_state(endpoint, 0).state != FI_KEEL_PEER_LOST &&
 	       !counter(endpoint, "recoveries"))
 		spin();
+	if (rank)
+		await(&lost_injects);
 	barrier();
 	CHECK_EQUAL(counter(endpoint, "recoveries"), 0);
 	if (rank)

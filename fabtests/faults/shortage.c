@@ -10,7 +10,7 @@
 
 #include <rdma/fi_tagged.h>
 
-#include "fabric.h"
+#include "killing.h"
 
 #define DESCRIPTOR_LIMIT 128
 #define PAGE (4 * KIB)
@@ -124,7 +124,6 @@ static struct endpoint *fail_after_the_welcome(struct transfer **transfer)
 		stop_process(callee);
 		*transfer = post_send(endpoint, 1, &delivered);
 		take_descriptors_but(0);
-		/* The socket's own place, once it is closed, is not enough for another call. */
 		CHECK_OK(kill(callee, SIGCONT));
 	}
 	quiet_barrier();
@@ -158,7 +157,7 @@ CASE(shortage, after_the_welcome_beside_an_adapter)
 
 #define SPOKES (DESCRIPTOR_LIMIT + 32)
 
-/* Rank 0 has more peers than descriptors. Half of them then close, and it must notice. */
+/* Rank 0 has more peers than descriptors. They then close, which it must notice. */
 CASE(shortage, more_peers_than_descriptors_on_this_node, .no_traffic = true)
 {
 	struct endpoint *hub = endpoint_start(SETUP()), *spokes[SPOKES];
@@ -190,6 +189,63 @@ CASE(shortage, more_peers_than_descriptors_on_this_node, .no_traffic = true)
 	while (!rank && counter(hub, "peers_reclaimed") < SPOKES)
 		spin_for(0.01);
 	CHECK_EQUAL(counter(hub, "peers_lost"), 0);
+}
+
+static void check_no_socket_kept(size_t before)
+{
+	step("waiting for the socket to be closed");
+	while (entries_in("/proc/self/fd") != before)
+		spin_for(0.01);
+}
+
+CASE(shortage, sleepers_are_woken_without_a_socket_on_this_node)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.wait = FI_WAIT_UNSPEC));
+	pid_t processes[2], own = getpid();
+	size_t descriptors;
+
+	gather(&own, processes, sizeof(own));
+	if (rank)
+		take_descriptors_but(DESCRIPTOR_LIMIT / 4);
+	descriptors = entries_in("/proc/self/fd");
+	quiet_barrier();
+	greet_partner(endpoint);
+	check_no_socket_kept(descriptors);
+	for (int sleeper = 0; sleeper < ranks; sleeper++) {
+		struct transfer *receive =
+			rank == sleeper ? post_marker_receive(endpoint, partner()) : NULL;
+
+		barrier();
+		if (receive) {
+			while (!receive->operation.done)
+				progress_endpoint(endpoint, -1);
+			finish_marker_receive(receive, partner());
+		} else {
+			sleep_milliseconds(50);
+			await_asleep(processes[sleeper]);
+			send_marker(endpoint, sleeper);
+		}
+	}
+}
+
+static void die_without_a_socket(struct scene *scene)
+{
+	size_t descriptors;
+
+	if (rank == SURVIVOR)
+		take_descriptors_but(DESCRIPTOR_LIMIT / 4);
+	descriptors = entries_in("/proc/self/fd");
+	quiet_barrier();
+	victim_connects(scene);
+	if (rank == SURVIVOR)
+		check_no_socket_kept(descriptors);
+	victim_dies();
+}
+
+CASE(shortage, a_death_is_noticed_without_a_socket_on_this_node, .ranks = KILLING_RANKS,
+     .environment = {SHORT_TIMEOUT})
+{
+	play(SETUP(), die_without_a_socket);
 }
 
 static atomic_int interruptions;

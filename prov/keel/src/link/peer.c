@@ -82,7 +82,7 @@ void keel_link_urged(struct keel_link *link)
 
 void keel_link_need(struct keel_link_peer *peer)
 {
-	peer->rc.wanted = true;
+	peer->rc.wanted = peer->rc.state != KEEL_RC_CONNECTED;
 	keel_link_check_on(peer);
 }
 

@@ -39,7 +39,7 @@ static void on_park(struct keel_link_peer *peer, const struct keel_rc_path *path
  * so. */
 static void wait_for_turn(struct keel_link_peer *peer)
 {
-	peer->rc.silent_since = keel_now();
+	keel_rc_excuse(&peer->rc, UINT64_MAX);
 	peer->rc.attempts = KEEL_ATTEMPTS_ON_BEST_PATH;
 	keel_timer_start(keel_link_service(peer->link), &peer->rc.timer,
 			 MIN(keel_link_probe_interval(peer->link), LONGEST_WAIT));
@@ -130,8 +130,8 @@ static void on_answer(struct keel_link_peer *peer, const struct keel_rc_path *pa
 	} else if (message->step == KEEL_RC_WAIT &&
 		   (state == KEEL_RC_HELLO_SENT || state == KEEL_RC_OFFER_SENT)) {
 		wait_for_turn(peer);
-	} else if (message->step == KEEL_RC_BUSY && peer->rc.silent_since) {
-		peer->rc.silent_since = keel_now();
+	} else if (message->step == KEEL_RC_BUSY && state != KEEL_RC_CONNECTED) {
+		keel_rc_excuse(&peer->rc, UINT64_MAX);
 	} else if (message->step == KEEL_RC_URGE) {
 		keel_link_urged(peer->link);
 	} else if (message->step == KEEL_RC_PING && state == KEEL_RC_CONNECTED) {
@@ -187,6 +187,16 @@ static bool is_forgotten(struct keel_link_peer *peer, const struct keel_rc_hands
 	       keel_link_yield_to_fabric(peer);
 }
 
+/* Attempts that it never heard of may have left its epoch behind. A call tells it ours. */
+static void on_old_hello(struct keel_link_peer *peer, const struct keel_rc_handshake *hello)
+{
+	if (peer->rc.qp.verbs || peer->rc.state == KEEL_RC_ENDED)
+		return;
+	peer->address = hello->sender;
+	if (peer->rc.state == KEEL_RC_DORMANT && !peer->link->closing)
+		keel_rc_connect(peer);
+}
+
 void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_handshake *message,
 			       size_t length)
 {
@@ -200,6 +210,8 @@ void keel_rc_handshake_arrived(struct keel_rc_port *port, const struct keel_rc_h
 			       : keel_map_get(&link->peers_by_id, message->sender.id);
 	if (!peer || (message->epoch < peer->rc.epoch && !is_final(message->step))) {
 		link->stats.dropped_packets++;
+		if (peer && message->step == KEEL_RC_HELLO)
+			on_old_hello(peer, message);
 		return;
 	}
 	path = (struct keel_rc_path){port - link->rc.ports, message->port, message->contact};

@@ -78,7 +78,7 @@ static bool note_setup_failure(struct keel_link_peer *peer, const char *action, 
 
 	keel_rc_command_failed(peer->link->domain, adapter, error, start);
 	if (is_shortage) {
-		peer->rc.silent_since = keel_now();
+		keel_rc_excuse(&peer->rc, UINT64_MAX);
 		keel_handshake_send(peer, KEEL_RC_BUSY);
 	}
 	if (error == ENOMEM)
@@ -233,9 +233,7 @@ static void retry_expired(struct keel_timer *timer)
 	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH << connection->restarts;
 
 	/* Time in which we were stopped or busy ourselves is not the peer's silence. */
-	if (connection->silent_since)
-		connection->silent_since =
-			MIN(connection->silent_since + timer->lateness, keel_now());
+	keel_rc_excuse(connection, timer->lateness);
 
 	if (connection->attempts >= ATTEMPTS_PER_TURN)
 		keel_rc_end_call(peer);

@@ -23,6 +23,16 @@ void keel_rc_path_works(struct keel_rc_connection *connection)
 	connection->fault = NULL;
 }
 
+void keel_rc_excuse(struct keel_rc_connection *connection, uint64_t time)
+{
+	uint64_t now = keel_now();
+
+	if (connection->silent_since)
+		connection->silent_since += MIN(time, now - connection->silent_since);
+	if (connection->futile_since)
+		connection->futile_since += MIN(time, now - connection->futile_since);
+}
+
 /* The longest that an adapter goes on trying when nothing answers. */
 static uint64_t retry_time(const struct keel_params *params)
 {

@@ -78,11 +78,17 @@ static bool add_slab(struct keel_rc *rc)
 
 static void urge_holders(struct keel_link *link)
 {
-	struct keel_rc_connection *connection;
+	struct keel_link_peer *peer;
 
-	DL_FOREACH(link->rc.live, connection)
-		if (connection->bounces)
-			keel_link_urge(keel_rc_peer(connection));
+	LL_FOREACH(link->peers, peer) {
+		if (!peer->rc.bounces)
+			continue;
+		/* One that fell silent while nothing needed it must now answer, or be given up. */
+		if (peer->rc.state == KEEL_RC_DORMANT && !link->rc.bounce_buffers.free)
+			keel_link_need(peer);
+		else
+			keel_link_urge(peer);
+	}
 }
 
 /*

@@ -87,6 +87,8 @@ void keel_rc_resume(struct keel_link_peer *peer);
 
 /* When a peer is given up (liveness.c). */
 void keel_rc_path_works(struct keel_rc_connection *connection);
+/* Leaves so much time out of the present attempt, for which the peer is not to blame. */
+void keel_rc_excuse(struct keel_rc_connection *connection, uint64_t time);
 /* For a queue pair that has been drained: notes whether it carried anything. */
 void keel_rc_judge_path(struct keel_link_peer *peer);
 /* True if the attempt to reach the peer has ended: it is given up, or nothing needs it. */

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "hca/pinned.h"
 #include "link/rc/rc.h"
 #include "link/rc/receive.h"
 
@@ -66,10 +67,11 @@ static void finish_drain(struct keel_link_peer *peer)
 /* Whether a command that began at `start` must be tried again. A dead adapter gets none. */
 static bool is_refused(struct keel_link_peer *peer, int32_t result, uint64_t start)
 {
-	if (result < 0)
-		keel_rc_command_failed(peer->link->domain, peer->rc.rail->queues.adapter, -result,
-				       start);
-	return result == -EBUSY || result == -EAGAIN || result == -EIO;
+	/* These commands look up no neighbour, so a timeout is the firmware's. */
+	int error = result == -ETIMEDOUT ? EBUSY : -MIN(result, 0);
+
+	keel_rc_command_failed(peer->link->domain, peer->rc.rail->queues.adapter, error, start);
+	return keel_refusal_may_pass(error) || error == EIO;
 }
 
 /* Until the adapter has confirmed the stop, old requests may still land. */

@@ -40,7 +40,8 @@ static void caller_readable(struct keel_watch *watch)
 	if (length == -EAGAIN)
 		return;
 	socket = dismiss_caller(caller);
-	if (keel_shm_is_for_us(link, &hello, length) && hello.step >= KEEL_SHM_KNOCK) {
+	if (keel_shm_is_for_us(link, &hello, length) &&
+	    (hello.step == KEEL_SHM_KNOCK || hello.step == KEEL_SHM_URGE)) {
 		struct keel_link_peer *known = keel_map_get(&link->peers_by_id, hello.sender.id);
 
 		if (known)

@@ -56,9 +56,14 @@ int keel_shm_notify(struct keel_link_peer *peer, enum keel_shm_step step)
 		close(fd);
 	}
 	if (keel_shortage_explains(-result) && !connection->retry.due) {
+		/* A full backlog is the peer's shortage. */
+		if (result != -EAGAIN)
+			keel_shm_note_shortage(peer->link, -result);
 		connection->retry.expired = notify_again;
 		keel_timer_start(keel_link_service(peer->link), &connection->retry, RETRY_DELAY);
 	}
+	if (!result)
+		peer->link->shm.shortage.since = 0;
 	return result;
 }
 
