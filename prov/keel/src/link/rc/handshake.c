@@ -49,6 +49,7 @@ void keel_rc_send_in_epoch(struct keel_link_peer *peer, const struct keel_rc_pat
 		    local->adapter->name, local->number);
 	keel_datagram_send(datagrams, &path->contact.location, path->contact.qp_number, &message,
 			   sizeof(message));
+	keel_rc_watch_repair(&peer->link->rc.ports[path->local]);
 }
 
 void keel_rc_send_step(struct keel_link_peer *peer, const struct keel_rc_path *path,
@@ -77,7 +78,7 @@ static bool note_setup_failure(struct keel_link_peer *peer, const char *action, 
 
 	keel_rc_command_failed(peer->link->domain, adapter, error, start);
 	if (is_shortage) {
-		peer->rc.silent_since = keel_now();
+		keel_rc_excuse(&peer->rc, UINT64_MAX);
 		keel_handshake_send(peer, KEEL_RC_BUSY);
 	}
 	if (error == ENOMEM)
@@ -97,6 +98,9 @@ bool keel_handshake_create_qp(struct keel_link_peer *peer, const struct keel_rc_
 	keel_rc_end_call(peer);
 	peer->rc.path = *path;
 	peer->rc.has_path = true;
+	/* Datagrams may still arrive on an adapter whose commands each take a minute to fail. */
+	if (peer->link->domain->watches[keel_rc_port_of(peer)->datagrams.port->adapter->index].hung)
+		return false;
 	error = keel_rc_create_qp(peer);
 	if (error)
 		note_setup_failure(peer, "create a queue pair", -error, start);
@@ -229,9 +233,7 @@ static void retry_expired(struct keel_timer *timer)
 	bool doubtful = connection->attempts >= ATTEMPTS_PER_PATH << connection->restarts;
 
 	/* Time in which we were stopped or busy ourselves is not the peer's silence. */
-	if (connection->silent_since)
-		connection->silent_since =
-			MIN(connection->silent_since + timer->lateness, keel_now());
+	keel_rc_excuse(connection, timer->lateness);
 
 	if (connection->attempts >= ATTEMPTS_PER_TURN)
 		keel_rc_end_call(peer);
