@@ -10,7 +10,7 @@ noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy autogen.sh docs keel.spec scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy CHANGELOG.md autogen.sh docs keel.spec scripts
 
 # Not the whole directory, in which dpkg-buildpackage also builds.
 EXTRA_DIST += debian/changelog debian/control debian/copyright debian/keel-sim.docs \

@@ -49,7 +49,7 @@ rm %{buildroot}%{_libdir}/*/*.la
 
 %files
 %license COPYING
-%doc README.md docs
+%doc CHANGELOG.md README.md docs
 %{_bindir}/keel-doctor
 %{_includedir}/rdma/fi_ext_keel.h
 %dir %{_libdir}/libfabric
