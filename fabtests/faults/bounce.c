@@ -54,6 +54,9 @@ static int fill(struct endpoint *endpoint, fi_addr_t holder)
 	int count = 0;
 
 	while (!result && count < MORE_THAN_A_POOL) {
+		/* So that it is never the send queue that is full. */
+		wait_for_idle_adapters();
+		progress();
 		result = fi_tinject(endpoint->ep, data->iov_base, data->iov_len, holder, 0);
 		count += !result;
 	}

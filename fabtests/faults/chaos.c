@@ -152,3 +152,10 @@ CASE(chaos, two_adapters_dying, .ranks = 4, .seconds = 60, .environment = {QUICK
 {
 	run_chaos_and_close(VIRTUAL_MODE, "adapter");
 }
+
+/* Any command of a recovery may be refused, and so may those of a port's repair. */
+CASE(chaos, busy_firmware, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+{
+	CONTROL_TOGETHER("busy-firmware 10");
+	run_chaos_and_close(VIRTUAL_MODE, "");
+}

@@ -84,6 +84,12 @@ void check_port(struct endpoint *endpoint, int peer, int adapter, unsigned int p
 		     state.device, state.port, adapter_name(adapter), port);
 }
 
+void cut_second_adapters_off(void)
+{
+	CONTROL_TOGETHER("path-down node0/%s all", adapter_name(1));
+	CONTROL_TOGETHER("path-down node1/%s all", adapter_name(1));
+}
+
 void spin_for(double seconds)
 {
 	for (double end = seconds_now() + seconds; seconds_now() < end;)

@@ -31,6 +31,9 @@ bool uses_port(struct endpoint *endpoint, int peer, int adapter, unsigned int po
 /* All ranks: a barrier after which the command has taken effect. */
 #define CONTROL_TOGETHER(...) (barrier(), rank ? (void)0 : control(__VA_ARGS__), barrier())
 
+/* All ranks, on two hosts with two adapters each: until a "heal", only the first ones can meet. */
+void cut_second_adapters_off(void);
+
 /* Drives progress for so long. */
 void spin_for(double seconds);
 

@@ -129,9 +129,13 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 /* With another adapter at hand keel does not wait long, but takes the first back later. */
 CASE(firmware, of_one_of_two_adapters_comes_back, .environment = {QUICK_RETRIES})
 {
-	struct workload *workload = workload_start_on_first_choice(OFFSET_MODE);
-	struct endpoint *endpoint = workload_endpoint(workload);
+	struct workload *workload;
+	struct endpoint *endpoint;
 
+	cut_second_adapters_off();
+	workload = workload_start(OFFSET_MODE);
+	endpoint = workload_endpoint(workload);
+	CONTROL_TOGETHER("heal");
 	CONTROL_TOGETHER("busy-firmware 100 node0/%s", adapter_name(0));
 	CONTROL_TOGETHER("error-qp node0/%s rc", adapter_name(0));
 	workload_round(workload);

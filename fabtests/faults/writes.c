@@ -45,8 +45,11 @@ CASE(writes, do_not_undo_a_later_one, .ranks = 3, .environment = {QUICK_RETRIES}
 	CONTROL_TOGETHER("heal");
 	if (first) {
 		finish_write(first);
-		CHECK(counter(endpoint, "recoveries"));
 		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), 1);
+	}
+	if (rank != 2) {
+		check_partner_answers(endpoint);
+		CHECK(counter(endpoint, "recoveries"));
 	}
 	barrier();
 	CHECK(rank != TARGET || holds(region->bytes, 2));
@@ -102,10 +105,20 @@ CASE(writes, and_long_reads_get_to_their_end, FRAGILE)
 	region_destroy(landing.region);
 }
 
-/* Returns once part of the write has landed, which the initiator cannot learn until a "heal". */
-static void land_a_part(struct landing *landing)
+static struct landing prepare_on_first_adapters(const struct message *message)
 {
-	check_port(landing->endpoint, partner(), 0, 1);
+	struct landing landing;
+
+	cut_second_adapters_off();
+	landing = landing_prepare(message);
+	check_port(landing.endpoint, partner(), 0, 1);
+	CONTROL_TOGETHER("heal");
+	return landing;
+}
+
+/* Returns once the write has landed, which the initiator cannot learn until a "heal". */
+static void land_unanswered(struct landing *landing)
+{
 	CONTROL_TOGETHER("drop-ud 100");
 	CONTROL_TOGETHER("lose-acks 100");
 	if (rank == INITIATOR)
@@ -133,10 +146,10 @@ static void note_failure(struct operation *operation, const struct fi_cq_err_ent
 static void lose_the_targets_adapter(const struct message *message)
 {
 	static struct operation no_context = {.may_fail = true, .on_entry = note_failure};
-	struct landing landing = landing_prepare(message);
+	struct landing landing = prepare_on_first_adapters(message);
 	struct operation *failure = &no_context;
 
-	land_a_part(&landing);
+	land_unanswered(&landing);
 	if (rank == INITIATOR && message->call == CALL_INJECT) {
 		landing.endpoint->remote_event = failure;
 	} else if (rank == INITIATOR) {
@@ -172,10 +185,9 @@ CASE(writes, injected_and_in_doubt_with_two_adapters, .environment = {QUICK_RETR
 /* The target can still tell. The rest was registered with the dead adapter, and goes as packets. */
 CASE(writes, outlive_the_first_of_the_initiators_two_adapters, FRAGILE)
 {
-	struct landing landing = landing_prepare(MESSAGE(.length = LONG_TRANSFER));
+	struct landing landing = prepare_on_first_adapters(MESSAGE(.length = LONG_TRANSFER));
 	struct endpoint *endpoint = landing.endpoint;
 
-	check_port(endpoint, partner(), 0, 1);
 	CONTROL_TOGETHER("drop-ud 100");
 	CONTROL_TOGETHER(LOSSES);
 	if (rank == INITIATOR)
