@@ -156,6 +156,8 @@ CASE(chaos, two_adapters_dying, .ranks = 4, .seconds = 60, .environment = {QUICK
 /* Any command of a recovery may be refused, and so may those of a port's repair. */
 CASE(chaos, busy_firmware, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
 {
+	/* One of libfabric's own providers crashes if a command fails while it is loaded. */
+	endpoint_close(endpoint_open(SETUP()));
 	CONTROL_TOGETHER("busy-firmware 10");
 	run_chaos_and_close(VIRTUAL_MODE, "");
 }

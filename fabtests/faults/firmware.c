@@ -111,6 +111,8 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 		{"error-qp node0 ud", "error-qp node1 rc"},
 	};
 
+	/* One of libfabric's own providers crashes if a command fails while it is loaded. */
+	endpoint_close(endpoint_open(SETUP()));
 	CONTROL_TOGETHER("busy-firmware 30");
 	for (int start = 0; start < 4; start++) {
 		struct workload *workload = workload_start(VIRTUAL_MODE);

@@ -98,6 +98,7 @@ struct context {
 	struct event_queue *async_events;
 	struct table objects;
 	bool started;
+	bool start_refused; /* by a busy firmware */
 	LIST_ENTRY(context) link;
 
 	uint8_t *pages; /* the doorbell pages, shared with the application */

@@ -94,6 +94,16 @@ static const struct command commands[] = {
 	[IB_USER_VERBS_CMD_DESTROY_SRQ] = {.execute = destroy_srq, .destroys = true},
 };
 
+/* libmlx5 repeats a failed start at once in older forms, which are not simulated. All share a fate.
+ */
+static bool is_refused(struct context *context)
+{
+	bool refused = context->start_refused || fault_firmware_refuses(context->adapter);
+
+	context->start_refused = refused && !context->started;
+	return refused;
+}
+
 int uverbs_execute(struct call *call, const void *bytes)
 {
 	const struct ib_uverbs_cmd_hdr *header = bytes;
@@ -131,8 +141,7 @@ int uverbs_execute(struct call *call, const void *bytes)
 	if (call->context->adapter->death && !command->destroys)
 		return call->context->adapter->death;
 	/* mlx5_core gives EBUSY for a full command queue and for the status "resource busy". */
-	if (!command->destroys && !command->needs_no_firmware &&
-	    fault_firmware_refuses(call->context->adapter))
+	if (!command->destroys && !command->needs_no_firmware && is_refused(call->context))
 		return EBUSY;
 	engine_catch_up(call->context);
 	return command->execute(call);
