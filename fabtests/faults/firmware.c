@@ -128,8 +128,8 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 	}
 }
 
-/* With another adapter at hand keel does not wait long, but takes the first back later. */
-CASE(firmware, of_one_of_two_adapters_comes_back, .environment = {QUICK_RETRIES})
+/* After the timeout the adapter is retired, but not for good. */
+CASE(firmware, of_one_of_two_adapters_comes_back, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
 	struct workload *workload;
 	struct endpoint *endpoint;

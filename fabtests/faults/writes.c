@@ -182,6 +182,20 @@ CASE(writes, injected_and_in_doubt_with_two_adapters, .environment = {QUICK_RETR
 	lose_the_targets_adapter(MESSAGE(.length = 8, .call = CALL_INJECT));
 }
 
+/* The adapter still carries traffic, so its answer is worth more than a move to the other one. */
+CASE(writes, wait_for_the_busy_firmware_of_one_of_two_adapters, .environment = {QUICK_RETRIES})
+{
+	struct landing landing = prepare_on_first_adapters(MESSAGE(.length = 8));
+
+	CONTROL_TOGETHER("busy-firmware 100 node%d/%s", TARGET, adapter_name(0));
+	land_unanswered(&landing);
+	CONTROL_TOGETHER("drop-ud 0");
+	spin_for(1.8);
+	CONTROL_TOGETHER("heal");
+	landing_finish(&landing);
+	CHECK(!FIND_OUTPUT("has failed"));
+}
+
 /* The target can still tell. The rest was registered with the dead adapter, and goes as packets. */
 CASE(writes, outlive_the_first_of_the_initiators_two_adapters, FRAGILE)
 {

@@ -26,6 +26,7 @@ struct keel_link_domain {
 		struct keel_adapter *adapter;
 		struct keel_shortage refusals; /* of commands */
 		struct keel_timer check;
+		uint64_t last_datagram; /* when one last arrived on it */
 		bool hung; /* a command has timed out, so that asking again would stall */
 	} watches[KEEL_MAX_PORTS];
 	struct keel_link *links; /* those with ports */

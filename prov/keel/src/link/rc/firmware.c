@@ -10,7 +10,8 @@
 
 #define CHECK_INTERVAL (100 * KEEL_MILLISECOND)
 #define REVIVAL_INTERVAL KEEL_SECOND
-/* How long refusals are put up with when another adapter could take over. */
+/* How long refusals are put up with if nothing arrives either, and another adapter could take over.
+ */
 #define FAILOVER_PATIENCE KEEL_SECOND
 /* A command that took this long has timed out in the kernel, and the next one would too. */
 #define HUNG_COMMAND (10 * KEEL_SECOND)
@@ -20,14 +21,38 @@ static bool is_refusal(int error)
 	return keel_firmware_is_busy(error) || error == EIO;
 }
 
-static uint64_t patience(const struct keel_adapter_watch *watch)
+static bool has_stand_in(const struct keel_adapter_watch *watch)
 {
-	const struct keel_link_domain *domain = watch->domain;
+	const struct keel_hca *hca = &watch->domain->hca;
 
-	for (unsigned int i = 0; i < domain->hca.port_count; i++)
-		if (domain->hca.ports[i].active && domain->hca.ports[i].adapter != watch->adapter)
-			return FAILOVER_PATIENCE;
-	return domain->params.peer_timeout * KEEL_SECOND;
+	for (unsigned int i = 0; i < hca->port_count; i++)
+		if (hca->ports[i].active && hca->ports[i].adapter != watch->adapter)
+			return true;
+	return false;
+}
+
+/* Retiring it leaves the writes to it in doubt, so one that carries traffic gets the timeout. */
+static bool is_hopeless(const struct keel_adapter_watch *watch)
+{
+	uint64_t now = keel_now(), since = watch->refusals.since;
+
+	return watch->hung || now - since >= watch->domain->params.peer_timeout * KEEL_SECOND ||
+	       (now - watch->last_datagram >= FAILOVER_PATIENCE && has_stand_in(watch));
+}
+
+/* Has the adapter's ports send to themselves, which needs no firmware. */
+static void send_echoes(const struct keel_adapter_watch *watch)
+{
+	struct keel_link *link = watch->domain->links;
+
+	for (unsigned int i = 0; link && i < link->rc.port_count; i++) {
+		struct keel_datagram_port *datagrams = &link->rc.ports[i].datagrams;
+
+		if (datagrams->port->adapter == watch->adapter)
+			keel_datagram_send(datagrams, &datagrams->port->location,
+					   datagrams->qp->qp_num, &link->address.id,
+					   sizeof(link->address.id));
+	}
 }
 
 static bool answers(struct keel_adapter_watch *watch)
@@ -72,10 +97,15 @@ static void check(struct keel_timer *timer)
 		finish_repairs(watch);
 		return;
 	}
-	if (watch->hung || keel_now() - watch->refusals.since >= patience(watch))
+	/* Time in which we were stopped or busy ourselves has given no echo a chance. */
+	watch->last_datagram =
+		MIN(MAX(watch->last_datagram, watch->refusals.since) + timer->lateness, keel_now());
+	if (is_hopeless(watch))
 		keel_rc_adapter_failed(watch->domain, adapter, "it does not carry out commands");
 	else if (keel_shortage_lasts(&watch->refusals))
 		keel_report("the firmware of adapter %s is busy; keel waits for it", adapter->name);
+	if (!adapter->dead)
+		send_echoes(watch);
 	if (!watch->hung)
 		keel_timer_start(&watch->domain->service, timer,
 				 adapter->dead ? REVIVAL_INTERVAL : CHECK_INTERVAL);

@@ -12,12 +12,20 @@
 static void port_readable(struct keel_watch *watch)
 {
 	struct keel_rc_port *port = container_of(watch, struct keel_rc_port, arrivals);
+	struct keel_link *link = port->link;
 	uint8_t data[KEEL_DATAGRAM_SIZE];
 	ssize_t length;
 
 	keel_datagram_rearm(&port->datagrams);
-	while ((length = keel_datagram_receive(&port->datagrams, data)) >= 0)
-		keel_rc_handshake_arrived(port, (const struct keel_rc_handshake *)data, length);
+	while ((length = keel_datagram_receive(&port->datagrams, data)) >= 0) {
+		link->domain->watches[port->datagrams.port->adapter->index].last_datagram =
+			keel_now();
+		/* The endpoint's bare id is an echo: see firmware.c. */
+		if (length != sizeof(link->address.id) ||
+		    memcmp(data, &link->address.id, length) != 0)
+			keel_rc_handshake_arrived(port, (const struct keel_rc_handshake *)data,
+						  length);
+	}
 	keel_rc_watch_repair(port);
 }
 
