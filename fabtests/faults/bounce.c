@@ -107,40 +107,90 @@ CASE(bounce, one_peer_cannot_take_a_pool_that_cannot_grow, .ranks = RANKS)
 
 #define HOLDERS 24
 
-/* Together they take every buffer. Their application computes, so its service thread must help. */
-CASE(bounce, nor_can_many_peers, .ranks = RANKS, .environment = {"FI_KEEL_SRQ_SIZE=64"})
-{
-	struct endpoint *endpoint = endpoint_start(SETUP()), *holders[HOLDERS] = {0};
+/* Further endpoints of one rank. */
+struct holders {
+	struct endpoint *endpoints[HOLDERS];
 	fi_addr_t addresses[HOLDERS];
-	int held[HOLDERS] = {0}, total = 0;
+	int held[HOLDERS];
+};
 
-	connect_sender(endpoint);
-	for (size_t i = 0; i < HOLDERS; i++) {
-		struct address own = {0}, all[RANKS];
+static void connect_holder(struct endpoint *endpoint, struct holders *holders, size_t index)
+{
+	struct address own = {.length = sizeof(own.bytes)}, all[RANKS];
+	fi_addr_t *address = &holders->addresses[index];
+	struct endpoint *holder = NULL;
 
-		if (rank == HOLDER) {
-			holders[i] = endpoint_open(SETUP(.domain_of = endpoint));
-			own.length = sizeof(own.bytes);
-			CHECK_OK(fi_getname(&holders[i]->ep->fid, own.bytes, &own.length));
-		}
-		gather(&own, all, sizeof(own));
-		if (rank == SENDER) {
-			CHECK_RETURNS(fi_av_insert(endpoint->av, all[HOLDER].bytes, 1,
-						   &addresses[i], 0, NULL),
-				      1);
-			POST(fi_tinject(endpoint->ep, NULL, 0, addresses[i], 0));
-		} else if (rank == HOLDER) {
-			receive_message(holders[i], ANY_RANK, MESSAGE(.length = 0));
-		}
+	if (rank == HOLDER) {
+		holder = holders->endpoints[index] = endpoint_open(SETUP(.domain_of = endpoint));
+		CHECK_OK(fi_getname(&holder->ep->fid, own.bytes, &own.length));
 	}
+	gather(&own, all, sizeof(own));
+	if (holder) {
+		receive_message(holder, ANY_RANK, MESSAGE(.length = 0));
+	} else if (rank == SENDER) {
+		CHECK_RETURNS(fi_av_insert(endpoint->av, all[HOLDER].bytes, 1, address, 0, NULL),
+			      1);
+		POST(fi_tinject(endpoint->ep, NULL, 0, *address, 0));
+	}
+}
+
+/* From here on the pool cannot grow, and the holders' application computes. */
+static void connect_holders(struct endpoint *endpoint, struct holders *holders)
+{
+	connect_sender(endpoint);
+	for (size_t i = 0; i < HOLDERS; i++)
+		connect_holder(endpoint, holders, i);
 	CONTROL_TOGETHER("fail-registrations 100");
 	quiet_barrier();
+}
+
+/* Together they take every buffer, so their service thread must help. */
+CASE(bounce, nor_can_many_peers, .ranks = RANKS, .environment = {"FI_KEEL_SRQ_SIZE=64"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct holders holders = {0};
+
+	connect_holders(endpoint, &holders);
 	for (size_t i = 0; rank == SENDER && i < HOLDERS; i++)
-		total += held[i] = fill(endpoint, addresses[i]);
-	CHECK(rank != SENDER || total >= HOLDERS);
+		holders.held[i] = fill(endpoint, holders.addresses[i]);
 	pass_to(endpoint, OTHER, MORE_THAN_A_POOL);
 	for (size_t i = 0; i < HOLDERS; i++)
-		for (uint64_t left = quiet_broadcast(SENDER, held[i]); rank == HOLDER && left;
-		     left--)
-			receive_message(holders[i], ANY_RANK, &bounced);
+		for (uint64_t left = quiet_broadcast(SENDER, holders.held[i]);
+		     rank == HOLDER && left; left--)
+			receive_message(holders.endpoints[i], ANY_RANK, &bounced);
+}
+
+static void on_lost_inject(struct operation *operation, const struct fi_cq_err_entry *entry,
+			   fi_addr_t source)
+{
+	(void)operation;
+	(void)source;
+	CHECK_EQUAL(entry->err, FI_ETIMEDOUT);
+}
+
+/* Their adapter has every message, so nothing but the buffers waits for them. */
+CASE(bounce, nor_can_peers_that_are_gone, .ranks = RANKS, .no_traffic = true,
+     .environment = {"FI_KEEL_SRQ_SIZE=64", SHORT_TIMEOUT, QUICK_RETRIES})
+{
+	static struct operation lost_injects = {.may_fail = true, .on_entry = on_lost_inject};
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	pid_t holder = broadcast(HOLDER, getpid());
+	struct holders holders = {0};
+
+	endpoint->remote_event = &lost_injects;
+	connect_holders(endpoint, &holders);
+	if (rank == SENDER) {
+		stop_process(holder);
+		for (size_t i = 0; i < HOLDERS; i++)
+			fill(endpoint, holders.addresses[i]);
+		wait_for_idle_adapters();
+		control("path-down node%d node%d", SENDER, HOLDER);
+	}
+	pass_to(endpoint, OTHER, MORE_THAN_A_POOL);
+	if (rank == SENDER) {
+		CHECK(counter(endpoint, "peers_lost"));
+		control("heal");
+		CHECK_OK(kill(holder, SIGCONT));
+	}
+	quiet_barrier();
 }

@@ -8,9 +8,10 @@
 
 static void lose_answers(int percent)
 {
+	const char *simulated = getenv("KEEL_TEST_MODEL");
 	char command[64];
 
-	if (*getenv("KEEL_TEST_MODEL")) {
+	if (simulated && *simulated) {
 		control("lose-acks %d node%d", percent, TARGET);
 		control("drop-ud %d node%d", percent, TARGET);
 		return;

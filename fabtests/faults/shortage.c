@@ -114,29 +114,28 @@ CASE(shortage, of_the_callees_descriptors_is_named_on_this_node, .environment = 
 }
 
 /* The caller has no descriptor for the memory that comes with the answer. */
-static struct endpoint *fail_after_the_welcome(struct transfer **transfer)
+static struct transfer *fail_after_the_welcome(struct endpoint *endpoint)
 {
-	struct endpoint *endpoint = endpoint_start(SETUP());
 	pid_t callee = broadcast(1, getpid());
+	struct transfer *send;
 
 	quiet_barrier();
-	if (!rank) {
-		stop_process(callee);
-		*transfer = post_send(endpoint, 1, &delivered);
-		take_descriptors_but(0);
-		CHECK_OK(kill(callee, SIGCONT));
+	if (rank) {
+		quiet_barrier();
+		return post_receive(endpoint, ANY_RANK, MESSAGE(.length = delivered.length));
 	}
+	stop_process(callee);
+	send = post_send(endpoint, 1, &delivered);
+	take_descriptors_but(0);
+	CHECK_OK(kill(callee, SIGCONT));
 	quiet_barrier();
-	if (rank)
-		*transfer = post_receive(endpoint, ANY_RANK, MESSAGE(.length = delivered.length));
-	return endpoint;
+	return send;
 }
 
 CASE(shortage, after_the_welcome_on_this_node)
 {
-	struct transfer *transfer;
+	struct transfer *transfer = fail_after_the_welcome(endpoint_start(SETUP()));
 
-	fail_after_the_welcome(&transfer);
 	spin_for(0.2);
 	CHECK(!transfer->operation.done);
 	barrier();
@@ -144,13 +143,11 @@ CASE(shortage, after_the_welcome_on_this_node)
 	finish_first_contact(transfer);
 }
 
-/* The harness requires that the fabric has carried it. */
 CASE(shortage, after_the_welcome_beside_an_adapter)
 {
-	struct transfer *transfer;
-	struct endpoint *endpoint = fail_after_the_welcome(&transfer);
+	struct endpoint *endpoint = endpoint_start(SETUP());
 
-	finish_first_contact(transfer);
+	finish_first_contact(fail_after_the_welcome(endpoint));
 	CHECK(over_fabric(endpoint, partner()));
 	keep_descriptors(0);
 }
@@ -160,7 +157,7 @@ CASE(shortage, after_the_welcome_beside_an_adapter)
 /* Rank 0 has more peers than descriptors. They then close, which it must notice. */
 CASE(shortage, more_peers_than_descriptors_on_this_node, .no_traffic = true)
 {
-	struct endpoint *hub = endpoint_start(SETUP()), *spokes[SPOKES];
+	struct endpoint *hub = endpoint_start(SETUP()), *spokes[SPOKES] = {0};
 	int fd;
 
 	if (!rank)
@@ -251,13 +248,13 @@ CASE(shortage, a_death_is_noticed_without_a_socket_on_this_node, .ranks = KILLIN
 static atomic_int interruptions;
 
 /* Older kernels give up on tmpfs whenever a signal is pending. The provider binds to this one. */
-int posix_fallocate(int fd, off_t offset, off_t length)
+int posix_fallocate(int fd, off_t offset, off_t len)
 {
 	if (interruptions > 0) {
 		interruptions--;
 		return EINTR;
 	}
-	return syscall(SYS_fallocate, fd, 0, offset, length) ? errno : 0;
+	return syscall(SYS_fallocate, fd, 0, offset, len) ? errno : 0;
 }
 
 CASE(shortage, an_interrupted_allocation_on_this_node)
@@ -272,8 +269,11 @@ CASE(shortage, an_interrupted_allocation_on_this_node)
 	CHECK_EQUAL(interruptions, 0);
 }
 
-/* As another library would. Closing the context gives it all back. */
-static struct ibv_context *take_locked_memory(void)
+static struct ibv_mr *pinned[32];
+static size_t pinned_count;
+
+/* As another library would. */
+static struct ibv_pd *take_locked_memory(void)
 {
 	static _Alignas(PAGE) char memory[MIB];
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -283,24 +283,34 @@ static struct ibv_context *take_locked_memory(void)
 	CHECK(domain);
 	ibv_free_device_list(devices);
 	for (size_t size = sizeof(memory); size >= PAGE; size /= 2)
-		while (ibv_reg_mr(domain, memory, size, 0))
-			continue;
+		while ((pinned[pinned_count] = ibv_reg_mr(domain, memory, size, 0)))
+			CHECK_THAT(++pinned_count, <, COUNT_OF(pinned));
 	CHECK_EQUAL(errno, ENOMEM);
-	return context;
+	return domain;
+}
+
+static void return_locked_memory(struct ibv_pd *domain)
+{
+	struct ibv_context *context = domain->context;
+
+	while (pinned_count)
+		CHECK_OK(ibv_dereg_mr(pinned[--pinned_count]));
+	CHECK_OK(ibv_dealloc_pd(domain));
+	CHECK_OK(ibv_close_device(context));
 }
 
 /* For longer than the timeout, so that either rank has had time to give up. */
 static void lack_locked_memory(int poor)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
-	struct ibv_context *hoard = rank == poor ? take_locked_memory() : NULL;
+	struct ibv_pd *hoard = rank == poor ? take_locked_memory() : NULL;
 	struct transfer *transfer = begin_first_contact(endpoint);
 
 	if (hoard) {
 		spin_for(1.7 * SHORT_TIMEOUT_SECONDS);
 		await_output("ulimit -l");
 		CHECK(!transfer->operation.done);
-		CHECK_OK(ibv_close_device(hoard));
+		return_locked_memory(hoard);
 	}
 	quiet_barrier();
 	finish_first_contact(transfer);

@@ -84,7 +84,7 @@ static void urge_holders(struct keel_link *link)
 		if (!peer->rc.bounces)
 			continue;
 		/* One that fell silent while nothing needed it must now answer, or be given up. */
-		if (peer->rc.state == KEEL_RC_DORMANT && !link->rc.bounce_buffers.free)
+		if (peer->rc.state != KEEL_RC_CONNECTED && !link->rc.bounce_buffers.free)
 			keel_link_need(peer);
 		else
 			keel_link_urge(peer);
