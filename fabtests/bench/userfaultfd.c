@@ -61,6 +61,11 @@ long syscall(long sysno, ...)
 		next = dlsym(RTLD_NEXT, "syscall");
 	if (sysno == SYS_userfaultfd && RUNNING_ON_VALGRIND)
 		return open_past_valgrind(words[0]);
+	/* keel's child unmaps all that it does not need. Without one, a thread reads the events. */
+	if (sysno == SYS_clone && RUNNING_ON_VALGRIND) {
+		errno = ENOSYS;
+		return -1;
+	}
 	return next(sysno, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 

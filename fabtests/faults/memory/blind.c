@@ -3,18 +3,18 @@
  * Makes a provider whose cache never hears of a change, to show that the churn can see that fault.
  * The linker puts these in place of the monitor's functions. It is never installed.
  */
-#include "mem/monitor.h"
+#include "mem/watch.h"
 
-bool __wrap_keel_monitor_watch(struct keel_monitor *monitor, struct keel_range range,
-			       struct keel_range *first);
+enum keel_watching __wrap_keel_watch_pages(struct keel_monitor *monitor, struct keel_range pages,
+					   struct keel_pieces *pieces);
 enum keel_probe __wrap_keel_monitor_probe(const struct keel_monitor *monitor,
 					  struct keel_range range);
 
-bool __wrap_keel_monitor_watch(struct keel_monitor *monitor KEEL_UNUSED, struct keel_range range,
-			       struct keel_range *first)
+enum keel_watching __wrap_keel_watch_pages(struct keel_monitor *monitor KEEL_UNUSED,
+					   struct keel_range pages, struct keel_pieces *pieces)
 {
-	*first = range;
-	return true;
+	*pieces = (struct keel_pieces){1, {pages.start, pages.end}};
+	return KEEL_WATCH_BEGUN;
 }
 
 enum keel_probe __wrap_keel_monitor_probe(const struct keel_monitor *monitor KEEL_UNUSED,

@@ -2,17 +2,13 @@
 /* The registration cache: what it saves, where it stops, and that it is never stale. */
 #include <errno.h>
 #include <pthread.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #include "../fabric.h"
 #include "churn.h"
 #include "support.h"
-
-static struct endpoint *start_caching(const struct setup *setup)
-{
-	require_userfaultfd();
-	return endpoint_start(setup);
-}
 
 CASE(cache, one_buffer_is_registered_once, .link = FABRIC_LINK, .seconds = 120)
 {
@@ -80,14 +76,79 @@ CASE(cache, userfaultfd_refused, .link = FABRIC_LINK)
 
 	refuse_system_call(SYS_userfaultfd, EPERM);
 	endpoint = endpoint_start(SETUP());
+	greet_partner(endpoint);
+	CHECK_EQUAL(output_count("not cached"), 0);
+	barrier();
 	for (int i = 0; i < 20; i++)
 		move_checked(endpoint, buffer, LARGE);
+	CHECK_OUTPUT("not cached", "userfaultfd", strerror(EPERM));
+	CHECK_EQUAL(output_count("not cached"), 1);
 	CHECK_EQUAL(counter(endpoint, "registration_hits"), 0);
 	CHECK(counter(endpoint, "registrations"));
 	if (rank == 0)
 		CHECK_EQUAL(counter(endpoint, "registrations") +
 				    counter(endpoint, "registrations_avoided"),
 			    20);
+}
+
+CASE(cache, turned_off_in_silence, .link = FABRIC_LINK, .environment = {"FI_KEEL_CACHE_ENTRIES=0"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	move_checked(endpoint, map_anonymous(LARGE), LARGE);
+	CHECK_EQUAL(output_count("keel:"), 0);
+	CHECK_EQUAL(monitor_process(), 0);
+}
+
+CASE(cache, with_all_memory_locked, .link = FABRIC_LINK)
+{
+	struct rlimit limit;
+
+	CHECK_OK(getrlimit(RLIMIT_MEMLOCK, &limit));
+	if ((geteuid() && limit.rlim_cur != RLIM_INFINITY) || mlockall(MCL_FUTURE | MCL_ONFAULT))
+		skip("memory cannot be locked without limit");
+	move_until_cached(start_caching(SETUP()), map_anonymous(LARGE), LARGE);
+	CHECK_EQUAL(output_count("keel:"), 0);
+}
+
+/* Replaces pages without any event. */
+static void attach_over(char *bytes, size_t length)
+{
+	int id = shmget(IPC_PRIVATE, length, 0600);
+	void *attached = shmat(id, bytes, SHM_REMAP);
+
+	CHECK_OK(shmctl(id, IPC_RMID, NULL));
+	CHECK(attached == bytes);
+}
+
+CASE(pinning, segment_over_any_of_several_mappings, .link = FABRIC_LINK)
+{
+	struct endpoint *endpoint = start_caching(SETUP());
+	size_t piece = LARGE / 2;
+
+	for (size_t i = 0; i < 3; i++) {
+		char *buffer = map_anonymous(3 * piece);
+
+		CHECK_OK(madvise(buffer + piece, piece, MADV_DONTDUMP));
+		move_until_cached(endpoint, buffer, 3 * piece);
+		attach_over(buffer + i * piece, piece);
+		move_checked(endpoint, buffer, 3 * piece);
+		CHECK_EQUAL(counter(endpoint, "registration_hits"), 2 * (i + 1));
+	}
+}
+
+CASE(pinning, watched_mapping_moves_over_a_segment, .link = FABRIC_LINK)
+{
+	struct endpoint *endpoint = start_caching(SETUP());
+	char *buffer = map_anonymous(LARGE), *other = map_anonymous(LARGE);
+
+	move_until_cached(endpoint, buffer, LARGE);
+	move_until_cached(endpoint, other, LARGE);
+	attach_over(buffer, LARGE);
+	CHECK(mremap(other, LARGE, LARGE, MREMAP_MAYMOVE | MREMAP_FIXED, buffer) == buffer);
+	await_monitor();
+	move_checked(endpoint, buffer, LARGE);
+	CHECK_EQUAL(counter(endpoint, "registration_hits"), 4);
 }
 
 static struct endpoint *churned;

@@ -16,11 +16,37 @@
 
 void *map_anonymous(size_t length)
 {
-	void *bytes =
-		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t page = getpagesize();
+	char *bytes = mmap(NULL, length + 2 * page, PROT_NONE,
+			   MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	CHECK(bytes != MAP_FAILED);
-	return bytes;
+	return map_at(bytes + page, length, PROT_READ | PROT_WRITE);
+}
+
+void *map_at(void *address, size_t length, int rights)
+{
+	CHECK(mmap(address, length, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+	      address);
+	return address;
+}
+
+void move_until_cached(struct endpoint *endpoint, void *buffer, size_t length)
+{
+	uint64_t before;
+
+	move_checked(endpoint, buffer, length);
+	move_checked(endpoint, buffer, length);
+	await_monitor();
+	before = counter(endpoint, "registration_hits");
+	move_checked(endpoint, buffer, length);
+	CHECK_EQUAL(counter(endpoint, "registration_hits"), before + 1);
+}
+
+struct endpoint *start_caching(const struct setup *setup)
+{
+	require_userfaultfd();
+	return endpoint_start(setup);
 }
 
 void post_move(struct endpoint *endpoint, void *buffer, size_t length, struct operation *operation)
@@ -112,9 +138,53 @@ static pid_t thread_named(const char *wanted)
 	return thread;
 }
 
+/* The state of a process or thread, or 0 if it is gone; its parent; and whether it is keel's. */
+static char read_stat(const char *path, pid_t *parent, bool *monitors)
+{
+	FILE *file = fopen(path, "re");
+	char line[256] = "", *end;
+
+	if (!file)
+		return 0;
+	end = fgets(line, sizeof(line), file) ? strrchr(line, ')') : NULL;
+	fclose(file);
+	if (!end)
+		return 0;
+	*monitors = strstr(line, "(keel-monitor)");
+	*parent = strtol(end + strlen(") S"), NULL, 10);
+	return end[strlen(") ")];
+}
+
+char process_state(pid_t process)
+{
+	char path[32];
+	bool monitors;
+	pid_t parent;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", process);
+	return read_stat(path, &parent, &monitors);
+}
+
+pid_t monitor_process(void)
+{
+	pid_t found = 0, parent;
+	bool monitors;
+	glob_t paths;
+
+	CHECK_OK(glob("/proc/[1-9]*/stat", GLOB_NOSORT, NULL, &paths));
+	for (char **path = paths.gl_pathv; *path && !found; path++)
+		if (read_stat(*path, &parent, &monitors) && monitors && parent == getpid())
+			found = strtol(*path + strlen("/proc/"), NULL, 10);
+	globfree(&paths);
+	return found;
+}
+
 void await_monitor(void)
 {
-	await_asleep(thread_named("keel-monitor"));
+	pid_t process = monitor_process();
+
+	while (process_state(process ? process : thread_named("keel-monitor")) != 'S')
+		sleep_milliseconds(1);
 }
 
 void await_child(pid_t child)

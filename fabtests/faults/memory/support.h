@@ -11,7 +11,12 @@
 /* Long enough for a rendezvous. */
 #define LARGE (128 * KIB)
 
+/* A mapping by itself: the pages on either side keep it from merging with whatever is there. */
 void *map_anonymous(size_t length);
+void *map_at(void *address, size_t length, int rights);
+
+/* Skips the case where there can be no cache. */
+struct endpoint *start_caching(const struct setup *setup);
 
 /* Rank 0 sends and rank 1 receives, with the bytes as they are. */
 void post_move(struct endpoint *endpoint, void *buffer, size_t length, struct operation *operation);
@@ -19,6 +24,9 @@ void move_as_is(struct endpoint *endpoint, void *buffer, size_t length);
 
 /* The same with a new pattern each time, which rank 1 checks. */
 void move_checked(struct endpoint *endpoint, void *buffer, size_t length);
+
+/* The same until the cache is proved to hold the buffer. */
+void move_until_cached(struct endpoint *endpoint, void *buffer, size_t length);
 
 /* Both ways at once between partners. Tags keep threads apart. */
 void exchange_as_is(struct endpoint *endpoint, uint64_t tag, const void *outgoing, void *incoming,
@@ -35,6 +43,12 @@ void require_userfaultfd(void);
  * later. Until then the cache drops whatever it is asked for, which changes its counters.
  */
 void await_monitor(void);
+
+/* The child that reads this process's events, or 0. */
+pid_t monitor_process(void);
+
+/* As ps shows it, or 0 if the process is gone. */
+char process_state(pid_t process);
 
 /* Waits for a child, which must succeed. */
 void await_child(pid_t child);

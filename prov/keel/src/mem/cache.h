@@ -11,7 +11,7 @@
 #include <bsd/sys/tree.h>
 
 #include "hca/port.h"
-#include "mem/mappings.h"
+#include "mem/watch.h"
 
 /* What a transfer does with a buffer. Each is registered with no more access than that. */
 enum keel_use {
@@ -27,10 +27,10 @@ struct keel_registration {
 	struct keel_cache_tree *tree;	       /* NULL unless it is cached */
 	struct keel_registration *prev, *next; /* while it is cached and idle */
 	size_t users;
-	struct keel_range probed; /* see keel_monitor_watch() */
 	struct ibv_mr *mr;
 	struct keel_adapter *adapter;
 	uint64_t cost; /* the time that it took to make, if it serves a single transfer */
+	struct keel_pieces pieces; /* if it is cached */
 };
 
 RB_HEAD(keel_cache_tree, keel_registration);
@@ -40,11 +40,6 @@ struct keel_cache {
 	struct keel_registration *idle; /* the longest first */
 	size_t entries, bytes;
 };
-
-KEEL_INLINE size_t keel_range_length(struct keel_range range)
-{
-	return range.end - range.start;
-}
 
 KEEL_INLINE struct keel_cache_tree *
 keel_cache_tree(struct keel_cache *cache, const struct keel_adapter *adapter, enum keel_use use)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* PROCMAP_QUERY, from Linux 6.11. The headers that keel is built with may be older. */
@@ -18,6 +19,8 @@ struct query {
 
 #define QUERY _IOWR('f', 17, struct query)
 #define QUERY_OR_NEXT 0x10
+#define RIGHTS_READ 0x01
+#define RIGHTS_WRITE 0x02
 #define RIGHTS_SHARED 0x08
 
 /* The kernel formats as many lines as a read asks for, and most searches end early. */
@@ -33,7 +36,7 @@ bool keel_mappings_open(struct keel_mappings *mappings)
 {
 	mappings->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
 	mappings->by_text = false;
-	mappings->next = mappings->length = 0;
+	mappings->passed = mappings->next = mappings->length = 0;
 	return mappings->fd >= 0;
 }
 
@@ -59,6 +62,8 @@ static bool ask(struct keel_mappings *mappings, uintptr_t address, struct keel_m
 	}
 	mapping->range = (struct keel_range){query.start, query.end};
 	mapping->own = is_own(query.rights & RIGHTS_SHARED, query.inode, mappings->text);
+	mapping->rights = (query.rights & RIGHTS_READ ? PROT_READ : 0) |
+			  (query.rights & RIGHTS_WRITE ? PROT_WRITE : 0);
 	return true;
 }
 
@@ -94,11 +99,16 @@ static char *next_field(char *field)
 /* A line is: start-end rights offset device inode name */
 static bool scan(struct keel_mappings *mappings, uintptr_t address, struct keel_mapping *mapping)
 {
+	if (address < mappings->passed) {
+		lseek(mappings->fd, 0, SEEK_SET);
+		mappings->next = mappings->length = 0;
+	}
 	for (char *line; (line = read_line(mappings));) {
 		char *rights = next_field(line), *inode;
 
 		mapping->range.start = strtoull(line, &line, 16);
 		mapping->range.end = *line == '-' ? strtoull(line + 1, NULL, 16) : 0;
+		mappings->passed = mapping->range.end;
 		if (mapping->range.end <= address)
 			continue;
 		inode = next_field(next_field(next_field(rights)));
@@ -106,6 +116,8 @@ static bool scan(struct keel_mappings *mappings, uintptr_t address, struct keel_
 			return false;
 		mapping->own =
 			is_own(rights[3] != 'p', strtoull(inode, NULL, 10), next_field(inode));
+		mapping->rights =
+			(rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0);
 		return true;
 	}
 	return false;

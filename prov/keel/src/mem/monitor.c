@@ -4,14 +4,14 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -20,17 +20,14 @@
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 
-/*
- * A watched mapping does not merge with new neighbours, and a process may have 65,530 by default.
- * The application's mmap() must never fail for that.
- */
-#define MOST_MAPPINGS 32768
-#define WATCHES_PER_CENSUS 1024
-
 #define TEST_PATIENCE (10 * KEEL_SECOND)
+#define TEST_NAP (10 * KEEL_MICROSECOND)
+
+#define NEEDS_LINUX "; it needs Linux 5.15 (6.10 on Arm)"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct keel_monitor *shared;
+static char fault[160];
 
 /*
  * UFFDIO_CONTINUE does nothing to anonymous memory. But before it says so, the kernel checks that
@@ -44,7 +41,7 @@ enum keel_probe keel_monitor_probe(const struct keel_monitor *monitor, struct ke
 		.mode = UFFDIO_CONTINUE_MODE_DONTWAKE,
 	};
 
-	if (!ioctl(monitor->fd, UFFDIO_CONTINUE, &request))
+	if (!ioctl(monitor->reader.fd, UFFDIO_CONTINUE, &request))
 		return KEEL_PROBE_UNWATCHED;
 	/* EFAULT is what huge pages answer. */
 	if (keel_likely(errno == EINVAL || errno == EFAULT))
@@ -52,155 +49,13 @@ enum keel_probe keel_monitor_probe(const struct keel_monitor *monitor, struct ke
 	return errno == EAGAIN ? KEEL_PROBE_CHANGING : KEEL_PROBE_UNWATCHED;
 }
 
-static bool read_event(const struct keel_monitor *monitor, struct keel_range *range)
-{
-	struct uffd_msg message;
-
-	if (syscall(SYS_read, monitor->fd, &message, sizeof(message)) != sizeof(message))
-		return false;
-	if (message.event == UFFD_EVENT_REMAP)
-		*range = (struct keel_range){message.arg.remap.from,
-					     message.arg.remap.from + message.arg.remap.len};
-	else
-		*range = (struct keel_range){message.arg.remove.start, message.arg.remove.end};
-	return true;
-}
-
-/* An odd state also keeps other writers out. None of them can block meanwhile. */
-static uint64_t begin_entry(struct keel_monitor *monitor)
-{
-	for (;;) {
-		uint64_t state = keel_monitor_end(monitor);
-
-		if (atomic_compare_exchange_strong(&monitor->state, &state, state + 1))
-			return state;
-		sched_yield();
-	}
-}
-
-static void finish_entry(struct keel_monitor *monitor, uint64_t state, struct keel_range range)
-{
-	size_t slot = state / 2 % KEEL_MONITOR_LOG_SIZE;
-
-	atomic_store(&monitor->log[slot].start, range.start);
-	atomic_store(&monitor->log[slot].end, range.end);
-	atomic_store(&monitor->state, state + 2);
-}
-
-static void log_event(struct keel_monitor *monitor)
-{
-	/* Before the read, which lets the thread that raised the event go on. */
-	uint64_t state = begin_entry(monitor);
-	struct keel_range range;
-
-	if (read_event(monitor, &range))
-		finish_entry(monitor, state, range);
-	else
-		atomic_store(&monitor->state, state);
-}
-
-/* free() waits for this thread with the heap locked, so it may not allocate, lock or print. */
-static void *listen_for_events(void *argument)
-{
-	struct keel_monitor *monitor = argument;
-	struct pollfd fds[] = {{monitor->fd, POLLIN, 0}, {monitor->stop_fd, POLLIN, 0}};
-	uintptr_t page = getpagesize();
-	struct keel_range own_page = {(uintptr_t)monitor & -page,
-				      ((uintptr_t)monitor & -page) + page};
-
-	for (;;) {
-		if (syscall(SYS_ppoll, fds, count_of(fds), NULL, NULL, 0) <= 0)
-			continue;
-		if (fds[0].revents != POLLIN)
-			break;
-		/* Only this thread can see the self-test's first event while it is unread. */
-		if (!atomic_load(&monitor->state))
-			monitor->saw_changing =
-				keel_monitor_probe(monitor, own_page) == KEEL_PROBE_CHANGING;
-		log_event(monitor);
-	}
-	/* A thread's exit gives up its stack. If that is watched, nobody would read the event. */
-	if (!(fds[0].revents & POLLNVAL))
-		close(monitor->fd);
-	return NULL;
-}
-
-bool keel_monitor_next(const struct keel_monitor *monitor, uint64_t *place,
-		       struct keel_range *range)
-{
-	size_t slot = *place / 2 % KEEL_MONITOR_LOG_SIZE;
-	uint64_t end = keel_monitor_end(monitor);
-
-	if (*place == end)
-		return false;
-	*range = (struct keel_range){monitor->log[slot].start, monitor->log[slot].end};
-	/* Afterwards, as the slot may be overwritten while it is read. */
-	end = keel_monitor_end(monitor);
-	if ((end - *place) / 2 < KEEL_MONITOR_LOG_SIZE) {
-		*place += 2;
-	} else {
-		*range = (struct keel_range){0, UINTPTR_MAX};
-		*place = end;
-	}
-	return true;
-}
-
 /* In missing mode, system calls would fail on untouched pages. No page is ever protected. */
-static bool subscribe(const struct keel_monitor *monitor, struct keel_range range)
+bool keel_monitor_subscribe(const struct keel_monitor *monitor, struct keel_range range)
 {
 	struct uffdio_register request = {.range = {range.start, range.end - range.start},
 					  .mode = UFFDIO_REGISTER_MODE_WP};
 
-	return !ioctl(monitor->fd, UFFDIO_REGISTER, &request);
-}
-
-static size_t count_mappings(void)
-{
-	struct keel_mapping mapping = {0};
-	struct keel_mappings mappings;
-	size_t count = 0;
-
-	if (!keel_mappings_open(&mappings))
-		return 0;
-	while (keel_mappings_find(&mappings, mapping.range.end, &mapping))
-		count++;
-	keel_mappings_close(&mappings);
-	return count;
-}
-
-/*
- * What was at these addresses may have gone without an event. Only the probe keeps its entries from
- * being used, and it would stop doing so, so a mapping that is new to us is logged as a change.
- */
-static bool adopt(struct keel_monitor *monitor, struct keel_range mapping)
-{
-	struct keel_range page = {mapping.start, mapping.start + getpagesize()};
-
-	if (keel_monitor_probe(monitor, page) != KEEL_PROBE_WATCHED)
-		finish_entry(monitor, begin_entry(monitor), mapping);
-	return subscribe(monitor, mapping);
-}
-
-/* Whole mappings, since watching a part would split one, and mremap() refuses to span two. */
-bool keel_monitor_watch(struct keel_monitor *monitor, struct keel_range range,
-			struct keel_range *first)
-{
-	struct keel_mappings mappings;
-	struct keel_mapping mapping;
-	uintptr_t next = range.start;
-
-	if (++monitor->watch_count % WATCHES_PER_CENSUS == 0)
-		monitor->crowded = count_mappings() > MOST_MAPPINGS;
-	if (monitor->crowded || !keel_mappings_open(&mappings))
-		return false;
-	while (next < range.end && keel_mappings_find(&mappings, next, &mapping) &&
-	       mapping.range.start <= next && mapping.own && adopt(monitor, mapping.range)) {
-		if (next == range.start)
-			*first = (struct keel_range){next, MIN(mapping.range.end, range.end)};
-		next = mapping.range.end;
-	}
-	keel_mappings_close(&mappings);
-	return next >= range.end;
+	return !ioctl(monitor->reader.fd, UFFDIO_REGISTER, &request);
 }
 
 /* A child of clone() may hold the descriptor, and then closing it would end no watch. */
@@ -216,50 +71,78 @@ static void unwatch_all(const struct keel_monitor *monitor)
 					     mapping.range.end - mapping.range.start};
 
 		/* Subscribing fails where someone else watches, whose watch must stay. */
-		if (mapping.own && subscribe(monitor, mapping.range))
-			ioctl(monitor->fd, UFFDIO_UNREGISTER, &range);
+		if (mapping.own && keel_monitor_subscribe(monitor, mapping.range))
+			ioctl(monitor->reader.fd, UFFDIO_UNREGISTER, &range);
 	}
 	keel_mappings_close(&mappings);
 }
 
-static bool is_logged(const struct keel_monitor *monitor, uint64_t *place, const void *start,
-		      size_t length)
+static bool fail(const char *what)
+{
+	snprintf(fault, sizeof(fault), "%s", what);
+	return false;
+}
+
+static bool fail_with(const char *what, int error)
+{
+	snprintf(fault, sizeof(fault), "%s: %s", what, strerror(error));
+	return false;
+}
+
+static bool map_test_page(struct keel_range *range)
+{
+	size_t size = getpagesize();
+	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	*range = (struct keel_range){(uintptr_t)page, (uintptr_t)page + size};
+	if (page == MAP_FAILED)
+		return fail_with("cannot map a page to test userfaultfd", errno);
+	/* After mlockall(MCL_FUTURE), madvise() would refuse to drop it. */
+	munlock(page, size);
+	return true;
+}
+
+static bool is_logged(const struct keel_changes *changes, uint64_t *place, struct keel_range page)
 {
 	uint64_t deadline = keel_now() + TEST_PATIENCE;
 	struct keel_range range;
 
-	while (atomic_load(&monitor->state) % 2 && keel_now() < deadline)
-		keel_sleep(10 * KEEL_MICROSECOND);
-	return keel_monitor_next(monitor, place, &range) && range.start == (uintptr_t)start &&
-	       range.end == range.start + length;
+	while ((atomic_load(&changes->state) & KEEL_CHANGES_READING) && keel_now() < deadline)
+		keel_sleep(TEST_NAP);
+	return keel_changes_next(changes, place, &range) && range.start == page.start &&
+	       range.end == page.end;
 }
 
-/* Proves everything that the cache relies on. Returns what went wrong, or NULL. */
-static const char *self_test(struct keel_monitor *monitor)
+static bool test_page(const struct keel_monitor *monitor, uint64_t *place, struct keel_range page)
 {
-	size_t size = getpagesize();
-	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct keel_range range = {(uintptr_t)page, (uintptr_t)page + size};
-	const char *fault = NULL;
-	uint64_t place = 0;
+	if (keel_monitor_probe(monitor, page) != KEEL_PROBE_UNWATCHED)
+		return fail("userfaultfd cannot tell what is watched" NEEDS_LINUX);
+	if (!keel_monitor_subscribe(monitor, page) ||
+	    keel_monitor_probe(monitor, page) != KEEL_PROBE_WATCHED)
+		return fail("userfaultfd cannot watch anonymous memory" NEEDS_LINUX);
+	if (getrandom((void *)page.start, 1, 0) != 1)
+		return fail_with("getrandom() fails on memory that userfaultfd watches", errno);
+	if (madvise((void *)page.start, keel_range_length(page), MADV_DONTNEED))
+		return fail_with("madvise() fails in the test of userfaultfd", errno);
+	if (!is_logged(monitor->reader.changes, place, page))
+		return fail("madvise() raises no userfaultfd event");
+	return monitor->reader.changes->saw_changing ||
+	       fail("userfaultfd hides events that are under way" NEEDS_LINUX);
+}
 
-	if (page == MAP_FAILED)
-		return strerror(errno);
-	if (keel_monitor_probe(monitor, range) != KEEL_PROBE_UNWATCHED)
-		fault = "the kernel cannot tell what is watched";
-	else if (!subscribe(monitor, range) ||
-		 keel_monitor_probe(monitor, range) != KEEL_PROBE_WATCHED)
-		fault = "anonymous memory cannot be watched";
-	else if (getrandom(page, 1, 0) != 1)
-		fault = "system calls fail on watched memory";
-	else if (madvise(page, size, MADV_DONTNEED) || !is_logged(monitor, &place, page, size))
-		fault = "madvise() raises no event";
-	else if (!monitor->saw_changing)
-		fault = "the kernel hides events that are under way";
-	munmap(page, size);
-	if (!fault && !is_logged(monitor, &place, page, size))
-		fault = "munmap() raises no event";
-	return fault;
+/* Proves what the cache relies on, with one thread. */
+static bool self_test(const struct keel_monitor *monitor)
+{
+	struct keel_range page;
+	uint64_t place = 0;
+	bool passed;
+
+	if (!map_test_page(&page))
+		return false;
+	passed = test_page(monitor, &place, page);
+	munmap((void *)page.start, keel_range_length(page));
+	return passed && (is_logged(monitor->reader.changes, &place, page) ||
+			  fail("munmap() raises no userfaultfd event"));
 }
 
 static int open_userfaultfd(void)
@@ -267,64 +150,155 @@ static int open_userfaultfd(void)
 	struct uffdio_api api = {.api = UFFD_API, .features = EVENTS};
 	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
 
-	if (fd < 0 || !ioctl(fd, UFFDIO_API, &api))
+	if (fd >= 0 && !ioctl(fd, UFFDIO_API, &api))
 		return fd;
-	close(fd);
+	if (errno == EINVAL)
+		fail("userfaultfd is too old" NEEDS_LINUX);
+	else
+		fail_with("the userfaultfd system call fails", errno);
+	if (fd >= 0)
+		close(fd);
 	return -1;
+}
+
+struct unmapper {
+	struct keel_range page;
+	pthread_t thread;
+	atomic_bool may_start, done;
+};
+
+static void *unmap_page(void *argument)
+{
+	struct unmapper *unmapper = argument;
+
+	while (!unmapper->may_start)
+		keel_sleep(TEST_NAP);
+	munmap((void *)unmapper->page.start, keel_range_length(unmapper->page));
+	unmapper->done = true;
+	return NULL;
+}
+
+/* Has both unmap their pages, reads one of the two events, and probes. */
+static bool sees_second_event(const struct keel_monitor *trial, struct unmapper *unmappers)
+{
+	struct pollfd events = {trial->reader.fd, POLLIN, 0};
+	uint64_t deadline = keel_now() + TEST_PATIENCE;
+	struct uffd_msg message;
+
+	if (!keel_monitor_subscribe(trial, unmappers[0].page) ||
+	    !keel_monitor_subscribe(trial, unmappers[1].page))
+		return false;
+	for (size_t i = 0; i < 2; i++) {
+		struct keel_range page = unmappers[i].page;
+
+		unmappers[i].may_start = true;
+		/* The event is under way by the time that the page is gone. */
+		while (!msync((void *)page.start, keel_range_length(page), MS_ASYNC)) {
+			if (keel_now() >= deadline)
+				return false;
+			keel_sleep(TEST_NAP);
+		}
+	}
+	while (read(events.fd, &message, sizeof(message)) < 0 && keel_now() < deadline)
+		poll(&events, 1, 1);
+	while (!unmappers[0].done && !unmappers[1].done) {
+		if (keel_now() >= deadline)
+			return false;
+		keel_sleep(TEST_NAP);
+	}
+	return keel_monitor_probe(trial, unmappers[0].page) == KEEL_PROBE_CHANGING;
+}
+
+/*
+ * Before 5.15 the kernel keeps a flag, not a count, of the events under way, so the end of one
+ * thread's munmap() hides another's. Distributions backport the count, so it is tried out.
+ */
+static bool counts_events(void)
+{
+	struct unmapper unmappers[2] = {0};
+	struct keel_monitor trial = {0};
+	struct uffd_msg message;
+	struct utsname system;
+	size_t started = 0;
+	bool counts;
+
+	if (!uname(&system) && strverscmp(system.release, "5.15") >= 0)
+		return true;
+	trial.reader.fd = open_userfaultfd();
+	if (trial.reader.fd < 0)
+		return false;
+	for (; started < 2 && map_test_page(&unmappers[started].page); started++) {
+		struct unmapper *unmapper = &unmappers[started];
+		int error = keel_thread_start(&unmapper->thread, "keel-test", unmap_page, unmapper);
+
+		if (error) {
+			munmap((void *)unmapper->page.start, keel_range_length(unmapper->page));
+			fail_with("cannot start a thread to test userfaultfd", error);
+			break;
+		}
+	}
+	counts = started == 2 && (sees_second_event(&trial, unmappers) ||
+				  fail("userfaultfd can hide one thread's munmap()" NEEDS_LINUX));
+	while (started--) {
+		/* Closing would not release them if another thread has forked meanwhile. */
+		for (unmappers[started].may_start = true; !unmappers[started].done;)
+			if (read(trial.reader.fd, &message, sizeof(message)) < 0)
+				keel_sleep(TEST_NAP);
+		pthread_join(unmappers[started].thread, NULL);
+	}
+	close(trial.reader.fd);
+	return counts;
+}
+
+static bool can_list_mappings(void)
+{
+	struct keel_mappings mappings;
+
+	if (!keel_mappings_open(&mappings))
+		return fail_with("cannot open /proc/self/maps", errno);
+	keel_mappings_close(&mappings);
+	return true;
 }
 
 static void stop(struct keel_monitor *monitor)
 {
 	unwatch_all(monitor);
-	eventfd_write(monitor->stop_fd, 1);
-	pthread_join(monitor->thread, NULL);
-	close(monitor->stop_fd);
+	keel_reader_stop(&monitor->reader);
+	pthread_mutex_destroy(&monitor->mutex);
 	free(monitor);
 }
 
-static const char *start(void)
+static void start(void)
 {
-	struct keel_monitor *monitor = calloc(1, sizeof(*monitor));
-	const char *fault;
-	int error;
+	struct keel_monitor *monitor;
+	int fd, error;
 
+	if (!can_list_mappings() || !counts_events())
+		return;
+	fd = open_userfaultfd();
+	if (fd < 0)
+		return;
+	monitor = calloc(1, sizeof(*monitor));
 	if (!monitor)
-		return strerror(errno);
-	monitor->pid = getpid();
-	monitor->fd = open_userfaultfd();
-	if (monitor->fd < 0) {
-		error = errno;
-		goto free_monitor;
+		close(fd);
+	error = monitor ? keel_reader_start(&monitor->reader, fd) : ENOMEM;
+	if (error) {
+		fail_with("cannot start the reader of userfaultfd", error);
+		free(monitor);
+		return;
 	}
-	monitor->stop_fd = eventfd(0, EFD_CLOEXEC);
-	error = monitor->stop_fd < 0 ? errno
-				     : keel_thread_start(&monitor->thread, "keel-monitor",
-							 listen_for_events, monitor);
-	if (error)
-		goto close_fds;
-	fault = self_test(monitor);
-	if (fault)
-		stop(monitor);
-	else
+	monitor->pid = getpid();
+	pthread_mutex_init(&monitor->mutex, NULL);
+	if (self_test(monitor))
 		shared = monitor;
-	return fault;
-close_fds:
-	if (monitor->stop_fd >= 0)
-		close(monitor->stop_fd);
-	close(monitor->fd);
-free_monitor:
-	free(monitor);
-	return strerror(error);
+	else
+		stop(monitor);
 }
 
-/* The child has no monitor thread and no watches, and the descriptor speaks for the parent. */
 static void leave_parent(void)
 {
-	if (shared) {
-		close(shared->fd);
-		close(shared->stop_fd);
-		shared->fd = shared->stop_fd = -1;
-	}
+	if (shared)
+		keel_reader_disown(&shared->reader);
 	shared = NULL;
 	pthread_mutex_init(&mutex, NULL);
 }
@@ -338,7 +312,6 @@ struct keel_monitor *keel_monitor_open(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct keel_monitor *monitor;
-	const char *fault = NULL;
 
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&mutex);
@@ -346,14 +319,17 @@ struct keel_monitor *keel_monitor_open(void)
 	if (shared && shared->pid != getpid())
 		shared = NULL;
 	if (!shared)
-		fault = start();
+		start();
 	monitor = shared;
 	if (monitor)
 		monitor->users++;
 	pthread_mutex_unlock(&mutex);
-	if (fault)
-		KEEL_INFO("registrations will not be cached: userfaultfd: %s\n", fault);
 	return monitor;
+}
+
+const char *keel_monitor_fault(void)
+{
+	return fault;
 }
 
 void keel_monitor_close(struct keel_monitor *monitor)

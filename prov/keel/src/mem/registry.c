@@ -70,7 +70,7 @@ static void catch_up(struct keel_registry *registry)
 	struct keel_registration *entry;
 	struct keel_range range;
 
-	while (keel_monitor_next(registry->monitor, &registry->place, &range)) {
+	while (keel_changes_next(registry->changes, &registry->place, &range)) {
 		for (size_t i = 0; i < count_of(cache->trees) && cache->entries; i++) {
 			while ((entry = keel_cache_overlapping(&cache->trees[i], range))) {
 				forget(registry, entry);
@@ -102,11 +102,20 @@ void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
 	if (!hca->adapter_count)
 		return;
 	registry->fork_policy = keel_fork_prepare(&hca->adapters[0]);
-	if (registry->fork_policy <= KEEL_FORK_UNHIDE && registry->most_entries &&
-	    registry->most_bytes)
-		registry->monitor = keel_monitor_open();
-	if (registry->monitor)
-		registry->place = keel_monitor_end(registry->monitor);
+	if (!registry->most_entries || !registry->most_bytes)
+		return;
+	if (registry->fork_policy > KEEL_FORK_UNHIDE) {
+		registry->uncached =
+			"before Linux 5.12, fork() hides registered pages from a child";
+		return;
+	}
+	registry->monitor = keel_monitor_open();
+	if (!registry->monitor) {
+		registry->uncached = keel_monitor_fault();
+		return;
+	}
+	registry->changes = registry->monitor->reader.changes;
+	registry->place = keel_changes_end(registry->changes);
 }
 
 void keel_registry_close(struct keel_registry *registry)
@@ -214,7 +223,7 @@ reuse(struct keel_registry *registry, struct keel_registration *entry, struct ke
 	return entry;
 }
 
-/* The look-up for when memory has been changing. Whatever stays in doubt is dropped. */
+/* The look-up for memory that has been changing, or lies in several mappings. */
 static struct keel_registration *settle(struct keel_registry *registry,
 					const struct keel_cache_tree *tree, struct keel_range range)
 {
@@ -228,10 +237,11 @@ static struct keel_registration *settle(struct keel_registry *registry,
 		entry = keel_cache_find(tree, range);
 		if (!entry)
 			return NULL;
-		probe = keel_monitor_probe(registry->monitor, entry->probed);
+		probe = keel_probe_pieces(registry->monitor, &entry->pieces);
 		if (probe == KEEL_PROBE_WATCHED &&
-		    keel_monitor_is_quiet(registry->monitor, registry->place))
+		    keel_changes_are_quiet(registry->changes, registry->place))
 			return entry;
+		/* Whatever stays in doubt is dropped. */
 		if (probe == KEEL_PROBE_UNWATCHED || overdue) {
 			forget(registry, entry);
 			registry->invalidations++;
@@ -259,6 +269,24 @@ static bool make_room(struct keel_registry *registry, const struct keel_cache_tr
 	return true;
 }
 
+/* The lack of a cache is reported here, so that a job on one node never hears of it. */
+static enum keel_watching watch(const struct keel_registry *registry, struct keel_range pages,
+				struct keel_pieces *pieces)
+{
+	static atomic_bool warned;
+	const char *reason = registry->uncached;
+	enum keel_watching result = KEEL_WATCH_REFUSED;
+
+	if (registry->monitor && keel_range_length(pages) <= registry->most_bytes)
+		result = keel_watch_pages(registry->monitor, pages, pieces);
+	if (result == KEEL_WATCH_CROWDED)
+		reason = "the process has too many mappings to watch more";
+	if (reason && !atomic_exchange(&warned, true))
+		keel_report("registrations are not cached, which slows large transfers: %s",
+			    reason);
+	return result;
+}
+
 static struct keel_registration *add(struct keel_registry *registry, struct keel_cache_tree *tree,
 				     const struct keel_buffer_use *buffer, struct keel_range range,
 				     struct keel_stats *stats)
@@ -267,20 +295,26 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
 		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
 	};
-	struct keel_range pages = whole_pages(range), probed;
+	struct keel_range pages = whole_pages(range);
 	struct keel_registration *registration;
+	enum keel_watching watching;
+	struct keel_pieces pieces;
 	uint64_t start;
-	/* Watched before it is pinned, so that no change falls between the two. */
-	bool cached = registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
-		      keel_monitor_watch(registry->monitor, pages, &probed);
+	bool cached;
 
+	if (!may_register(registry)) {
+		stats->registrations_avoided++;
+		return NULL;
+	}
+	/* Watched before it is pinned, so that no change falls between the two. */
+	watching = watch(registry, pages, &pieces);
+	cached = watching == KEEL_WATCH_BEGUN;
 	if (cached) {
 		catch_up(registry);
 		cached = make_room(registry, tree, pages);
 	}
-	if (!may_register(registry) ||
-	    (!cached && buffer->may_copy &&
-	     keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length))) {
+	if (!cached && watching != KEEL_WATCH_PUT_OFF && buffer->may_copy &&
+	    keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length)) {
 		stats->registrations_avoided++;
 		return NULL;
 	}
@@ -296,7 +330,7 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 		registration->cost = keel_now() - start;
 		return registration;
 	}
-	registration->probed = probed;
+	registration->pieces = pieces;
 	keel_cache_insert(&registry->cache, tree, registration);
 	if (!registry->sweep.due)
 		keel_timer_start(registry->service, &registry->sweep, SWEEP_INTERVAL);
@@ -329,10 +363,10 @@ struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
 		keel_cache_tree(&registry->cache, buffer->adapter, buffer->use), range);
 
 	/* The kernel first, then the log: see mem/monitor.h. */
-	if (keel_likely(entry &&
-			keel_monitor_probe(registry->monitor, entry->probed) ==
+	if (keel_likely(entry && entry->pieces.count == 1 &&
+			keel_monitor_probe(registry->monitor, keel_piece(&entry->pieces, 0)) ==
 				KEEL_PROBE_WATCHED &&
-			keel_monitor_is_quiet(registry->monitor, registry->place)))
+			keel_changes_are_quiet(registry->changes, registry->place)))
 		return reuse(registry, entry, stats);
 	return acquire_slowly(registry, buffer, range, stats);
 }

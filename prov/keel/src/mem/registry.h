@@ -10,13 +10,14 @@
 #include "base/stats.h"
 #include "mem/cache.h"
 #include "mem/fork.h"
-#include "mem/monitor.h"
 #include "mem/tradeoff.h"
 
 /* A domain's registrations. Every function but open and close needs the domain's lock. */
 struct keel_registry {
 	struct keel_monitor *monitor; /* without one, the cache stays empty */
-	uint64_t place;		      /* in its log */
+	const struct keel_changes *changes;
+	uint64_t place;	      /* in that log */
+	const char *uncached; /* why there is no monitor, unless the user wants none */
 	struct keel_cache cache;
 	size_t most_entries, most_bytes;
 

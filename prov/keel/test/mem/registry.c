@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The registry with the kernel's userfaultfd and a mock adapter. The linker routes the monitor's
- * read through this file, which can hold the thread on either side of it.
+ * read through this file, which can hold the thread on either side of it, and which refuses the
+ * child process that would otherwise read.
  */
 #include "mem/registry.h"
 
@@ -11,6 +12,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,6 +30,7 @@ enum hold {
 
 static _Atomic enum hold hold;
 static atomic_bool held;
+static bool hides_events; /* as a kernel does whose flag another thread has cleared */
 
 static struct {
 	size_t live, calls;
@@ -47,6 +50,17 @@ struct ibv_mr *__wrap_ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t 
 				       uint64_t iova, unsigned int access);
 struct ibv_mr *__wrap_ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access);
 int __wrap_ibv_dereg_mr(struct ibv_mr *mr);
+int __real_ioctl(int fd, unsigned long request, ...);
+int __wrap_ioctl(int fd, unsigned long request, void *argument);
+
+int __wrap_ioctl(int fd, unsigned long request, void *argument)
+{
+	int result = __real_ioctl(fd, request, argument);
+
+	if (hides_events && result && errno == EAGAIN)
+		errno = ENOENT;
+	return result;
+}
 
 static void pause_at(enum hold place)
 {
@@ -58,8 +72,13 @@ static void pause_at(enum hold place)
 
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
-	long result = __real_syscall(number, a, b, c, d, e, f);
+	long result;
 
+	if (number == SYS_clone) {
+		errno = EAGAIN;
+		return -1;
+	}
+	result = __real_syscall(number, a, b, c, d, e, f);
 	if (number == SYS_ppoll || number == SYS_read)
 		pause_at(number == SYS_ppoll ? BEFORE_READ : AFTER_READ);
 	return result;
@@ -168,8 +187,8 @@ static void look_up_while_held(enum hold place)
 		keel_sleep(100 * KEEL_MICROSECOND);
 	if (place == AFTER_READ)
 		pthread_join(thread, NULL);
-	cr_assert_eq(ioctl(registry.monitor->fd, UFFDIO_REGISTER, &watch), 0);
-	cr_assert_eq(keel_monitor_end(registry.monitor), registry.place, "it is logged already");
+	cr_assert_eq(ioctl(registry.monitor->reader.fd, UFFDIO_REGISTER, &watch), 0);
+	cr_assert_eq(keel_changes_end(registry.changes), registry.place, "it is logged already");
 	cr_assert_eq(keel_monitor_probe(registry.monitor, range),
 		     place == AFTER_READ ? KEEL_PROBE_WATCHED : KEEL_PROBE_CHANGING);
 	cr_expect(!hits(buffer));
@@ -201,24 +220,59 @@ Test(registry, forgets_what_went_without_an_event_before_watching_its_successor)
 	cr_assert(!hits(buffer));
 }
 
+static void await_log(void)
+{
+	while (registry.changes->state & KEEL_CHANGES_READING)
+		keel_sleep(100 * KEEL_MICROSECOND);
+}
+
 static void drop_pages(char *buffer, size_t times)
 {
 	while (times--)
 		cr_assert(!madvise(buffer, SIZE, MADV_DONTNEED), "madvise");
-	while (registry.monitor->state % 2)
-		keel_sleep(100 * KEEL_MICROSECOND);
+	await_log();
 }
 
 Test(registry, forgets_everything_when_the_log_overflows)
 {
 	char *buffer = cached_buffer(), *noise = cached_buffer();
 
-	drop_pages(noise, KEEL_MONITOR_LOG_SIZE - 1);
+	drop_pages(noise, KEEL_CHANGES_SIZE - 1);
 	cr_assert(hits(buffer), "a full log has lost nothing");
 	drop_pages(buffer, 1);
-	drop_pages(noise, KEEL_MONITOR_LOG_SIZE);
+	drop_pages(noise, KEEL_CHANGES_SIZE);
 	cr_assert(!hits(buffer));
 	cr_assert(hits(buffer));
+}
+
+Test(registry, forgets_everything_when_adoptions_overflow_the_log)
+{
+	struct keel_changes *changes;
+	char *buffer = cached_buffer();
+
+	changes = registry.monitor->reader.changes;
+	for (size_t i = 1; i < KEEL_CHANGES_SIZE; i++)
+		keel_changes_add(changes, KEEL_CHANGE_ADOPTION, 0, 1);
+	cr_assert(hits(buffer), "a full log has lost nothing");
+	keel_changes_add(changes, KEEL_CHANGE_ADOPTION, (uintptr_t)buffer, (uintptr_t)buffer + 1);
+	for (size_t i = 0; i < KEEL_CHANGES_SIZE; i++)
+		keel_changes_add(changes, KEEL_CHANGE_ADOPTION, 0, 1);
+	cr_assert(!hits(buffer));
+	cr_assert(hits(buffer));
+}
+
+Test(registry, refuses_a_kernel_that_keeps_no_count_of_events)
+{
+	cached_buffer();
+	close_registry();
+	cr_assert_geq(personality(PER_LINUX | UNAME26), 0);
+	registry.monitor = keel_monitor_open();
+	cr_assert(registry.monitor, "a backport is refused: %s", keel_monitor_fault());
+	keel_monitor_close(registry.monitor);
+	hides_events = true;
+	registry.monitor = keel_monitor_open();
+	cr_assert_null(registry.monitor);
+	cr_assert(strstr(keel_monitor_fault(), "one thread's munmap()"));
 }
 
 Test(registry, every_domain_hears_of_a_change)
