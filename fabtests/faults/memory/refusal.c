@@ -1,31 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Whatever the kernel or the adapter refuses to register, the bytes arrive. */
-#include <dlfcn.h>
-#include <grp.h>
-#include <sys/resource.h>
-
 #include "../fabric.h"
 #include "support.h"
-
-#define NOBODY 65534
-
-/* keel-sim gets the same limit from the runner. A real kernel applies it to all but root. */
-static void limit_locked_memory(size_t bytes)
-{
-	struct fi_info *hints = hints_create(SETUP()), *info;
-
-	/* The libraries are loaded while their directories can still be read. */
-	CHECK_OK(get_info(API_VERSION, hints, &info));
-	fi_freeinfo(info);
-	fi_freeinfo(hints);
-	if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}))
-		skip("the locked-memory limit is lower than the case's");
-	if (dlsym(RTLD_DEFAULT, "keel_sim_control") || geteuid())
-		return;
-	CHECK_OK(setgroups(0, NULL));
-	CHECK_OK(setgid(NOBODY));
-	CHECK_OK(setuid(NOBODY));
-}
 
 CASE(locked_8192k, message_of_256_mib, .link = FABRIC_LINK, .seconds = 120)
 {
@@ -69,6 +45,63 @@ CASE(locked_8192k, cache_gives_way, .link = FABRIC_LINK)
 	CHECK(counter(last, "queue_halvings"));
 }
 
+/* The limit is the process's, so a domain's queues need the other domains' caches to give way. */
+CASE(locked_8192k, cache_of_another_domain_gives_way, .link = FABRIC_LINK)
+{
+	char *buffers = map_anonymous(4 * MIB);
+	struct endpoint *endpoint;
+	uint64_t before;
+
+	limit_locked_memory(8 * MIB);
+	endpoint = start_caching(SETUP());
+	greet_partner(endpoint);
+	before = fabric_counter("node%d/mlx5_0/live_mrs", rank);
+	move_until_cached(endpoint, buffers, 3 * MIB);
+	CHECK_EQUAL(fabric_counter("node%d/mlx5_0/live_mrs", rank), before + 1);
+	CHECK(counter(endpoint_start(SETUP()), "queue_halvings"));
+	before = fabric_counter("node%d/mlx5_0/pinned_bytes", rank);
+	while (before > 6 * MIB &&
+	       fabric_counter("node%d/mlx5_0/pinned_bytes", rank) > before - 3 * MIB)
+		sleep_milliseconds(20);
+	move_checked(endpoint, buffers + 3 * MIB, LARGE);
+	CHECK_EQUAL(counter(endpoint, "registration_evictions"), 1);
+}
+
+/* They are all there before the first queue pair is. */
+static void check_regions_leave_room(size_t count)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+	struct fid_mr **mrs = allocate(count * sizeof(struct fid_mr *));
+	char *pages = map_anonymous(count * 4 * KIB);
+	struct endpoint *second;
+
+	for (size_t i = 0; i < count; i++)
+		CHECK_OK(fi_mr_reg(endpoint->domain, pages + i * 4 * KIB, 4 * KIB, REMOTE_ACCESS, 0,
+				   0, 0, &mrs[i], NULL));
+	CHECK_EQUAL(output_count("cannot register"), 1);
+	second = endpoint_start(SETUP(.domain_of = endpoint));
+	greet_partner(endpoint);
+	greet_partner(second);
+	write_and_read(endpoint, LARGE);
+	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), 2);
+	for (size_t i = 0; i < count; i++)
+		CHECK_OK(fi_close(&mrs[i]->fid));
+	free(mrs);
+	write_and_read(endpoint, 4 * KIB);
+	CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), 2);
+}
+
+CASE(locked_8192k, regions_leave_room, .link = FABRIC_LINK, .seconds = 60)
+{
+	limit_locked_memory(8 * MIB);
+	check_regions_leave_room(2000);
+}
+
+CASE(small_adapter, regions_leave_room, .link = FABRIC_LINK)
+{
+	check_regions_leave_room(20);
+}
+
 CASE(locked_512k, queues_shrink, .link = FABRIC_LINK, .seconds = 60)
 {
 	char *buffers = map_anonymous(2 * MIB);
@@ -102,20 +135,6 @@ CASE(locked_64k, says_what_to_raise, .ranks = 1, .link = FABRIC_LINK)
 	CHECK_OK(fi_close(&fabric->fid));
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
-}
-
-static void write_and_read(struct endpoint *endpoint, size_t length)
-{
-	struct region *region = region_share(endpoint, length, REMOTE_ACCESS);
-	struct target theirs = target_in(region, partner(), 0, length, 1);
-	struct target own = target_in(region, rank, 0, length, 1);
-	const struct message message = {.length = length, .flags = FI_DELIVERY_COMPLETE};
-
-	finish_write(post_write(endpoint, &theirs, &message));
-	finish_read(post_read(endpoint, &theirs, &message));
-	barrier();
-	region_check(region, &own, message_seed(&message));
-	region_destroy(region);
 }
 
 CASE(refusal, of_everything_for_a_while, .link = FABRIC_LINK)

@@ -1,17 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "support.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
 #include <rdma/fi_tagged.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#define NOBODY 65534
 #define THREADS "/proc/self/task/"
 
 void *map_anonymous(size_t length)
@@ -105,6 +109,37 @@ void refuse_system_call(long number, int error)
 
 	CHECK_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	CHECK_OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+void limit_locked_memory(size_t bytes)
+{
+	struct fi_info *hints = hints_create(SETUP()), *info;
+
+	/* The libraries are loaded while their directories can still be read. */
+	CHECK_OK(get_info(API_VERSION, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+	if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}))
+		skip("the locked-memory limit is lower than the case's");
+	if (dlsym(RTLD_DEFAULT, "keel_sim_control") || geteuid())
+		return;
+	CHECK_OK(setgroups(0, NULL));
+	CHECK_OK(setgid(NOBODY));
+	CHECK_OK(setuid(NOBODY));
+}
+
+void write_and_read(struct endpoint *endpoint, size_t length)
+{
+	struct region *region = region_share(endpoint, length, REMOTE_ACCESS);
+	struct target theirs = target_in(region, partner(), 0, length, 1);
+	struct target own = target_in(region, rank, 0, length, 1);
+	const struct message message = {.length = length, .flags = FI_DELIVERY_COMPLETE};
+
+	finish_write(post_write(endpoint, &theirs, &message));
+	finish_read(post_read(endpoint, &theirs, &message));
+	barrier();
+	region_check(region, &own, message_seed(&message));
+	region_destroy(region);
 }
 
 void require_userfaultfd(void)

@@ -32,6 +32,12 @@ void move_until_cached(struct endpoint *endpoint, void *buffer, size_t length);
 void exchange_as_is(struct endpoint *endpoint, uint64_t tag, const void *outgoing, void *incoming,
 		    size_t length);
 
+/* Partners write to a new region of each other's, and read it back. */
+void write_and_read(struct endpoint *endpoint, size_t length);
+
+/* keel-sim gets the same limit from the runner. A real kernel applies it to all but root. */
+void limit_locked_memory(size_t bytes);
+
 /* From now on the system call fails in this thread and in those that it starts. */
 void refuse_system_call(long number, int error);
 

@@ -88,6 +88,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	mr_mode = attr->mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : attr->mr_mode;
 	domain->virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
 	domain->provider_keys = mr_mode & FI_MR_PROV_KEY;
+	domain->allocated_regions = mr_mode & FI_MR_ALLOCATED;
 	if ((mr_mode & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE) {
 		domain->links.features |= KEEL_RC_RKEYS;
 		/* The target would not notice an access by the adapter. */

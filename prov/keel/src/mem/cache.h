@@ -27,6 +27,7 @@ struct keel_registration {
 	struct keel_cache_tree *tree;	       /* NULL unless it is cached */
 	struct keel_registration *prev, *next; /* while it is cached and idle */
 	size_t users;
+	bool of_region;
 	struct ibv_mr *mr;
 	struct keel_adapter *adapter;
 	uint64_t cost; /* the time that it took to make, if it serves a single transfer */

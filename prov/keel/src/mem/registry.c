@@ -22,11 +22,27 @@
 #define STALL KEEL_SECOND
 #define PAUSE_FACTOR 10
 
+/* Longer than the queues take to ask again. */
+#define FRUGAL_TIME (2 * KEEL_SECOND)
+
+/* How often queues have lacked room. Domains have separate locks, so each sheds for itself. */
+static _Atomic uint64_t shortages;
+
+static struct keel_range whole_pages(struct keel_range range)
+{
+	uintptr_t page = getpagesize();
+
+	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
+}
+
 void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration)
 {
 	uint64_t start = keel_now();
 
 	ibv_dereg_mr(registration->mr);
+	if (registration->of_region)
+		keel_room_give_back(&registry->adapters[registration->adapter->index].room,
+				    keel_range_length(whole_pages(registration->range)));
 	if (registration->cost)
 		keel_tradeoff_record(&registry->tradeoff, keel_range_length(registration->range),
 				     registration->cost + keel_now() - start);
@@ -61,7 +77,17 @@ static bool evict_bytes(struct keel_registry *registry, size_t bytes)
 
 bool keel_registry_shed(struct keel_registry *registry)
 {
+	registry->shortages_seen = ++shortages;
 	return evict_bytes(registry, SIZE_MAX);
+}
+
+static void give_way_to_other_domains(struct keel_registry *registry)
+{
+	if (registry->shortages_seen == shortages)
+		return;
+	registry->shortages_seen = shortages;
+	registry->frugal_until = keel_now() + FRUGAL_TIME;
+	evict_bytes(registry, SIZE_MAX);
 }
 
 static void catch_up(struct keel_registry *registry)
@@ -85,6 +111,7 @@ static void sweep(struct keel_timer *timer)
 	struct keel_registry *registry = container_of(timer, struct keel_registry, sweep);
 
 	catch_up(registry);
+	give_way_to_other_domains(registry);
 	if (registry->cache.entries)
 		keel_timer_start(registry->service, timer, SWEEP_INTERVAL);
 }
@@ -120,24 +147,18 @@ void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
 
 void keel_registry_close(struct keel_registry *registry)
 {
-	keel_registry_shed(registry);
+	evict_bytes(registry, SIZE_MAX);
 	if (registry->monitor)
 		keel_monitor_close(registry->monitor);
 }
 
-static struct keel_range whole_pages(struct keel_range range)
-{
-	uintptr_t page = getpagesize();
-
-	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
-}
-
-static bool may_register(const struct keel_registry *registry)
+static bool may_register(const struct keel_registry *registry, const struct keel_adapter *adapter)
 {
 	static atomic_bool warned;
 
 	if (registry->fork_policy != KEEL_FORK_COPY)
-		return keel_now() >= registry->paused_until;
+		return !adapter->dead &&
+		       keel_now() >= registry->adapters[adapter->index].paused_until;
 	if (!atomic_exchange(&warned, true))
 		keel_report(
 			"large transfers are copied, since fork() would corrupt registered memory "
@@ -152,7 +173,8 @@ static struct ibv_mr *register_with_retries(struct keel_registry *registry,
 					    unsigned int access)
 {
 	size_t length = keel_range_length(range), wanted = length;
-	int attempts = registry->failing ? 1 : ATTEMPTS;
+	struct keel_registry_adapter *state = &registry->adapters[adapter->index];
+	int attempts = state->failing ? 1 : ATTEMPTS;
 
 	for (;;) {
 		uint64_t start = keel_now(), end;
@@ -160,21 +182,22 @@ static struct ibv_mr *register_with_retries(struct keel_registry *registry,
 		int error = errno;
 
 		if (mr) {
-			registry->failing = false;
+			state->failing = false;
 			return mr;
+		}
+		end = keel_now();
+		/* EFAULT is the mapping's fault, and can take long to find in a large one. */
+		if (!keel_is_shortage(error) && error != EFAULT && end - start >= STALL) {
+			state->paused_until = end + PAUSE_FACTOR * (end - start);
+			attempts = 1;
 		}
 		if (!keel_refusal_may_pass(error) ||
 		    (keel_is_shortage(error) && length > keel_pinned_limit()))
 			return NULL;
-		end = keel_now();
-		if (!keel_is_shortage(error) && end - start >= STALL) {
-			registry->paused_until = end + PAUSE_FACTOR * (end - start);
-			attempts = 1;
-		}
 		if (keel_is_shortage(error) && evict_bytes(registry, wanted)) {
 			wanted *= 2;
 		} else if (!--attempts) {
-			registry->failing = true;
+			state->failing = true;
 			errno = error;
 			return NULL;
 		}
@@ -210,8 +233,25 @@ struct keel_registration *keel_registry_acquire_exact(struct keel_registry *regi
 						      unsigned int access)
 {
 	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
+	struct keel_room *room = &registry->adapters[adapter->index].room;
+	size_t bytes = keel_range_length(whole_pages(range));
+	struct keel_registration *registration;
 
-	return may_register(registry) ? create(registry, adapter, range, access) : NULL;
+	if (!may_register(registry, adapter))
+		return NULL;
+	if (keel_room_may_fit(room, adapter, bytes)) {
+		registration = create(registry, adapter, range, access);
+		if (!registration)
+			return NULL;
+		registration->of_region =
+			keel_room_take(room, adapter, bytes, registry->cache.bytes);
+		if (registration->of_region)
+			return registration;
+		keel_registry_destroy(registry, registration);
+	}
+	errno = ENOMEM;
+	keel_warn_unregistered(adapter, length);
+	return NULL;
 }
 
 KEEL_INLINE struct keel_registration *
@@ -277,7 +317,8 @@ static enum keel_watching watch(const struct keel_registry *registry, struct kee
 	const char *reason = registry->uncached;
 	enum keel_watching result = KEEL_WATCH_REFUSED;
 
-	if (registry->monitor && keel_range_length(pages) <= registry->most_bytes)
+	if (registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
+	    keel_now() >= registry->frugal_until)
 		result = keel_watch_pages(registry->monitor, pages, pieces);
 	if (result == KEEL_WATCH_CROWDED)
 		reason = "the process has too many mappings to watch more";
@@ -302,7 +343,7 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 	uint64_t start;
 	bool cached;
 
-	if (!may_register(registry)) {
+	if (!may_register(registry, buffer->adapter)) {
 		stats->registrations_avoided++;
 		return NULL;
 	}
@@ -332,8 +373,11 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 	}
 	registration->pieces = pieces;
 	keel_cache_insert(&registry->cache, tree, registration);
-	if (!registry->sweep.due)
+	if (!registry->sweep.due) {
+		/* The cache was empty, so it was no cause of earlier shortages. */
+		registry->shortages_seen = shortages;
 		keel_timer_start(registry->service, &registry->sweep, SWEEP_INTERVAL);
+	}
 	return registration;
 }
 

@@ -10,6 +10,7 @@
 #include "base/stats.h"
 #include "mem/cache.h"
 #include "mem/fork.h"
+#include "mem/room.h"
 #include "mem/tradeoff.h"
 
 /* A domain's registrations. Every function but open and close needs the domain's lock. */
@@ -24,8 +25,13 @@ struct keel_registry {
 	struct keel_service *service;
 	struct keel_timer sweep;
 	enum keel_fork_policy fork_policy;
-	bool failing; /* the last registration did, for all its retries */
-	uint64_t paused_until;
+	struct keel_registry_adapter {
+		bool failing; /* the last registration did, for all its retries */
+		uint64_t paused_until;
+		struct keel_room room;
+	} adapters[KEEL_MAX_PORTS];
+	uint64_t shortages_seen; /* of the process's queues */
+	uint64_t frugal_until;	 /* another domain's queues need the room, so nothing is cached */
 	uint64_t evictions, invalidations; /* that no endpoint has counted yet */
 	struct keel_tradeoff tradeoff;
 };
@@ -50,13 +56,19 @@ struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
 						const struct keel_buffer_use *buffer,
 						struct keel_stats *stats);
 
-/* Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. Or NULL. */
+/*
+ * Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. NULL if that is
+ * refused, or would leave too little room for queues.
+ */
 struct keel_registration *keel_registry_acquire_exact(struct keel_registry *registry,
 						      struct keel_adapter *adapter,
 						      const void *address, size_t length,
 						      unsigned int access);
 
-/* Deregisters all that is idle, to make room for something else. False if nothing was. */
+/*
+ * Deregisters all that is idle, to make room for something else. False if nothing was. The other
+ * domains of the process do the same within 250 ms, so a later attempt may still succeed.
+ */
 bool keel_registry_shed(struct keel_registry *registry);
 
 void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration);

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/region.h"
 
+#include <sys/mman.h>
+
 #include "base/log.h"
+#include "mem/rights.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -44,7 +47,8 @@ static uint64_t choose_key(struct keel_region *region)
 	struct keel_domain *domain = region->domain;
 	uint64_t key = 0;
 
-	if (domain->adapter_access && (region->access & REMOTE_ACCESS) && region->length)
+	if (domain->adapter_access && region->sure_access &&
+	    region->sure_access == (region->access & REMOTE_ACCESS) && region->length)
 		key = register_with_adapters(region);
 	while (!key || key == FI_KEY_NOTAVAIL || keel_map_get(&domain->regions, key))
 		key = (uint64_t)SOFTWARE_KEY << 32 | ++domain->last_key;
@@ -63,10 +67,49 @@ int keel_region_watch_access(struct keel_domain *domain)
 	return 0;
 }
 
+static uint64_t access_of(int rights)
+{
+	return (rights & PROT_READ ? FI_REMOTE_READ : 0) |
+	       (rights & PROT_WRITE ? FI_REMOTE_WRITE : 0);
+}
+
+/*
+ * Refuses memory that no peer could access as asked. What is only partly accessible is checked at
+ * each access: Open MPI asks for all rights to a constant buffer that it only puts from, and MPICH
+ * registers the whole address space for a dynamic window.
+ */
+static int survey(struct keel_region *region)
+{
+	struct keel_range range = {(uintptr_t)region->start,
+				   (uintptr_t)region->start + region->length};
+	uint64_t asked = region->access & REMOTE_ACCESS;
+	struct keel_rights rights;
+
+	region->sure_access = asked;
+	if (!asked || !region->length)
+		return 0;
+	if (range.end < range.start)
+		return -FI_EINVAL;
+	region->sure_access = 0;
+	if (!keel_rights_survey(range, &rights))
+		return 0;
+	region->sure_access = asked & access_of(rights.everywhere);
+	if (!rights.has_holes)
+		return asked & access_of(rights.somewhere) ? 0 : -FI_EACCES;
+	/* Without FI_MR_ALLOCATED, memory may be mapped later; but not at NULL. */
+	if (region->length > PTRDIFF_MAX ||
+	    (!region->domain->allocated_regions && (range.start || rights.somewhere)))
+		return 0;
+	return -FI_EFAULT;
+}
+
 int keel_region_open(struct keel_region *region, uint64_t requested_key)
 {
 	struct keel_domain *domain = region->domain;
+	int error = survey(region);
 
+	if (error)
+		return error;
 	region->fid.key = domain->provider_keys ? choose_key(region) : requested_key;
 	/* Only keys that peers can use have to be unique. */
 	if (!(region->access & REMOTE_ACCESS))
@@ -87,6 +130,16 @@ void keel_region_close(struct keel_region *region)
 	deregister(region);
 }
 
+static KEEL_NOINLINE bool allows_now(const struct keel_region *region, struct iovec part,
+				     uint64_t access)
+{
+	uintptr_t start = (uintptr_t)part.iov_base;
+
+	return (region->access & access) == access &&
+	       keel_rights_try((struct keel_range){start, start + part.iov_len},
+			       access & FI_REMOTE_WRITE);
+}
+
 int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
 			size_t count, uint64_t access, struct keel_buffers *buffers)
 {
@@ -101,13 +154,16 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 		parts[i] = (struct iovec){0};
 		if (!targets[i].length)
 			continue;
-		if (!region || (region->access & access) != access)
+		if (!region)
 			return FI_EACCES;
 		offset = targets[i].address - region->base;
 		if (offset > region->length || targets[i].length > region->length - offset)
 			return FI_EACCES;
 		parts[i] = (struct iovec){(void *)((uintptr_t)region->start + offset),
 					  targets[i].length};
+		if (keel_unlikely((region->sure_access & access) != access) &&
+		    !allows_now(region, parts[i], access))
+			return FI_EACCES;
 	}
 	return -keel_buffers_set_vector(buffers, parts, count);
 }

@@ -15,6 +15,7 @@ struct keel_region {
 	size_t length;
 	uint64_t base; /* the address by which peers name `start` */
 	uint64_t access;
+	uint64_t sure_access; /* the part of it that all of the memory allowed when it was opened */
 	struct keel_counter *counter; /* of writes by peers */
 	struct keel_registration *registrations[KEEL_KEY_ADAPTERS];
 };

@@ -152,7 +152,7 @@ struct keel_domain {
 	struct keel_map regions;    /* by key */
 	uint64_t region_generation; /* counts closed regions */
 	uint32_t last_key;
-	bool virtual_addresses, provider_keys;
+	bool virtual_addresses, provider_keys, allocated_regions;
 	bool adapter_access; /* our keys hold rkeys */
 
 	struct keel_fabric *fabric;

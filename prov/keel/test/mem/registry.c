@@ -39,7 +39,8 @@ static struct {
 	uint64_t delay;
 } mock;
 
-static struct keel_hca hca = {.adapters = {{.name = "mock0"}}, .adapter_count = 1};
+static struct keel_hca hca = {.adapters = {{.name = "mock0", .limits.max_mr = 100}},
+			      .adapter_count = 1};
 static struct keel_service service = {.clock.fd = -1};
 static struct keel_registry registry;
 static struct keel_stats stats;
