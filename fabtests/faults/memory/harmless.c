@@ -177,7 +177,7 @@ CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .link = FABRIC_LINK)
 	close(pipe_ends[0]);
 	CHECK(wait(NULL) < 0 && errno == ECHILD);
 	endpoint_finish_all();
-	CHECK_EQUAL(process_state(monitor), 0);
+	CHECK(!process_state(monitor));
 }
 
 CASE(harmless, monitor_is_killed, .link = FABRIC_LINK)

@@ -94,7 +94,7 @@ static void check_userfaultfd(json_t *report)
 		return;
 	}
 	find(report, "userfaultfd", matters ? VERDICT_WARNING : VERDICT_NOTE,
-	     "use Linux 5.13 or later (6.10 on Arm), mount /proc, and allow the userfaultfd system "
+	     "use Linux 5.15 or later (6.10 on Arm), mount /proc, and allow the userfaultfd system "
 	     "call in any container's seccomp profile",
 	     "it is refused or fails keel's test, so an adapter's large messages are registered "
 	     "each time or copied");

@@ -36,12 +36,11 @@ static char fault[160];
  */
 enum keel_probe keel_monitor_probe(const struct keel_monitor *monitor, struct keel_range range)
 {
-	struct uffdio_continue request = {
-		.range = {range.start, range.end - range.start},
-		.mode = UFFDIO_CONTINUE_MODE_DONTWAKE,
-	};
+	struct uffdio_continue request;
 
-	if (!ioctl(monitor->reader.fd, UFFDIO_CONTINUE, &request))
+	request.range = (struct uffdio_range){range.start, range.end - range.start};
+	request.mode = UFFDIO_CONTINUE_MODE_DONTWAKE;
+	if (keel_unlikely(!ioctl(monitor->reader.fd, UFFDIO_CONTINUE, &request)))
 		return KEEL_PROBE_UNWATCHED;
 	/* EFAULT is what huge pages answer. */
 	if (keel_likely(errno == EINVAL || errno == EFAULT))

@@ -35,6 +35,13 @@
 #define CHILD_CAN_RUN false
 #endif
 
+/* For what runs in the child. On Arm the stack protector's canary lies in the dynamic linker. */
+#if __has_attribute(no_stack_protector)
+#define BARE __attribute__((no_stack_protector))
+#else
+#define BARE
+#endif
+
 /* The linker's bounds of the file that this code is in. */
 extern const char image_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 extern const char image_end[] __asm__("_end") __attribute__((visibility("hidden")));
@@ -49,7 +56,7 @@ static long through_libc(long number, long first, long second, long third)
 	return result < 0 ? -errno : result;
 }
 
-static long directly(long number, long first, long second, long third)
+static BARE long directly(long number, long first, long second, long third)
 {
 #if defined(__x86_64__)
 	register long r10 __asm__("r10") = 0, r8 __asm__("r8") = 0;
@@ -75,7 +82,7 @@ static long directly(long number, long first, long second, long third)
 }
 
 /* Only the reader can see the self-test's first event while it is unread. */
-static bool sees_changing(const struct keel_reader *reader, system_call *call, size_t page)
+static BARE bool sees_changing(const struct keel_reader *reader, system_call *call, size_t page)
 {
 	struct uffdio_continue request;
 
@@ -85,7 +92,7 @@ static bool sees_changing(const struct keel_reader *reader, system_call *call, s
 	return call(SYS_ioctl, reader->fd, UFFDIO_CONTINUE, (long)&request) == -EAGAIN;
 }
 
-static void log_event(struct keel_changes *changes, const struct uffd_msg *message)
+static BARE void log_event(struct keel_changes *changes, const struct uffd_msg *message)
 {
 	if (message->event != UFFD_EVENT_REMAP) {
 		keel_changes_add(changes, KEEL_CHANGE_EVENT, message->arg.remove.start,
@@ -104,8 +111,8 @@ static void log_event(struct keel_changes *changes, const struct uffd_msg *messa
  * when told to, or when `parent_fd` is readable; false if the application has closed the
  * descriptor.
  */
-static bool read_events(const struct keel_reader *reader, system_call *call, size_t page,
-			int parent_fd)
+static BARE bool read_events(const struct keel_reader *reader, system_call *call, size_t page,
+			     int parent_fd)
 {
 	struct keel_changes *changes = reader->changes;
 	struct pollfd fds[] = {
@@ -172,7 +179,7 @@ static bool choose_kept(struct child *child)
 }
 
 /* One sealed mapping makes the whole call fail, so the range is halved until it is passed. */
-static void unmap_between(uintptr_t start, uintptr_t end, size_t page)
+static BARE void unmap_between(uintptr_t start, uintptr_t end, size_t page)
 {
 	for (size_t size = end - start; start < end;) {
 		if (directly(SYS_munmap, (long)start, (long)size, 0) && size > page) {
@@ -184,13 +191,13 @@ static void unmap_between(uintptr_t start, uintptr_t end, size_t page)
 	}
 }
 
-static bool close_between(long first, long last)
+static BARE bool close_between(long first, long last)
 {
 	return first > last || !directly(SYS_close_range, first, last, 0);
 }
 
 /* The child must hold none of the application's files or memory, nor outlive it. */
-static void live_as_child(const struct child *child)
+static BARE void live_as_child(const struct child *child)
 {
 	long low = MIN(child->reader.fd, child->reader.stop_fd);
 	long high = MAX(child->reader.fd, child->reader.stop_fd);

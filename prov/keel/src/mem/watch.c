@@ -77,15 +77,19 @@ static void adopt_neighbours(struct keel_monitor *monitor, struct keel_mappings 
 static bool is_sparse(struct keel_range mapping, struct keel_range buffer)
 {
 	size_t page = getpagesize(), count = MIN(page / sizeof(uint64_t), MOST_PAGES_PER_HUGE_PAGE);
-	size_t huge = count * page, examined = 0;
+	size_t huge = count * page;
 	unsigned char resident[MOST_PAGES_PER_HUGE_PAGE];
 
+	/* Finding out would cost more than registering once more. */
+	if (keel_range_length(mapping) >
+	    keel_range_length(buffer) + MOST_HUGE_PAGES_EXAMINED * huge)
+		return true;
 	for (uintptr_t at = roundup(mapping.start, huge); at + huge <= mapping.end; at += huge) {
 		size_t present = 0;
 
 		if (at < buffer.end && at + huge > buffer.start)
 			continue;
-		if (++examined > MOST_HUGE_PAGES_EXAMINED || mincore((void *)at, huge, resident))
+		if (mincore((void *)at, huge, resident))
 			return true;
 		for (size_t i = 0; i < count; i++)
 			present += resident[i] & 1;
