@@ -22,12 +22,28 @@
 #define STALL KEEL_SECOND
 #define PAUSE_FACTOR 10
 
+/* Longer than the queues take to ask again. */
+#define FRUGAL_TIME (2 * KEEL_SECOND)
+
+/* How often queues have lacked room. Domains have separate locks, so each sheds for itself. */
+static _Atomic uint64_t shortages;
+
+static struct keel_range whole_pages(struct keel_range range)
+{
+	uintptr_t page = getpagesize();
+
+	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
+}
+
 void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration)
 {
 	KEEL_UNCANCELLABLE;
 	uint64_t start = keel_now();
 
 	ibv_dereg_mr(registration->mr);
+	if (registration->of_region)
+		keel_room_give_back(&registry->adapters[registration->adapter->index].room,
+				    keel_range_length(whole_pages(registration->range)));
 	if (registration->cost)
 		keel_tradeoff_record(&registry->tradeoff, keel_range_length(registration->range),
 				     registration->cost + keel_now() - start);
@@ -62,7 +78,17 @@ static bool evict_bytes(struct keel_registry *registry, size_t bytes)
 
 bool keel_registry_shed(struct keel_registry *registry)
 {
+	registry->shortages_seen = ++shortages;
 	return evict_bytes(registry, SIZE_MAX);
+}
+
+static void give_way_to_other_domains(struct keel_registry *registry)
+{
+	if (registry->shortages_seen == shortages)
+		return;
+	registry->shortages_seen = shortages;
+	registry->frugal_until = keel_now() + FRUGAL_TIME;
+	evict_bytes(registry, SIZE_MAX);
 }
 
 static void catch_up(struct keel_registry *registry)
@@ -71,7 +97,7 @@ static void catch_up(struct keel_registry *registry)
 	struct keel_registration *entry;
 	struct keel_range range;
 
-	while (keel_monitor_next(registry->monitor, &registry->place, &range)) {
+	while (keel_changes_next(registry->changes, &registry->place, &range)) {
 		for (size_t i = 0; i < count_of(cache->trees) && cache->entries; i++) {
 			while ((entry = keel_cache_overlapping(&cache->trees[i], range))) {
 				forget(registry, entry);
@@ -86,6 +112,7 @@ static void sweep(struct keel_timer *timer)
 	struct keel_registry *registry = container_of(timer, struct keel_registry, sweep);
 
 	catch_up(registry);
+	give_way_to_other_domains(registry);
 	if (registry->cache.entries)
 		keel_timer_start(registry->service, timer, SWEEP_INTERVAL);
 }
@@ -103,33 +130,36 @@ void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
 	if (!hca->adapter_count)
 		return;
 	registry->fork_policy = keel_fork_prepare(&hca->adapters[0]);
-	if (registry->fork_policy <= KEEL_FORK_UNHIDE && registry->most_entries &&
-	    registry->most_bytes)
-		registry->monitor = keel_monitor_open();
-	if (registry->monitor)
-		registry->place = keel_monitor_end(registry->monitor);
+	if (!registry->most_entries || !registry->most_bytes)
+		return;
+	if (registry->fork_policy > KEEL_FORK_UNHIDE) {
+		registry->uncached =
+			"before Linux 5.12, fork() hides registered pages from a child";
+		return;
+	}
+	registry->monitor = keel_monitor_open();
+	if (!registry->monitor) {
+		registry->uncached = keel_monitor_fault();
+		return;
+	}
+	registry->changes = registry->monitor->reader.changes;
+	registry->place = keel_changes_end(registry->changes);
 }
 
 void keel_registry_close(struct keel_registry *registry)
 {
-	keel_registry_shed(registry);
+	evict_bytes(registry, SIZE_MAX);
 	if (registry->monitor)
 		keel_monitor_close(registry->monitor);
 }
 
-static struct keel_range whole_pages(struct keel_range range)
-{
-	uintptr_t page = getpagesize();
-
-	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
-}
-
-static bool may_register(const struct keel_registry *registry)
+static bool may_register(const struct keel_registry *registry, const struct keel_adapter *adapter)
 {
 	static atomic_bool warned;
 
 	if (registry->fork_policy != KEEL_FORK_COPY)
-		return keel_now() >= registry->paused_until;
+		return !adapter->dead &&
+		       keel_now() >= registry->adapters[adapter->index].paused_until;
 	if (!atomic_exchange(&warned, true))
 		keel_report(
 			"large transfers are copied, since fork() would corrupt registered memory "
@@ -144,7 +174,8 @@ static struct ibv_mr *register_with_retries(struct keel_registry *registry,
 					    unsigned int access)
 {
 	size_t length = keel_range_length(range), wanted = length;
-	int attempts = registry->failing ? 1 : ATTEMPTS;
+	struct keel_registry_adapter *state = &registry->adapters[adapter->index];
+	int attempts = state->failing ? 1 : ATTEMPTS;
 
 	for (;;) {
 		uint64_t start = keel_now(), end;
@@ -152,21 +183,22 @@ static struct ibv_mr *register_with_retries(struct keel_registry *registry,
 		int error = errno;
 
 		if (mr) {
-			registry->failing = false;
+			state->failing = false;
 			return mr;
+		}
+		end = keel_now();
+		/* EFAULT is the mapping's fault, and can take long to find in a large one. */
+		if (!keel_is_shortage(error) && error != EFAULT && end - start >= STALL) {
+			state->paused_until = end + PAUSE_FACTOR * (end - start);
+			attempts = 1;
 		}
 		if (!keel_refusal_may_pass(error) ||
 		    (keel_is_shortage(error) && length > keel_pinned_limit()))
 			return NULL;
-		end = keel_now();
-		if (!keel_is_shortage(error) && end - start >= STALL) {
-			registry->paused_until = end + PAUSE_FACTOR * (end - start);
-			attempts = 1;
-		}
 		if (keel_is_shortage(error) && evict_bytes(registry, wanted)) {
 			wanted *= 2;
 		} else if (!--attempts) {
-			registry->failing = true;
+			state->failing = true;
 			errno = error;
 			return NULL;
 		}
@@ -202,8 +234,25 @@ struct keel_registration *keel_registry_acquire_exact(struct keel_registry *regi
 						      unsigned int access)
 {
 	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
+	struct keel_room *room = &registry->adapters[adapter->index].room;
+	size_t bytes = keel_range_length(whole_pages(range));
+	struct keel_registration *registration;
 
-	return may_register(registry) ? create(registry, adapter, range, access) : NULL;
+	if (!may_register(registry, adapter))
+		return NULL;
+	if (keel_room_may_fit(room, adapter, bytes)) {
+		registration = create(registry, adapter, range, access);
+		if (!registration)
+			return NULL;
+		registration->of_region =
+			keel_room_take(room, adapter, bytes, registry->cache.bytes);
+		if (registration->of_region)
+			return registration;
+		keel_registry_destroy(registry, registration);
+	}
+	errno = ENOMEM;
+	keel_warn_unregistered(adapter, length);
+	return NULL;
 }
 
 KEEL_INLINE struct keel_registration *
@@ -215,7 +264,7 @@ reuse(struct keel_registry *registry, struct keel_registration *entry, struct ke
 	return entry;
 }
 
-/* The look-up for when memory has been changing. Whatever stays in doubt is dropped. */
+/* The look-up for memory that has been changing, or lies in several mappings. */
 static struct keel_registration *settle(struct keel_registry *registry,
 					const struct keel_cache_tree *tree, struct keel_range range)
 {
@@ -229,10 +278,11 @@ static struct keel_registration *settle(struct keel_registry *registry,
 		entry = keel_cache_find(tree, range);
 		if (!entry)
 			return NULL;
-		probe = keel_monitor_probe(registry->monitor, entry->probed);
+		probe = keel_probe_pieces(registry->monitor, &entry->pieces);
 		if (probe == KEEL_PROBE_WATCHED &&
-		    keel_monitor_is_quiet(registry->monitor, registry->place))
+		    keel_changes_are_quiet(registry->changes, registry->place))
 			return entry;
+		/* Whatever stays in doubt is dropped. */
 		if (probe == KEEL_PROBE_UNWATCHED || overdue) {
 			forget(registry, entry);
 			registry->invalidations++;
@@ -260,6 +310,25 @@ static bool make_room(struct keel_registry *registry, const struct keel_cache_tr
 	return true;
 }
 
+/* The lack of a cache is reported here, so that a job on one node never hears of it. */
+static enum keel_watching watch(const struct keel_registry *registry, struct keel_range pages,
+				struct keel_pieces *pieces)
+{
+	static atomic_bool warned;
+	const char *reason = registry->uncached;
+	enum keel_watching result = KEEL_WATCH_REFUSED;
+
+	if (registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
+	    keel_now() >= registry->frugal_until)
+		result = keel_watch_pages(registry->monitor, pages, pieces);
+	if (result == KEEL_WATCH_CROWDED)
+		reason = "the process has too many mappings to watch more";
+	if (reason && !atomic_exchange(&warned, true))
+		keel_report("registrations are not cached, which slows large transfers: %s",
+			    reason);
+	return result;
+}
+
 static struct keel_registration *add(struct keel_registry *registry, struct keel_cache_tree *tree,
 				     const struct keel_buffer_use *buffer, struct keel_range range,
 				     struct keel_stats *stats)
@@ -268,20 +337,26 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
 		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
 	};
-	struct keel_range pages = whole_pages(range), probed;
+	struct keel_range pages = whole_pages(range);
 	struct keel_registration *registration;
+	enum keel_watching watching;
+	struct keel_pieces pieces;
 	uint64_t start;
-	/* Watched before it is pinned, so that no change falls between the two. */
-	bool cached = registry->monitor && keel_range_length(pages) <= registry->most_bytes &&
-		      keel_monitor_watch(registry->monitor, pages, &probed);
+	bool cached;
 
+	if (!may_register(registry, buffer->adapter)) {
+		stats->registrations_avoided++;
+		return NULL;
+	}
+	/* Watched before it is pinned, so that no change falls between the two. */
+	watching = watch(registry, pages, &pieces);
+	cached = watching == KEEL_WATCH_BEGUN;
 	if (cached) {
 		catch_up(registry);
 		cached = make_room(registry, tree, pages);
 	}
-	if (!may_register(registry) ||
-	    (!cached && buffer->may_copy &&
-	     keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length))) {
+	if (!cached && watching != KEEL_WATCH_PUT_OFF && buffer->may_copy &&
+	    keel_tradeoff_prefers_copy(&registry->tradeoff, buffer->length)) {
 		stats->registrations_avoided++;
 		return NULL;
 	}
@@ -297,10 +372,13 @@ static struct keel_registration *add(struct keel_registry *registry, struct keel
 		registration->cost = keel_now() - start;
 		return registration;
 	}
-	registration->probed = probed;
+	registration->pieces = pieces;
 	keel_cache_insert(&registry->cache, tree, registration);
-	if (!registry->sweep.due)
+	if (!registry->sweep.due) {
+		/* The cache was empty, so it was no cause of earlier shortages. */
+		registry->shortages_seen = shortages;
 		keel_timer_start(registry->service, &registry->sweep, SWEEP_INTERVAL);
+	}
 	return registration;
 }
 
@@ -331,10 +409,10 @@ struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
 		keel_cache_tree(&registry->cache, buffer->adapter, buffer->use), range);
 
 	/* The kernel first, then the log: see mem/monitor.h. */
-	if (keel_likely(entry &&
-			keel_monitor_probe(registry->monitor, entry->probed) ==
+	if (keel_likely(entry && entry->pieces.count == 1 &&
+			keel_monitor_probe(registry->monitor, keel_piece(&entry->pieces, 0)) ==
 				KEEL_PROBE_WATCHED &&
-			keel_monitor_is_quiet(registry->monitor, registry->place)))
+			keel_changes_are_quiet(registry->changes, registry->place)))
 		return reuse(registry, entry, stats);
 	return acquire_slowly(registry, buffer, range, stats);
 }
