@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_cancel takes out one posted receive or unmatched send, and disturbs nothing else. */
+#include <rdma/fi_tagged.h>
+
 #include "harness.h"
 
 #define RECEIVES 5
@@ -88,8 +90,8 @@ static void cancel_odd_sends(struct endpoint *endpoint, struct message message)
 			finish_send(sends[i]);
 	}
 	greet_partner(endpoint);
-message = receive_for(&message);
-cancel_receive(post_receive(endpoint, partner(), &message));
+	message = receive_for(&message);
+	cancel_receive(post_receive(endpoint, partner(), &message));
 }
 
 CASE(cancel, unmatched_sends, .keel_only = true)
@@ -139,4 +141,73 @@ CASE(cancel, sends_that_are_matched_or_claimed_complete, .keel_only = true)
 	transfer->message.flags = FI_CLAIM;
 	POST(try_receive(transfer, 0));
 	finish_receive(transfer, 0, &message);
+}
+
+/* Without FI_CONTEXT, sends may share a context. Each call cancels one of them. */
+static int cancelled_sends;
+
+static void count_cancelled(struct operation *operation, const struct fi_cq_err_entry *entry,
+			    fi_addr_t source)
+{
+	(void)operation;
+	(void)source;
+	CHECK_EQUAL(entry->err, FI_ECANCELED);
+	cancelled_sends++;
+}
+
+static void post_unmatched(struct endpoint *endpoint, struct operation *context)
+{
+	static char byte;
+
+	POST(fi_tsendmsg(endpoint->ep,
+			 &(struct fi_msg_tagged){.msg_iov = &(struct iovec){&byte, 1},
+						 .iov_count = 1,
+						 .addr = address_of(endpoint, 1),
+						 .tag = 5,
+						 .context = context},
+			 FI_COMPLETION | FI_MATCH_COMPLETE));
+}
+
+CASE(cancel, sends_that_share_a_context, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct operation shared = {.may_fail = true, .on_entry = count_cancelled};
+
+	greet_partner(endpoint);
+	for (int i = 0; i < SENDS && !rank; i++)
+		post_unmatched(endpoint, &shared);
+	for (int i = 0; i < SENDS && !rank; i++)
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &shared));
+	while (!rank && cancelled_sends < SENDS)
+		spin();
+	barrier();
+}
+
+#define BYSTANDERS 50000
+
+/* If each cancel went through all unmatched sends, this would take minutes. */
+CASE(cancel, new_sends_among_many_unmatched, .keel_only = true, .link = SAME_NODE_LINK,
+     .seconds = 40)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	static struct operation contexts[BYSTANDERS];
+	struct operation latest = {.may_fail = true, .on_entry = count_cancelled};
+
+	greet_partner(endpoint);
+	for (int i = 0; i < BYSTANDERS && !rank; i++) {
+		contexts[i] = latest;
+		post_unmatched(endpoint, &contexts[i]);
+	}
+	for (int i = 0; i < BYSTANDERS && !rank; i++) {
+		struct operation never_posted;
+
+		post_unmatched(endpoint, &latest);
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &never_posted));
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &latest));
+	}
+	for (int i = 0; i < BYSTANDERS && !rank; i++)
+		CHECK_OK(fi_cancel(&endpoint->ep->fid, &contexts[i]));
+	while (!rank && cancelled_sends < 2 * BYSTANDERS)
+		spin();
+	barrier();
 }

@@ -170,6 +170,32 @@ CASE(closing, in_a_ring_of_unmatched_sends, .ranks = 4, .keel_only = true, .seco
 	CHECK(!FIND_OUTPUT("keel:"));
 }
 
+/* The second send waits for the first to be received, and the third for the second. */
+CASE(closing, with_sends_behind_a_fence, .keel_only = true)
+{
+	const struct message messages[] = {
+		{.length = 8, .tag = 1},
+		{.length = 8, .tag = 2, .flags = FI_FENCE | FI_MATCH_COMPLETE},
+		{.length = 8, .tag = 3, .flags = FI_FENCE | FI_MATCH_COMPLETE},
+		{.length = 8, .tag = 4, .flags = FI_FENCE}};
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_FENCE));
+	struct transfer *sends[COUNT_OF(messages)];
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	quiet_barrier();
+	if (rank) {
+		for (size_t i = 0; i < COUNT_OF(messages); i++)
+			sends[i] = post_send(endpoint, 0, &messages[i]);
+		endpoint_close(endpoint);
+		for (size_t i = 0; i < COUNT_OF(messages); i++)
+			transfer_destroy(sends[i]);
+	}
+	quiet_barrier();
+	for (size_t i = 0; i < COUNT_OF(messages) && !rank; i++)
+		receive_message(endpoint, 1, &messages[i]);
+}
+
 /* The sender still waits for acknowledgements. Their loss would look like a dead peer. */
 CASE(closing, right_after_the_last_receive, .keel_only = true)
 {

@@ -6,42 +6,48 @@
 #include "proto/reply.h"
 #include "proto/unexpected.h"
 
-static bool is_send(const struct keel_op *op)
-{
-	return op->kind == KEEL_OP_SEND || op->kind == KEEL_OP_RENDEZVOUS_SEND;
-}
-
-/* Ops stay in their pool for good, so a stale entry is safe to look at. */
-static struct keel_op *look_up(struct keel_endpoint *endpoint, void *context)
-{
-	struct keel_op *op = keel_map_get(&endpoint->cancels.sends, (uintptr_t)context);
-
-	return op && op->peer && op->peer->link.link == &endpoint->link && is_send(op) &&
-			       op->entry.op_context == context
-		       ? op
-		       : NULL;
-}
-
-/* Sends pay nothing for the index: it is made again when a cancel misses and there are new ones. */
-static bool update_index(struct keel_endpoint *endpoint)
+/* Sends pay nothing for the index: a cancel adds those that were posted since the last one. */
+static void update_index(struct keel_endpoint *endpoint)
 {
 	const struct keel_stats *stats = &endpoint->link.stats;
 	uint64_t sends = stats->eager_sends + stats->segmented_sends + stats->rendezvous_sends;
 	struct keel_cancels *cancels = &endpoint->cancels;
 	struct keel_link_peer *peer;
-	struct keel_op *op;
 
 	if (sends == cancels->sends_at_index)
-		return true;
-	keel_map_destroy(&cancels->sends);
-	keel_map_init(&cancels->sends);
-	LL_FOREACH(endpoint->link.peers, peer)
-		DL_FOREACH2(keel_peer_of(peer)->initiated, op, peer_next)
-			if (is_send(op) &&
-			    !keel_map_put(&cancels->sends, (uintptr_t)op->entry.op_context, op))
-				return false;
+		return;
 	cancels->sends_at_index = sends;
-	return true;
+	LL_FOREACH(endpoint->link.peers, peer) {
+		struct keel_op *op = keel_peer_of(peer)->initiated;
+
+		/* From the newest back. The list's first op points back to its last. */
+		while (op && !(op = op->peer_prev)->indexed) {
+			op->indexed = true;
+			op->by_context.tag = (uintptr_t)op->entry.op_context;
+			op->by_context.source = NULL;
+			keel_taglist_add(&cancels->index, &op->by_context);
+		}
+	}
+}
+
+/* Takes a send with this context that can still be cancelled. Sends may share a context. */
+static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *context)
+{
+	struct keel_taglist *index = &endpoint->cancels.index;
+	struct keel_taglist_entry *entry;
+
+	update_index(endpoint);
+	while ((entry = keel_taglist_find(index, (uintptr_t)context, UINT64_MAX, NULL))) {
+		struct keel_op *op = container_of(entry, struct keel_op, by_context);
+
+		/* Under a null context it stays indexed, but no later search meets it. */
+		keel_taglist_remove(index, entry);
+		entry->tag = 0;
+		keel_taglist_add(index, entry);
+		if (op->kind != KEEL_OP_RMA && !op->started && !op->taken)
+			return op;
+	}
+	return NULL;
 }
 
 /* A cancel must end in bounded time, also if the receiver does not poll. */
@@ -63,47 +69,34 @@ static void urge_receivers(struct keel_timer *timer)
 				 keel_urge_interval(keel_now() - endpoint->cancels.since));
 }
 
-void keel_cancel_init(struct keel_endpoint *endpoint)
-{
-	keel_map_init(&endpoint->cancels.sends);
-	endpoint->cancels.timer.expired = urge_receivers;
-}
-
 void keel_cancel_destroy(struct keel_endpoint *endpoint)
 {
 	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->cancels.timer);
-	keel_map_destroy(&endpoint->cancels.sends);
-}
-
-static int ask_receiver(struct keel_endpoint *endpoint, struct keel_op *op)
-{
-	struct keel_op *notice = keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id);
-
-	if (!notice)
-		return -FI_ENOMEM;
-	op->cancelling = true;
-	keel_reply_send_notice(endpoint, op->peer, notice);
-	endpoint->cancels.since = keel_now();
-	keel_timer_start(&endpoint->domain->links.service, &endpoint->cancels.timer,
-			 keel_urge_interval(0));
-	return 0;
+	keel_taglist_destroy(&endpoint->cancels.index);
 }
 
 int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 {
-	struct keel_op *op = look_up(endpoint, context);
+	struct keel_cancels *cancels = &endpoint->cancels;
+	struct keel_op *op;
 
-	if (!op && !update_index(endpoint))
+	if (!keel_op_available(endpoint->domain))
 		return -FI_ENOMEM;
-	op = look_up(endpoint, context);
-	if (!context || !op || op->started || op->cancelling || op->taken)
+	op = context ? take_cancellable(endpoint, context) : NULL;
+	if (!op)
 		return 0;
 	if (op->queued && keel_peer_withdraw(endpoint, op)) {
 		op->error = FI_ECANCELED;
 		keel_op_finish(endpoint, op);
 		return 0;
 	}
-	return ask_receiver(endpoint, op);
+	op->cancelling = true;
+	keel_reply_send_notice(endpoint, op->peer,
+			       keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id));
+	cancels->since = keel_now();
+	cancels->timer.expired = urge_receivers;
+	keel_timer_start(&endpoint->domain->links.service, &cancels->timer, keel_urge_interval(0));
+	return 0;
 }
 
 enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,

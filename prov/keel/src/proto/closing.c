@@ -27,9 +27,8 @@ static bool has_work_left(const struct keel_peer *peer)
 {
 	const struct keel_op *op;
 
-	DL_FOREACH2(peer->initiated, op, peer_next)
-		if (!op->taken)
-			return true;
+	if (peer->initiated)
+		return true;
 	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
 	DL_FOREACH2(peer->served, op, peer_next)
 		if (op->owed || op->awaits_help)
@@ -57,6 +56,9 @@ static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **plac
 	while (*place) {
 		struct keel_peer *peer = *place;
 
+		/* MATCHED may never come, and the sends behind the next fence would wait for it. */
+		if (peer->initiated && peer->initiated->taken)
+			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
 		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
 			*place = peer->next_unfinished;

@@ -34,7 +34,6 @@ int keel_endpoint_open(struct keel_endpoint *endpoint)
 {
 	int result = -FI_ENOMEM;
 
-	keel_cancel_init(endpoint);
 	if (keel_matcher_init(&endpoint->matchers[0]) && keel_matcher_init(&endpoint->matchers[1]))
 		result = keel_link_open(&endpoint->link, &endpoint->domain->links,
 					sizeof(struct keel_peer), progress_link);

@@ -56,7 +56,7 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 	struct keel_peer *peer = op->peer;
 
 	if (peer)
-		keel_op_untie(op);
+		keel_op_untie(endpoint, op);
 	op->id = 0;
 	for (size_t i = 0; i < KEEL_IOV_LIMIT && op->registrations[i]; i++)
 		keel_registry_release(&domain->links.registry, op->registrations[i]);

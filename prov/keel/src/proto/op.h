@@ -66,12 +66,14 @@ KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
 	DL_APPEND2(*list, op, peer_prev, peer_next);
 }
 
-KEEL_INLINE void keel_op_untie(struct keel_op *op)
+KEEL_INLINE void keel_op_untie(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_op **list = keel_op_list(op);
 
 	DL_DELETE2(*list, op, peer_prev, peer_next);
 	op->peer = NULL;
+	if (keel_unlikely(op->indexed))
+		keel_taglist_remove(&endpoint->cancels.index, &op->by_context);
 }
 
 /* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */

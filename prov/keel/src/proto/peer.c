@@ -197,7 +197,7 @@ static void conclude(struct keel_endpoint *endpoint, struct keel_op *op, enum ke
 	if (outcome == KEEL_FINISHED) {
 		keel_op_finish(endpoint, op);
 	} else if (op->kind == KEEL_OP_SEND) {
-		keel_op_untie(op);
+		keel_op_untie(endpoint, op);
 		op->position = keel_link_position(peer->link.path, &peer->link);
 		keel_op_queue_append(&peer->unacknowledged, op);
 	}

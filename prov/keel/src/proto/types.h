@@ -33,8 +33,11 @@ enum keel_outcome {
 
 /* An operation from its acceptance until the application has read its completion. */
 struct keel_op {
-	struct keel_posted posted; /* first, so that a match is the op itself */
-	struct keel_op *next;	   /* in one queue at a time */
+	union {
+		struct keel_posted posted;	      /* first, so that a match is the op itself */
+		struct keel_taglist_entry by_context; /* while `indexed` */
+	};
+	struct keel_op *next; /* in one queue at a time */
 	struct fi_cq_tagged_entry entry;
 	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
 
@@ -60,6 +63,7 @@ struct keel_op {
 	bool settled; /* only its reply to the peer is left */
 	bool owed;    /* it was being served when the endpoint began to close */
 	uint8_t rts_flags;
+	bool indexed; /* for fi_cancel() */
 	bool cancelling;
 	bool awaits_matches; /* a fenced send, until MATCHED */
 	bool taken;	     /* such a send, after DONE */
@@ -242,7 +246,7 @@ struct keel_budget {
 
 /* What fi_cancel() needs for sends. */
 struct keel_cancels {
-	struct keel_map sends; /* by context; made on demand, so its ops may have ended */
+	struct keel_taglist index; /* initiated ops, with the context for a tag; filled on demand */
 	uint64_t sends_at_index;
 	uint64_t since;
 	struct keel_timer timer;
