@@ -33,12 +33,20 @@ struct endpoint {
 	bool has_callbacks;
 	/* Operations that have yet to complete; kept by the account_ functions and callbacks. */
 	size_t pending;
+	/* Optional, and not measured: checks what a poll has reported beside its completions. */
+	void (*check_poll)(struct endpoint *endpoint, int completions);
+	/* Reads one of keel's counters; NULL for UCX and MPI. */
+	uint64_t (*keel_counter)(struct endpoint *endpoint, const char *name);
+	/* Sends and receives that pair.c has posted, which a bound counter must reach. */
+	uint64_t operations;
 };
 
 /*
  * stack is a libfabric provider, or a list of UCX's transports. call says how to send: "inject"
  * (a plain send if message_size is too large for that), and for libfabric also "injectdata", with
- * directed receives, or "senddata", with those and delivery-complete.
+ * directed receives, or "senddata", with those and delivery-complete. These are "inject" with one
+ * difference: "counter" binds a counter, "readfrom" asks for sources, "thread-safe" for
+ * FI_THREAD_SAFE, and with "shared-cq" an endpoint that opens beside this one uses its CQ.
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
 

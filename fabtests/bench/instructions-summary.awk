@@ -14,6 +14,13 @@ function against_ucx(suffix, field, measure,    ratio) {
 	verdict(measure, times(ratio) " UCX", "≤ 0.8×", ratio <= 0.8)
 }
 
+function against_plain(suffix, measure, most,    ratio) {
+	if (!(("mlx5-keel" suffix, "total") in figure && ("mlx5-keel", "total") in figure))
+		return
+	ratio = figure["mlx5-keel" suffix, "total"] / figure["mlx5-keel", "total"]
+	verdict(measure, times(ratio) " `mlx5-keel`", "≤ " most "×", ratio <= most)
+}
+
 function free_of_events(row, place,    field, count) {
 	if (!((row, "messages") in figure))
 		return
@@ -64,6 +71,11 @@ END {
 	at_most("mlx5-keel", "one_in_flight", "mlx5: the same, one in flight", 400)
 	at_most("mlx5-keel-injectdata", "total", "mlx5: with `fi_tinjectdata`, directed", 370)
 	at_most("mlx5-keel-senddata", "total", "mlx5: with `fi_tsenddata`, delivery-complete", 550)
+	against_plain("-adapters", "mlx5: on the second of two adapters", 1.2)
+	against_plain("-shared-cq", "mlx5: with two endpoints on each CQ", 1.2)
+	against_plain("-counter", "mlx5: with a counter", 1.2)
+	against_plain("-readfrom", "mlx5: with `fi_cq_readfrom`", 1.2)
+	against_plain("-thread-safe", "mlx5: with `FI_THREAD_SAFE`", 1.5)
 	at_most("mlx5-keel-both", "empty_poll", "mlx5: empty poll, with a same-node peer too", 45)
 	at_most("mlx4-keel", "total", "mlx4: instructions per 8 B message", 730)
 	against_ucx("-4k", "total", "mlx5: instructions per 4 KiB message")

@@ -19,17 +19,27 @@
 #define MEASURED_MESSAGES 2048
 #define MEASURED_LARGE_MESSAGES 512
 
+/* The adapters of adapters.topo. */
+#define SENDER_ADAPTER "mlx5_0"
+#define RECEIVER_ADAPTER "mlx5_1"
+#define COMMON_ADAPTER "mlx5_2"
+
 static const char usage[] =
-	"arguments: [OPTION]... STACK inject|injectdata|senddata, or --version\n"
+	"arguments: [OPTION]... STACK CALL, or --version\n"
+	"  CALL                 inject, injectdata, senddata, shared-cq, counter, readfrom or\n"
+	"                       thread-safe\n"
 	"  --size BYTES         of a message; 8 by default\n"
 	"  --traffic IN_FLIGHT  print the adapter's counts per message\n"
 	"  --neighbour STACK    the receiver uses this stack, and has a second peer that does\n"
-	"  --setting NAME=TEXT  a variable that all but the sender see";
+	"  --setting NAME=TEXT  a variable that all but the sender see\n"
+	"  --second-adapter     keel's messages cross each side's second adapter; this needs\n"
+	"                       adapters.topo";
 
 struct options {
 	const char *stack, *call, *neighbour_stack;
 	char *setting;
 	size_t size, traffic_in_flight;
+	bool second_adapter;
 };
 
 /* Shows that the counts of locks, allocations and system calls would see one of each. */
@@ -124,6 +134,7 @@ static struct options parse_options(int argc, char **argv)
 		{"traffic", required_argument, NULL, 't'},
 		{"neighbour", required_argument, NULL, 'n'},
 		{"setting", required_argument, NULL, 'e'},
+		{"second-adapter", no_argument, NULL, 'a'},
 		{"version", no_argument, NULL, 'v'},
 		{0},
 	};
@@ -145,6 +156,9 @@ static struct options parse_options(int argc, char **argv)
 		case 'e':
 			options.setting = optarg;
 			break;
+		case 'a':
+			options.second_adapter = true;
+			break;
 		case 'v':
 			print_library_version();
 			exit(EXIT_SUCCESS);
@@ -159,44 +173,136 @@ static struct options parse_options(int argc, char **argv)
 	return options;
 }
 
-/* It sends as much as a warm-up does, so that the receiver takes it for a busy peer. */
-static struct endpoint *add_neighbour(const struct options *options, struct endpoint *receiver)
+static void count(const struct options *options, struct pair *pair)
 {
-	struct endpoint *neighbour =
-		endpoint_open(options->neighbour_stack, options->call, SMALL_SIZE);
+	if (options->traffic_in_flight)
+		count_traffic(pair, options->traffic_in_flight);
+	else
+		count_instructions(pair);
+}
+
+/* It sends as much as a warm-up does, so that the receiver takes it for a busy peer. */
+static struct pair add_neighbour(const struct options *options, const char *stack,
+				 struct endpoint *receiver)
+{
+	struct endpoint *neighbour = endpoint_open(stack, options->call, SMALL_SIZE);
 	struct pair pair = pair_connect(neighbour, receiver, SMALL_SIZE);
 
 	warm_up(&pair, WINDOW);
 	pair_settle(&pair);
-	return neighbour;
+	return pair;
 }
 
-int main(int argc, char **argv)
+static void run_one_pair(const struct options *options)
 {
-	struct options options = parse_options(argc, argv);
+	const char *neighbour_stack = options->neighbour_stack;
 	struct endpoint *sender, *receiver, *neighbour = NULL;
 	struct pair pair;
 
-	if (!dlsym(RTLD_DEFAULT, "keel_sim_wait_idle"))
-		errx(EXIT_FAILURE, "run this under keel-sim");
-	ignore_yields();
-	sender = endpoint_open(options.stack, options.call, options.size);
-	if (options.setting)
-		putenv(options.setting);
-	receiver = endpoint_open(options.neighbour_stack ? options.neighbour_stack : options.stack,
-				 options.call, options.size);
-	if (options.neighbour_stack)
-		neighbour = add_neighbour(&options, receiver);
-	pair = pair_connect(sender, receiver, options.size);
+	sender = endpoint_open(options->stack, options->call, options->size);
+	if (options->setting)
+		putenv(options->setting);
+	receiver = endpoint_open(neighbour_stack ? neighbour_stack : options->stack, options->call,
+				 options->size);
+	if (neighbour_stack)
+		neighbour = add_neighbour(options, neighbour_stack, receiver).sender;
+	pair = pair_connect(sender, receiver, options->size);
 
-	if (options.traffic_in_flight)
-		count_traffic(&pair, options.traffic_in_flight);
-	else
-		count_instructions(&pair);
+	count(options, &pair);
 
 	endpoint_close(sender);
 	if (neighbour)
 		endpoint_close(neighbour);
 	endpoint_close(receiver);
+}
+
+static void expect_counter(struct endpoint *endpoint, const char *name, uint64_t expected)
+{
+	uint64_t value;
+
+	if (!endpoint->keel_counter)
+		errx(EXIT_FAILURE, "only keel has the counter %s", name);
+	value = endpoint->keel_counter(endpoint, name);
+	if (value != expected)
+		errx(EXIT_FAILURE, "keel's %s is %ju, not %ju", name, (uintmax_t)value,
+		     (uintmax_t)expected);
+}
+
+/* The senders have one CQ and the receivers another, so a round ends only if that CQ serves it. */
+static void run_on_shared_cqs(const struct options *options)
+{
+	struct endpoint *sender = endpoint_open(options->stack, options->call, options->size);
+	struct endpoint *receiver = endpoint_open(options->stack, options->call, options->size);
+	struct endpoint *twin_sender = endpoint_open_beside(sender);
+	struct endpoint *twin_receiver = endpoint_open_beside(receiver);
+	struct pair pair = pair_connect(sender, receiver, options->size);
+	struct pair twin = pair_connect(twin_sender, twin_receiver, options->size);
+
+	pair.twin = &twin;
+	count(options, &pair);
+	expect_counter(sender, "fabric_bytes", pair.messages * pair.size);
+	expect_counter(twin_sender, "fabric_bytes", pair.messages * pair.size);
+
+	endpoint_close(twin_sender);
+	endpoint_close(sender);
+	endpoint_close(twin_receiver);
+	endpoint_close(receiver);
+}
+
+/*
+ * An endpoint with an adapter of its own and one that both sides have. Its first traffic is with a
+ * neighbour on the former. Returns the two, with the endpoint as the receiver.
+ */
+static struct pair open_on_two_adapters(const struct options *options, const char *own_adapter)
+{
+	struct endpoint *endpoint;
+	struct pair pair;
+	char both[32];
+
+	snprintf(both, sizeof(both), "%s," COMMON_ADAPTER, own_adapter);
+	setenv("FI_KEEL_DEVICE", both, 1);
+	endpoint = endpoint_open(options->stack, options->call, options->size);
+	setenv("FI_KEEL_DEVICE", own_adapter, 1);
+	pair = add_neighbour(options, options->stack, endpoint);
+	pair_reply(&pair);
+	return pair;
+}
+
+/* A rail counts the bytes that its endpoint sent, which is why each receiver replies once. */
+static void run_on_second_adapter(const struct options *options)
+{
+	struct pair sides[] = {open_on_two_adapters(options, SENDER_ADAPTER),
+			       open_on_two_adapters(options, RECEIVER_ADAPTER)};
+	struct pair pair = pair_connect(sides[0].receiver, sides[1].receiver, options->size);
+
+	pair_reply(&pair);
+	count(options, &pair);
+	expect_counter(pair.sender, "rail1_bytes", pair.messages * pair.size);
+	expect_counter(pair.receiver, "rail1_bytes", pair.size);
+	for (int i = 0; i < 2; i++) {
+		expect_counter(sides[i].receiver, "rail0_bytes", SMALL_SIZE);
+		expect_counter(sides[i].receiver, "connections", 2);
+		expect_counter(sides[i].receiver, "idle_closes", 0);
+	}
+
+	for (int i = 0; i < 2; i++) {
+		endpoint_close(sides[i].sender);
+		endpoint_close(sides[i].receiver);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = parse_options(argc, argv);
+
+	if (!dlsym(RTLD_DEFAULT, "keel_sim_wait_idle"))
+		errx(EXIT_FAILURE, "run this under keel-sim");
+	ignore_yields();
+	if (options.second_adapter)
+		run_on_second_adapter(&options);
+	else if (!strcmp(options.call, "shared-cq"))
+		run_on_shared_cqs(&options);
+	else
+		run_one_pair(&options);
 	return EXIT_SUCCESS;
 }

@@ -25,9 +25,14 @@ static MEASURED int measured_sender_poll(struct endpoint *endpoint)
 
 static void poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
 {
+	int status;
+
 	hold_clock();
-	account_poll(endpoint, call(endpoint));
+	status = call(endpoint);
 	release_clock();
+	account_poll(endpoint, status);
+	if (endpoint->check_poll)
+		endpoint->check_poll(endpoint, status);
 }
 
 /* Waiting before each poll means that none spins: the simulator's speed changes no count. */
@@ -131,18 +136,36 @@ static void complete_round(struct pair *pair)
 	} while (pair->receiver->pending || pair->sender->pending);
 }
 
+static void exchange_round(struct pair *pair, size_t count)
+{
+	post_receives(pair, count);
+	send_messages(pair, count);
+	complete_round(pair);
+	pair->sender->operations += count;
+	pair->receiver->operations += count;
+	for (size_t start = 0; start < count * pair->size; start += pair->size) {
+		if (!marks_agree(pair->sent + start, pair->received + start, pair->size))
+			errx(EXIT_FAILURE, "wrong data before message %ju",
+			     (uintmax_t)pair->messages);
+	}
+}
+
 void pair_exchange(struct pair *pair, size_t messages, size_t in_flight)
 {
-	for (size_t done = 0; done < messages; done += in_flight) {
-		post_receives(pair, in_flight);
-		send_messages(pair, in_flight);
-		complete_round(pair);
-		for (size_t start = 0; start < in_flight * pair->size; start += pair->size) {
-			if (!marks_agree(pair->sent + start, pair->received + start, pair->size))
-				errx(EXIT_FAILURE, "wrong data before message %zu",
-				     done + in_flight);
-		}
-	}
+	for (size_t round = 0; round * in_flight < messages; round++)
+		exchange_round(pair->twin && round % 2 ? pair->twin : pair, in_flight);
+}
+
+void pair_reply(const struct pair *pair)
+{
+	struct pair reversed = *pair;
+
+	reversed.sender = pair->receiver;
+	reversed.receiver = pair->sender;
+	/* The buffers still hold the pair's numbers, so the reply needs one that they lack. */
+	reversed.messages = ~pair->messages - 1;
+	exchange_round(&reversed, 1);
+	pair_settle(&reversed);
 }
 
 void pair_poll_idly(struct pair *pair, int polls)

@@ -15,6 +15,8 @@ struct pair {
 	struct endpoint *sender;
 	struct endpoint *receiver;
 	size_t size;
+	/* If set, this pair takes every second round. */
+	struct pair *twin;
 	/* Lets the simulator see each send's doorbell before the next one overwrites it. */
 	bool waits_before_sends;
 	uint64_t messages;
@@ -26,6 +28,9 @@ struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, siz
 
 /* In rounds of `in_flight` messages, which are checked. */
 void pair_exchange(struct pair *pair, size_t messages, size_t in_flight);
+
+/* One message from the receiver to the sender. */
+void pair_reply(const struct pair *pair);
 
 /* Polls the receiver, to which nothing may come. */
 void pair_poll_idly(struct pair *pair, int polls);

@@ -24,12 +24,13 @@ name_dumps() {
 
 # run_counted OUTPUT DEVICE PROGRAM ARGUMENT...: with the variables in settings.
 run_counted() {
-	local delay=0
+	local delay=0 adapters=(--device "$2")
 
 	# Under valgrind a poll is so slow that it could see the end of a read that it has just posted.
 	[[ $1 != *-1m ]] || delay=1ms
+	[[ $1 != *-adapters ]] || adapters=(--topology "$bench_dir/adapters.topo")
 	rm -f "$1".*
-	run_limited "$time_limit" "$keel_sim" --device "$2" --send-delay "$delay" -- \
+	run_limited "$time_limit" "$keel_sim" "${adapters[@]}" --send-delay "$delay" -- \
 		"${libraries[@]}" "${settings[@]}" \
 		GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=$((1 << 30)) \
 		valgrind --quiet --tool=callgrind --fair-sched=yes --callgrind-out-file="$1.part" \
@@ -92,6 +93,11 @@ count_rows() {
 	keel_row mlx5-keel '`fi_tinject`' mlx5 inject
 	keel_row mlx5-keel-injectdata '`fi_tinjectdata`, directed' mlx5 injectdata
 	keel_row mlx5-keel-senddata '`fi_tsenddata`, delivery-complete' mlx5 senddata
+	keel_row mlx5-keel-adapters 'on the second of two adapters' mlx5 inject --second-adapter
+	keel_row mlx5-keel-shared-cq 'two endpoints on each CQ' mlx5 shared-cq
+	keel_row mlx5-keel-counter 'with a counter' mlx5 counter
+	keel_row mlx5-keel-readfrom '`fi_cq_readfrom`' mlx5 readfrom
+	keel_row mlx5-keel-thread-safe '`FI_THREAD_SAFE`' mlx5 thread-safe
 	setting=FI_KEEL_DRIVER=verbs keel_row mlx5-keel-verbs 'verbs driver' verbs inject
 	ucx_row mlx5-ucx '' rc_x
 	rxm_row mlx5-rxm
