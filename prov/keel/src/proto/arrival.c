@@ -23,7 +23,7 @@ KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 			return KEEL_RETRY;
 		target = keel_delivery_carve(endpoint, op, message->envelope.length);
 	}
-	if (target == op || op->settled)
+	if (target == op || op->state == KEEL_OP_WAIT_PARTS)
 		keel_match_take(matcher, match);
 	keel_delivery_start(endpoint, target, message);
 	return KEEL_HANDLED;
@@ -88,12 +88,13 @@ enum keel_handling keel_receive_more(struct keel_endpoint *endpoint,
 		peer->incoming_op = NULL;
 		peer->incoming_message = NULL;
 	}
+	KEEL_ASSERT(stored || op->state == KEEL_OP_WAIT_FRAGMENTS);
 	if (stored) {
 		memcpy(stored->content + stored->content_size, packet->body, packet->length);
 		stored->content_size += packet->length;
-	} else if (op->kind == KEEL_OP_REMOTE_ACCESS && op->copy) {
+	} else if (op->kind == KEEL_OP_REMOTE_ATOMIC) {
 		keel_atomic_store(endpoint, op, packet->body, packet->length);
-	} else if (op->kind == KEEL_OP_REMOTE_ACCESS) {
+	} else if (op->kind == KEEL_OP_REMOTE_RMA) {
 		keel_rma_store(endpoint, op, packet->body, packet->length);
 	} else {
 		keel_scatter(&op->buffers, op->offset, packet->body, packet->length);

@@ -15,9 +15,11 @@ static size_t values_per_element(unsigned int operation)
 /* The values of a long atomic continue in MORE packets. */
 static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	while (op->offset < op->copy_size) {
-		size_t header_size = op->offset ? 0 : keel_rma_header_size(op->access.target_count);
-		size_t length = MIN(op->copy_size - op->offset, header_size + KEEL_MAX_PAYLOAD);
+	while (op->offset < op->rma.packet_size) {
+		size_t header_size =
+			op->offset ? 0 : keel_rma_header_size(op->rma.access.target_count);
+		size_t length =
+			MIN(op->rma.packet_size - op->offset, header_size + KEEL_MAX_PAYLOAD);
 
 		if (!keel_peer_send(op->peer, op->offset ? KEEL_MORE : KEEL_ATOMIC,
 				    (uint8_t *)op->copy + op->offset, length))
@@ -25,10 +27,10 @@ static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct 
 		keel_link_traffic(op->peer->link.path, &endpoint->link, &op->peer->link)
 			->other_bytes += length - header_size;
 		op->offset += length;
-		op->started = true;
+		op->state = KEEL_OP_SENDING;
 	}
 	op->offset = 0;
-	op->awaits_data = op->access.has & KEEL_FETCHES;
+	op->state = op->rma.access.has & KEEL_FETCHES ? KEEL_OP_WAIT_DATA : KEEL_OP_WAIT_FIN;
 	return KEEL_SENT;
 }
 
@@ -61,17 +63,17 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
 	op->entry.len = total;
-	op->access.id = op->id;
-	op->access.has |= rma->flags & FI_READ ? KEEL_FETCHES : 0;
-	op->access.operation = request->operation;
-	op->access.datatype = request->datatype;
-	memcpy(packet, op->access_packet, header_size);
+	op->rma.access.id = op->id;
+	op->rma.access.has |= rma->flags & FI_READ ? KEEL_FETCHES : 0;
+	op->rma.access.operation = request->operation;
+	op->rma.access.datatype = request->datatype;
+	memcpy(packet, &op->rma, header_size);
 	if (values > 0)
 		keel_gather(packet + header_size, &request->operands, 0, total);
 	if (values > 1)
 		keel_gather(packet + header_size + total, &request->comparands, 0, total);
 	op->copy = packet;
-	op->copy_size = length;
+	op->rma.packet_size = length;
 	op->transmit = transmit_atomic;
 	endpoint->link.stats.atomics++;
 	keel_peer_submit(endpoint, &peer->requests, op);
@@ -92,15 +94,15 @@ static size_t fetched_size(const struct keel_access *access, size_t total)
 
 static void apply(const struct keel_op *op, const uint8_t *values)
 {
-	size_t size = keel_arithmetic_size(op->access.operation, op->access.datatype);
-	bool compares = keel_arithmetic_compares(op->access.operation);
-	uint8_t *previous = op->access.has & KEEL_FETCHES ? op->copy : NULL;
+	size_t size = keel_arithmetic_size(op->rma.access.operation, op->rma.access.datatype);
+	bool compares = keel_arithmetic_compares(op->rma.access.operation);
+	uint8_t *previous = op->rma.access.has & KEEL_FETCHES ? op->copy : NULL;
 
 	for (size_t offset = 0; offset < op->end; offset += size)
-		keel_arithmetic_apply(op->access.operation, op->access.datatype,
+		keel_arithmetic_apply(op->rma.access.operation, op->rma.access.datatype,
 				      keel_buffers_at(&op->buffers, offset).iov_base,
-				      op->access.operation == FI_ATOMIC_READ ? NULL
-									     : values + offset,
+				      op->rma.access.operation == FI_ATOMIC_READ ? NULL
+										 : values + offset,
 				      compares ? values + op->end + offset : NULL,
 				      previous ? previous + offset : NULL);
 }
@@ -110,27 +112,27 @@ static void apply_and_answer(struct keel_endpoint *endpoint, struct keel_op *op,
 {
 	if (!op->verdict) {
 		apply(op, values);
-		if (op->access.operation != FI_ATOMIC_READ)
-			keel_region_count_write(endpoint->domain, op->targets,
-						op->access.target_count);
-		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->access, op->end));
+		if (op->rma.access.operation != FI_ATOMIC_READ)
+			keel_region_count_write(endpoint->domain, op->rma.targets,
+						op->rma.access.target_count);
+		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->rma.access, op->end));
 	}
-	keel_rma_answer(endpoint, op, op->access.has & KEEL_FETCHES);
+	keel_rma_answer(endpoint, op, op->rma.access.has & KEEL_FETCHES);
 }
 
 void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
 		       size_t length)
 {
-	uint8_t *values = (uint8_t *)op->copy + fetched_size(&op->access, op->end);
+	uint8_t *values = (uint8_t *)op->copy + fetched_size(&op->rma.access, op->end);
 
 	memcpy(values + op->offset, bytes, length);
 	op->offset += length;
-	if (op->offset < values_per_element(op->access.operation) * op->end)
+	if (op->offset < values_per_element(op->rma.access.operation) * op->end)
 		return;
 	op->offset = 0;
 	/* The application may have closed a region meanwhile. */
 	if (!op->verdict)
-		keel_rma_resolve(endpoint->domain, op, rights_for(&op->access));
+		keel_rma_resolve(endpoint->domain, op, rights_for(&op->rma.access));
 	apply_and_answer(endpoint, op, values);
 }
 
@@ -176,8 +178,7 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 	op = keel_rma_serve(endpoint, packet, total, FI_ATOMIC | direction, rights_for(access));
 	op->copy = copy;
 	if (continues) {
-		peer->incoming_op = op;
-		peer->incoming_missing = expected - KEEL_MAX_PAYLOAD;
+		keel_peer_expect_fragments(op, expected - KEEL_MAX_PAYLOAD);
 		keel_atomic_store(endpoint, op, values, KEEL_MAX_PAYLOAD);
 	} else {
 		apply_and_answer(endpoint, op, values);

@@ -1,25 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The memory that unexpected messages may take. Past it their senders are held back: they only
- * announce their messages, so a receive can still take any of them. After a long stall the limit
- * grows by a step, so that a program which relies on buffering still finishes.
+ * Accounts for the memory of unexpected messages. Past the limit their senders are held back: they
+ * send only an RTS for each message, so a receive can still take any of them.
  */
 #ifndef KEEL_PROTO_BUDGET_H
 #define KEEL_PROTO_BUDGET_H
 
+#include "base/clock.h"
 #include "proto/types.h"
 
-void keel_budget_init(struct keel_endpoint *endpoint);
-
-/* For an endpoint that closes: its senders must not wait for room. */
-void keel_budget_lift(struct keel_endpoint *endpoint);
+#define KEEL_STALL_CHECK_INTERVAL (100 * KEEL_MILLISECOND)
 
 void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_peer *peer, size_t size);
 
-/* With `helps_held`, the message was a held sender's, so that sender is not stalled. */
-void keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_held);
+/* `helps_held`: the payload was a held sender's. True if keel_prefetch_resume() is due. */
+bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_held);
 
-/* Counts as full until messages are taken or a stall has passed. */
+/* Treats the limit as reached, until messages are taken or a stall has passed. */
 void keel_budget_exhaust(struct keel_endpoint *endpoint);
 
 #endif

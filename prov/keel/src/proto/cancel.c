@@ -44,7 +44,8 @@ static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *co
 		keel_taglist_remove(index, entry);
 		entry->tag = 0;
 		keel_taglist_add(index, entry);
-		if (op->kind != KEEL_OP_RMA && !op->started && !op->taken)
+		if (op->kind != KEEL_OP_RMA &&
+		    (op->state == KEEL_OP_READY || op->state == KEEL_OP_WAIT_FIN))
 			return op;
 	}
 	return NULL;
@@ -59,7 +60,9 @@ static void urge_receivers(struct keel_timer *timer)
 	bool waits = false;
 
 	LL_FOREACH(endpoint->link.peers, peer) {
-		LL_SEARCH_SCALAR2(keel_peer_of(peer)->initiated, op, cancelling, true, peer_next);
+		DL_FOREACH2(keel_peer_of(peer)->initiated, op, peer_next)
+			if (op->kind == KEEL_OP_RENDEZVOUS_SEND && op->send.cancelling)
+				break;
 		if (op)
 			keel_link_urge(peer);
 		waits |= !!op;
@@ -85,12 +88,13 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 	op = context ? take_cancellable(endpoint, context) : NULL;
 	if (!op)
 		return 0;
-	if (op->queued && keel_peer_withdraw(endpoint, op)) {
+	if (op->state == KEEL_OP_READY) {
+		keel_peer_withdraw(endpoint, op);
 		op->error = FI_ECANCELED;
 		keel_op_finish(endpoint, op);
 		return 0;
 	}
-	op->cancelling = true;
+	op->send.cancelling = true;
 	keel_reply_send_notice(endpoint, op->peer,
 			       keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id));
 	cancels->since = keel_now();

@@ -4,8 +4,8 @@
  * never poll again, so its service thread is urged to take the messages.
  */
 #include "base/clock.h"
-#include "proto/budget.h"
 #include "proto/endpoint.h"
+#include "proto/overcommit.h"
 #include "proto/progress.h"
 #include "proto/reply.h"
 
@@ -31,7 +31,8 @@ static bool has_work_left(const struct keel_peer *peer)
 		return true;
 	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
 	DL_FOREACH2(peer->served, op, peer_next)
-		if (op->owed || op->awaits_help)
+		if (op->owed || op->state == KEEL_OP_WAIT_ATP ||
+		    op->state == KEEL_OP_WAIT_BULK_AND_ATP)
 			return true;
 	return false;
 }
@@ -57,7 +58,7 @@ static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **plac
 		struct keel_peer *peer = *place;
 
 		/* MATCHED may never come, and the sends behind the next fence would wait for it. */
-		if (peer->initiated && peer->initiated->taken)
+		if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
 			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
 		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
@@ -129,7 +130,7 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	endpoint->closing = endpoint->link.closing = true;
 	keel_timer_cancel(service, &endpoint->survey_timer);
 	keel_timer_cancel(service, &endpoint->departure_timer);
-	keel_budget_lift(endpoint);
+	keel_overcommit_without_bound(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->directory)
 		return;

@@ -62,9 +62,7 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 				      message->content_size);
 	} else {
 		keel_op_tie(op, peer);
-		peer->incoming_op = op;
-		peer->incoming_message = NULL;
-		peer->incoming_missing = length - op->offset;
+		keel_peer_expect_fragments(op, length - op->offset);
 	}
 }
 
@@ -72,17 +70,17 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
 			struct keel_peer *peer KEEL_UNUSED)
 {
-	struct keel_op *parent = op->parent;
-	bool last = !--parent->children && parent->settled;
-	bool announces = last && !op->error && !parent->error;
+	struct keel_op *parent = op->receive.parent;
+	bool last = !--parent->receive.parts && parent->state == KEEL_OP_WAIT_PARTS;
+	bool releases = last && !op->error && !parent->error;
 
-	if (announces) {
+	if (releases) {
 		op->entry.flags |= FI_MULTI_RECV;
 		op->flags |= FI_COMPLETION;
 		keel_pool_put(&endpoint->domain->ops, parent);
 	}
 	keel_op_complete(endpoint, op);
-	if (last && !announces)
+	if (last && !releases)
 		keel_delivery_release_buffer(endpoint, parent);
 }
 
@@ -97,11 +95,12 @@ struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_
 	length = MIN(length, rest.iov_len);
 	keel_buffers_set(&part->buffers, rest.iov_base, length);
 	part->entry.buf = rest.iov_base;
-	part->parent = parent;
+	part->receive.parent = parent;
 	part->finish = finish_part;
-	parent->children++;
+	parent->receive.parts++;
 	parent->offset += length;
-	parent->settled = rest.iov_len - length < MAX(endpoint->min_multi_receive, 1);
+	if (rest.iov_len - length < MAX(endpoint->min_multi_receive, 1))
+		parent->state = KEEL_OP_WAIT_PARTS;
 	return part;
 }
 

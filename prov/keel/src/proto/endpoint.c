@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "proto/budget.h"
 #include "proto/cancel.h"
+#include "proto/overcommit.h"
 #include "proto/progress.h"
 #include "proto/survey.h"
 #include "proto/unexpected.h"
@@ -46,7 +46,7 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint)
 {
 	DL_APPEND(endpoint->domain->endpoints, endpoint);
 	endpoint->link.index_of = index_of;
-	keel_budget_init(endpoint);
+	keel_overcommit_init(endpoint);
 	keel_survey_start(endpoint);
 }
 

@@ -47,10 +47,10 @@ enum keel_handling keel_fence_matched_arrived(struct keel_endpoint *endpoint,
 	struct keel_op *op = keel_peer_of(packet->peer)->initiated;
 
 	/* A fenced send is the oldest, unless it has been cancelled. */
-	if (!op || op->id != verdict->id)
+	if (!op || op->kind != KEEL_OP_RENDEZVOUS_SEND || op->id != verdict->id)
 		return KEEL_HANDLED;
-	op->awaits_matches = false;
-	if (op->taken)
+	op->send.rts_flags &= ~KEEL_FENCED;
+	if (op->state == KEEL_OP_WAIT_MATCHED)
 		keel_op_finish(endpoint, op);
 	return KEEL_HANDLED;
 }

@@ -2,30 +2,29 @@
 #include "proto/op.h"
 
 #include <stdlib.h>
-#include <utlist.h>
 
 #include "mem/registry.h"
 
 bool keel_op_grow_pool(struct keel_domain *domain)
 {
 	struct keel_pool *pool = &domain->ops;
-	size_t place = pool->capacity;
+	size_t index = pool->capacity;
 	struct keel_op **larger = domain->ops_by_place;
 
-	if (place == KEEL_MOST_OPS)
+	if (index == KEEL_MOST_OPS)
 		return false;
-	if (powerof2(place))
-		larger = reallocarray(larger, MAX(2 * place, KEEL_POOL_CHUNK),
+	if (powerof2(index))
+		larger = reallocarray(larger, MAX(2 * index, KEEL_POOL_CHUNK),
 				      sizeof(struct keel_op *));
 	if (!larger)
 		return false;
 	domain->ops_by_place = larger;
 	if (!keel_pool_grow(pool))
 		return false;
-	for (struct keel_pool_item *item = pool->free; place < pool->capacity; item = item->next) {
-		larger[place] = (struct keel_op *)item;
-		larger[place]->place = place;
-		place++;
+	for (struct keel_pool_item *item = pool->free; index < pool->capacity; item = item->next) {
+		larger[index] = (struct keel_op *)item;
+		larger[index]->place = index;
+		index++;
 	}
 	return true;
 }
@@ -58,8 +57,9 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 	if (peer)
 		keel_op_untie(endpoint, op);
 	op->id = 0;
-	for (size_t i = 0; i < KEEL_IOV_LIMIT && op->registrations[i]; i++)
-		keel_registry_release(&domain->links.registry, op->registrations[i]);
+	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.window_count; i++)
+		if (op->send.registrations[i])
+			keel_registry_release(&domain->links.registry, op->send.registrations[i]);
 	if (op->copy)
 		free(op->copy);
 	if (op->finish)

@@ -13,23 +13,21 @@ KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
 	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
 }
 
-/* Sets up what a quick path left unset. */
+/* Sets the fields that all kinds share and a fast path left unset. A free request's id is 0. */
 KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 {
-	op->error = 0;
+	KEEL_ASSERT(!op->id && !op->peer);
+	op->quick_limit = op->overflow = op->offset = 0;
+	op->error = op->verdict = 0;
 	op->source = FI_ADDR_NOTAVAIL;
-	op->overflow = 0;
-	op->explanation = NULL;
-	op->quick_limit = 0;
-	/* In parts, as one this long would become a string instruction, which is slow to start. */
-	memset(&op->kind, 0, offsetof(struct keel_op, offset) - offsetof(struct keel_op, kind));
-	memset(&op->offset, 0,
-	       offsetof(struct keel_op, registrations) - offsetof(struct keel_op, offset));
-	memset(op->registrations, 0, sizeof(op->registrations));
 	op->kind = kind;
+	op->state = KEEL_OP_READY;
+	op->indexed = op->owed = false;
+	op->explanation = op->copy = NULL;
+	op->finish = NULL;
 }
 
-/* With everything zeroed but its buffers. */
+/* Needs keel_op_available(). The caller sets the buffers, and the fields of the kind. */
 KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind,
 					void *context, uint64_t entry_flags, uint64_t flags)
 {
@@ -41,26 +39,30 @@ KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op
 	return op;
 }
 
-/* An id is a serial number above the op's place, so finding it takes no search. */
+/* An id is a serial number above the request's index, so that a lookup takes no search. */
 #define KEEL_MOST_OPS (UINT64_C(1) << 26)
 
-/* Lets the peer's packets refer to it. */
+/* The peer's packets refer to the request by this id. */
 static inline void keel_op_name(struct keel_domain *domain, struct keel_op *op)
 {
 	domain->last_id += KEEL_MOST_OPS;
 	op->id = domain->last_id | op->place | UINT64_C(1) << 63;
 }
 
-KEEL_INLINE struct keel_op **keel_op_list(struct keel_op *op)
+KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
 {
-	return op->kind < KEEL_OP_RECEIVE ? &op->peer->initiated : &op->peer->served;
+	return op->kind == KEEL_OP_SEND || op->kind == KEEL_OP_RENDEZVOUS_SEND ||
+			       op->kind == KEEL_OP_RMA
+		       ? &op->peer->initiated
+		       : &op->peer->served;
 }
 
-/* Has the op fail with its peer. */
+/* Lists the request with its peer, so that it fails if the peer goes. */
 KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
 {
 	struct keel_op **list;
 
+	KEEL_ASSERT(!op->peer);
 	op->peer = peer;
 	list = keel_op_list(op);
 	DL_APPEND2(*list, op, peer_prev, peer_next);
@@ -76,17 +78,15 @@ KEEL_INLINE void keel_op_untie(struct keel_endpoint *endpoint, struct keel_op *o
 		keel_taglist_remove(&endpoint->cancels.index, &op->by_context);
 }
 
-/* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */
+/* The request with this id, if it belongs to the packet's sender. The caller checks its state. */
 static inline struct keel_op *keel_op_named(struct keel_endpoint *endpoint,
 					    const struct keel_packet *packet, uint64_t id)
 {
 	const struct keel_domain *domain = endpoint->domain;
-	size_t place = id % KEEL_MOST_OPS;
-	struct keel_op *op = place < domain->ops.capacity ? domain->ops_by_place[place] : NULL;
+	size_t index = id % KEEL_MOST_OPS;
+	struct keel_op *op = index < domain->ops.capacity ? domain->ops_by_place[index] : NULL;
 
-	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) && !op->queued
-		       ? op
-		       : NULL;
+	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) ? op : NULL;
 }
 
 /* Replaces the application's buffers by a copy. False if memory is short. */

@@ -9,28 +9,8 @@
 /* Finds or adds the peer at an index of the address vector. Returns 0 or a negative error. */
 int keel_peer_resolve(struct keel_endpoint *endpoint, fi_addr_t address, struct keel_peer **peer);
 
-/*
- * Checks that a new request can be accepted, and starts to connect if need be. On success an op
- * is available. An injected one must be able to leave at once, as a packet of `length`.
- */
-int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
-		    uint32_t length, struct keel_peer **result);
-
-/* Transmits the op as far as possible now, and the rest during progress. */
-void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
-		      struct keel_op *op);
-
-/* For a request that has had its turn once: it goes before all that have not started. */
-void keel_peer_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
-
-/* Takes a queued op out of its peer's requests. False if it waits in another queue. */
-bool keel_peer_withdraw(struct keel_endpoint *endpoint, struct keel_op *op);
-
-/* Retries the peers that have something queued. */
-bool keel_peer_retry_blocked(struct keel_endpoint *endpoint);
-
-void keel_peer_acknowledged(struct keel_endpoint *endpoint, struct keel_peer *peer);
-void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer);
+/* Schedules the survey that frees a peer which is gone and has no unexpected message left. */
+void keel_survey_note_departure(struct keel_endpoint *endpoint);
 
 /* NULL if the address has not been used yet. */
 KEEL_INLINE struct keel_peer *keel_peer_known(const struct keel_endpoint *endpoint,
@@ -39,15 +19,12 @@ KEEL_INLINE struct keel_peer *keel_peer_known(const struct keel_endpoint *endpoi
 	return keel_likely(address < endpoint->peer_places) ? endpoint->peers[address] : NULL;
 }
 
-KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
+/* The next `missing` bytes of middle fragments from the request's peer go to the request. */
+static inline void keel_peer_expect_fragments(struct keel_op *op, size_t missing)
 {
-	return peer->replies.first || peer->requests.first || peer->streams.first;
-}
-
-/* Whether a queue of answers has let so much else pass that the next room is kept for it. */
-static inline bool keel_peer_is_due(const struct keel_peer *peer, const struct keel_op_queue *queue)
-{
-	return queue->first && keel_link_half_a_window_since(&peer->link, queue->waiting_since);
+	op->state = KEEL_OP_WAIT_FRAGMENTS;
+	op->peer->incoming_op = op;
+	op->peer->incoming_missing = missing;
 }
 
 /* Packets on whatever path the peer has. Its link must be open. */

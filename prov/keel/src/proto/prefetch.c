@@ -26,6 +26,65 @@ static void move_to(struct keel_taglist *list, struct keel_rts *rts)
 	keel_taglist_add(list, &rts->entry);
 }
 
+/* A prefetch fails only if its peer goes. A receive that matches the message then fails too. */
+void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
+			  struct keel_peer *peer KEEL_UNUSED)
+{
+	struct keel_rts *rts = keel_unexpected_rts(op->receive.prefetched);
+
+	rts->prefetch = NULL;
+	rts->prefetched = !op->error && rts->payload;
+	free(op->explanation);
+	keel_pool_put(&endpoint->domain->ops, op);
+}
+
+/* False if memory is short. A closing endpoint takes the message without its data. */
+static bool start(struct keel_endpoint *endpoint, struct keel_rts *rts)
+{
+	struct keel_message message = keel_unexpected_message(rts->stored);
+	size_t length = endpoint->closing ? 0 : message.envelope.length;
+	struct keel_op *op;
+
+	if (!keel_op_available(endpoint->domain))
+		return false;
+	if (!endpoint->closing) {
+		rts->payload = malloc(MAX(length, 1));
+		if (!rts->payload)
+			return false;
+	}
+	unlist(rts);
+	keel_budget_charge(endpoint, message.peer, length);
+	op = rts->prefetch = keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, NULL, 0, 0);
+	keel_buffers_set(&op->buffers, rts->payload, length);
+	op->end = length;
+	op->receive.prefetched = rts->stored;
+	op->finish = keel_prefetch_finish;
+	keel_rendezvous_fetch(endpoint, op, message.peer, message.remote_id, message.content,
+			      message.content_size);
+	return true;
+}
+
+static void start_all(struct keel_endpoint *endpoint)
+{
+	while (endpoint->to_prefetch.oldest && !endpoint->budget.full)
+		if (!start(endpoint, rts_of(endpoint->to_prefetch.oldest))) {
+			keel_budget_exhaust(endpoint);
+			return;
+		}
+	endpoint->budget.closer_waits &= !!endpoint->to_prefetch.oldest;
+}
+
+void keel_prefetch_resume(struct keel_endpoint *endpoint)
+{
+	struct keel_budget *budget = &endpoint->budget;
+
+	budget->full = false;
+	keel_timer_cancel(&endpoint->domain->links.service, &budget->timer);
+	start_all(endpoint);
+	for (; budget->held && !budget->full; budget->held = budget->held->next_held)
+		keel_link_hold(&budget->held->link, false);
+}
+
 void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored)
 {
 	struct keel_peer *peer = keel_unexpected_sender(stored);
@@ -39,7 +98,7 @@ void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *s
 	}
 	move_to(&endpoint->to_prefetch, rts);
 	endpoint->budget.closer_waits |= peer->closing;
-	keel_prefetch_start(endpoint);
+	start_all(endpoint);
 }
 
 void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts)
@@ -81,58 +140,6 @@ enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,
 	while ((rts = rts_of(keel_taglist_find(&endpoint->announced, 0, 0, peer))))
 		move_to(&endpoint->to_prefetch, rts);
 	endpoint->budget.closer_waits = true;
-	keel_prefetch_start(endpoint);
+	start_all(endpoint);
 	return KEEL_HANDLED;
-}
-
-/* A prefetch fails only with its peer, and then so does the receive that gets the message. */
-static void finish(struct keel_endpoint *endpoint, struct keel_op *op,
-		   struct keel_peer *peer KEEL_UNUSED)
-{
-	struct keel_unexpected *stored = op->prefetched;
-	struct keel_rts *rts = keel_unexpected_rts(stored);
-
-	rts->prefetching = false;
-	rts->prefetched = !op->error && rts->payload;
-	free(op->explanation);
-	keel_pool_put(&endpoint->domain->ops, op);
-	if (rts->receive)
-		keel_unexpected_deliver(endpoint, rts->receive, stored);
-}
-
-/* False if memory is short. A closing endpoint takes the message without its data. */
-static bool start(struct keel_endpoint *endpoint, struct keel_rts *rts)
-{
-	struct keel_message message = keel_unexpected_message(rts->stored);
-	size_t length = endpoint->closing ? 0 : message.envelope.length;
-	struct keel_op *op;
-
-	if (!keel_op_available(endpoint->domain))
-		return false;
-	if (!endpoint->closing) {
-		rts->payload = malloc(MAX(length, 1));
-		if (!rts->payload)
-			return false;
-	}
-	unlist(rts);
-	rts->prefetching = true;
-	keel_budget_charge(endpoint, message.peer, length);
-	op = keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, NULL, 0, 0);
-	keel_buffers_set(&op->buffers, rts->payload, length);
-	op->end = length;
-	op->prefetched = rts->stored;
-	op->finish = finish;
-	keel_rendezvous_fetch(endpoint, op, message.peer, message.remote_id, message.content,
-			      message.content_size);
-	return true;
-}
-
-void keel_prefetch_start(struct keel_endpoint *endpoint)
-{
-	while (endpoint->to_prefetch.oldest && !endpoint->budget.full)
-		if (!start(endpoint, rts_of(endpoint->to_prefetch.oldest))) {
-			keel_budget_exhaust(endpoint);
-			return;
-		}
-	endpoint->budget.closer_waits &= !!endpoint->to_prefetch.oldest;
 }

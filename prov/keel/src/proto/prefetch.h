@@ -18,8 +18,12 @@ void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts);
 struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
 				    uint64_t id);
 
-/* Starts as many prefetches as the budget has room for, the oldest first. */
-void keel_prefetch_start(struct keel_endpoint *endpoint);
+/* There is room again: prefetches use it, the oldest first, and then held senders are released. */
+void keel_prefetch_resume(struct keel_endpoint *endpoint);
+
+/* The `finish` function of a prefetch. */
+void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
+			  struct keel_peer *peer);
 
 void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer);
 

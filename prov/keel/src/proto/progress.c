@@ -7,6 +7,7 @@
 #include "proto/fence.h"
 #include "proto/prefetch.h"
 #include "proto/rendezvous.h"
+#include "proto/teardown.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
 #define BATCH 64
@@ -44,7 +45,6 @@ static void take_bulks(struct keel_endpoint *endpoint)
 		struct keel_op *op = container_of(bulk, struct keel_op, bulk);
 
 		DL_DELETE(link->finished_bulks, bulk);
-		op->moving = false;
 		if (op->kind == KEEL_OP_RMA)
 			keel_rma_moved(endpoint, op);
 		else

@@ -12,6 +12,7 @@ static struct keel_op *new_receive(struct keel_endpoint *endpoint,
 					 FI_RECV | (flags & (FI_MSG | FI_TAGGED)), flags);
 
 	op->entry.tag = request->tag;
+	op->receive.parts = 0;
 	if (flags & (FI_PEEK | FI_DISCARD))
 		keel_buffers_set(&op->buffers, NULL, 0);
 	else
@@ -44,7 +45,6 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 
 	op->flags |= FI_COMPLETION;
 	if (!stored) {
-
 		op->error = FI_ENOMSG;
 		keel_op_complete(endpoint, op);
 		return;
@@ -69,10 +69,10 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 /* Ends a receive that is not posted and gets no further message. */
 static void abandon(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	op->settled = true;
+	op->state = KEEL_OP_WAIT_PARTS;
 	if (!(op->flags & FI_MULTI_RECV))
 		keel_op_complete(endpoint, op);
-	else if (!op->children)
+	else if (!op->receive.parts)
 		keel_delivery_release_buffer(endpoint, op);
 }
 
@@ -96,7 +96,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 			}
 			target = keel_delivery_carve(endpoint, op, stored->envelope.length);
 		}
-		full = target == op || op->settled;
+		full = target == op || op->state == KEEL_OP_WAIT_PARTS;
 		keel_match_remove_arrived(matcher, &stored->arrived);
 		keel_unexpected_deliver(endpoint, target, stored);
 	}

@@ -3,45 +3,45 @@
 
 #include "proto/reply.h"
 
-/* Halves meet at a page boundary, so that the two processors share no page. */
+/* The halves of a cooperative rendezvous meet at a page boundary, so that they share no page. */
 #define PAGE 4096
 
-KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t place)
+/* Adds a window for one part of the send buffer. False if the part cannot be registered. */
+KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t window)
 {
-	return keel_link_expose(&op->peer->link, op->buffers.parts[part], &op->windows[place],
-				&op->registrations[place]);
+	bool exposed = keel_link_expose(&op->peer->link, op->buffers.parts[part],
+					&op->send.windows[window], &op->send.registrations[window]);
+
+	op->send.window_count = window + exposed;
+	return exposed;
 }
 
-/* Without windows, the receiver asks for the bytes as packets. */
+/* The receiver asks with CTS for whatever gets no window here. */
 KEEL_INLINE void expose(struct keel_op *op)
 {
 	if (op->buffers.length <= KEEL_MAX_PAYLOAD && op->peer->link.path != FI_KEEL_PATH_SHM &&
-	    ((op->flags & FI_MATCH_COMPLETE) || op->rts_flags))
+	    ((op->flags & FI_MATCH_COMPLETE) || op->send.rts_flags))
 		return;
 	if (keel_likely(op->buffers.count == 1 && op->buffers.length)) {
-		op->remote_count = expose_part(op, 0, 0);
+		expose_part(op, 0, 0);
 		return;
 	}
-	for (size_t i = 0; i < op->buffers.count; i++) {
-		if (!op->buffers.parts[i].iov_len)
-			continue;
-		if (!expose_part(op, i, op->remote_count))
+	for (size_t i = 0; i < op->buffers.count; i++)
+		if (op->buffers.parts[i].iov_len && !expose_part(op, i, op->send.window_count))
 			return;
-		op->remote_count++;
-	}
 }
 
-KEEL_INLINE bool announce(struct keel_op *op, bool one_window)
+KEEL_INLINE bool send_rts(struct keel_op *op, bool one_window)
 {
 	struct {
-		struct keel_rendezvous rendezvous;
+		struct keel_rendezvous rts;
 		struct keel_window windows[KEEL_IOV_LIMIT];
 	} KEEL_PACKED packet;
-	size_t windows_size = (one_window ? 1 : op->remote_count) * sizeof(struct keel_window);
-	uint32_t length = sizeof(packet.rendezvous) + windows_size;
+	size_t windows_size = (one_window ? 1 : op->send.window_count) * sizeof(struct keel_window);
+	uint32_t length = sizeof(packet.rts) + windows_size;
 
-	packet.rendezvous = (struct keel_rendezvous){keel_send_envelope(op), op->id};
-	memcpy(packet.windows, op->windows, windows_size);
+	packet.rts = (struct keel_rendezvous){keel_send_envelope(op), op->id};
+	memcpy(packet.windows, op->send.windows, windows_size);
 	return one_window ? keel_peer_send_inline(op->peer, KEEL_RENDEZVOUS, &packet, length)
 			  : keel_peer_send(op->peer, KEEL_RENDEZVOUS, &packet, length);
 }
@@ -53,9 +53,20 @@ enum keel_outcome keel_rendezvous_announce(struct keel_endpoint *endpoint, struc
 		if (!op->copy)
 			expose(op);
 	}
-	return (keel_likely(op->remote_count == 1) ? announce(op, true) : announce(op, false))
-		       ? KEEL_SENT
-		       : KEEL_BLOCKED;
+	if (!(keel_likely(op->send.window_count == 1) ? send_rts(op, true) : send_rts(op, false)))
+		return KEEL_BLOCKED;
+	op->state = KEEL_OP_WAIT_FIN;
+	return KEEL_SENT;
+}
+
+/* Ends a transmit function that sends one control packet, after which the request waits. */
+static enum keel_outcome send_and_wait(struct keel_op *op, uint8_t type, const void *body,
+				       uint32_t length, enum keel_op_state state)
+{
+	if (!keel_peer_send(op->peer, type, body, length))
+		return KEEL_BLOCKED;
+	op->state = state;
+	return KEEL_SENT;
 }
 
 static enum keel_outcome transmit_pull(struct keel_endpoint *endpoint KEEL_UNUSED,
@@ -63,28 +74,27 @@ static enum keel_outcome transmit_pull(struct keel_endpoint *endpoint KEEL_UNUSE
 {
 	struct keel_pull pull = {op->remote_id, op->id, op->offset, op->end};
 
-	op->awaits_data = keel_peer_send(op->peer, KEEL_PULL, &pull, sizeof(pull));
-	return op->awaits_data ? KEEL_SENT : KEEL_BLOCKED;
+	return send_and_wait(op, KEEL_PULL, &pull, sizeof(pull), KEEL_OP_WAIT_DATA);
 }
 
-KEEL_INLINE void move(struct keel_op *op, void *local, struct keel_window remote, bool write)
+KEEL_INLINE void start_bulk(struct keel_op *op, void *local, struct keel_window remote, bool write)
 {
 	op->bulk.local = local;
 	op->bulk.remote = remote;
 	op->bulk.write = write;
 	op->bulk.whole = false;
-	op->moving = true;
+	op->state = KEEL_OP_WAIT_BULK;
 	keel_link_move(&op->peer->link, &op->bulk);
 }
 
-/* Moves the run at op->offset that is contiguous at both ends. False if it has no window. */
+/* Reads the bytes from op->offset on that are contiguous at both ends. False without a window. */
 KEEL_INLINE bool read_next(struct keel_op *op, size_t end)
 {
 	struct iovec local = keel_buffers_at(&op->buffers, op->offset);
 	size_t skipped = op->offset;
 
-	for (size_t i = 0; i < op->remote_count; i++) {
-		struct keel_window window = op->windows[i];
+	for (size_t i = 0; i < op->receive.window_count; i++) {
+		struct keel_window window = op->receive.windows[i];
 
 		if (skipped >= window.length) {
 			skipped -= window.length;
@@ -92,30 +102,29 @@ KEEL_INLINE bool read_next(struct keel_op *op, size_t end)
 		}
 		window.address += skipped;
 		window.length = MIN(window.length - skipped, MIN(local.iov_len, end - op->offset));
-		move(op, local.iov_base, window, false);
+		start_bulk(op, local.iov_base, window, false);
 		return true;
 	}
 	return false;
 }
 
+/* Takes a receive's next step: FIN if it has all bytes, else a read, else CTS. */
 KEEL_INLINE void advance(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	if (op->moving || op->awaits_help)
+	if (op->state != KEEL_OP_READY)
 		return;
-	if (op->offset == op->own_end)
-		op->offset = op->end;
-	if (op->offset == op->end) {
+	if (op->offset == op->receive.own_end) {
 		endpoint->link.stats.rendezvous_reads += op->end > 0;
 		keel_reply_done(endpoint, op, 0);
-	} else if (op->copies || !read_next(op, op->own_end)) {
+	} else if (!read_next(op, op->receive.own_end)) {
 		endpoint->link.stats.rendezvous_copies++;
 		op->transmit = transmit_pull;
 		keel_peer_submit(endpoint, &op->peer->replies, op);
 	}
 }
 
-/* Reads the first half while the sender writes the second, unless it is not there to do so. */
-static KEEL_NOINLINE void share_the_work(struct keel_op *op)
+/* Sends RTR for the second half and reads the first. A sender that is late loses the ticket. */
+static KEEL_NOINLINE void cooperate(struct keel_op *op)
 {
 	struct keel_link_peer *peer = &op->peer->link;
 	uintptr_t start = (uintptr_t)op->buffers.parts[0].iov_base;
@@ -125,32 +134,35 @@ static KEEL_NOINLINE void share_the_work(struct keel_op *op)
 				 keel_link_offer_help(peer, op->end),
 				 half,
 				 {start + half, op->end - half, 0, 0}};
+	bool reading;
 
 	if (!help.ticket)
 		return;
-	if (keel_peer_send(op->peer, KEEL_HELP, &help, sizeof(help)))
-		op->copies = !read_next(op, half);
-	op->awaits_help = !keel_link_take_offer(peer, help.ticket, true);
-	if (op->awaits_help)
-		op->own_end = half;
+	reading = keel_peer_send(op->peer, KEEL_HELP, &help, sizeof(help)) && read_next(op, half);
+	if (keel_link_take_offer(peer, help.ticket, true))
+		return;
+	op->state = reading ? KEEL_OP_WAIT_BULK_AND_ATP : KEEL_OP_WAIT_ATP;
+	op->receive.own_end = half;
 }
 
 void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
 			   struct keel_peer *peer, uint64_t remote_id, const void *windows,
 			   size_t windows_size)
 {
+	KEEL_ASSERT(op->kind == KEEL_OP_RECEIVE && op->state == KEEL_OP_READY);
 	op->kind = KEEL_OP_RENDEZVOUS_RECEIVE;
 	op->remote_id = remote_id;
-	op->remote_count = windows_size / sizeof(struct keel_window);
-	op->own_end = op->end;
-	if (keel_likely(op->remote_count == 1))
-		memcpy(op->windows, windows, sizeof(struct keel_window));
+	op->receive.window_count = windows_size / sizeof(struct keel_window);
+	op->receive.own_end = op->end;
+	if (keel_likely(op->receive.window_count == 1))
+		memcpy(op->receive.windows, windows, sizeof(struct keel_window));
 	else
-		memcpy(op->windows, windows, windows_size);
+		memcpy(op->receive.windows, windows, windows_size);
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
-	if (peer->link.path == FI_KEEL_PATH_SHM && op->remote_count == 1 && op->buffers.count == 1)
-		share_the_work(op);
+	if (peer->link.path == FI_KEEL_PATH_SHM && op->receive.window_count == 1 &&
+	    op->buffers.count == 1)
+		cooperate(op);
 	advance(endpoint, op);
 }
 
@@ -159,20 +171,22 @@ static enum keel_outcome transmit_helped(struct keel_endpoint *endpoint KEEL_UNU
 {
 	struct keel_verdict verdict = {op->remote_id, op->bulk.error};
 
-	return keel_peer_send(op->peer, KEEL_HELPED, &verdict, sizeof(verdict)) ? KEEL_SENT
-										: KEEL_BLOCKED;
+	return send_and_wait(op, KEEL_HELPED, &verdict, sizeof(verdict), KEEL_OP_WAIT_FIN);
 }
 
 void keel_rendezvous_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 {
+	KEEL_ASSERT(op->state == KEEL_OP_WAIT_BULK || op->state == KEEL_OP_WAIT_BULK_AND_ATP);
 	if (op->kind == KEEL_OP_RENDEZVOUS_SEND) {
 		endpoint->link.stats.rendezvous_assists += !op->bulk.error;
+		op->state = KEEL_OP_SENDING;
 		op->transmit = transmit_helped;
 		keel_peer_submit(endpoint, &op->peer->replies, op);
 		return;
 	}
+	op->state = op->state == KEEL_OP_WAIT_BULK ? KEEL_OP_READY : KEEL_OP_WAIT_ATP;
 	if (op->bulk.error)
-		op->copies = true;
+		op->receive.window_count = 0;
 	else
 		op->offset += op->bulk.remote.length;
 	advance(endpoint, op);
@@ -183,7 +197,8 @@ static struct keel_op *waiting_send(struct keel_endpoint *endpoint,
 {
 	struct keel_op *op = keel_op_named(endpoint, packet, id);
 
-	return op && op->kind == KEEL_OP_RENDEZVOUS_SEND && !op->moving ? op : NULL;
+	return op && op->kind == KEEL_OP_RENDEZVOUS_SEND && op->state == KEEL_OP_WAIT_FIN ? op
+											  : NULL;
 }
 
 enum keel_handling keel_rendezvous_help(struct keel_endpoint *endpoint,
@@ -200,7 +215,7 @@ enum keel_handling keel_rendezvous_help(struct keel_endpoint *endpoint,
 		return KEEL_MALFORMED;
 	if (keel_link_take_offer(packet->peer, help->ticket, false)) {
 		op->remote_id = help->reply_id;
-		move(op, rest.iov_base, help->window, true);
+		start_bulk(op, rest.iov_base, help->window, true);
 	}
 	return KEEL_HANDLED;
 }
@@ -211,11 +226,11 @@ enum keel_handling keel_rendezvous_helped(struct keel_endpoint *endpoint,
 	const struct keel_verdict *verdict = (const void *)packet->body;
 	struct keel_op *op = keel_op_named(endpoint, packet, verdict->id);
 
-	if (!op || !op->awaits_help)
+	if (!op || (op->state != KEEL_OP_WAIT_ATP && op->state != KEEL_OP_WAIT_BULK_AND_ATP))
 		return KEEL_MALFORMED;
-	op->awaits_help = false;
+	op->state = op->state == KEEL_OP_WAIT_ATP ? KEEL_OP_READY : KEEL_OP_WAIT_BULK;
 	if (verdict->error)
-		op->own_end = op->end;
+		op->receive.own_end = op->end;
 	advance(endpoint, op);
 	return KEEL_HANDLED;
 }
@@ -223,9 +238,9 @@ enum keel_handling keel_rendezvous_helped(struct keel_endpoint *endpoint,
 static enum keel_outcome transmit_pulled(struct keel_endpoint *endpoint KEEL_UNUSED,
 					 struct keel_op *op)
 {
-	while (op->offset < op->end)
-		if (!keel_reply_send_data(op))
-			return KEEL_BLOCKED;
+	if (!keel_reply_send_data(op))
+		return KEEL_BLOCKED;
+	op->state = KEEL_OP_WAIT_FIN;
 	return KEEL_SENT;
 }
 
@@ -240,6 +255,7 @@ enum keel_handling keel_rendezvous_pull(struct keel_endpoint *endpoint,
 	op->remote_id = pull->reply_id;
 	op->offset = pull->offset;
 	op->end = pull->end;
+	op->state = KEEL_OP_SENDING;
 	op->transmit = transmit_pulled;
 	keel_peer_submit(endpoint, &op->peer->streams, op);
 	return KEEL_HANDLED;

@@ -3,21 +3,24 @@
 
 bool keel_reply_send_data(struct keel_op *op)
 {
-	struct keel_data data = {op->remote_id, op->offset};
 	struct keel_peer *peer = op->peer;
-	uint32_t position = keel_link_position(peer->link.path, &peer->link);
 	bool is_long = op->end > KEEL_MAX_PAYLOAD;
 
-	/* A long answer must not keep the application's small messages out. */
-	if (is_long && !keel_peer_is_due(peer, &peer->streams) &&
-	    !keel_link_has_headroom(&peer->link))
-		return false;
-	if (!keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false))
-		return false;
-	/* Its own packets do not make it due. */
-	if (is_long)
-		peer->streams.waiting_since +=
-			keel_link_position(peer->link.path, &peer->link) - position;
+	while (op->offset < op->end) {
+		struct keel_data data = {op->remote_id, op->offset};
+		uint32_t position = keel_link_position(peer->link.path, &peer->link);
+
+		/* A long response leaves room for the application's small messages. */
+		if (is_long && !keel_peer_is_due(peer, &peer->streams) &&
+		    !keel_link_has_headroom(&peer->link))
+			return false;
+		if (!keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false))
+			return false;
+		/* Only other packets count towards the half window that gives it priority. */
+		if (is_long)
+			peer->streams.waiting_since +=
+				keel_link_position(peer->link.path, &peer->link) - position;
+	}
 	return true;
 }
 
@@ -32,7 +35,7 @@ enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_U
 
 void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int verdict)
 {
-	op->settled = true;
+	op->state = KEEL_OP_SEND_FIN;
 	op->verdict = verdict;
 	op->transmit = keel_reply_transmit_done;
 	if (keel_likely(!op->peer->blocked && keel_link_is_open(&op->peer->link) &&
@@ -58,10 +61,10 @@ struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_
 
 	if (!keel_op_available(endpoint->domain))
 		return NULL;
-	op = keel_op_new(endpoint->domain, KEEL_OP_REMOTE_ACCESS, NULL, 0, 0);
+	op = keel_op_new(endpoint->domain, KEEL_OP_NOTICE, NULL, 0, 0);
 	op->notice = type;
 	op->remote_id = id;
-	op->settled = true;
+	op->state = KEEL_OP_SEND_FIN;
 	op->transmit = transmit_notice;
 	return op;
 }
@@ -80,7 +83,8 @@ enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 	struct keel_op *op = keel_op_named(endpoint, packet, data->id);
 	size_t length = packet->length - sizeof(*data);
 
-	if (!op || !op->awaits_data || data->offset != op->offset || length > op->end - op->offset)
+	if (!op || op->state != KEEL_OP_WAIT_DATA || data->offset != op->offset ||
+	    length > op->end - op->offset)
 		return KEEL_MALFORMED;
 	keel_scatter(&op->buffers, op->offset, data + 1, length);
 	op->offset += length;
@@ -99,12 +103,14 @@ enum keel_handling keel_reply_done_arrived(struct keel_endpoint *endpoint,
 	const struct keel_verdict *verdict = (const void *)packet->body;
 	struct keel_op *op = keel_op_named(endpoint, packet, verdict->id);
 
-	if (!op || op->moving || (op->kind != KEEL_OP_RENDEZVOUS_SEND && op->kind != KEEL_OP_RMA) ||
-	    verdict->error > INT_MAX)
+	/* A read or a fetching atomic that is refused gets FIN in the place of DATA. */
+	if (!op || verdict->error > INT_MAX ||
+	    !(op->state == KEEL_OP_WAIT_FIN ||
+	      (op->state == KEEL_OP_WAIT_DATA && op->kind == KEEL_OP_RMA)))
 		return KEEL_MALFORMED;
 	op->error = (int)verdict->error;
-	if (keel_unlikely(op->awaits_matches) && !op->error)
-		op->taken = true;
+	if (op->kind == KEEL_OP_RENDEZVOUS_SEND && (op->send.rts_flags & KEEL_FENCED) && !op->error)
+		op->state = KEEL_OP_WAIT_MATCHED;
 	else
 		keel_op_finish(endpoint, op);
 	return KEEL_HANDLED;

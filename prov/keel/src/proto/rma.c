@@ -26,27 +26,26 @@ struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_r
 
 	op->buffers = request->buffers;
 	op->end = op->entry.len = request->buffers.length;
-	op->access = (struct keel_access){
+	op->rma.access = (struct keel_access){
 		.data = request->data,
 		.has = keel_has_of_flags(flags),
 		.target_count = request->target_count,
 	};
-	memcpy(op->targets, request->targets, request->target_count * sizeof(*op->targets));
+	memcpy(op->rma.targets, request->targets, request->target_count * sizeof(*op->rma.targets));
 	return op;
 }
 
 static enum keel_outcome transmit_packets(struct keel_endpoint *endpoint KEEL_UNUSED,
 					  struct keel_op *op)
 {
-	uint32_t header_size = keel_rma_header_size(op->access.target_count);
-	bool sent;
+	uint32_t header_size = keel_rma_header_size(op->rma.access.target_count);
+	bool reads = op->entry.flags & FI_READ;
 
-	if (op->entry.flags & FI_READ)
-		sent = op->awaits_data =
-			keel_peer_send(op->peer, KEEL_READ, op->access_packet, header_size);
-	else
-		sent = keel_peer_send_stream(op, KEEL_WRITE, op->access_packet, header_size, false);
-	return sent ? KEEL_SENT : KEEL_BLOCKED;
+	if (reads ? !keel_peer_send(op->peer, KEEL_READ, &op->rma, header_size)
+		  : !keel_peer_send_stream(op, KEEL_WRITE, &op->rma, header_size, false))
+		return KEEL_BLOCKED;
+	op->state = reads ? KEEL_OP_WAIT_DATA : KEEL_OP_WAIT_FIN;
+	return KEEL_SENT;
 }
 
 static bool is_behind_fence(struct keel_peer *peer)
@@ -63,16 +62,16 @@ static bool is_behind_fence(struct keel_peer *peer)
 static struct keel_window window_for(const struct keel_endpoint *endpoint, struct keel_peer *peer,
 				     const struct keel_op *op)
 {
-	const struct keel_target *target = &op->targets[0];
+	const struct keel_target *target = &op->rma.targets[0];
 	unsigned int adapter;
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
-	    op->access.target_count != 1 ||
+	    op->rma.access.target_count != 1 ||
 	    !keel_link_remote_adapter(&peer->link, op->entry.flags & FI_WRITE, &adapter) ||
 	    is_behind_fence(peer))
 		return (struct keel_window){0};
 	if ((op->flags & FI_INJECT) &&
-	    ((op->access.has & KEEL_HAS_DATA) || !keel_link_can_bounce(&peer->link)))
+	    ((op->rma.access.has & KEEL_HAS_DATA) || !keel_link_can_bounce(&peer->link)))
 		return (struct keel_window){0};
 	return (struct keel_window){target->address, target->length,
 				    keel_region_rkey(target->key, adapter), adapter};
@@ -95,7 +94,7 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 				      .remote = window,
 				      .write = writes,
 				      .whole = true};
-	op->moving = true;
+	op->state = KEEL_OP_WAIT_BULK;
 	peer->moving_rma++;
 	peer->link.injected_bulks += injects;
 	endpoint->queued_requests++;
@@ -108,9 +107,9 @@ static void trim_targets(struct keel_op *op)
 {
 	size_t left = op->end;
 
-	for (size_t i = 0; i < op->access.target_count; i++) {
-		op->targets[i].length = MIN(op->targets[i].length, left);
-		left -= op->targets[i].length;
+	for (size_t i = 0; i < op->rma.access.target_count; i++) {
+		op->rma.targets[i].length = MIN(op->rma.targets[i].length, left);
+		left -= op->rma.targets[i].length;
 	}
 }
 
@@ -141,7 +140,7 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	endpoint->link.stats.rma_bytes += op->end;
 	keel_op_tie(op, peer);
 	keel_op_name(endpoint->domain, op);
-	op->access.id = op->id;
+	op->rma.access.id = op->id;
 	op->transmit = transmit_first;
 	keel_peer_submit(endpoint, &peer->requests, op);
 	return 0;
@@ -157,10 +156,12 @@ static enum keel_outcome transmit_instead(struct keel_endpoint *endpoint, struct
 
 void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 {
+	KEEL_ASSERT(op->state == KEEL_OP_WAIT_BULK);
+	op->state = KEEL_OP_READY;
 	op->peer->moving_rma--;
 	endpoint->queued_requests--;
 	if (op->bulk.write)
-		op->offset = op->access.written = op->bulk.completed;
+		op->offset = op->rma.access.written = op->bulk.completed;
 	if (op->bulk.error == FI_EOPNOTSUPP) {
 		endpoint->link.stats.rma_by_packets++;
 		op->transmit = transmit_instead;
@@ -175,7 +176,7 @@ void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 	else if (op->bulk.error && op->bulk.error == op->peer->link.error)
 		keel_op_blame_peer(op, op->peer);
 	op->error = op->bulk.error;
-	if (op->error || !(op->access.has & KEEL_HAS_DATA)) {
+	if (op->error || !(op->rma.access.has & KEEL_HAS_DATA)) {
 		keel_op_finish(endpoint, op);
 		return;
 	}
@@ -195,9 +196,9 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total)
 
 void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
-	op->region_generation = domain->region_generation;
-	op->verdict = keel_region_resolve(domain, op->targets, op->access.target_count, rights,
-					  &op->buffers);
+	op->rma.region_generation = domain->region_generation;
+	op->verdict = keel_region_resolve(domain, op->rma.targets, op->rma.access.target_count,
+					  rights, &op->buffers);
 	/* The initiator hears of it; the target's application does not. */
 	if (op->verdict)
 		keel_op_silence(op);
@@ -206,7 +207,8 @@ void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t r
 /* The application may close a region while a long access to it is under way. */
 static void resolve_again(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
-	if (op->region_generation != domain->region_generation && !op->verdict && !op->copy)
+	if (op->rma.region_generation != domain->region_generation && !op->verdict &&
+	    op->kind == KEEL_OP_REMOTE_RMA)
 		keel_rma_resolve(domain, op, rights);
 }
 
@@ -215,11 +217,12 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 {
 	const struct keel_access *access = (const void *)packet->body;
 	bool notifies = access->has & KEEL_HAS_DATA;
-	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_REMOTE_ACCESS, NULL,
-					 entry_flags | (notifies ? FI_REMOTE_CQ_DATA : 0),
-					 notifies ? FI_COMPLETION : 0);
+	struct keel_op *op = keel_op_new(
+		endpoint->domain,
+		entry_flags & FI_ATOMIC ? KEEL_OP_REMOTE_ATOMIC : KEEL_OP_REMOTE_RMA, NULL,
+		entry_flags | (notifies ? FI_REMOTE_CQ_DATA : 0), notifies ? FI_COMPLETION : 0);
 
-	memcpy(op->access_packet, access, keel_rma_header_size(access->target_count));
+	memcpy(&op->rma, access, keel_rma_header_size(access->target_count));
 	op->remote_id = access->id;
 	op->end = op->entry.len = total;
 	op->entry.data = access->data;
@@ -235,10 +238,7 @@ static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct
 	resolve_again(endpoint->domain, op, FI_REMOTE_READ);
 	if (op->verdict)
 		return keel_reply_transmit_done(endpoint, op);
-	while (op->offset < op->end)
-		if (!keel_reply_send_data(op))
-			return KEEL_BLOCKED;
-	return KEEL_FINISHED;
+	return keel_reply_send_data(op) ? KEEL_FINISHED : KEEL_BLOCKED;
 }
 
 void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches)
@@ -249,6 +249,7 @@ void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fe
 		keel_reply_done(endpoint, op, op->verdict);
 		return;
 	}
+	op->state = KEEL_OP_READY;
 	op->transmit = transmit_fetched;
 	keel_peer_submit(endpoint, op->end <= KEEL_MAX_PAYLOAD ? &peer->replies : &peer->streams,
 			 op);
@@ -263,7 +264,8 @@ void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const vo
 	if (op->offset < op->end)
 		return;
 	if (!op->verdict)
-		keel_region_count_write(endpoint->domain, op->targets, op->access.target_count);
+		keel_region_count_write(endpoint->domain, op->rma.targets,
+					op->rma.access.target_count);
 	keel_rma_answer(endpoint, op, false);
 }
 
@@ -285,10 +287,8 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
 	op->offset = access->written;
-	if (length < expected) {
-		peer->incoming_op = op;
-		peer->incoming_missing = expected - length;
-	}
+	if (length < expected)
+		keel_peer_expect_fragments(op, expected - length);
 	keel_rma_store(endpoint, op, packet->body + header_size, length);
 	return KEEL_HANDLED;
 }

@@ -57,7 +57,7 @@ static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
 	}
 	count_as_deferred(endpoint, op);
 	op->kind = KEEL_OP_RENDEZVOUS_SEND;
-	op->rts_flags = KEEL_DEFERRED;
+	op->send.rts_flags = KEEL_DEFERRED;
 	op->transmit = keel_rendezvous_announce;
 	return true;
 }
@@ -69,7 +69,7 @@ static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct k
 	uint8_t header[2 * sizeof(uint64_t)];
 	bool sent;
 
-	if (!op->started && keel_link_is_held(&op->peer->link) && defer(endpoint, op))
+	if (op->state == KEEL_OP_READY && keel_link_is_held(&op->peer->link) && defer(endpoint, op))
 		return op->transmit(endpoint, op);
 	if (envelope.length <= KEEL_MAX_PAYLOAD) {
 		bool injected = is_injected(op) && !awaits_ack;
@@ -119,6 +119,7 @@ KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous
 
 	op->entry.tag = request->tag;
 	op->entry.data = request->data;
+	op->send.rts_flags = op->send.window_count = op->send.cancelling = 0;
 	op->end = request->buffers.length;
 	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
 	return op;
@@ -172,10 +173,8 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	keel_op_tie(op, peer);
 	if (rendezvous && keel_link_is_held(&peer->link))
 		count_as_deferred(endpoint, op);
-	if (rendezvous && (flags & FI_FENCE) && (flags & FI_MATCH_COMPLETE)) {
-		op->rts_flags = KEEL_FENCED;
-		op->awaits_matches = true;
-	}
+	if (rendezvous && (flags & FI_FENCE) && (flags & FI_MATCH_COMPLETE))
+		op->send.rts_flags = KEEL_FENCED;
 	keel_peer_submit(endpoint, &peer->requests, op);
 	return 0;
 }

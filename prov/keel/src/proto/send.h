@@ -3,7 +3,7 @@
 #ifndef KEEL_PROTO_SEND_H
 #define KEEL_PROTO_SEND_H
 
-#include "proto/peer.h"
+#include "proto/sendq.h"
 
 /* A send or a receive, as any of libfabric's call forms gives it. */
 struct keel_request {
@@ -172,7 +172,7 @@ KEEL_INLINE bool keel_send_short(struct keel_endpoint *endpoint, fi_addr_t addre
 static inline struct keel_envelope keel_send_envelope(const struct keel_op *op)
 {
 	return (struct keel_envelope){op->entry.tag, op->entry.data, op->buffers.length,
-				      keel_has_of_flags(op->flags), op->rts_flags};
+				      keel_has_of_flags(op->flags), op->send.rts_flags};
 }
 
 #endif

@@ -4,9 +4,6 @@
 #include "base/clock.h"
 #include "proto/receive.h"
 
-/* Keeps the surveys that departures bring on to a small share of the time. */
-#define DELAY_PER_PEER (20 * KEEL_MICROSECOND)
-
 static void mark_awaited(struct keel_endpoint *endpoint)
 {
 	struct keel_link_peer *peer;
@@ -90,14 +87,6 @@ void keel_survey_start(struct keel_endpoint *endpoint)
 	endpoint->survey_timer.expired = survey_in_time;
 	endpoint->departure_timer.expired = survey_departures;
 	survey_in_time(&endpoint->survey_timer);
-}
-
-void keel_survey_note_departure(struct keel_endpoint *endpoint)
-{
-	if (!endpoint->closing && !endpoint->departure_timer.due)
-		keel_timer_start(&endpoint->domain->links.service, &endpoint->departure_timer,
-				 KEEL_MILLISECOND +
-					 endpoint->link.peers_by_id.count * DELAY_PER_PEER);
 }
 
 void keel_survey_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)

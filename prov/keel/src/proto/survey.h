@@ -13,7 +13,4 @@ void keel_survey_start(struct keel_endpoint *endpoint);
 /* An address has been removed from the address vector. */
 void keel_survey_forget_address(struct keel_endpoint *endpoint, fi_addr_t address);
 
-/* A peer has gone, or the last message of one that has gone was taken. */
-void keel_survey_note_departure(struct keel_endpoint *endpoint);
-
 #endif

@@ -8,6 +8,7 @@
 #include <rdma/fi_endpoint.h>
 #include <semaphore.h>
 
+#include "base/assert.h"
 #include "link/types.h"
 #include "proto/directory.h"
 #include "proto/match.h"
@@ -21,83 +22,96 @@ enum keel_op_kind {
 	KEEL_OP_RMA, /* atomics too */
 	KEEL_OP_RECEIVE,
 	KEEL_OP_RENDEZVOUS_RECEIVE,
-	KEEL_OP_REMOTE_ACCESS, /* a peer's RMA or atomic */
+	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
+	KEEL_OP_REMOTE_ATOMIC,
+	KEEL_OP_NOTICE, /* one control packet, without a completion */
 };
 
-/* What an attempt to transmit came to. */
+enum keel_op_state {
+	/* A request in one of its peer's send queues is in one of these three. */
+	KEEL_OP_READY,	  /* it waits for its turn, or a receive for its message */
+	KEEL_OP_SENDING,  /* some of its packets have gone, and more are to go */
+	KEEL_OP_SEND_FIN, /* its result is final, and only its last control packet is left */
+
+	KEEL_OP_WAIT_FRAGMENTS, /* it is its peer's incoming_op */
+	KEEL_OP_WAIT_BULK,	/* the transport has its bulk transfer */
+	KEEL_OP_WAIT_BULK_AND_ATP,
+	KEEL_OP_WAIT_ATP, /* the sender is writing its half into the receive buffer */
+	KEEL_OP_WAIT_DATA,
+	KEEL_OP_WAIT_FIN,     /* a rendezvous send may get RTR or CTS first */
+	KEEL_OP_WAIT_MATCHED, /* a fenced send, after FIN */
+	KEEL_OP_WAIT_PARTS,   /* a multi-receive buffer that takes no more messages */
+};
+
+/* The result of a request's transmit function. */
 enum keel_outcome {
-	KEEL_BLOCKED,
-	KEEL_SENT, /* and it now waits for the peer */
+	KEEL_BLOCKED, /* no room: call it again later */
+	KEEL_SENT,    /* the request now waits for the peer or the transport */
 	KEEL_FINISHED,
 };
 
 /* An operation from its acceptance until the application has read its completion. */
 struct keel_op {
 	union {
-		struct keel_posted posted;	      /* first, so that a match is the op itself */
+		struct keel_posted posted; /* first, so that converting a match costs nothing */
 		struct keel_taglist_entry by_context; /* while `indexed` */
 	};
 	struct keel_op *next; /* in one queue at a time */
 	struct fi_cq_tagged_entry entry;
 	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
-
-	/* A shorter message may go straight into entry.buf, with no more than a CQ entry to show.
-	 */
+	/* A posted receive's length + 1 if the fast path may fill entry.buf, and 0 otherwise. */
 	size_t quick_limit;
-
 	int error;
-	uint32_t position; /* on the link, of its last packet */
+	uint32_t position; /* of a send's last packet, while it awaits the acknowledgement */
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
-	uint32_t place; /* in the pool, for good */
+	uint32_t place; /* in the domain's pool; it never changes */
 
-	/* The quick paths leave the rest unset. keel_op_extend() zeroes it up to the buffers. */
+	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
-	bool queued;  /* for transmission */
-	bool started; /* its first packet has gone */
-	bool moving;  /* its bulk is with the link */
-	bool awaits_help;
-	bool awaits_data;
-	bool copies;  /* bulk moves cannot serve it */
-	bool settled; /* only its reply to the peer is left */
+	enum keel_op_state state;
+	bool indexed; /* in the index for fi_cancel() */
 	bool owed;    /* it was being served when the endpoint began to close */
-	uint8_t rts_flags;
-	bool indexed; /* for fi_cancel() */
-	bool cancelling;
-	bool awaits_matches; /* a fenced send, until MATCHED */
-	bool taken;	     /* such a send, after DONE */
-	uint8_t notice;	     /* the type of the one packet that it stands for */
-	uint8_t remote_count;
-	int verdict; /* for the peer */
+	int verdict;  /* 0 or a positive FI_ code, for the peer */
 	struct keel_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
-	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
 	uint64_t id, remote_id;
-	size_t offset, end; /* the next byte to move, and where to stop */
-	size_t own_end;	    /* where a helping sender took over */
-	void *copy;	    /* heap memory that it owns */
-	size_t copy_size;
-	/* If set, it takes the place of keel_op_complete(). `peer` is the one that the op was tied
-	 * to. */
+	size_t offset, end; /* the next byte to transfer, and where to stop */
+	void *copy;	    /* heap memory that is freed with the request */
+	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
+	/* If set, replaces keel_op_complete(). op->peer is cleared by then, so it is passed. */
 	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op, struct keel_peer *peer);
-	union {
-		struct keel_op *parent; /* the multi-receive buffer that it fills */
-		struct keel_unexpected *prefetched;
-	};
-	size_t children;
-	uint64_t region_generation;
-	struct keel_registration *registrations[KEEL_IOV_LIMIT];
-
 	struct keel_buffers buffers;
+
 	union {
-		struct keel_window windows[KEEL_IOV_LIMIT];
 		struct {
-			struct keel_access access;
+			uint8_t rts_flags; /* KEEL_FENCED is cleared when MATCHED comes */
+			bool cancelling;
+			uint8_t window_count;
+			struct keel_window windows[KEEL_IOV_LIMIT];
+			struct keel_registration *registrations[KEEL_IOV_LIMIT];
+		} send;
+		struct {
+			union {
+				struct keel_op *parent; /* of a part of a multi-receive buffer */
+				size_t parts;		/* of such a buffer, unfinished */
+				struct keel_unexpected *prefetched;
+			};
+			size_t own_end; /* the sender writes the bytes from here on */
+			size_t window_count;
+			struct keel_window windows[KEEL_IOV_LIMIT];
+		} receive;
+		struct {
+			struct keel_access access; /* with `targets`, the header as on the wire */
 			struct keel_target targets[KEEL_IOV_LIMIT];
-		};
-		uint8_t access_packet[sizeof(struct keel_access) +
-				      KEEL_IOV_LIMIT * sizeof(struct keel_target)];
+			union {
+				size_t packet_size; /* of our atomic, which is in `copy` */
+				uint64_t
+					region_generation; /* when a peer's targets were resolved */
+			};
+		} rma;
+		enum keel_packet_type notice;
 	};
 	struct keel_bulk bulk;
 };
@@ -117,15 +131,15 @@ struct keel_unexpected {
 	uint8_t content[];   /* the payload, or a rendezvous' windows and then a keel_rts */
 };
 
-/* What is kept beside an unexpected rendezvous (an RTS). */
+/* What is stored behind an unexpected RTS. */
 struct keel_rts {
-	struct keel_taglist_entry entry; /* its tag is the sender's id for it */
+	struct keel_taglist_entry entry; /* its tag is the id of the sender's request */
 	struct keel_taglist *list;	 /* NULL once the data is being fetched, or cannot be */
 	struct keel_unexpected *stored;
-	void *payload;		 /* what a prefetch fills */
-	struct keel_op *receive; /* that matched it during the prefetch */
-	bool prefetching, prefetched;
-	bool claimed;
+	struct keel_op *prefetch; /* while it fills `payload` */
+	struct keel_op *receive;  /* that matched the message during the prefetch */
+	void *payload;
+	bool prefetched, claimed;
 };
 
 struct keel_peer {

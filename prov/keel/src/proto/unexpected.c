@@ -6,7 +6,6 @@
 #include "proto/budget.h"
 #include "proto/fence.h"
 #include "proto/prefetch.h"
-#include "proto/survey.h"
 
 /* What malloc() adds to a block. */
 #define HEAP_OVERHEAD 24
@@ -65,7 +64,17 @@ inline void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_une
 	free(stored);
 	if (!--peer->stored && keel_link_is_gone(&peer->link))
 		keel_survey_note_departure(endpoint);
-	keel_budget_refund(endpoint, size, had_payload && peer->link.holds);
+	if (keel_budget_refund(endpoint, size, had_payload && peer->link.holds))
+		keel_prefetch_resume(endpoint);
+}
+
+static void deliver_prefetched(struct keel_endpoint *endpoint, struct keel_op *op,
+			       struct keel_peer *peer)
+{
+	struct keel_unexpected *stored = op->receive.prefetched;
+
+	keel_prefetch_finish(endpoint, op, peer);
+	keel_unexpected_deliver(endpoint, keel_unexpected_rts(stored)->receive, stored);
 }
 
 void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
@@ -77,7 +86,8 @@ void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
 		struct keel_rts *rts = keel_unexpected_rts(stored);
 
 		keel_prefetch_remove(endpoint, rts);
-		if (rts->prefetching) {
+		if (rts->prefetch) {
+			rts->prefetch->finish = deliver_prefetched;
 			rts->receive = op;
 			return;
 		}

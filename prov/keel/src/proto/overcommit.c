@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/overcommit.h"
+
+#include "proto/budget.h"
+#include "proto/prefetch.h"
+
+#define CHECKS_PER_STALL 100
+
+/* A step is as large as the setting, but a small setting must not make a job crawl. */
+#define SMALLEST_STEP ((size_t)4 << 20)
+
+void keel_overcommit_without_bound(struct keel_endpoint *endpoint)
+{
+	endpoint->budget.limit = SIZE_MAX;
+	keel_prefetch_resume(endpoint);
+}
+
+static void grow(struct keel_endpoint *endpoint)
+{
+	struct keel_budget *budget = &endpoint->budget;
+
+	budget->limit = MAX(budget->limit, budget->used) +
+			MAX(endpoint->domain->links.params.unexpected_limit, SMALLEST_STEP);
+	if (!endpoint->link.stats.budget_overruns++)
+		keel_report(
+			"%s (pid %u) holds %zu KiB of messages that it has not received yet and "
+			"their senders have waited for 10 s, so it goes past "
+			"FI_KEEL_UNEXPECTED_LIMIT; "
+			"post receives earlier, or raise the limit",
+			endpoint->link.identity.host, endpoint->link.identity.pid,
+			budget->used >> 10);
+	keel_prefetch_resume(endpoint);
+}
+
+/* An application that computes is not stalled, but one that never polls must let peers close. */
+static void check_for_stall(struct keel_timer *timer)
+{
+	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, budget.timer);
+	struct keel_budget *budget = &endpoint->budget;
+	struct keel_domain *domain = endpoint->domain;
+	bool polls = domain->ticks != budget->ticks || domain->polls_until_tick != budget->polls ||
+		     domain->waiters;
+
+	budget->closer_waits &= !!endpoint->to_prefetch.oldest;
+	if (budget->drained || (!endpoint->to_prefetch.oldest && !endpoint->announced.oldest))
+		budget->stalls = 0;
+	else
+		budget->stalls += polls || budget->closer_waits;
+	budget->drained = false;
+	budget->ticks = domain->ticks;
+	budget->polls = domain->polls_until_tick;
+	if (budget->stalls > CHECKS_PER_STALL)
+		grow(endpoint);
+	else
+		keel_timer_start(&domain->links.service, timer, KEEL_STALL_CHECK_INTERVAL);
+}
+
+void keel_overcommit_init(struct keel_endpoint *endpoint)
+{
+	endpoint->budget.limit = endpoint->domain->links.params.unexpected_limit;
+	endpoint->budget.timer.expired = check_for_stall;
+}

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/teardown.h"
+
+#include "proto/fence.h"
+#include "proto/prefetch.h"
+
+static void fail_all(struct keel_endpoint *endpoint, struct keel_peer *peer, struct keel_op **list)
+{
+	while (*list) {
+		struct keel_op *op = *list;
+
+		/* The application is not told of a peer's unfinished access. */
+		if (op->state != KEEL_OP_SEND_FIN &&
+		    (op->kind == KEEL_OP_REMOTE_RMA || op->kind == KEEL_OP_REMOTE_ATOMIC))
+			keel_op_silence(op);
+		else if (op->state != KEEL_OP_SEND_FIN)
+			keel_op_blame_peer(op, peer);
+		keel_op_finish(endpoint, op);
+	}
+}
+
+/* An inject has no context and, unless it fails, no completion. */
+static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	for (uint32_t has = 0; has < count_of(peer->link.lost_injects); has++) {
+		uint32_t *lost = &peer->link.lost_injects[has];
+
+		for (; *lost && keel_op_available(endpoint->domain); --*lost) {
+			struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_SEND, NULL,
+							 FI_SEND | keel_flags_of_has(has), 0);
+
+			keel_op_blame_peer(op, peer);
+			keel_op_complete(endpoint, op);
+		}
+	}
+}
+
+void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
+{
+	keel_prefetch_peer_gone(endpoint, peer);
+	keel_fence_peer_gone(endpoint, peer);
+	keel_peer_acknowledged(endpoint, peer);
+	while (peer->unacknowledged.first) {
+		struct keel_op *op = keel_op_queue_take(&peer->unacknowledged);
+
+		op->overflow = 0; /* a fast path left it unset */
+		keel_op_blame_peer(op, peer);
+		keel_op_complete(endpoint, op);
+	}
+	while (peer->requests.first)
+		keel_peer_withdraw(endpoint, peer->requests.first);
+	peer->replies.first = peer->streams.first = NULL;
+	peer->incoming_op = NULL;
+	peer->incoming_message = NULL;
+	peer->incoming_missing = 0;
+	fail_all(endpoint, peer, &peer->initiated);
+	fail_all(endpoint, peer, &peer->served);
+	keel_survey_note_departure(endpoint);
+
+	/* MPIs cancel what they still have posted for a peer that left in good order. */
+	if (peer->link.state != FI_KEEL_PEER_LOST)
+		return;
+	report_lost_injects(endpoint, peer);
+	keel_receive_fail_directed(endpoint, peer);
+	for (size_t i = 0; i < endpoint->peer_places; i++)
+		if (endpoint->peers[i] == peer)
+			endpoint->peers[i] = NULL;
+}
