@@ -20,7 +20,7 @@ struct receive {
 };
 
 struct message {
-	struct keel_arrived arrived;
+	struct keel_taglist_entry arrived;
 	uint64_t tag;
 	const void *source;
 };
@@ -100,7 +100,7 @@ static void remove_receive(size_t index)
 
 static void remove_message(size_t index)
 {
-	keel_match_remove_arrived(&matcher, messages.entries[index]);
+	keel_taglist_remove(&matcher.arrived, messages.entries[index]);
 	drop(&messages, index);
 }
 
@@ -172,9 +172,9 @@ static void arrive(const struct message *incoming)
 	} else if (messages.count < CAPACITY) {
 		struct message *message = append(&messages, sizeof(*message));
 
-		message->arrived.entry.tag = message->tag = incoming->tag;
-		message->arrived.entry.source = message->source = incoming->source;
-		keel_match_add_arrived(&matcher, &message->arrived);
+		message->arrived.tag = message->tag = incoming->tag;
+		message->arrived.source = message->source = incoming->source;
+		keel_taglist_add(&matcher.arrived, &message->arrived);
 	}
 }
 

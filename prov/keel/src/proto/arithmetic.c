@@ -7,74 +7,38 @@
 
 #define LARGEST sizeof(long double complex)
 
-#define EXACT_CASES                                           \
-	case FI_LOR:                                          \
-		value = value || operand;                     \
-		break;                                        \
-	case FI_LAND:                                         \
-		value = value && operand;                     \
-		break;                                        \
-	case FI_LXOR:                                         \
-		value = !value != !operand;                   \
-		break;                                        \
-	case FI_ATOMIC_WRITE:                                 \
-		value = operand;                              \
-		break;                                        \
-	case FI_CSWAP:                                        \
-		value = comparand == value ? operand : value; \
-		break;                                        \
-	case FI_CSWAP_NE:                                     \
-		value = comparand != value ? operand : value; \
+#define WHEN(operation, update) \
+	case operation:         \
+		(void)(update); \
 		break;
+#define SWAP_IF(operation, condition) WHEN(operation, value = (condition) ? operand : value)
 
-#define ORDERED_CASES                                         \
-	case FI_MIN:                                          \
-		value = operand < value ? operand : value;    \
-		break;                                        \
-	case FI_MAX:                                          \
-		value = operand > value ? operand : value;    \
-		break;                                        \
-	case FI_CSWAP_LE:                                     \
-		value = comparand <= value ? operand : value; \
-		break;                                        \
-	case FI_CSWAP_LT:                                     \
-		value = comparand < value ? operand : value;  \
-		break;                                        \
-	case FI_CSWAP_GE:                                     \
-		value = comparand >= value ? operand : value; \
-		break;                                        \
-	case FI_CSWAP_GT:                                     \
-		value = comparand > value ? operand : value;  \
-		break;
+#define EXACT_CASES                               \
+	WHEN(FI_LOR, value = value || operand)    \
+	WHEN(FI_LAND, value = value && operand)   \
+	WHEN(FI_LXOR, value = !value != !operand) \
+	WHEN(FI_ATOMIC_WRITE, value = operand)    \
+	SWAP_IF(FI_CSWAP, comparand == value)     \
+	SWAP_IF(FI_CSWAP_NE, comparand != value)
 
-#define FLOATING_CASES            \
-	case FI_SUM:              \
-		value += operand; \
-		break;            \
-	case FI_PROD:             \
-		value *= operand; \
-		break;
+#define ORDERED_CASES                            \
+	SWAP_IF(FI_MIN, operand < value)         \
+	SWAP_IF(FI_MAX, operand > value)         \
+	SWAP_IF(FI_CSWAP_LE, comparand <= value) \
+	SWAP_IF(FI_CSWAP_LT, comparand < value)  \
+	SWAP_IF(FI_CSWAP_GE, comparand >= value) \
+	SWAP_IF(FI_CSWAP_GT, comparand > value)
+
+#define FLOATING_CASES WHEN(FI_SUM, value += operand) WHEN(FI_PROD, value *= operand)
 
 /* Signed sums and products wrap, as an adapter's would. */
 #define INTEGER_CASES                                                 \
-	case FI_SUM:                                                  \
-		(void)__builtin_add_overflow(value, operand, &value); \
-		break;                                                \
-	case FI_PROD:                                                 \
-		(void)__builtin_mul_overflow(value, operand, &value); \
-		break;                                                \
-	case FI_BOR:                                                  \
-		value |= operand;                                     \
-		break;                                                \
-	case FI_BAND:                                                 \
-		value &= operand;                                     \
-		break;                                                \
-	case FI_BXOR:                                                 \
-		value ^= operand;                                     \
-		break;                                                \
-	case FI_MSWAP:                                                \
-		value = (operand & comparand) | (value & ~comparand); \
-		break;
+	WHEN(FI_SUM, __builtin_add_overflow(value, operand, &value))  \
+	WHEN(FI_PROD, __builtin_mul_overflow(value, operand, &value)) \
+	WHEN(FI_BOR, value |= operand)                                \
+	WHEN(FI_BAND, value &= operand)                               \
+	WHEN(FI_BXOR, value ^= operand)                               \
+	WHEN(FI_MSWAP, value = (operand & comparand) | (value & ~comparand))
 
 #define CASES_INTEGER EXACT_CASES ORDERED_CASES INTEGER_CASES
 #define CASES_REAL EXACT_CASES ORDERED_CASES FLOATING_CASES

@@ -12,7 +12,7 @@ static size_t values_per_element(unsigned int operation)
 	return operation == FI_ATOMIC_READ ? 0 : 1 + keel_arithmetic_compares(operation);
 }
 
-/* The values of a long atomic continue in MORE packets. */
+/* The values of a long atomic continue in middle fragments. */
 static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	while (op->offset < op->rma.packet_size) {
@@ -86,7 +86,7 @@ static uint64_t rights_for(const struct keel_access *access)
 	       (access->operation != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
 }
 
-/* A served op's copy has room for the values that it fetches, and then for those that it awaits. */
+/* A served atomic's `copy` holds the values that it fetches, and then those that it awaits. */
 static size_t fetched_size(const struct keel_access *access, size_t total)
 {
 	return access->has & KEEL_FETCHES ? total : 0;

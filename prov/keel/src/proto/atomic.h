@@ -15,7 +15,7 @@ keel_handler keel_atomic_arrived;
 
 ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_request *request);
 
-/* The next values of a peer's long atomic, which is applied once they are all there. */
+/* Stores the next values of a peer's long atomic, and applies it once they are all there. */
 void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
 		       size_t length);
 

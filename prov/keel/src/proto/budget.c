@@ -44,7 +44,9 @@ bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_
 		budget->limit = setting;
 	if (keel_likely(!budget->full))
 		return false;
-	/* Other peers' messages may come and go for ever, which does not help the held. */
+	/*
+	 * Only a held sender's message or a new low ends a stall: others may come and go for ever.
+	 */
 	budget->drained |= helps_held || budget->used < budget->lowest;
 	budget->lowest = MIN(budget->lowest, budget->used);
 	return budget->used <= budget->limit - budget->limit / 4;

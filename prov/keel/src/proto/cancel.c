@@ -20,7 +20,7 @@ static void update_index(struct keel_endpoint *endpoint)
 	LL_FOREACH(endpoint->link.peers, peer) {
 		struct keel_op *op = keel_peer_of(peer)->initiated;
 
-		/* From the newest back. The list's first op points back to its last. */
+		/* Walks back from the newest: the first one's peer_prev is the last. */
 		while (op && !(op = op->peer_prev)->indexed) {
 			op->indexed = true;
 			op->by_context.tag = (uintptr_t)op->entry.op_context;
@@ -40,7 +40,7 @@ static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *co
 	while ((entry = keel_taglist_find(index, (uintptr_t)context, UINT64_MAX, NULL))) {
 		struct keel_op *op = container_of(entry, struct keel_op, by_context);
 
-		/* Under a null context it stays indexed, but no later search meets it. */
+		/* Tag 0 hides the request from later searches, and keeps it `indexed`. */
 		keel_taglist_remove(index, entry);
 		entry->tag = 0;
 		keel_taglist_add(index, entry);
@@ -108,7 +108,7 @@ enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,
 {
 	const struct keel_verdict *verdict = (const void *)packet->body;
 	struct keel_peer *peer = keel_peer_of(packet->peer);
-	struct keel_rts *rts = keel_prefetch_find(endpoint, peer, verdict->id);
+	struct keel_rts *rts = keel_prefetch_find(endpoint, peer, verdict->id, UINT64_MAX);
 	struct keel_op *done;
 
 	if (!rts || rts->claimed)
@@ -119,8 +119,8 @@ enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,
 	done->verdict = FI_ECANCELED;
 	keel_reply_send_notice(endpoint, peer, done);
 	keel_prefetch_remove(endpoint, rts);
-	keel_match_remove_arrived(keel_matcher_for(endpoint, rts->stored->envelope.has),
-				  &rts->stored->arrived);
+	keel_taglist_remove(&keel_matcher_for(endpoint, rts->stored->envelope.has)->arrived,
+			    &rts->stored->entry);
 	keel_unexpected_free(endpoint, rts->stored);
 	return KEEL_HANDLED;
 }

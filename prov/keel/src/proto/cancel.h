@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Cancels sends that have not left yet, or have been announced but not matched. */
+/* Cancels sends that have not left yet, or whose RTS has not been matched. */
 #ifndef KEEL_PROTO_CANCEL_H
 #define KEEL_PROTO_CANCEL_H
 

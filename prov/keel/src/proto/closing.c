@@ -37,8 +37,7 @@ static bool has_work_left(const struct keel_peer *peer)
 	return false;
 }
 
-/* An announced message would wait for its receive. After CLOSING the peer fetches it without one.
- */
+/* An RTS would wait for its receive. After CLOSING the peer prefetches it. */
 static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	struct keel_op *notice;

@@ -5,27 +5,27 @@
 
 #include "proto/receive.h"
 
-/* A message as far as it is here: in a packet, or stored as unexpected. */
+/* The part of a message that has arrived: in a packet, or stored as unexpected. */
 struct keel_message {
 	struct keel_peer *peer;
 	struct keel_envelope envelope;
 	const uint8_t *content; /* payload, or windows */
 	size_t content_size;
-	uint64_t remote_id; /* 0 unless it is a rendezvous */
+	uint64_t remote_id; /* the sender's id for an RTS; 0 for an eager message */
 };
 
-/* A posted receive's op, with what keel_receive_quick() left unset. */
+/* The request of a posted receive, with the fields set that the fast path left out. */
 struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_posted *posted);
 
-/* Only says in the op's entry what the message is. */
+/* Fills in the request's CQ entry from the message, and moves no data. */
 void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
 			    const struct keel_message *message);
 
-/* For a receive that is no longer posted. */
+/* Copies or fetches the message into a receive that is no longer posted. */
 void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 			 const struct keel_message *message);
 
-/* Takes the next part of a multi-receive buffer, which is settled once too little is left. */
+/* Makes a receive for the next part of a multi-receive buffer, which closes when nearly full. */
 struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
 				    size_t length);
 void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op *parent);

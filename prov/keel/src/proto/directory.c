@@ -85,7 +85,7 @@ static bool index_by_id(struct keel_directory *directory, uint64_t id, fi_addr_t
 	return true;
 }
 
-/* If the id has other places, the one that was added first takes over. */
+/* If the id has other indexes, the oldest of them takes over in by_id. */
 static void unindex_by_id(struct keel_directory *directory, uint64_t id, fi_addr_t index)
 {
 	bool indexed = keel_directory_find(directory, id) == index;

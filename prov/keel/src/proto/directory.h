@@ -8,16 +8,15 @@
 #include "link/address.h"
 
 struct keel_directory {
-	struct keel_address *addresses; /* version 0 marks a free place */
-	size_t count, capacity;		/* no place from `count` on is in use */
+	struct keel_address *addresses; /* version 0 marks a free index */
+	size_t count, capacity;		/* no index from `count` on is in use */
 	struct keel_map by_id;
 
-	/* A binary heap with the lowest first. It may also hold places from `count` on. */
+	/* A binary min-heap. It may also hold indexes from `count` on. */
 	fi_addr_t *free_places;
 	size_t free_count;
 
-	/* The places that by_id lacks, with the id for a tag and the place plus one for a source.
-	 */
+	/* Further indexes of ids in by_id: the id is the tag, and the index + 1 the source. */
 	struct keel_taglist duplicates;
 };
 

@@ -13,7 +13,7 @@ static void report_if_due(struct keel_endpoint *endpoint, struct keel_peer *peer
 	keel_reply_send_notice(endpoint, peer, report);
 }
 
-/* A fence waits for all earlier sends, so an earlier fenced one has ended or was cancelled. */
+/* One MATCHED for each peer is enough: an earlier fenced send has ended or was cancelled. */
 bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, uint64_t id)
 {
 	if (!peer->match_report)
@@ -33,20 +33,13 @@ void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *pee
 	report_if_due(endpoint, peer);
 }
 
-void keel_fence_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
-{
-	if (peer->match_report)
-		keel_pool_put(&endpoint->domain->ops, peer->match_report);
-	peer->match_report = NULL;
-}
-
 enum keel_handling keel_fence_matched_arrived(struct keel_endpoint *endpoint,
 					      const struct keel_packet *packet)
 {
 	const struct keel_verdict *verdict = (const void *)packet->body;
 	struct keel_op *op = keel_peer_of(packet->peer)->initiated;
 
-	/* A fenced send is the oldest, unless it has been cancelled. */
+	/* A fenced send is the oldest request to its peer, unless it has been cancelled. */
 	if (!op || op->kind != KEEL_OP_RENDEZVOUS_SEND || op->id != verdict->id)
 		return KEEL_HANDLED;
 	op->send.rts_flags &= ~KEEL_FENCED;

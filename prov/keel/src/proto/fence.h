@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A send with FI_FENCE and FI_MATCH_COMPLETE completes only once all earlier messages to its peer
- * have been matched too. It travels at once, as the peer may want to receive it first.
+ * have been matched too. Its RTS leaves at once, as the peer may want to receive it first.
  */
 #ifndef KEEL_PROTO_FENCE_H
 #define KEEL_PROTO_FENCE_H
@@ -10,12 +10,10 @@
 
 keel_handler keel_fence_matched_arrived;
 
-/* Before such a send is matched or stored. False if memory is short. */
+/* To be called before a fenced RTS is matched or stored. False if memory is short. */
 bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, uint64_t id);
 
-/* A message that came before the peer's last such send leaves the store. */
+/* A message that came before the peer's last fenced RTS leaves the unexpected store. */
 void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *peer);
-
-void keel_fence_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer);
 
 #endif

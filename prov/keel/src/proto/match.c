@@ -3,11 +3,11 @@
 
 #include <stdlib.h>
 
-/* As many patterns as an MPI uses get a roomy table, and are kept. Further ones start small. */
+/* An MPI uses a few patterns, which get a roomy table and are reused. Further ones start small. */
 #define ROOMY_PATTERNS 6
 #define ROOMY_BUCKETS 128
 
-/* Messages shrink no table below this, so that each round of receives need not grow it again. */
+/* Matching never shrinks a table below this, or each round of receives would grow it again. */
 #define KEPT_BUCKETS 2048
 
 #define COLLISIONS_PER_CHECK 64
@@ -68,7 +68,7 @@ static void choose_message_path(struct keel_matcher *matcher)
 		matcher->patterns.count > 1 || matcher->context_of || matcher->recent->surplus < 0;
 }
 
-/* Brings what the data path reads up to date. */
+/* Updates the matcher's copies of the recent pattern's fields. */
 static void publish(struct keel_matcher *matcher)
 {
 	const struct keel_pattern *recent = matcher->recent;
@@ -158,7 +158,7 @@ static void free_pattern(struct keel_pattern *pattern)
 	free(pattern);
 }
 
-/* For a pattern that has no receive. */
+/* Frees a pattern that has no receive, or keeps it as a spare. */
 static void retire(struct keel_matcher *matcher, struct keel_pattern *pattern)
 {
 	keel_taglist_remove(&matcher->patterns, &pattern->entry);
@@ -405,7 +405,7 @@ struct keel_posted *keel_match_pick_posted(struct keel_matcher *matcher,
 				break;
 		return receive;
 	}
-	/* Keeping the roster for as long as this costs about as much as making it again. */
+	/* Maintaining the roster through this many changes costs about as much as rebuilding it. */
 	matcher->roster_lease = matcher->roster.count + FEW_RECEIVES;
 	entry = keel_taglist_find(&matcher->roster, (uintptr_t)context, context ? UINT64_MAX : 0,
 				  source);

@@ -3,8 +3,8 @@
  * Matches messages with receives, each with the oldest that fits.
  *
  * MPIs set ignore bits on every receive, so hashing only exact tags would hash nothing. Receives
- * are grouped by pattern instead: the tag bits that they keep, and whether they name a source.
- * Each pattern has a hash table of what it keeps, and a message probes at most once for each
+ * are grouped by pattern instead: their tag mask (~ignore), and whether they name a source.
+ * Each pattern has a hash table of masked tags, and a message probes at most once for each
  * pattern in use. Messages that wait for a receive are in a tag list.
  */
 #ifndef KEEL_PROTO_MATCH_H
@@ -20,13 +20,13 @@ struct keel_bucket {
 
 /* Two receives of one pattern that fit the same message are in one bucket, the older first. */
 struct keel_pattern {
-	ssize_t surplus; /* its receives, less `low` */
+	ssize_t surplus; /* the number of its receives minus `low` */
 	size_t low;	 /* with fewer receives than this, the table is due to shrink */
 	struct keel_bucket *buckets;
 	size_t mask; /* of a bucket's offset in words */
 	uint64_t multiplier;
 	uintptr_t source_mask;
-	struct keel_taglist_entry entry; /* its tag is the bits that the pattern keeps */
+	struct keel_taglist_entry entry; /* its tag is the pattern's tag mask */
 	uint64_t first_run;		 /* none of its receives is older */
 	size_t waste;			 /* receives that probes have passed over */
 	struct keel_matcher *matcher;
@@ -45,13 +45,9 @@ struct keel_posted {
 	struct keel_roster_entry *listed; /* while there is a roster */
 };
 
-struct keel_arrived {
-	struct keel_taglist_entry entry;
-};
-
 typedef const void *keel_context_reader(const struct keel_posted *receive);
 
-/* Which receives with the recent pattern's bits may skip keel_match_post(). */
+/* Which receives with the recent pattern's tag mask may skip keel_match_post(). */
 enum keel_routine {
 	KEEL_ROUTINE_ANY_SOURCE,
 	KEEL_ROUTINE_DIRECTED,
@@ -129,29 +125,12 @@ KEEL_INLINE bool keel_match_has_posted(const struct keel_matcher *matcher)
 	return matcher->patterns.count > 1 || keel_pattern_count(matcher->recent);
 }
 
-KEEL_INLINE struct keel_arrived *keel_arrived_of(struct keel_taglist_entry *entry)
+KEEL_INLINE struct keel_taglist_entry *keel_match_find_arrived(struct keel_matcher *matcher,
+							       uint64_t tag, uint64_t keep,
+							       const void *source)
 {
-	return entry ? container_of(entry, struct keel_arrived, entry) : NULL;
-}
-
-/* Its entry's tag and source must be set. */
-KEEL_INLINE void keel_match_add_arrived(struct keel_matcher *matcher, struct keel_arrived *message)
-{
-	keel_taglist_add(&matcher->arrived, &message->entry);
-}
-
-KEEL_INLINE void keel_match_remove_arrived(struct keel_matcher *matcher,
-					   struct keel_arrived *message)
-{
-	keel_taglist_remove(&matcher->arrived, &message->entry);
-}
-
-KEEL_INLINE struct keel_arrived *keel_match_find_arrived(struct keel_matcher *matcher, uint64_t tag,
-							 uint64_t keep, const void *source)
-{
-	return matcher->arrived.oldest
-		       ? keel_arrived_of(keel_taglist_find(&matcher->arrived, tag, keep, source))
-		       : NULL;
+	return matcher->arrived.oldest ? keel_taglist_find(&matcher->arrived, tag, keep, source)
+				       : NULL;
 }
 
 /* An offset in words, unlike an index, is scaled by the instruction that adds it. */
@@ -194,7 +173,7 @@ KEEL_INLINE void keel_match_append(struct keel_bucket *bucket, struct keel_poste
 	bucket->last = receive;
 }
 
-/* With the recent pattern. */
+/* Posts a receive that has the recent pattern into its bucket. */
 KEEL_INLINE void keel_match_insert(struct keel_matcher *matcher, struct keel_bucket *bucket,
 				   struct keel_posted *receive, uint64_t tag, const void *source)
 {
@@ -217,7 +196,7 @@ KEEL_INLINE void keel_match_unlink(struct keel_bucket *bucket, bool first,
 	*(receive->next ? &receive->next->prev : &bucket->last) = receive->prev;
 }
 
-/* The next four are for messages while `searches` is false, and make no call. */
+/* The next four functions serve messages while `searches` is false, and make no call. */
 KEEL_INLINE struct keel_bucket *keel_match_recent_bucket(const struct keel_matcher *matcher,
 							 uint64_t tag, const void *source)
 {
@@ -235,8 +214,7 @@ KEEL_INLINE bool keel_match_fits_recent(const struct keel_matcher *matcher,
 	       !((receive->tag ^ tag) & matcher->keep);
 }
 
-/* Looks at the next few only: a long way is for keel_match_search(), which does something about it.
- */
+/* Tries the next three receives. keel_match_search() handles longer chains, and rehashes. */
 KEEL_INLINE struct keel_posted *keel_match_look_behind(const struct keel_matcher *matcher,
 						       struct keel_posted *receive, uint64_t tag,
 						       const void *source)

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of an operation, up to its one completion. */
+/* The life of a request, up to its one completion. */
 #ifndef KEEL_PROTO_OP_H
 #define KEEL_PROTO_OP_H
 
 #include "proto/types.h"
 
-/* Makes sure that the next keel_op_new() finds an op. */
+/* Makes sure that the next keel_op_new() finds a free request. False if memory is short. */
 KEEL_COLD bool keel_op_grow_pool(struct keel_domain *domain);
 
 KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
@@ -92,16 +92,16 @@ static inline struct keel_op *keel_op_named(struct keel_endpoint *endpoint,
 /* Replaces the application's buffers by a copy. False if memory is short. */
 bool keel_op_own_data(struct keel_op *op);
 
-/* Frees what an extended op holds, and completes it. It must be in no queue. */
+/* Frees what the request holds, and completes it. It must be extended, and in no queue. */
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
 
-/* Counts it, and puts it in its CQ or back in the pool. */
+/* Updates the request's counter, and puts the request in its CQ or back in the pool. */
 void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op);
 
-/* Gives an op the error and explanation of a peer that is gone. */
+/* Gives a request the error and explanation of a peer that is gone. */
 void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer);
 
-/* It will be neither counted nor reported. */
+/* Keeps the request from being counted or reported. */
 static inline void keel_op_silence(struct keel_op *op)
 {
 	op->flags = op->entry.flags = 0;
@@ -126,7 +126,7 @@ KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
 	return op;
 }
 
-/* Up to the first error. `sources` may be NULL. */
+/* Copies completions to the application, up to the first error. `sources` may be NULL. */
 KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, uint8_t *entries, size_t count,
 				    size_t entry_size, fi_addr_t *sources)
 {

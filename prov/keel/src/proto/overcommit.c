@@ -6,7 +6,7 @@
 
 #define CHECKS_PER_STALL 100
 
-/* A step is as large as the setting, but a small setting must not make a job crawl. */
+/* The limit grows by its setting, but by at least this, or a job with a small one would crawl. */
 #define SMALLEST_STEP ((size_t)4 << 20)
 
 void keel_overcommit_without_bound(struct keel_endpoint *endpoint)
@@ -32,7 +32,7 @@ static void grow(struct keel_endpoint *endpoint)
 	keel_prefetch_resume(endpoint);
 }
 
-/* An application that computes is not stalled, but one that never polls must let peers close. */
+/* Time counts as a stall only while the application polls, or a closing sender waits for room. */
 static void check_for_stall(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, budget.timer);

@@ -15,7 +15,7 @@ static bool grow_peer_table(struct keel_endpoint *endpoint, fi_addr_t address)
 
 	if (address < endpoint->peer_places)
 		return true;
-	/* Not realloc(): the pages of a large job's unused addresses stay untouched. */
+	/* calloc() leaves the pages of a large job's unused addresses untouched. */
 	larger = calloc(capacity, sizeof(struct keel_peer *));
 	if (!larger)
 		return false;

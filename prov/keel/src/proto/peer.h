@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What an endpoint has waiting for each peer. */
+/* Finds an endpoint's peers, and sends packets to them. */
 #ifndef KEEL_PROTO_PEER_H
 #define KEEL_PROTO_PEER_H
 
@@ -27,7 +27,7 @@ static inline void keel_peer_expect_fragments(struct keel_op *op, size_t missing
 	op->peer->incoming_missing = missing;
 }
 
-/* Packets on whatever path the peer has. Its link must be open. */
+/* Reserve returns room for a packet's body, or NULL; commit sends it. The link must be open. */
 uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length);
 void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint32_t type, uint32_t length,
 		      bool wants_ack);
@@ -48,7 +48,7 @@ KEEL_INLINE bool keel_peer_send_on_path(enum fi_keel_path path, struct keel_link
 	return true;
 }
 
-/* keel_peer_send() for the packets of every rendezvous: a constant length saves a third. */
+/* keel_peer_send() for RTS and FIN: a constant length saves a third of the instructions. */
 KEEL_INLINE bool keel_peer_send_inline(struct keel_peer *peer, uint8_t type, const void *body,
 				       uint32_t length)
 {
@@ -59,11 +59,11 @@ KEEL_INLINE bool keel_peer_send_inline(struct keel_peer *peer, uint8_t type, con
 	return keel_peer_send_on_path(FI_KEEL_PATH_VERBS, &peer->link, type, body, length);
 }
 
-/* Sends a header and the op's next bytes as one packet. False if there is no room. */
+/* Sends a header and the request's next bytes as one packet. False if there is no room. */
 bool keel_peer_send_part(struct keel_op *op, uint32_t type, const void *header,
 			 uint32_t header_size, bool last_wants_ack);
 
-/* Sends the op's bytes, the first after this header and the rest as MORE. True when done. */
+/* Sends the request's bytes as a first fragment and middle ones. False if it ran out of room. */
 bool keel_peer_send_stream(struct keel_op *op, uint8_t type, const void *header,
 			   uint32_t header_size, bool wants_ack);
 

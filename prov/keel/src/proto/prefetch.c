@@ -103,30 +103,24 @@ void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *s
 
 void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts)
 {
-	/* The sender that has waited longest gets on, so this is no stall. */
+	/* Taking the oldest deferred message frees its sender, so it ends a stall. */
 	endpoint->budget.drained |= endpoint->to_prefetch.oldest == &rts->entry;
 	unlist(rts);
 }
 
-static struct keel_rts *find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
-			     uint64_t id, uint64_t mask)
+struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
+				    uint64_t id, uint64_t mask)
 {
 	struct keel_rts *rts = rts_of(keel_taglist_find(&endpoint->announced, id, mask, peer));
 
 	return rts ? rts : rts_of(keel_taglist_find(&endpoint->to_prefetch, id, mask, peer));
 }
 
-struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
-				    uint64_t id)
-{
-	return find(endpoint, peer, id, UINT64_MAX);
-}
-
 void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer)
 {
 	struct keel_rts *rts;
 
-	while ((rts = find(endpoint, peer, 0, 0)))
+	while ((rts = keel_prefetch_find(endpoint, peer, 0, 0)))
 		unlist(rts);
 }
 

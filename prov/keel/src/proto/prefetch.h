@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An unexpected rendezvous normally waits for its receive. If its sender is closing, or would have
- * sent it eagerly but for a hold, its data is fetched into the heap as soon as the budget allows.
+ * An unexpected RTS normally waits for its receive. If its sender is closing, or is held and would
+ * have sent it eagerly, its data is fetched into the heap as soon as the limit allows.
  */
 #ifndef KEEL_PROTO_PREFETCH_H
 #define KEEL_PROTO_PREFETCH_H
@@ -10,13 +10,13 @@
 
 keel_handler keel_prefetch_closing_arrived;
 
-/* For each rendezvous that is stored, and before it leaves the store. */
+/* To be called when an RTS enters the store of unexpected messages, and before it leaves. */
 void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
 void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts);
 
-/* The peer's stored rendezvous with this id, unless its data is being fetched or has been. */
+/* The peer's oldest RTS whose id matches under the mask, and whose prefetch has not begun. */
 struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
-				    uint64_t id);
+				    uint64_t id, uint64_t mask);
 
 /* There is room again: prefetches use it, the oldest first, and then held senders are released. */
 void keel_prefetch_resume(struct keel_endpoint *endpoint);

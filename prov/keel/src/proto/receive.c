@@ -34,7 +34,7 @@ static ssize_t receive_claimed(struct keel_endpoint *endpoint, struct keel_match
 	}
 	keel_taglist_remove(&matcher->claimed, entry);
 	keel_unexpected_deliver(endpoint, new_receive(endpoint, request),
-				keel_unexpected_of(keel_arrived_of(entry)));
+				keel_unexpected_of(entry));
 	return 0;
 }
 
@@ -50,14 +50,14 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 		return;
 	}
 	if (op->flags & (FI_CLAIM | FI_DISCARD))
-		keel_match_remove_arrived(matcher, &stored->arrived);
+		keel_taglist_remove(&matcher->arrived, &stored->entry);
 	if (op->flags & FI_DISCARD) {
 		keel_unexpected_deliver(endpoint, op, stored);
 		return;
 	}
 	if (op->flags & FI_CLAIM) {
-		stored->arrived.entry.tag = (uintptr_t)op->entry.op_context;
-		keel_taglist_add(&matcher->claimed, &stored->arrived.entry);
+		stored->entry.tag = (uintptr_t)op->entry.op_context;
+		keel_taglist_add(&matcher->claimed, &stored->entry);
 		if (stored->remote_id)
 			keel_unexpected_rts(stored)->claimed = true;
 	}
@@ -76,7 +76,7 @@ static void abandon(struct keel_endpoint *endpoint, struct keel_op *op)
 		keel_delivery_release_buffer(endpoint, op);
 }
 
-/* Gives a new receive the messages that wait for it. False if it has room for more. */
+/* Gives a new receive the unexpected messages that fit it. False if it has room for more. */
 static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *matcher,
 			 struct keel_op *op, const struct keel_request *request,
 			 const struct keel_peer *peer)
@@ -89,7 +89,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 		if (!stored)
 			return false;
 		if (request->flags & FI_MULTI_RECV) {
-			/* Posting it would let later messages overtake those that wait. */
+			/* Posting the buffer would let later messages overtake those that wait. */
 			if (!keel_op_available(endpoint->domain)) {
 				abandon(endpoint, op);
 				break;
@@ -97,7 +97,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 			target = keel_delivery_carve(endpoint, op, stored->envelope.length);
 		}
 		full = target == op || op->state == KEEL_OP_WAIT_PARTS;
-		keel_match_remove_arrived(matcher, &stored->arrived);
+		keel_taglist_remove(&matcher->arrived, &stored->entry);
 		keel_unexpected_deliver(endpoint, target, stored);
 	}
 	return true;

@@ -192,23 +192,19 @@ void keel_rendezvous_moved(struct keel_endpoint *endpoint, struct keel_op *op)
 	advance(endpoint, op);
 }
 
-static struct keel_op *waiting_send(struct keel_endpoint *endpoint,
-				    const struct keel_packet *packet, uint64_t id)
+static bool is_waiting_send(const struct keel_op *op)
 {
-	struct keel_op *op = keel_op_named(endpoint, packet, id);
-
-	return op && op->kind == KEEL_OP_RENDEZVOUS_SEND && op->state == KEEL_OP_WAIT_FIN ? op
-											  : NULL;
+	return op && op->kind == KEEL_OP_RENDEZVOUS_SEND && op->state == KEEL_OP_WAIT_FIN;
 }
 
 enum keel_handling keel_rendezvous_help(struct keel_endpoint *endpoint,
 					const struct keel_packet *packet)
 {
 	const struct keel_help *help = (const void *)packet->body;
-	struct keel_op *op = waiting_send(endpoint, packet, help->id);
+	struct keel_op *op = keel_op_named(endpoint, packet, help->id);
 	struct iovec rest;
 
-	if (!op)
+	if (!is_waiting_send(op))
 		return KEEL_MALFORMED;
 	rest = keel_buffers_at(&op->buffers, help->offset);
 	if (help->window.length > rest.iov_len)
@@ -248,9 +244,9 @@ enum keel_handling keel_rendezvous_pull(struct keel_endpoint *endpoint,
 					const struct keel_packet *packet)
 {
 	const struct keel_pull *pull = (const void *)packet->body;
-	struct keel_op *op = waiting_send(endpoint, packet, pull->id);
+	struct keel_op *op = keel_op_named(endpoint, packet, pull->id);
 
-	if (!op || pull->offset >= pull->end || pull->end > op->buffers.length)
+	if (!is_waiting_send(op) || pull->offset >= pull->end || pull->end > op->buffers.length)
 		return KEEL_MALFORMED;
 	op->remote_id = pull->reply_id;
 	op->offset = pull->offset;

@@ -28,9 +28,10 @@ enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_U
 					   struct keel_op *op)
 {
 	struct keel_verdict verdict = {op->remote_id, op->verdict};
+	uint8_t type = op->kind == KEEL_OP_NOTICE ? op->notice : KEEL_DONE;
 
-	return keel_peer_send_inline(op->peer, KEEL_DONE, &verdict, sizeof(verdict)) ? KEEL_FINISHED
-										     : KEEL_BLOCKED;
+	return keel_peer_send_inline(op->peer, type, &verdict, sizeof(verdict)) ? KEEL_FINISHED
+										: KEEL_BLOCKED;
 }
 
 void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int verdict)
@@ -45,15 +46,6 @@ void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int ver
 		keel_peer_submit(endpoint, &op->peer->replies, op);
 }
 
-static enum keel_outcome transmit_notice(struct keel_endpoint *endpoint KEEL_UNUSED,
-					 struct keel_op *op)
-{
-	struct keel_verdict verdict = {op->remote_id, op->verdict};
-
-	return keel_peer_send(op->peer, op->notice, &verdict, sizeof(verdict)) ? KEEL_FINISHED
-									       : KEEL_BLOCKED;
-}
-
 struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_packet_type type,
 				      uint64_t id)
 {
@@ -65,7 +57,7 @@ struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_
 	op->notice = type;
 	op->remote_id = id;
 	op->state = KEEL_OP_SEND_FIN;
-	op->transmit = transmit_notice;
+	op->transmit = keel_reply_transmit_done;
 	return op;
 }
 

@@ -5,7 +5,7 @@
 
 #include "proto/region.h"
 
-/* To one peer. Each holds a bounce buffer, which other peers' messages need too. */
+/* Short RDMA transfers in flight to one peer. Each holds one of the shared bounce buffers. */
 #define MOST_SHORT_MOVES 64
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
@@ -55,9 +55,9 @@ static bool is_behind_fence(struct keel_peer *peer)
 }
 
 /*
- * The window through which the adapter can do it now; its rkey is 0 if there is none. One request
- * is checked as a whole before any byte moves, and several would not be. An inject cannot wait for
- * progress, which CQ data that follows the write would need, and so would a failed registration.
+ * The window for doing the RMA by RDMA; its rkey is 0 if it must go as packets. That is so for
+ * several buffers or targets, as the adapter checks only one work request before any byte moves,
+ * and for an inject that would need later progress: for its CQ data, or a failed registration.
  */
 static struct keel_window window_for(const struct keel_endpoint *endpoint, struct keel_peer *peer,
 				     const struct keel_op *op)
@@ -199,7 +199,7 @@ void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t r
 	op->rma.region_generation = domain->region_generation;
 	op->verdict = keel_region_resolve(domain, op->rma.targets, op->rma.access.target_count,
 					  rights, &op->buffers);
-	/* The initiator hears of it; the target's application does not. */
+	/* A refused access is reported to the initiator only. */
 	if (op->verdict)
 		keel_op_silence(op);
 }

@@ -19,18 +19,18 @@ keel_handler keel_rma_write_arrived, keel_rma_read_arrived;
 
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request);
 
-/* The op's bulk is back from the link. */
+/* The transport has finished or failed the request's bulk transfer. */
 void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op);
 
-/* The next bytes of a peer's write. */
+/* Stores the next bytes of a peer's write, and sends FIN after the last. */
 void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
 		    size_t length);
 
-/* An op for an admitted request, not yet tied to its peer. `kind` is FI_RMA or FI_ATOMIC. */
+/* A new request for an admitted call, without a peer yet. `kind` is FI_RMA or FI_ATOMIC. */
 struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_rma_request *request,
 			     uint64_t kind);
 
-/* Of the access and its targets, which lie side by side in an op as on the wire. */
+/* The size of an access and its targets, on the wire and in a request. */
 static inline uint32_t keel_rma_header_size(size_t target_count)
 {
 	return sizeof(struct keel_access) + target_count * sizeof(struct keel_target);
@@ -43,16 +43,16 @@ bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *tot
 bool keel_rma_check(const struct keel_packet *packet, size_t *total);
 
 /*
- * The op that serves a checked packet, with its buffers resolved or its verdict set.
+ * Makes the request that serves a checked packet, with its buffers resolved or its status set.
  * `entry_flags` has FI_REMOTE_READ or FI_REMOTE_WRITE, and `rights` what the regions must allow.
  */
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
 			       size_t total, uint64_t entry_flags, uint64_t rights);
 
-/* Sets a served op's buffers or its verdict, from the regions as they are now. */
+/* Sets a served request's buffers or its status, from the regions as they are now. */
 void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights);
 
-/* Answers with the op's buffers if it fetches and may, and with its verdict otherwise. */
+/* Responds with DATA if the request fetches and has not failed, and with FIN otherwise. */
 void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
 
 #endif

@@ -18,7 +18,7 @@ static void finish_deferred(struct keel_endpoint *endpoint, struct keel_op *op,
 {
 	endpoint->deferred_sends--;
 	peer->deferred_sends--;
-	/* Like any other inject that a peer leaves behind when it closes. */
+	/* As for an eager inject, it is no error that the peer closed before receiving it. */
 	if (is_injected(op) && op->error == FI_ECONNRESET) {
 		free(op->explanation);
 		op->error = 0;
@@ -33,7 +33,7 @@ static void count_as_deferred(struct keel_endpoint *endpoint, struct keel_op *op
 	op->finish = finish_deferred;
 }
 
-/* MPIs take an accepted inject as sent, so the service thread has to hand its data over. */
+/* After an inject an MPI may stop polling, so the service thread answers the receiver's CTS. */
 static void serve_deferred(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, deferred_timer);
@@ -109,7 +109,7 @@ KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_pee
 	return length > (limit == KEEL_AUTO ? keel_link_longest_worth_copying(&peer->link) : limit);
 }
 
-/* All but its buffers. */
+/* The caller sets the new request's buffers. */
 KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous,
 				     const struct keel_request *request)
 {

@@ -9,7 +9,7 @@ static bool is_fenced_off(const struct keel_peer *peer, uint64_t flags, const st
 	return (flags & FI_FENCE) && (peer->initiated != op || peer->unacknowledged.first);
 }
 
-/* Each deferred send takes memory at both ends. */
+/* A deferred send takes memory at both ends, so a held sender may have only so many. */
 static bool is_held_back(const struct keel_endpoint *endpoint, const struct keel_peer *peer,
 			 uint64_t flags)
 {
@@ -18,13 +18,13 @@ static bool is_held_back(const struct keel_endpoint *endpoint, const struct keel
 	       keel_link_is_held(&peer->link);
 }
 
-/* Short packets would take each bit of room as it comes free, and a longer one never find any. */
+/* Overdue responses go first, or short packets would take all room as it comes free. */
 static bool must_give_way(struct keel_peer *peer, const struct keel_op_queue *queue)
 {
 	bool to_reply = queue == &peer->requests && keel_peer_is_due(peer, &peer->replies);
 	bool to_stream = queue != &peer->streams && keel_peer_is_due(peer, &peer->streams);
 
-	/* Room is no use to an answer that lacks a buffer, and another peer may hold them all. */
+	/* Waiting does not help a response that lacks a bounce buffer. */
 	return (to_reply || to_stream) && keel_link_can_bounce(&peer->link);
 }
 
@@ -63,7 +63,7 @@ int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t 
 				       endpoint->queued_requests >= KEEL_SEND_QUEUE_SIZE
 			       ? -FI_EAGAIN
 			       : 0;
-	/* MPIs take an accepted inject as sent, and may not call again for hours. */
+	/* An inject must leave now: MPIs take it as sent, and may not call again for hours. */
 	if (!keel_link_is_open(&peer->link) || peer->requests.first ||
 	    is_fenced_off(peer, flags, NULL) || must_give_way(peer, &peer->requests) ||
 	    !keel_peer_reserve(peer, length))
@@ -189,7 +189,7 @@ static bool drain_all(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	bool worked = false, again;
 
-	/* Those that gave way may find room left, and nothing else would call for them. */
+	/* A queue that gave way may find room left, and no event would announce that. */
 	do {
 		again = drain(endpoint, peer, &peer->replies);
 		again |= drain(endpoint, peer, &peer->requests);
@@ -205,7 +205,7 @@ bool keel_peer_retry_blocked(struct keel_endpoint *endpoint)
 	struct keel_peer *still_blocked = NULL, **end = &still_blocked;
 	bool worked = false;
 
-	/* An op that ends may start one for another peer, which then joins the list. */
+	/* A request that ends may start one for another peer, which then joins the list. */
 	endpoint->blocked = NULL;
 	LL_FOREACH_SAFE2(waiting, peer, next, next_blocked)
 	{

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/teardown.h"
 
-#include "proto/fence.h"
 #include "proto/prefetch.h"
 
 static void fail_all(struct keel_endpoint *endpoint, struct keel_peer *peer, struct keel_op **list)
@@ -38,7 +37,9 @@ static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_peer
 void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 {
 	keel_prefetch_peer_gone(endpoint, peer);
-	keel_fence_peer_gone(endpoint, peer);
+	if (peer->match_report)
+		keel_pool_put(&endpoint->domain->ops, peer->match_report);
+	peer->match_report = NULL;
 	keel_peer_acknowledged(endpoint, peer);
 	while (peer->unacknowledged.first) {
 		struct keel_op *op = keel_op_queue_take(&peer->unacknowledged);
@@ -57,7 +58,7 @@ void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 	fail_all(endpoint, peer, &peer->served);
 	keel_survey_note_departure(endpoint);
 
-	/* MPIs cancel what they still have posted for a peer that left in good order. */
+	/* Receives that name a closed peer stay posted, as MPIs cancel them themselves. */
 	if (peer->link.state != FI_KEEL_PEER_LOST)
 		return;
 	report_lost_injects(endpoint, peer);

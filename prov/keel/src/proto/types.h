@@ -118,17 +118,17 @@ struct keel_op {
 
 struct keel_op_queue {
 	struct keel_op *first, *last;
-	uint32_t waiting_since; /* the link's position, if the queue waits for room */
+	uint32_t waiting_since; /* the transport's position when the queue began to wait for room */
 };
 
 /* A message that came before its receive. */
 struct keel_unexpected {
-	struct keel_arrived arrived;
+	struct keel_taglist_entry entry; /* in its matcher's `arrived` or `claimed` */
 	struct keel_envelope envelope;
-	uint64_t remote_id;  /* 0 unless it is a rendezvous */
-	size_t content_size; /* so far */
-	uint64_t fences;     /* that had come from its peer before it */
-	uint8_t content[];   /* the payload, or a rendezvous' windows and then a keel_rts */
+	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
+	size_t content_size; /* bytes of `content` that have arrived */
+	uint64_t fences;     /* its peer's `fences` when it arrived */
+	uint8_t content[];   /* the payload, or an RTS's windows and then a keel_rts */
 };
 
 /* What is stored behind an unexpected RTS. */
@@ -145,27 +145,27 @@ struct keel_rts {
 struct keel_peer {
 	struct keel_link_peer link;
 
-	/* Transmitted in this order of priority. Only requests keep the application's order. */
+	/* The send queues, by priority: short responses, our own in order, long responses. */
 	struct keel_op_queue replies, requests, streams;
 	struct keel_op_queue unacknowledged;
-	struct keel_op *initiated, *served; /* the oldest first */
+	struct keel_op *initiated, *served; /* our requests, and those for the peer; oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
 	bool awaited; /* by a directed receive, at the last survey */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t moving_rma;
-	uint32_t deferred_sends; /* announced while it held us back */
-	bool closing;		 /* it waits for us to take its messages */
+	uint32_t deferred_sends; /* sent as RTS while the peer held us back */
+	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
 	size_t stored;	 /* unexpected messages */
 	uint64_t fences; /* fenced sends that have come from it */
 	size_t stored_before_fence;
-	struct keel_op *match_report; /* the MATCHED that waits for those */
+	struct keel_op *match_report; /* the MATCHED that is due when stored_before_fence is 0 */
 	struct keel_peer *next_held;
 	struct keel_peer *next_unfinished; /* while the endpoint closes */
 
-	/* Where MORE packets go: one of the two, until no byte is missing. */
+	/* Middle fragments go to one of these two, until no byte is missing. */
 	struct keel_op *incoming_op;
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
@@ -191,8 +191,8 @@ struct keel_domain {
 	struct keel_pool ops;
 	struct keel_link_domain links;
 
-	struct keel_op **ops_by_place;	 /* every op of the pool */
-	uint64_t last_id;		 /* without its place */
+	struct keel_op **ops_by_place;	 /* every request of the pool */
+	uint64_t last_id;		 /* the serial part of the last request id */
 	struct keel_endpoint *endpoints; /* the enabled ones */
 	struct keel_waiter *waiters;
 	struct keel_timer resume_waiting;
@@ -212,14 +212,14 @@ struct keel_cq {
 	struct fid_cq fid;
 	struct keel_domain *domain;
 	struct keel_op *first, **end;
-	ssize_t room;		    /* entries past it are kept all the same */
+	ssize_t room;		    /* may go negative, as no completion is dropped */
 	struct keel_endpoint *only; /* the endpoint that feeds it, if there is just one */
 	size_t entry_size;
 
 	enum fi_wait_obj wait_object;
 	struct keel_waiter descriptor;
 	atomic_bool signalled;	  /* until one waiter has taken it */
-	_Atomic uint64_t signals; /* so far: one ends every wait that is under way */
+	_Atomic uint64_t signals; /* counts fi_cq_signal() calls; each ends all waits under way */
 	char *explanation;	  /* of the last error that was read */
 	atomic_size_t users;
 };
@@ -249,7 +249,7 @@ struct keel_budget {
 	bool full;	   /* from the limit until a quarter of it is free again */
 	bool closer_waits; /* a closing peer has a message among `to_prefetch` */
 	struct keel_peer *held;
-	size_t lowest; /* use, since it became full */
+	size_t lowest; /* of `used`, since `full` was set */
 
 	/* What has happened since the last check for a stall. */
 	bool drained;
@@ -260,7 +260,7 @@ struct keel_budget {
 
 /* What fi_cancel() needs for sends. */
 struct keel_cancels {
-	struct keel_taglist index; /* initiated ops, with the context for a tag; filled on demand */
+	struct keel_taglist index; /* our requests by context; filled on demand */
 	uint64_t sends_at_index;
 	uint64_t since;
 	struct keel_timer timer;
@@ -278,20 +278,19 @@ struct keel_endpoint {
 	size_t peer_places;
 	struct keel_cq *send_cq, *receive_cq; /* where none is bound, one without a domain */
 
-	/* For the calls that take no flags. */
+	/* Default flags, for the calls that take none. */
 	uint64_t send_flags, receive_flags;
-	size_t quick_send_limit, quick_receive_limit; /* shorter ones may take the quick path */
+	size_t quick_send_limit, quick_receive_limit; /* the fast paths take shorter messages */
 	fi_addr_t any_source;			      /* all ones unless receives may be directed */
 
 	struct keel_matcher matchers[2]; /* untagged, tagged */
 	struct keel_link link;
 
 	struct keel_peer *blocked;
-	size_t queued_requests; /* with RMA that the adapter has not finished */
+	size_t queued_requests; /* in all peers' `requests`, plus RMA in flight */
 	size_t deferred_sends;
 	struct keel_timer deferred_timer;
-	/* Unexpected rendezvous: those that only wait for a receive, and those whose senders
-	 * cannot. */
+	/* Each unexpected RTS waits for a receive, or for room to prefetch its data. */
 	struct keel_taglist announced, to_prefetch;
 	struct keel_budget budget;
 	struct keel_cancels cancels;
@@ -306,7 +305,7 @@ struct keel_endpoint {
 	struct keel_endpoint *prev, *next;
 };
 
-/* Operations that may wait for one another's turn on an endpoint's links. */
+/* Requests that an endpoint may have queued before calls return -FI_EAGAIN. */
 #define KEEL_SEND_QUEUE_SIZE 4096
 
 KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)

@@ -27,14 +27,15 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 	if (!stored)
 		return KEEL_RETRY;
 	*stored = (struct keel_unexpected){
-		.arrived.entry = {.tag = message->envelope.tag, .source = peer},
+		.entry = {.tag = message->envelope.tag, .source = peer},
 		.envelope = message->envelope,
 		.remote_id = message->remote_id,
 		.content_size = message->content_size,
 		.fences = peer->fences,
 	};
 	keel_copy(stored->content, message->content, message->content_size);
-	keel_match_add_arrived(keel_matcher_for(endpoint, message->envelope.has), &stored->arrived);
+	keel_taglist_add(&keel_matcher_for(endpoint, message->envelope.has)->arrived,
+			 &stored->entry);
 	endpoint->link.stats.unexpected_messages++;
 	peer->stored++;
 	keel_budget_charge(endpoint, peer, size + HEAP_OVERHEAD);
@@ -106,7 +107,7 @@ static void drop(struct keel_taglist *list)
 	struct keel_taglist_entry *entry, *next;
 
 	DL_FOREACH_SAFE2(list->oldest, entry, next, newer) {
-		struct keel_unexpected *stored = keel_unexpected_of(keel_arrived_of(entry));
+		struct keel_unexpected *stored = keel_unexpected_of(entry);
 
 		if (stored->remote_id)
 			free(keel_unexpected_rts(stored)->payload);

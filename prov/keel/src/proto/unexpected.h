@@ -8,22 +8,22 @@
 enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 					 const struct keel_message *message);
 
-/* These two are for a message that has left its matcher's lists. */
+/* The message must have left its matcher's lists. Delivering it also frees it. */
 void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
 			     struct keel_unexpected *stored);
 void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
 
-/* For an endpoint whose peers are all gone. */
+/* Frees every stored message. All peers must be gone. */
 void keel_unexpected_drop_all(struct keel_endpoint *endpoint);
 
-static inline struct keel_unexpected *keel_unexpected_of(struct keel_arrived *arrived)
+static inline struct keel_unexpected *keel_unexpected_of(struct keel_taglist_entry *entry)
 {
-	return arrived ? container_of(arrived, struct keel_unexpected, arrived) : NULL;
+	return entry ? container_of(entry, struct keel_unexpected, entry) : NULL;
 }
 
 static inline struct keel_peer *keel_unexpected_sender(const struct keel_unexpected *stored)
 {
-	return (struct keel_peer *)stored->arrived.entry.source;
+	return (struct keel_peer *)stored->entry.source;
 }
 
 static inline struct keel_message keel_unexpected_message(const struct keel_unexpected *stored)
@@ -32,7 +32,7 @@ static inline struct keel_message keel_unexpected_message(const struct keel_unex
 				     stored->content, stored->content_size, stored->remote_id};
 }
 
-/* For a rendezvous. */
+/* Only for a message with a remote_id. */
 static inline struct keel_rts *keel_unexpected_rts(struct keel_unexpected *stored)
 {
 	return (struct keel_rts *)(stored->content + stored->content_size);

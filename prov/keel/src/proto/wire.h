@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The packets that both links carry, as docs/wire-protocol.md describes them. */
+/* The packets that every transport carries, as docs/wire-protocol.md describes them. */
 #ifndef KEEL_PROTO_WIRE_H
 #define KEEL_PROTO_WIRE_H
 
@@ -15,8 +15,8 @@ enum {
 enum keel_packet_type {
 	KEEL_LAST_EAGER = KEEL_HAS_TAG | KEEL_HAS_DATA,
 	KEEL_START,	 /* envelope, payload */
-	KEEL_MORE,	 /* payload that continues the last START or WRITE */
-	KEEL_RENDEZVOUS, /* rendezvous, windows */
+	KEEL_MORE,	 /* payload that continues the last first fragment, WRITE or ATOMIC */
+	KEEL_RENDEZVOUS, /* envelope, id, windows */
 	KEEL_HELP,
 	KEEL_HELPED, /* verdict */
 	KEEL_PULL,
@@ -25,15 +25,15 @@ enum keel_packet_type {
 	KEEL_WRITE,  /* access, targets, payload */
 	KEEL_READ,   /* access, targets */
 	KEEL_ATOMIC, /* access, targets, operands, comparands */
-	KEEL_CANCEL, /* verdict, of which only the id counts; the same for the next two */
+	KEEL_CANCEL, /* status, of which only the id counts; also for the next two */
 	KEEL_MATCHED,
 	KEEL_CLOSING,
 	KEEL_PACKET_TYPES,
 };
 
-/* The flags of a rendezvous. */
+/* The flags of an RTS. */
 enum {
-	KEEL_DEFERRED = 1 << 0, /* eager but for a hold: the receiver fetches it once it has room */
+	KEEL_DEFERRED = 1 << 0, /* an eager send of a held sender: prefetch it when there is room */
 	KEEL_FENCED = 1 << 1,	/* MATCHED is due once all earlier messages have been received */
 };
 
@@ -50,7 +50,7 @@ struct keel_rendezvous {
 	uint64_t id;
 } KEEL_PACKED;
 
-/* Asks the sender to write the message from `offset` on into the window. */
+/* Asks the sender to write the message from `offset` on into the window, and to send ATP. */
 struct keel_help {
 	uint64_t id;
 	uint64_t reply_id;
@@ -77,7 +77,7 @@ struct keel_verdict {
 	uint32_t error; /* 0 or a positive FI_ code */
 } KEEL_PACKED;
 
-/* Beside KEEL_HAS_DATA, in an access. */
+/* A further bit of an access's `has`: the atomic returns the previous values. */
 enum {
 	KEEL_FETCHES = 1 << 2
 };
@@ -89,8 +89,7 @@ struct keel_access {
 	uint8_t target_count;
 	uint8_t operation; /* enum fi_op */
 	uint8_t datatype;  /* enum fi_datatype */
-	uint32_t
-		written; /* bytes that the adapter has put in place, which the payload leaves out */
+	uint32_t written;  /* bytes that the adapter has written, which the payload leaves out */
 } KEEL_PACKED;
 
 struct keel_target {
