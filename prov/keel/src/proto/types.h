@@ -8,6 +8,7 @@
 #include <rdma/fi_endpoint.h>
 #include <semaphore.h>
 
+#include "base/assert.h"
 #include "link/types.h"
 #include "proto/directory.h"
 #include "proto/match.h"
@@ -21,137 +22,150 @@ enum keel_op_kind {
 	KEEL_OP_RMA, /* atomics too */
 	KEEL_OP_RECEIVE,
 	KEEL_OP_RENDEZVOUS_RECEIVE,
-	KEEL_OP_REMOTE_ACCESS, /* a peer's RMA or atomic */
+	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
+	KEEL_OP_REMOTE_ATOMIC,
+	KEEL_OP_NOTICE, /* one control packet, without a completion */
 };
 
-/* What an attempt to transmit came to. */
+enum keel_op_state {
+	/* A request in one of its peer's send queues is in one of these three. */
+	KEEL_OP_READY,	  /* it waits for its turn, or a receive for its message */
+	KEEL_OP_SENDING,  /* some of its packets have gone, and more are to go */
+	KEEL_OP_SEND_FIN, /* its result is final, and only its last control packet is left */
+
+	KEEL_OP_WAIT_FRAGMENTS, /* it is its peer's incoming_op */
+	KEEL_OP_WAIT_BULK,	/* the transport has its bulk transfer */
+	KEEL_OP_WAIT_BULK_AND_ATP,
+	KEEL_OP_WAIT_ATP, /* the sender is writing its half into the receive buffer */
+	KEEL_OP_WAIT_DATA,
+	KEEL_OP_WAIT_FIN,     /* a rendezvous send may get RTR or CTS first */
+	KEEL_OP_WAIT_MATCHED, /* a fenced send, after FIN */
+	KEEL_OP_WAIT_PARTS,   /* a multi-receive buffer that takes no more messages */
+};
+
+/* The result of a request's transmit function. */
 enum keel_outcome {
-	KEEL_BLOCKED,
-	KEEL_SENT, /* and it now waits for the peer */
+	KEEL_BLOCKED, /* no room: call it again later */
+	KEEL_SENT,    /* the request now waits for the peer or the transport */
 	KEEL_FINISHED,
 };
 
 /* An operation from its acceptance until the application has read its completion. */
 struct keel_op {
 	union {
-		struct keel_posted posted;	      /* first, so that a match is the op itself */
+		struct keel_posted posted; /* first, so that converting a match costs nothing */
 		struct keel_taglist_entry by_context; /* while `indexed` */
 	};
 	struct keel_op *next; /* in one queue at a time */
 	struct fi_cq_tagged_entry entry;
 	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
-
-	/* A shorter message may go straight into entry.buf, with no more than a CQ entry to show.
-	 */
+	/* A posted receive's length + 1 if the fast path may fill entry.buf, and 0 otherwise. */
 	size_t quick_limit;
-
 	int error;
-	uint32_t position; /* on the link, of its last packet */
+	uint32_t position; /* of a send's last packet, while it awaits the acknowledgement */
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
-	uint32_t place; /* in the pool, for good */
+	uint32_t place; /* in the domain's pool; it never changes */
 
-	/* The quick paths leave the rest unset. keel_op_extend() zeroes it up to the buffers. */
+	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
-	bool queued;  /* for transmission */
-	bool started; /* its first packet has gone */
-	bool moving;  /* its bulk is with the link */
-	bool awaits_help;
-	bool awaits_data;
-	bool copies;  /* bulk moves cannot serve it */
-	bool settled; /* only its reply to the peer is left */
+	enum keel_op_state state;
+	bool indexed; /* in the index for fi_cancel() */
 	bool owed;    /* it was being served when the endpoint began to close */
-	uint8_t rts_flags;
-	bool indexed; /* for fi_cancel() */
-	bool cancelling;
-	bool awaits_matches; /* a fenced send, until MATCHED */
-	bool taken;	     /* such a send, after DONE */
-	uint8_t notice;	     /* the type of the one packet that it stands for */
-	uint8_t remote_count;
-	int verdict; /* for the peer */
+	int verdict;  /* 0 or a positive FI_ code, for the peer */
 	struct keel_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
-	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
 	uint64_t id, remote_id;
-	size_t offset, end; /* the next byte to move, and where to stop */
-	size_t own_end;	    /* where a helping sender took over */
-	void *copy;	    /* heap memory that it owns */
-	size_t copy_size;
-	/* If set, it takes the place of keel_op_complete(). `peer` is the one that the op was tied
-	 * to. */
+	size_t offset, end; /* the next byte to transfer, and where to stop */
+	void *copy;	    /* heap memory that is freed with the request */
+	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
+	/* If set, replaces keel_op_complete(). op->peer is cleared by then, so it is passed. */
 	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op, struct keel_peer *peer);
-	union {
-		struct keel_op *parent; /* the multi-receive buffer that it fills */
-		struct keel_unexpected *prefetched;
-	};
-	size_t children;
-	uint64_t region_generation;
-	struct keel_registration *registrations[KEEL_IOV_LIMIT];
-
 	struct keel_buffers buffers;
+
 	union {
-		struct keel_window windows[KEEL_IOV_LIMIT];
 		struct {
-			struct keel_access access;
+			uint8_t rts_flags; /* KEEL_FENCED is cleared when MATCHED comes */
+			bool cancelling;
+			uint8_t window_count;
+			struct keel_window windows[KEEL_IOV_LIMIT];
+			struct keel_registration *registrations[KEEL_IOV_LIMIT];
+		} send;
+		struct {
+			union {
+				struct keel_op *parent; /* of a part of a multi-receive buffer */
+				size_t parts;		/* of such a buffer, unfinished */
+				struct keel_unexpected *prefetched;
+			};
+			size_t own_end; /* the sender writes the bytes from here on */
+			size_t window_count;
+			struct keel_window windows[KEEL_IOV_LIMIT];
+		} receive;
+		struct {
+			struct keel_access access; /* with `targets`, the header as on the wire */
 			struct keel_target targets[KEEL_IOV_LIMIT];
-		};
-		uint8_t access_packet[sizeof(struct keel_access) +
-				      KEEL_IOV_LIMIT * sizeof(struct keel_target)];
+			union {
+				size_t packet_size; /* of our atomic, which is in `copy` */
+				uint64_t
+					region_generation; /* when a peer's targets were resolved */
+			};
+		} rma;
+		enum keel_packet_type notice;
 	};
 	struct keel_bulk bulk;
 };
 
 struct keel_op_queue {
 	struct keel_op *first, *last;
-	uint32_t waiting_since; /* the link's position, if the queue waits for room */
+	uint32_t waiting_since; /* the transport's position when the queue began to wait for room */
 };
 
 /* A message that came before its receive. */
 struct keel_unexpected {
-	struct keel_arrived arrived;
+	struct keel_taglist_entry entry; /* in its matcher's `arrived` or `claimed` */
 	struct keel_envelope envelope;
-	uint64_t remote_id;  /* 0 unless it is a rendezvous */
-	size_t content_size; /* so far */
-	uint64_t fences;     /* that had come from its peer before it */
-	uint8_t content[];   /* the payload, or a rendezvous' windows and then a keel_rts */
+	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
+	size_t content_size; /* bytes of `content` that have arrived */
+	uint64_t fences;     /* its peer's `fences` when it arrived */
+	uint8_t content[];   /* the payload, or an RTS's windows and then a keel_rts */
 };
 
-/* What is kept beside an unexpected rendezvous (an RTS). */
+/* What is stored behind an unexpected RTS. */
 struct keel_rts {
-	struct keel_taglist_entry entry; /* its tag is the sender's id for it */
+	struct keel_taglist_entry entry; /* its tag is the id of the sender's request */
 	struct keel_taglist *list;	 /* NULL once the data is being fetched, or cannot be */
 	struct keel_unexpected *stored;
-	void *payload;		 /* what a prefetch fills */
-	struct keel_op *receive; /* that matched it during the prefetch */
-	bool prefetching, prefetched;
-	bool claimed;
+	struct keel_op *prefetch; /* while it fills `payload` */
+	struct keel_op *receive;  /* that matched the message during the prefetch */
+	void *payload;
+	bool prefetched, claimed;
 };
 
 struct keel_peer {
 	struct keel_link_peer link;
 
-	/* Transmitted in this order of priority. Only requests keep the application's order. */
+	/* The send queues, by priority: short responses, our own in order, long responses. */
 	struct keel_op_queue replies, requests, streams;
 	struct keel_op_queue unacknowledged;
-	struct keel_op *initiated, *served; /* the oldest first */
+	struct keel_op *initiated, *served; /* our requests, and those for the peer; oldest first */
 	struct keel_peer *next_blocked;
 	bool blocked;
 	bool awaited; /* by a directed receive, at the last survey */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t moving_rma;
-	uint32_t deferred_sends; /* announced while it held us back */
-	bool closing;		 /* it waits for us to take its messages */
+	uint32_t deferred_sends; /* sent as RTS while the peer held us back */
+	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
 	size_t stored;	 /* unexpected messages */
 	uint64_t fences; /* fenced sends that have come from it */
 	size_t stored_before_fence;
-	struct keel_op *match_report; /* the MATCHED that waits for those */
+	struct keel_op *match_report; /* the MATCHED that is due when stored_before_fence is 0 */
 	struct keel_peer *next_held;
 	struct keel_peer *next_unfinished; /* while the endpoint closes */
 
-	/* Where MORE packets go: one of the two, until no byte is missing. */
+	/* Middle fragments go to one of these two, until no byte is missing. */
 	struct keel_op *incoming_op;
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
@@ -177,8 +191,8 @@ struct keel_domain {
 	struct keel_pool ops;
 	struct keel_link_domain links;
 
-	struct keel_op **ops_by_place;	 /* every op of the pool */
-	uint64_t last_id;		 /* without its place */
+	struct keel_op **ops_by_place;	 /* every request of the pool */
+	uint64_t last_id;		 /* the serial part of the last request id */
 	struct keel_endpoint *endpoints; /* the enabled ones */
 	struct keel_waiter *waiters;
 	struct keel_timer resume_waiting;
@@ -198,14 +212,14 @@ struct keel_cq {
 	struct fid_cq fid;
 	struct keel_domain *domain;
 	struct keel_op *first, **end;
-	ssize_t room;		    /* entries past it are kept all the same */
+	ssize_t room;		    /* may go negative, as no completion is dropped */
 	struct keel_endpoint *only; /* the endpoint that feeds it, if there is just one */
 	size_t entry_size;
 
 	enum fi_wait_obj wait_object;
 	struct keel_waiter descriptor;
 	atomic_bool signalled;	  /* until one waiter has taken it */
-	_Atomic uint64_t signals; /* so far: one ends every wait that is under way */
+	_Atomic uint64_t signals; /* counts fi_cq_signal() calls; each ends all waits under way */
 	char *explanation;	  /* of the last error that was read */
 	atomic_size_t users;
 };
@@ -235,7 +249,7 @@ struct keel_budget {
 	bool full;	   /* from the limit until a quarter of it is free again */
 	bool closer_waits; /* a closing peer has a message among `to_prefetch` */
 	struct keel_peer *held;
-	size_t lowest; /* use, since it became full */
+	size_t lowest; /* of `used`, since `full` was set */
 
 	/* What has happened since the last check for a stall. */
 	bool drained;
@@ -246,7 +260,7 @@ struct keel_budget {
 
 /* What fi_cancel() needs for sends. */
 struct keel_cancels {
-	struct keel_taglist index; /* initiated ops, with the context for a tag; filled on demand */
+	struct keel_taglist index; /* our requests by context; filled on demand */
 	uint64_t sends_at_index;
 	uint64_t since;
 	struct keel_timer timer;
@@ -264,20 +278,19 @@ struct keel_endpoint {
 	size_t peer_places;
 	struct keel_cq *send_cq, *receive_cq; /* where none is bound, one without a domain */
 
-	/* For the calls that take no flags. */
+	/* Default flags, for the calls that take none. */
 	uint64_t send_flags, receive_flags;
-	size_t quick_send_limit, quick_receive_limit; /* shorter ones may take the quick path */
+	size_t quick_send_limit, quick_receive_limit; /* the fast paths take shorter messages */
 	fi_addr_t any_source;			      /* all ones unless receives may be directed */
 
 	struct keel_matcher matchers[2]; /* untagged, tagged */
 	struct keel_link link;
 
 	struct keel_peer *blocked;
-	size_t queued_requests; /* with RMA that the adapter has not finished */
+	size_t queued_requests; /* in all peers' `requests`, plus RMA in flight */
 	size_t deferred_sends;
 	struct keel_timer deferred_timer;
-	/* Unexpected rendezvous: those that only wait for a receive, and those whose senders
-	 * cannot. */
+	/* Each unexpected RTS waits for a receive, or for room to prefetch its data. */
 	struct keel_taglist announced, to_prefetch;
 	struct keel_budget budget;
 	struct keel_cancels cancels;
@@ -292,7 +305,7 @@ struct keel_endpoint {
 	struct keel_endpoint *prev, *next;
 };
 
-/* Operations that may wait for one another's turn on an endpoint's links. */
+/* Requests that an endpoint may have queued before calls return -FI_EAGAIN. */
 #define KEEL_SEND_QUEUE_SIZE 4096
 
 KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)

@@ -6,7 +6,6 @@
 #include "proto/budget.h"
 #include "proto/fence.h"
 #include "proto/prefetch.h"
-#include "proto/survey.h"
 
 /* What malloc() adds to a block. */
 #define HEAP_OVERHEAD 24
@@ -28,14 +27,15 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 	if (!stored)
 		return KEEL_RETRY;
 	*stored = (struct keel_unexpected){
-		.arrived.entry = {.tag = message->envelope.tag, .source = peer},
+		.entry = {.tag = message->envelope.tag, .source = peer},
 		.envelope = message->envelope,
 		.remote_id = message->remote_id,
 		.content_size = message->content_size,
 		.fences = peer->fences,
 	};
 	keel_copy(stored->content, message->content, message->content_size);
-	keel_match_add_arrived(keel_matcher_for(endpoint, message->envelope.has), &stored->arrived);
+	keel_taglist_add(&keel_matcher_for(endpoint, message->envelope.has)->arrived,
+			 &stored->entry);
 	endpoint->link.stats.unexpected_messages++;
 	peer->stored++;
 	keel_budget_charge(endpoint, peer, size + HEAP_OVERHEAD);
@@ -65,7 +65,17 @@ inline void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_une
 	free(stored);
 	if (!--peer->stored && keel_link_is_gone(&peer->link))
 		keel_survey_note_departure(endpoint);
-	keel_budget_refund(endpoint, size, had_payload && peer->link.holds);
+	if (keel_budget_refund(endpoint, size, had_payload && peer->link.holds))
+		keel_prefetch_resume(endpoint);
+}
+
+static void deliver_prefetched(struct keel_endpoint *endpoint, struct keel_op *op,
+			       struct keel_peer *peer)
+{
+	struct keel_unexpected *stored = op->receive.prefetched;
+
+	keel_prefetch_finish(endpoint, op, peer);
+	keel_unexpected_deliver(endpoint, keel_unexpected_rts(stored)->receive, stored);
 }
 
 void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
@@ -77,7 +87,8 @@ void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
 		struct keel_rts *rts = keel_unexpected_rts(stored);
 
 		keel_prefetch_remove(endpoint, rts);
-		if (rts->prefetching) {
+		if (rts->prefetch) {
+			rts->prefetch->finish = deliver_prefetched;
 			rts->receive = op;
 			return;
 		}
@@ -96,7 +107,7 @@ static void drop(struct keel_taglist *list)
 	struct keel_taglist_entry *entry, *next;
 
 	DL_FOREACH_SAFE2(list->oldest, entry, next, newer) {
-		struct keel_unexpected *stored = keel_unexpected_of(keel_arrived_of(entry));
+		struct keel_unexpected *stored = keel_unexpected_of(entry);
 
 		if (stored->remote_id)
 			free(keel_unexpected_rts(stored)->payload);
