@@ -101,7 +101,9 @@ bool keel_rc_find_bounce(struct keel_link *link, const struct keel_rc_connection
 	struct keel_rc *rc = &link->rc;
 
 	if (keel_now() >= rc->slab_retry_time) {
-		if (rc->slab_count < KEEL_RC_MAX_SLABS && add_slab(rc))
+		if (rc->slab_count < KEEL_RC_MAX_SLABS &&
+		    (add_slab(rc) || (keel_is_shortage(errno) &&
+				      keel_registry_shed(&link->domain->registry) && add_slab(rc))))
 			return true;
 		rc->slab_retry_time = keel_now() + KEEL_SECOND;
 		urge_holders(link);
