@@ -8,7 +8,7 @@
 
 /* Worked out from the format, and not taken from the code under test. */
 static const char golden_bytes[] =
-	"\x01\x56\x34\x92"		   /* version, socket */
+	"\x02\x56\x34\x92"		   /* version, socket */
 	"\x01\x0c\x0b\x0a\x34\x12\xff\xff" /* InfiniBand */
 	"\x02\x48\x00\x00\x07\x00\x01\x80" /* InfiniBand with a routing header */
 	"\x00\x02\xc9\x03\x00\xa1\xb2\xc3" /* and its GUID */
@@ -16,7 +16,7 @@ static const char golden_bytes[] =
 	"\x00\x00\x00\x00\x00\x00\x00\x00" /* no more ports */
 	"\x88\x77\x66\x55\x44\x33\x22\x11" /* id */
 	"\xef\xcd\xab\x89\x67\x45\x23\x01" /* host */
-	"\x0e\x97\xd1\xe9"		   /* checksum */
+	"\x3c\x45\xfa\x6e"		   /* checksum */
 	;
 
 static const struct keel_contact samples[KEEL_PORT_KINDS] = {
@@ -136,7 +136,7 @@ Test(address, other_versions_are_named)
 
 		if (version == KEEL_ADDRESS_VERSION)
 			continue;
-		snprintf(cause, sizeof(cause), "version %u and this keel knows version 1", version);
+		snprintf(cause, sizeof(cause), "version %u and this keel knows version 2", version);
 		address.version = version;
 		expect_fault(&address, cause);
 		keel_address_seal(&address);
