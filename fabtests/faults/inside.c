@@ -10,22 +10,23 @@ static struct keel_lock *lock_of(struct endpoint *endpoint)
 	return keel_domain_lock(keel_domain_of(endpoint->domain));
 }
 
-static struct keel_peer *lock_peer(struct endpoint *endpoint, int peer)
+static struct keel_endpoint_peer *lock_peer(struct endpoint *endpoint, int peer)
 {
-	struct keel_peer *found;
+	struct keel_endpoint_peer *found;
 
 	keel_lock_borrow(lock_of(endpoint));
-	CHECK_OK(keel_peer_resolve(keel_endpoint_of(endpoint->ep), endpoint->peers[peer], &found));
+	CHECK_OK(keel_endpoint_resolve(keel_endpoint_of(endpoint->ep), endpoint->peers[peer],
+				       &found));
 	return found;
 }
 
 /* Waits for any recovery to end. */
-static struct keel_peer *lock_open_peer(struct endpoint *endpoint, int peer)
+static struct keel_endpoint_peer *lock_open_peer(struct endpoint *endpoint, int peer)
 {
 	for (;;) {
-		struct keel_peer *found = lock_peer(endpoint, peer);
+		struct keel_endpoint_peer *found = lock_peer(endpoint, peer);
 
-		if (keel_link_is_open(&found->link))
+		if (keel_peer_is_open(&found->core))
 			return found;
 		keel_lock_release(lock_of(endpoint));
 		spin();
@@ -39,15 +40,15 @@ struct ibv_qp_attr connection_attributes(struct endpoint *endpoint, int peer)
 	struct ibv_qp_init_attr shape;
 	struct ibv_qp_attr attributes;
 
-	CHECK_OK(ibv_query_qp(lock_open_peer(endpoint, peer)->link.rc.qp.verbs, &attributes, wanted,
-			      &shape));
+	CHECK_OK(ibv_query_qp(lock_open_peer(endpoint, peer)->core.lane.rc.qp.verbs, &attributes,
+			      wanted, &shape));
 	keel_lock_release(lock_of(endpoint));
 	return attributes;
 }
 
 uint32_t connection_epoch(struct endpoint *endpoint, int peer)
 {
-	uint32_t epoch = lock_open_peer(endpoint, peer)->link.rc.epoch;
+	uint32_t epoch = lock_open_peer(endpoint, peer)->core.cm.epoch;
 
 	keel_lock_release(lock_of(endpoint));
 	return epoch;
@@ -60,7 +61,7 @@ void connect_on_first_choice(struct endpoint *endpoint)
 
 	/* The lock holds back the timer for the next call until the first has been delivered. */
 	if (!rank) {
-		keel_link_need(&lock_peer(endpoint, partner())->link);
+		keel_peer_need(&lock_peer(endpoint, partner())->core);
 		wait_for_idle_adapters();
 		keel_lock_release(lock_of(endpoint));
 		send_marker(endpoint, partner());
@@ -74,6 +75,6 @@ void send_raw_packet(struct endpoint *endpoint, int peer, uint8_t type, uint32_t
 {
 	static const uint8_t zeroes[KEEL_MAX_BODY];
 
-	CHECK(keel_peer_send(lock_open_peer(endpoint, peer), type, zeroes, length));
+	CHECK(keel_packet_send(lock_open_peer(endpoint, peer), type, zeroes, length));
 	keel_lock_release(lock_of(endpoint));
 }

@@ -6,9 +6,9 @@
 
 #include "fabric.h"
 #include "inside.h"
-#include "link/rc/wire.h"
-#include "link/shm/shm.h"
 #include "proto/wire.h"
+#include "transport/shm/shm.h"
+#include "transport/wire.h"
 
 #define QUEUE_KEY 0x6b65656c
 
@@ -93,10 +93,10 @@ static void stranger_close(struct stranger *stranger)
 /* In the name of rank 1's endpoint. */
 static void say_hello(struct stranger *stranger, const struct endpoint *endpoint, enum flaw flaw)
 {
-	struct keel_rc_handshake hello = {
+	struct keel_cm_message hello = {
 		.magic = KEEL_WIRE_MAGIC,
 		.version = KEEL_WIRE_VERSION,
-		.step = KEEL_RC_HELLO,
+		.step = KEEL_STEP_SOLICIT,
 		.target_id = address_in(endpoint, 0)->id,
 		.epoch = flaw != NO_EPOCH,
 		.mtu = IBV_MTU_1024,
@@ -251,10 +251,10 @@ CASE(malformed, unknown_type, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 
 CASE(malformed, shorter_than_its_header, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
-	check_rejected(KEEL_RENDEZVOUS, sizeof(struct keel_rendezvous) - 1);
+	check_rejected(KEEL_RTS, sizeof(struct keel_rts) - 1);
 }
 
 CASE(malformed, answer_to_no_request, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
-	check_rejected(KEEL_DONE, sizeof(struct keel_verdict));
+	check_rejected(KEEL_FIN, sizeof(struct keel_status));
 }

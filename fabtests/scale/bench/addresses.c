@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "counting.h"
-#include "link/address.h"
 #include "support.h"
+#include "transport/address.h"
 #include "usage.h"
 
 static MEASURED void measured_insert(struct endpoint *endpoint, const struct address *address)

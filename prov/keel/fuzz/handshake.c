@@ -17,7 +17,7 @@ enum event {
 	EVENTS,
 };
 
-static struct keel_address address_of(const struct keel_link *link, uint64_t id)
+static struct keel_address address_of(const struct keel_worker *link, uint64_t id)
 {
 	struct keel_address address = link->address;
 
@@ -26,7 +26,8 @@ static struct keel_address address_of(const struct keel_link *link, uint64_t id)
 	return address;
 }
 
-static void deliver(struct keel_link *link, const struct keel_rc_handshake *message, size_t length)
+static void deliver(struct keel_worker *link, const struct keel_rc_handshake *message,
+		    size_t length)
 {
 	bool for_us = length >= sizeof(*message) && message->target_id == link->address.id;
 	uint64_t dropped = link->stats.dropped_packets;
@@ -43,7 +44,7 @@ static void deliver(struct keel_link *link, const struct keel_rc_handshake *mess
 }
 
 /* The input flips bits in a sound message, so that zeroes take the handshake a step further. */
-static struct keel_rc_handshake nearly_sound(const struct keel_link *link, struct input *input)
+static struct keel_rc_handshake nearly_sound(const struct keel_worker *link, struct input *input)
 {
 	struct keel_contact contacts[KEEL_MAX_PORTS];
 	uint8_t choice = take_byte(input);
@@ -71,29 +72,29 @@ static struct keel_rc_handshake nearly_sound(const struct keel_link *link, struc
 	return message;
 }
 
-static void expire_timers(struct keel_link *link)
+static void expire_timers(struct keel_worker *link)
 {
-	struct keel_link_peer *peer;
+	struct keel_peer *peer;
 
 	LL_FOREACH(link->peers, peer) {
 		if (!peer->rc.timer.due)
 			continue;
-		keel_timer_cancel(keel_link_service(link), &peer->rc.timer);
+		keel_timer_cancel(keel_worker_service(link), &peer->rc.timer);
 		peer->rc.drain_deadline = 0;
 		peer->rc.timer.expired(&peer->rc.timer);
 	}
 }
 
-static void call(struct keel_link *link, uint64_t id)
+static void call(struct keel_worker *link, uint64_t id)
 {
 	struct keel_address address = address_of(link, id);
-	struct keel_link_peer *peer = keel_link_peer(link, &address);
+	struct keel_peer *peer = keel_peer_get(link, &address);
 
 	if (peer->state == FI_KEEL_PEER_IDLE)
-		keel_link_need(peer);
+		keel_peer_need(peer);
 }
 
-static void happen(struct keel_link *link, struct input *input)
+static void happen(struct keel_worker *link, struct input *input)
 {
 	struct keel_rc_handshake message;
 
@@ -117,14 +118,14 @@ static void happen(struct keel_link *link, struct input *input)
 /* Much faster than a new endpoint. */
 static void forget_peers(struct keel_endpoint *endpoint)
 {
-	struct keel_link *link = &endpoint->link;
-	struct keel_link_peer *peer, *next;
+	struct keel_worker *link = &endpoint->worker;
+	struct keel_peer *peer, *next;
 
-	keel_link_stop(link);
+	keel_worker_stop(link);
 	keel_progress(endpoint);
 	LL_FOREACH_SAFE(link->peers, peer, next) {
 		REQUIRE(!peer->rc.qp.verbs && !peer->rc.timer.due);
-		keel_link_free_peer(peer);
+		keel_peer_free(peer);
 	}
 	link->peers = NULL;
 	link->closing = false;
@@ -140,12 +141,12 @@ void fuzz_handshake(struct input *input)
 		REQUIRE(dlsym(RTLD_DEFAULT, "keel_sim_control"));
 		setenv("FI_KEEL_SHM", "0", 1);
 		station_open(&station);
-		REQUIRE(station.endpoint->link.rc.port_count);
+		REQUIRE(station.endpoint->worker.rc.port_count);
 	}
 	lock = keel_domain_lock(station.endpoint->domain);
 	keel_lock_borrow(lock);
 	for (int i = 0; i < MOST_EVENTS && input->left; i++) {
-		happen(&station.endpoint->link, input);
+		happen(&station.endpoint->worker, input);
 		keel_progress(station.endpoint);
 	}
 	forget_peers(station.endpoint);

@@ -36,7 +36,7 @@ static void put_in_ids(const struct keel_domain *domain, uint8_t *body, size_t l
 
 		memcpy(&word, body + place, sizeof(word));
 		if (word > INT16_MAX)
-			memcpy(body + place, &domain->ops_by_place[word % domain->ops.capacity]->id,
+			memcpy(body + place, &domain->ops_by_index[word % domain->ops.capacity]->id,
 			       sizeof(word));
 	}
 }
@@ -45,22 +45,22 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 {
 	uint8_t type = take_byte(input), count = take_byte(input), *body;
 	size_t given = small_words ? count % 16 * sizeof(uint64_t) : count, length;
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 	bool with_ids = small_words && count / 16 % 2;
 	uint16_t padding;
 
 	take(input, &padding, sizeof(padding));
 	length = MIN(given + padding, KEEL_MAX_BODY);
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
-	REQUIRE(!keel_peer_resolve(endpoint, SELF, &peer));
-	body = keel_link_is_open(&peer->link) ? keel_peer_reserve(peer, length) : NULL;
+	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
+	body = keel_peer_is_open(&peer->core) ? keel_packet_reserve(peer, length) : NULL;
 	if (body) {
 		memset(body, 0, length);
 		for (size_t place = 0; place < given; place += small_words ? sizeof(uint64_t) : 1)
 			take(input, body + place, small_words ? sizeof(uint16_t) : 1);
 		if (with_ids)
 			put_in_ids(endpoint->domain, body, given);
-		keel_peer_commit(peer, body, type, length, false);
+		keel_packet_commit(peer, body, type, length, false);
 	}
 	keel_lock_release(keel_domain_lock(endpoint->domain));
 }
@@ -119,16 +119,17 @@ static void read_completions(struct fid_cq *cq)
 static void connect_to_self(struct station *station)
 {
 	struct keel_endpoint *endpoint = station->endpoint;
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 
-	REQUIRE(fi_av_insert(station->av, &endpoint->link.address, 1, NULL, 0, NULL) == 1);
+	REQUIRE(fi_av_insert(station->av, &endpoint->worker.interface.self.address, 1, NULL, 0,
+			     NULL) == 1);
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
 
-	REQUIRE(!keel_peer_resolve(endpoint, SELF, &peer));
-	keel_link_need(&peer->link);
-	REQUIRE(peer->link.path == FI_KEEL_PATH_SHM);
+	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
+	keel_peer_need(&peer->core);
+	REQUIRE(peer->core.lane.datapath == FI_KEEL_PATH_SHM);
 	/* A window names the peer's own memory, which here would be the fuzzer's. */
-	peer->link.shm.attach = KEEL_SHM_ATTACH_REFUSED;
+	peer->core.shm.attach = KEEL_SHM_ATTACH_REFUSED;
 	keel_lock_release(keel_domain_lock(endpoint->domain));
 }
 

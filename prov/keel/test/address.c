@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Addresses cross between processes and releases, so their bytes are pinned. */
-#include "link/address.h"
+#include "transport/address.h"
 
 #include <string.h>
 

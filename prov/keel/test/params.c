@@ -65,7 +65,7 @@ Test(params, defaults)
 {
 	cr_assert_eq(keel_params_read(&params), 0);
 	cr_expect_str_empty(params.device);
-	cr_expect(!params.force_verbs && params.shm && !params.stats);
+	cr_expect(!params.force_verbs && params.shared_memory && !params.stats);
 	cr_expect_eq(params.peer_timeout, 120);
 	cr_expect_eq(params.srq_size, 256);
 	cr_expect_eq(params.send_window, 128);
@@ -74,8 +74,8 @@ Test(params, defaults)
 
 Test(params, switches)
 {
-	expect_values("FI_KEEL_SHM", shm, {"0", 0}, {"No", 0}, {"OFF", 0}, {" false\r\n", 0},
-		      {"n", 0}, {"", 1}, {" \r", 1});
+	expect_values("FI_KEEL_SHM", shared_memory, {"0", 0}, {"No", 0}, {"OFF", 0},
+		      {" false\r\n", 0}, {"n", 0}, {"", 1}, {" \r", 1});
 	expect_values("FI_KEEL_STATS", stats, {"1", 1}, {"YES", 1}, {"On", 1}, {"\ttrue ", 1},
 		      {"y", 1}, {"", 0});
 	expect_refused("FI_KEEL_SHM", "0 or 1", "2", "-1", "maybe", "0 1", "of");
@@ -179,7 +179,7 @@ Test(params, an_unknown_name_gets_one_warning_with_the_nearest)
 	}
 	cr_assert_eq(keel_params_read(&params), 0);
 	cr_expect_str_eq(new_reports(), expected);
-	cr_expect(params.shm);
+	cr_expect(params.shared_memory);
 	cr_assert_eq(keel_params_read(&params), 0);
 	cr_expect_str_empty(new_reports());
 }

@@ -2,9 +2,9 @@
 /* Pins what other processes see. A change here needs a new wire or address version. */
 #include "proto/wire.h"
 
-#include "link/rc/wire.h"
-#include "link/shm/wire.h"
 #include "support.h"
+#include "transport/shm/wire.h"
+#include "transport/wire.h"
 
 #define PIN(value, expected) \
 	cr_expect_eq(value, expected, "%s is %zu, not %s", #value, (size_t)(value), #expected)
@@ -47,33 +47,33 @@ Test(wire, addresses)
 
 Test(wire, rc_link)
 {
-	SIZE(keel_rc_header, 8);
-	FIELD(keel_rc_header, type, 0);
-	FIELD(keel_rc_header, flags, 1);
-	FIELD(keel_rc_header, injected, 2);
-	FIELD(keel_rc_header, sequence, 4);
-	FIELD(keel_rc_header, received, 6);
+	SIZE(keel_header, 8);
+	FIELD(keel_header, type, 0);
+	FIELD(keel_header, flags, 1);
+	FIELD(keel_header, injected, 2);
+	FIELD(keel_header, sequence, 4);
+	FIELD(keel_header, received, 6);
 
-	SIZE(keel_rc_handshake, 209);
-	FIELD(keel_rc_handshake, magic, 0);
-	FIELD(keel_rc_handshake, version, 4);
-	FIELD(keel_rc_handshake, step, 5);
-	FIELD(keel_rc_handshake, received, 6);
-	FIELD(keel_rc_handshake, target_id, 8);
-	FIELD(keel_rc_handshake, epoch, 16);
-	FIELD(keel_rc_handshake, features, 20);
-	FIELD(keel_rc_handshake, qp_number, 24);
-	FIELD(keel_rc_handshake, first_psn, 28);
-	FIELD(keel_rc_handshake, mtu, 32);
-	FIELD(keel_rc_handshake, read_depth, 33);
-	FIELD(keel_rc_handshake, adapter, 34);
-	FIELD(keel_rc_handshake, port, 35);
-	FIELD(keel_rc_handshake, max_transfer, 36);
-	FIELD(keel_rc_handshake, sender, 40);
-	FIELD(keel_rc_handshake, identity, 104);
-	FIELD(keel_rc_handshake, contact, 176);
-	FIELD(keel_rc_handshake, receipt.epoch, 201);
-	FIELD(keel_rc_handshake, receipt.expected_psn, 205);
+	SIZE(keel_cm_message, 214);
+	FIELD(keel_cm_message, magic, 0);
+	FIELD(keel_cm_message, version, 4);
+	FIELD(keel_cm_message, step, 5);
+	FIELD(keel_cm_message, received, 6);
+	FIELD(keel_cm_message, target_id, 8);
+	FIELD(keel_cm_message, epoch, 16);
+	FIELD(keel_cm_message, features, 20);
+	FIELD(keel_cm_message, lane.qp_number, 24);
+	FIELD(keel_cm_message, lane.first_psn, 28);
+	FIELD(keel_cm_message, mtu, 32);
+	FIELD(keel_cm_message, read_depth, 33);
+	FIELD(keel_cm_message, adapter, 34);
+	FIELD(keel_cm_message, port, 35);
+	FIELD(keel_cm_message, max_transfer, 36);
+	FIELD(keel_cm_message, sender, 40);
+	FIELD(keel_cm_message, identity, 104);
+	FIELD(keel_cm_message, contact, 176);
+	FIELD(keel_cm_message, receipt.epoch, 201);
+	FIELD(keel_cm_message, receipt.expected_psn, 205);
 }
 
 Test(wire, same_node_link)
@@ -189,14 +189,14 @@ Test(wire, numbers)
 	PIN(KEEL_DEFERRED, 1);
 	PIN(KEEL_FENCED, 2);
 
-	PIN(KEEL_START, 4);
-	PIN(KEEL_MORE, 5);
-	PIN(KEEL_RENDEZVOUS, 6);
-	PIN(KEEL_HELP, 7);
-	PIN(KEEL_HELPED, 8);
-	PIN(KEEL_PULL, 9);
+	PIN(KEEL_FIRST_FRAGMENT, 4);
+	PIN(KEEL_MIDDLE_FRAGMENT, 5);
+	PIN(KEEL_RTS, 6);
+	PIN(KEEL_RTR, 7);
+	PIN(KEEL_ATP, 8);
+	PIN(KEEL_CTS, 9);
 	PIN(KEEL_DATA, 10);
-	PIN(KEEL_DONE, 11);
+	PIN(KEEL_FIN, 11);
 	PIN(KEEL_WRITE, 12);
 	PIN(KEEL_READ, 13);
 	PIN(KEEL_ATOMIC, 14);
@@ -204,26 +204,26 @@ Test(wire, numbers)
 	PIN(KEEL_MATCHED, 16);
 	PIN(KEEL_CLOSING, 17);
 
-	PIN(KEEL_RC_ACK, 0xf0);
-	PIN(KEEL_RC_GOODBYE, 0xf1);
-	PIN(KEEL_RC_WANTS_ACK, 1);
-	PIN(KEEL_RC_HOLDS, 2);
-	PIN(KEEL_RC_RKEYS, 1);
-	PIN(KEEL_RC_RESUMES, 2);
-	PIN(KEEL_RC_TAKES_WRITES, 4);
-	PIN(KEEL_RC_HELLO, 1);
-	PIN(KEEL_RC_OFFER, 2);
-	PIN(KEEL_RC_ACCEPT, 3);
-	PIN(KEEL_RC_READY, 4);
-	PIN(KEEL_RC_REFUSE, 5);
-	PIN(KEEL_RC_PING, 6);
-	PIN(KEEL_RC_PONG, 7);
-	PIN(KEEL_RC_PARK, 8);
-	PIN(KEEL_RC_PARKED, 9);
-	PIN(KEEL_RC_FAREWELL, 10);
-	PIN(KEEL_RC_WAIT, 11);
-	PIN(KEEL_RC_BUSY, 12);
-	PIN(KEEL_RC_URGE, 13);
+	PIN(KEEL_SESSION_ACK, 0xf0);
+	PIN(KEEL_SESSION_DREQ, 0xf1);
+	PIN(KEEL_WANTS_ACK, 1);
+	PIN(KEEL_PAUSES, 2);
+	PIN(KEEL_FEATURE_RKEYS, 1);
+	PIN(KEEL_FEATURE_RESUMES, 2);
+	PIN(KEEL_FEATURE_TAKES_WRITES, 4);
+	PIN(KEEL_STEP_SOLICIT, 1);
+	PIN(KEEL_STEP_REQ, 2);
+	PIN(KEEL_STEP_REP, 3);
+	PIN(KEEL_STEP_RTU, 4);
+	PIN(KEEL_STEP_REJ, 5);
+	PIN(KEEL_STEP_PING, 6);
+	PIN(KEEL_STEP_PONG, 7);
+	PIN(KEEL_STEP_EVICT, 8);
+	PIN(KEEL_STEP_EVICTED, 9);
+	PIN(KEEL_STEP_DREQ, 10);
+	PIN(KEEL_STEP_MRA, 11);
+	PIN(KEEL_STEP_BUSY, 12);
+	PIN(KEEL_STEP_WAKE, 13);
 
 	PIN(KEEL_SHM_HELLO, 1);
 	PIN(KEEL_SHM_WELCOME, 2);

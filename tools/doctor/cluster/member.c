@@ -4,9 +4,9 @@
 
 #include "cluster/cluster.h"
 #include "cluster/prober.h"
-#include "link/address.h"
 #include "node/node.h"
 #include "options.h"
+#include "transport/address.h"
 
 #define ID_SIZE 17
 

@@ -4,10 +4,10 @@
 
 #include "hca/queues.h"
 #include "hca/selection.h"
-#include "link/address.h"
-#include "link/rc/types.h"
 #include "node/steps.h"
 #include "support/child.h"
+#include "transport/address.h"
+#include "transport/packet.h"
 
 #define SETTINGS_CURE "correct or unset the variable; fi_keel(7) lists them all"
 
@@ -74,7 +74,7 @@ static void check_driver(json_t *report, const struct keel_port *port)
 	struct keel_adapter *adapter = port->adapter;
 	uint64_t refills = 0;
 	struct keel_queues_shape shape = {.buffer_count = port->params->srq_size,
-					  .buffer_size = KEEL_RC_BUFFER_SIZE,
+					  .buffer_size = KEEL_BUFFER_SIZE,
 					  .refills = &refills,
 					  .force_verbs = port->params->force_verbs,
 					  .halvings = TRIAL_HALVINGS};
@@ -167,7 +167,7 @@ void check_choice(json_t *report, const char *subject KEEL_UNUSED)
 		     *complaint ? complaint : fi_strerror(-error));
 	if (error)
 		return;
-	if (!hca.port_count && !params.shm)
+	if (!hca.port_count && !params.shared_memory)
 		find(report, "choice", VERDICT_FAILURE, "unset FI_KEEL_SHM",
 		     "FI_KEEL_SHM=0 rules out shared memory, and keel has no port either");
 	else if (!hca.port_count)

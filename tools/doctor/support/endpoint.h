@@ -7,8 +7,8 @@
 #include <rdma/fi_ext_keel.h>
 #include <rdma/fi_tagged.h>
 
-#include "link/address.h"
 #include "support/support.h"
+#include "transport/address.h"
 
 #define FABRIC_API FI_VERSION(1, 17)
 

@@ -6,7 +6,7 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/log.h"
-#include "proto/survey.h"
+#include "proto/sweep.h"
 
 static struct keel_av *av_of(struct fid_av *fid)
 {
@@ -27,7 +27,7 @@ static int insert_one(struct keel_av *av, const struct keel_address *address, si
 			    fault);
 		return FI_EINVAL;
 	}
-	*index = keel_directory_add(&av->directory, address);
+	*index = keel_av_table_add(&av->av_table, address);
 	return *index == FI_ADDR_NOTAVAIL ? FI_ENOMEM : 0;
 }
 
@@ -72,14 +72,14 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint6
 		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(av->domain));
 	for (size_t i = 0; i < count; i++) {
-		if (!keel_directory_at(&av->directory, indexes[i])) {
+		if (!keel_av_table_at(&av->av_table, indexes[i])) {
 			result = -FI_EINVAL;
 			continue;
 		}
-		keel_directory_remove(&av->directory, indexes[i]);
+		keel_av_table_remove(&av->av_table, indexes[i]);
 		DL_FOREACH(av->domain->endpoints, endpoint)
-			if (endpoint->directory == &av->directory)
-				keel_survey_forget_address(endpoint, indexes[i]);
+			if (endpoint->av_table == &av->av_table)
+				keel_sweep_forget_address(endpoint, indexes[i]);
 	}
 	keel_lock_release(keel_domain_lock(av->domain));
 	return result;
@@ -93,7 +93,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	if (!length)
 		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(av->domain));
-	address = keel_directory_at(&av->directory, index);
+	address = keel_av_table_at(&av->av_table, index);
 	if (address) {
 		if (buffer)
 			memcpy(buffer, address, MIN(*length, sizeof(*address)));
@@ -123,7 +123,7 @@ static int av_close(struct fid *fid)
 
 	if (atomic_load(&av->users))
 		return -FI_EBUSY;
-	keel_directory_destroy(&av->directory);
+	keel_av_table_destroy(&av->av_table);
 	atomic_fetch_sub(&av->domain->users, 1);
 	free(av);
 	return 0;
@@ -166,7 +166,7 @@ int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		attr->type = FI_AV_TABLE;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &av_fid_ops}, &av_ops};
 	av->domain = keel_domain_of(domain);
-	keel_directory_init(&av->directory);
+	keel_av_table_init(&av->av_table);
 	atomic_fetch_add(&av->domain->users, 1);
 	*result = &av->fid;
 	return 0;

@@ -5,6 +5,7 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/clock.h"
+#include "base/yield.h"
 #include "proto/progress.h"
 #include "proto/wait.h"
 
@@ -27,7 +28,7 @@ static uint64_t *last_read(struct keel_counter *counter, const uint64_t *field)
 static struct reading take_reading(struct keel_counter *counter, const uint64_t *shown)
 {
 	struct keel_lock *lock = keel_domain_lock(counter->domain);
-	bool biased = keel_lock_enter(lock);
+	bool fast = keel_lock_enter(lock);
 	/* A counter of a region is fed by every endpoint. */
 	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
 	struct reading reading = {counter->value, counter->errors};
@@ -35,9 +36,9 @@ static struct reading take_reading(struct keel_counter *counter, const uint64_t 
 	/* An armed descriptor still has to hear of a change that this call brought about. */
 	if (shown && !counter->descriptor.armed)
 		*last_read(counter, shown) = *shown;
-	keel_lock_leave(lock, biased);
+	keel_lock_leave(lock, fast);
 	if (idle)
-		keel_progress_yield();
+		keel_yield();
 	return reading;
 }
 
@@ -54,13 +55,13 @@ static uint64_t counter_readerr(struct fid_cntr *fid)
 static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool add)
 {
 	struct keel_lock *lock = keel_domain_lock(counter_of(fid)->domain);
-	bool biased = keel_lock_enter(lock);
+	bool fast = keel_lock_enter(lock);
 
 	*field = value + (add ? *field : 0);
 	/* The count may climb back to what was read last, and must be news all the same. */
 	if (!add)
 		*last_read(counter_of(fid), field) = value ^ UINT64_C(1) << 63;
-	keel_lock_leave(lock, biased);
+	keel_lock_leave(lock, fast);
 	return 0;
 }
 
@@ -119,10 +120,10 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct keel_waiter waiter = {.ready = has_reached, .object = counter, .value = threshold};
 	struct keel_lock *lock = keel_domain_lock(counter->domain);
 	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
-	bool biased = keel_lock_enter(lock);
+	bool fast = keel_lock_enter(lock);
 
 	waiter.errors = counter->errors;
-	keel_lock_leave(lock, biased);
+	keel_lock_leave(lock, fast);
 	/* Unlike a read of a queue, this wait is not ended by a signal. */
 	do {
 		struct reading reading = take_reading(counter, NULL);

@@ -32,16 +32,6 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return keel_read(cq_of(fid), entries, count, NULL);
 }
 
-static ssize_t cq_read_quick(struct fid_cq *fid, void *entries, size_t count)
-{
-	return keel_read_quick(cq_of(fid), entries, count, true);
-}
-
-static ssize_t cq_read_sends(struct fid_cq *fid, void *entries, size_t count)
-{
-	return keel_read_quick(cq_of(fid), entries, count, false);
-}
-
 static void describe_error(struct keel_cq *cq, const struct keel_op *op,
 			   struct fi_cq_err_entry *entry)
 {
@@ -69,11 +59,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
 {
 	struct keel_cq *cq = cq_of(fid);
 	struct keel_lock *lock = keel_domain_lock(cq->domain);
-	bool biased, found;
+	bool fast, found;
 
 	if (!entry)
 		return -FI_EINVAL;
-	biased = keel_lock_enter(lock);
+	fast = keel_lock_enter(lock);
 	found = cq->first && cq->first->error;
 	if (found) {
 		struct keel_op *op = keel_cq_take(cq);
@@ -87,7 +77,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
 		cq->explanation = op->explanation;
 		keel_pool_put(&cq->domain->ops, op);
 	}
-	keel_lock_leave(lock, biased);
+	keel_lock_leave(lock, fast);
 	return found ? 1 : -FI_EAGAIN;
 }
 
@@ -212,33 +202,32 @@ static struct fi_ops cq_fid_ops = {
 	.ops_open = keel_no_ops_open,
 };
 
-#define CQ_OPS(read)                                                                             \
-	{                                                                                        \
-		sizeof(struct fi_ops_cq), read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, \
-			cq_signal, cq_strerror                                                   \
-	}
-
-static struct fi_ops_cq cq_ops = CQ_OPS(cq_read), quick_cq_ops = CQ_OPS(cq_read_quick),
-			send_cq_ops = CQ_OPS(cq_read_sends);
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
 
 void keel_cq_choose_path(struct keel_cq *cq)
 {
 	struct keel_endpoint *endpoint;
 	size_t count = 0;
 
-	/* Other threads may be about to call through the table. */
-	if (keel_lock_is_shared(keel_domain_lock(cq->domain)))
-		return;
 	DL_FOREACH(cq->domain->endpoints, endpoint) {
 		if (endpoint->send_cq == cq || endpoint->receive_cq == cq) {
-			cq->only = endpoint;
+			cq->single = endpoint;
 			count++;
 		}
 	}
-	if (count != 1 || cq->entry_size != sizeof(struct fi_cq_tagged_entry))
-		cq->fid.ops = &cq_ops;
-	else
-		cq->fid.ops = cq->only->receive_cq == cq ? &quick_cq_ops : &send_cq_ops;
+	if (count != 1)
+		cq->single = &keel_no_single_endpoint;
+	cq->takes_entries =
+		cq->single->receive_cq == cq && cq->entry_size == sizeof(struct fi_cq_tagged_entry);
 }
 
 int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
@@ -271,6 +260,7 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq_ops};
 	cq->domain = keel_domain_of(domain);
+	cq->single = &keel_no_single_endpoint;
 	cq->end = &cq->first;
 	cq->room =
 		attr->size ? (ssize_t)MIN(MAX(attr->size, MINIMUM_SIZE), SSIZE_MAX) : DEFAULT_SIZE;

@@ -5,7 +5,7 @@
 #include "api/limits.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
-#include "link/link.h"
+#include "core/worker.h"
 #include "proto/wait.h"
 
 struct listed_domain {
@@ -20,7 +20,7 @@ static struct keel_opened *entry_of(struct keel_domain *domain)
 
 int keel_domain_mr_mode(const struct keel_domain *domain)
 {
-	if (domain->links.features & KEEL_RC_RKEYS)
+	if (domain->resources.keys_hold_rkeys)
 		return KEEL_ADAPTER_MR_MODE;
 	return (domain->virtual_addresses ? FI_MR_VIRT_ADDR : 0) |
 	       (domain->provider_keys ? FI_MR_PROV_KEY : 0);
@@ -31,14 +31,14 @@ static int domain_close(struct fid *fid)
 	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
 
-	if (keel_link_domain_is_inherited(&domain->links))
+	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
 	if (atomic_load(&domain->users))
 		return -FI_EBUSY;
 	keel_opened_remove(entry_of(domain));
-	keel_link_domain_close(&domain->links);
+	keel_resources_close(&domain->resources);
 	keel_pool_destroy(&domain->ops);
-	free(domain->ops_by_place);
+	free(domain->ops_by_index);
 	keel_map_destroy(&domain->regions);
 	keel_eq_bind(&domain->eq, NULL);
 	atomic_fetch_sub(&domain->fabric->users, 1);
@@ -96,7 +96,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain = calloc(1, sizeof(struct listed_domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	error = keel_link_domain_open(&domain->links, attr->threading != FI_THREAD_DOMAIN);
+	error = keel_resources_open(&domain->resources, attr->threading != FI_THREAD_DOMAIN);
 	if (error) {
 		free(domain);
 		return error;
@@ -113,7 +113,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->provider_keys = mr_mode & FI_MR_PROV_KEY;
 	domain->allocated_regions = mr_mode & FI_MR_ALLOCATED;
 	if ((mr_mode & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE) {
-		domain->links.features |= KEEL_RC_RKEYS;
+		domain->resources.keys_hold_rkeys = true;
 		/* The target would not notice an access by the adapter. */
 		domain->adapter_access = !(info->caps & FI_RMA_EVENT);
 	}

@@ -5,6 +5,7 @@
 #include "api/limits.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
+#include "core/worker.h"
 #include "proto/cancel.h"
 #include "proto/endpoint.h"
 #include "proto/receive.h"
@@ -151,7 +152,7 @@ static int enable(struct keel_ep *ep)
 	if (!reports_completions(ep))
 		return -FI_ENOCQ;
 	ep->enabled = true;
-	endpoint->directory = &ep->av->directory;
+	endpoint->av_table = &ep->av->av_table;
 	keel_endpoint_enable(endpoint);
 	apply_op_flags(ep);
 	choose_poll_path(endpoint->send_cq);
@@ -208,11 +209,11 @@ static int ep_close(struct fid *fid)
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_domain *domain = endpoint->domain;
 
-	if (keel_link_domain_is_inherited(&domain->links))
+	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
 	keel_lock_borrow(lock_of(ep));
 	keel_endpoint_flush(endpoint);
-	if (domain->links.params.stats)
+	if (domain->resources.params.stats)
 		keel_ep_print_stats(endpoint);
 	keel_endpoint_close(endpoint);
 	unbind_cq(endpoint->send_cq);
@@ -233,12 +234,12 @@ static int ep_close(struct fid *fid)
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct keel_ep *ep = ep_of(fid);
-	bool biased = keel_lock_enter(lock_of(ep));
+	bool fast = keel_lock_enter(lock_of(ep));
 	int result = keel_receive_cancel(&ep->endpoint, context)
 			     ? 0
 			     : keel_cancel_send(&ep->endpoint, context);
 
-	keel_lock_leave(lock_of(ep), biased);
+	keel_lock_leave(lock_of(ep), fast);
 	return result;
 }
 
@@ -292,7 +293,7 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 static int ep_getname(fid_t fid, void *buffer, size_t *length)
 {
 	struct keel_ep *ep = ep_of(fid);
-	const struct keel_address *address = &ep->endpoint.link.address;
+	const struct keel_address *address = &ep->endpoint.worker.interface.self.address;
 	size_t room;
 
 	if (!length)

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters and peer state: fi_ext_keel.h and FI_KEEL_STATS. */
+#include <rdma/fi_ext_keel.h>
 #include <stdio.h>
 
 #include "api/objects.h"
-#include "link/link.h"
+#include "core/worker.h"
 
 #define STATS_LINE_SIZE 2048
 
@@ -24,7 +25,7 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
 		keel_lock_borrow(keel_domain_lock(endpoint->domain));
-		stats = keel_link_stats(&endpoint->link);
+		stats = keel_worker_stats(&endpoint->worker);
 		*value = keel_stats_value(&stats, i);
 		keel_lock_release(keel_domain_lock(endpoint->domain));
 		return 0;
@@ -32,41 +33,21 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 	return -FI_ENOENT;
 }
 
-static void describe_peer(const struct keel_link_peer *peer, struct fi_keel_peer *state)
-{
-	state->state = peer->state;
-	if (peer->state < FI_KEEL_PEER_CONNECTED)
-		return;
-	state->path = peer->path;
-	state->recoveries = peer->rc.recoveries;
-	if (peer->rc.has_path) {
-		const struct keel_port *port =
-			peer->link->rc.ports[peer->rc.path.local].datagrams.port;
-
-		snprintf(state->device, sizeof(state->device), "%s", port->adapter->name);
-		if (peer->rc.rail)
-			snprintf(state->driver, sizeof(state->driver), "%s",
-				 keel_driver_name(peer->rc.rail->queues.driver));
-		state->port = port->number;
-		state->mtu = peer->rc.mtu ? keel_mtu_bytes(peer->rc.mtu) : 0;
-	}
-}
-
 static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *result)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 	struct fi_keel_peer state = {0};
 	const struct keel_address *address;
-	const struct keel_link_peer *peer;
+	const struct keel_peer *peer;
 
 	if (!is_ours(fid) || !result)
 		return -FI_EINVAL;
 	state.size = result->size;
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
-	address = endpoint->directory ? keel_directory_at(endpoint->directory, index) : NULL;
-	peer = address ? keel_map_get(&endpoint->link.peers_by_id, address->id) : NULL;
+	address = endpoint->av_table ? keel_av_table_at(endpoint->av_table, index) : NULL;
+	peer = address ? keel_peer_find(&endpoint->worker, address->id) : NULL;
 	if (peer)
-		describe_peer(peer, &state);
+		keel_peer_describe(peer, &state);
 	keel_lock_release(keel_domain_lock(endpoint->domain));
 	if (!address)
 		return -FI_EINVAL;
@@ -88,30 +69,18 @@ int keel_ep_ops_open(struct fid *fid KEEL_UNUSED, const char *name, uint64_t fla
 	return 0;
 }
 
-/* That of the rail that carried traffic first, or else of the best port. */
-static const char *driver_name(const struct keel_rc *rc)
-{
-	const struct keel_rc_rail *rail = rc->primary;
-
-	if (!rail && rc->port_count)
-		rail = rc->rails[rc->ports[0].datagrams.port->adapter->index];
-	if (!rail)
-		return "none";
-	return keel_driver_name(rail->queues.driver);
-}
-
-static void print_recoveries(const struct keel_link *link)
+static void print_recoveries(const struct keel_worker *worker)
 {
 	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
-	const struct keel_link_peer *peer;
+	const struct keel_peer *peer;
 
-	LL_FOREACH(link->peers, peer) {
+	LL_FOREACH(worker->peers, peer) {
 		char line[KEEL_MESSAGE_SIZE] = "";
 
-		if (!peer->rc.recoveries)
+		if (!peer->failover.recoveries)
 			continue;
-		keel_append(line, sizeof(line), "%u between %s and %s", peer->rc.recoveries,
-			    keel_link_self_text(peer, self), keel_link_peer_text(peer, name));
+		keel_append(line, sizeof(line), "%u between %s and %s", peer->failover.recoveries,
+			    keel_peer_self_text(peer, self), keel_peer_text(peer, name));
 		keel_make_printable(line);
 		fprintf(stderr, "keel: recoveries: %s\n", line);
 	}
@@ -119,13 +88,14 @@ static void print_recoveries(const struct keel_link *link)
 
 void keel_ep_print_stats(const struct keel_endpoint *endpoint)
 {
-	const struct keel_link *link = &endpoint->link;
-	const struct keel_hca *hca = &link->domain->hca;
-	struct keel_stats stats = keel_link_stats(link);
+	const struct keel_worker *worker = &endpoint->worker;
+	const struct keel_hca *hca = &worker->interface.resources->hca;
+	struct keel_stats stats = keel_worker_stats(worker);
 	char line[STATS_LINE_SIZE] = "";
 
-	keel_append(line, sizeof(line), "host=%s pid=%u driver=%s", link->identity.host,
-		    link->identity.pid, driver_name(&link->rc));
+	keel_append(line, sizeof(line), "host=%s pid=%u driver=%s",
+		    worker->interface.self.identity.host, worker->interface.self.identity.pid,
+		    keel_worker_driver(worker));
 	for (size_t i = 0; keel_stats_name(i); i++)
 		keel_append(line, sizeof(line), " %s=%ju", keel_stats_name(i),
 			    (uintmax_t)keel_stats_value(&stats, i));
@@ -133,5 +103,5 @@ void keel_ep_print_stats(const struct keel_endpoint *endpoint)
 		keel_append(line, sizeof(line), " rail%u=%s", i, hca->adapters[i].name);
 	keel_make_printable(line);
 	fprintf(stderr, "keel: stats %s\n", line);
-	print_recoveries(link);
+	print_recoveries(worker);
 }

@@ -235,7 +235,7 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 
 	if (keel_params_read(&params) || keel_hca_open(&hca, &params))
 		return -FI_ENODATA;
-	if (!hca.port_count && !params.shm) {
+	if (!hca.port_count && !params.shared_memory) {
 		keel_report("FI_KEEL_SHM=0 needs an active adapter port, and this node has none");
 		result = -FI_ENODATA;
 	} else if (hints && !keel_hints_fit_node(hints, hca.port_count, params.traffic_class)) {

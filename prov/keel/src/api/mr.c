@@ -4,7 +4,7 @@
 
 #include "api/objects.h"
 #include "api/unsupported.h"
-#include "link/link.h"
+#include "core/worker.h"
 #include "proto/region.h"
 
 #define KNOWN_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -33,7 +33,7 @@ static int mr_close(struct fid *fid)
 	struct keel_region *region = region_of(fid);
 	struct keel_domain *domain = region->domain;
 
-	if (keel_link_domain_is_inherited(&domain->links))
+	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
 	keel_lock_borrow(keel_domain_lock(domain));
 	keel_region_close(region);

@@ -2,20 +2,24 @@
 /* Untagged messages, and the general path of all messages. */
 #include "api/message.h"
 
-ssize_t keel_message_wake(struct keel_peer *peer)
+ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper)
 {
-	keel_shm_wake(&peer->link.shm);
-	keel_lock_leave_biased(&peer->link.link->domain->lock);
+	keel_peer_wake(&sleeper->core);
+	keel_lock_leave_fast(&sleeper->core.lane.interface->resources->lock);
 	return 0;
 }
 
-/* A failed keel_lock_try_enter() may lie behind the caller, so even an error takes the lock. */
-ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct iovec *parts, size_t count,
-			  struct keel_request *request)
+ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct keel_request *request)
+{
+	KEEL_TRANSFER(endpoint, keel_send(endpoint, request));
+}
+
+ssize_t keel_message_send_vector(struct keel_endpoint *endpoint, const struct iovec *parts,
+				 size_t count, struct keel_request *request)
 {
 	int error = keel_buffers_set_vector(&request->buffers, parts, count);
 
-	KEEL_TRANSFER(endpoint, error ? error : keel_send(endpoint, request));
+	return error ? error : keel_message_send(endpoint, request);
 }
 
 ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec *parts,
@@ -25,8 +29,6 @@ ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec 
 
 	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint, request));
 }
-
-static const uint64_t no_bits;
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t address,
@@ -41,12 +43,12 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 				       .flags = FI_MSG | endpoint->receive_flags});
 }
 
-static KEEL_NOINLINE ssize_t msg_recv_general(struct fid_ep *fid, void *buffer, size_t length,
-					      fi_addr_t address, void *context)
+static KEEL_NOINLINE ssize_t msg_recv_rest(struct fid_ep *fid, void *buffer, size_t length,
+					   fi_addr_t address, void *context)
 {
-	if (keel_message_receive_short(keel_endpoint_of(fid),
-				       &(struct keel_quick_receive){false, buffer, length, address,
-								    0, &no_bits, &context}))
+	if (keel_message_post(
+		    false, keel_endpoint_of(fid),
+		    &(struct keel_fast_receive){false, buffer, length, address, 0, 0, context}))
 		return 0;
 	return msg_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, context);
 }
@@ -54,11 +56,11 @@ static KEEL_NOINLINE ssize_t msg_recv_general(struct fid_ep *fid, void *buffer, 
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length,
 			void *descriptor KEEL_UNUSED, fi_addr_t address, void *context)
 {
-	if (keel_message_receive_quick(keel_endpoint_of(fid),
-				       &(struct keel_quick_receive){false, buffer, length, address,
-								    0, &no_bits, &context}))
+	if (keel_message_post(
+		    true, keel_endpoint_of(fid),
+		    &(struct keel_fast_receive){false, buffer, length, address, 0, 0, context}))
 		return 0;
-	return msg_recv_general(fid, buffer, length, address, context);
+	return msg_recv_rest(fid, buffer, length, address, context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
@@ -81,10 +83,11 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *parts,
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 
-	return keel_message_send(endpoint, parts, count,
-				 &(struct keel_request){.address = address,
-							.context = context,
-							.flags = FI_MSG | endpoint->send_flags});
+	return keel_message_send_vector(
+		endpoint, parts, count,
+		&(struct keel_request){.address = address,
+				       .context = context,
+				       .flags = FI_MSG | endpoint->send_flags});
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
@@ -93,7 +96,7 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uin
 
 	if (flags & ~KEEL_SEND_FLAGS)
 		return -FI_EBADFLAGS;
-	return keel_message_send(
+	return keel_message_send_vector(
 		endpoint, message->msg_iov, message->iov_count,
 		&(struct keel_request){.address = message->addr,
 				       .data = message->data,

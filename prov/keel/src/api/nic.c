@@ -76,12 +76,12 @@ static struct fi_ops nic_ops = {
 };
 
 /* MPIs look the address up in hwloc, so it counts only if the kernel lists it as a PCI device. */
-static struct fi_bus_attr find_bus(const struct ibv_device *device)
+static struct fi_bus_attr find_bus(const struct keel_adapter *adapter)
 {
 	char link[PATH_MAX], path[PATH_MAX], *rest;
 	unsigned long fields[4];
 
-	snprintf(link, sizeof(link), "%s/device", device->ibdev_path);
+	snprintf(link, sizeof(link), "%s/device", keel_adapter_sysfs_path(adapter));
 	if (!realpath(link, path) || strncmp(path, "/sys/devices/", strlen("/sys/devices/")) != 0)
 		return (struct fi_bus_attr){FI_BUS_UNKNOWN, {{0}}};
 	rest = strrchr(path, '/');
@@ -98,7 +98,7 @@ struct fid_nic *keel_nic_create(const struct keel_port *port)
 	const struct keel_adapter *adapter = port->adapter;
 	struct nic nic = {
 		.fid.fid = {.fclass = FI_CLASS_NIC, .ops = &nic_ops},
-		.bus = find_bus(adapter->context->device),
+		.bus = find_bus(adapter),
 		.link = {.mtu = keel_mtu_bytes(port->mtu),
 			 .speed = port->bits_per_second,
 			 .state = FI_LINK_UP},

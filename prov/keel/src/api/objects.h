@@ -23,7 +23,7 @@ struct keel_fabric {
 struct keel_av {
 	struct fid_av fid;
 	struct keel_domain *domain;
-	struct keel_directory directory;
+	struct keel_av_table av_table;
 	atomic_size_t users;
 };
 

@@ -20,13 +20,13 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *parts,
 						(endpoint->receive_flags & FI_COMPLETION)});
 }
 
-static KEEL_TWIN ssize_t tagged_recv_general(struct fid_ep *fid, void *buffer, size_t length,
-					     void *descriptor KEEL_UNUSED, fi_addr_t address,
-					     uint64_t tag, uint64_t ignore, void *context)
+static KEEL_NOINLINE ssize_t tagged_recv_rest(struct fid_ep *fid, void *buffer, size_t length,
+					      void *descriptor KEEL_UNUSED, fi_addr_t address,
+					      uint64_t tag, uint64_t ignore, void *context)
 {
-	if (keel_message_receive_short(keel_endpoint_of(fid),
-				       &(struct keel_quick_receive){true, buffer, length, address,
-								    tag, &ignore, &context}))
+	if (keel_message_post(false, keel_endpoint_of(fid),
+			      &(struct keel_fast_receive){true, buffer, length, address, tag,
+							  ignore, context}))
 		return 0;
 	return tagged_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, tag, ignore,
 			    context);
@@ -34,13 +34,13 @@ static KEEL_TWIN ssize_t tagged_recv_general(struct fid_ep *fid, void *buffer, s
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length,
 			   void *descriptor KEEL_UNUSED, fi_addr_t address, uint64_t tag,
-			   volatile uint64_t ignore, void *volatile context)
+			   uint64_t ignore, void *context)
 {
-	if (keel_message_receive_quick(keel_endpoint_of(fid),
-				       &(struct keel_quick_receive){true, buffer, length, address,
-								    tag, &ignore, &context}))
+	if (keel_message_post(true, keel_endpoint_of(fid),
+			      &(struct keel_fast_receive){true, buffer, length, address, tag,
+							  ignore, context}))
 		return 0;
-	return tagged_recv_general(fid, buffer, length, NULL, address, tag, ignore, context);
+	return tagged_recv_rest(fid, buffer, length, NULL, address, tag, ignore, context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,
@@ -67,11 +67,12 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *parts,
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 
-	return keel_message_send(endpoint, parts, count,
-				 &(struct keel_request){.address = address,
-							.tag = tag,
-							.context = context,
-							.flags = FI_TAGGED | endpoint->send_flags});
+	return keel_message_send_vector(
+		endpoint, parts, count,
+		&(struct keel_request){.address = address,
+				       .tag = tag,
+				       .context = context,
+				       .flags = FI_TAGGED | endpoint->send_flags});
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,
@@ -81,7 +82,7 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 
 	if (flags & ~KEEL_SEND_FLAGS)
 		return -FI_EBADFLAGS;
-	return keel_message_send(
+	return keel_message_send_vector(
 		endpoint, message->msg_iov, message->iov_count,
 		&(struct keel_request){.address = message->addr,
 				       .tag = message->tag,

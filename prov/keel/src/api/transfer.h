@@ -5,6 +5,7 @@
 
 #include "api/limits.h"
 #include "api/objects.h"
+#include "base/yield.h"
 #include "proto/progress.h"
 
 #define KEEL_SEND_FLAGS (KEEL_SEND_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
@@ -13,16 +14,16 @@
 #define KEEL_TRANSFER(endpoint, call)                                                          \
 	do {                                                                                   \
 		struct keel_lock *lock_ = keel_domain_lock((endpoint)->domain);                \
-		bool biased_ = keel_lock_enter(lock_), idle_ = false;                          \
-		ssize_t result_ = (endpoint)->directory ? (call) : -FI_EOPBADSTATE;            \
+		bool fast_ = keel_lock_enter(lock_), idle_ = false;                            \
+		ssize_t result_ = (endpoint)->av_table ? (call) : -FI_EOPBADSTATE;             \
                                                                                                \
 		if (keel_unlikely(result_ == -FI_EAGAIN)) {                                    \
 			idle_ = keel_progress_domain((endpoint)->domain, (endpoint)->send_cq); \
 			result_ = (call);                                                      \
 		}                                                                              \
-		keel_lock_leave(lock_, biased_);                                               \
+		keel_lock_leave(lock_, fast_);                                                 \
 		if (idle_ && result_ == -FI_EAGAIN)                                            \
-			keel_progress_yield();                                                 \
+			keel_yield();                                                          \
 		return result_;                                                                \
 	} while (0)
 

@@ -28,12 +28,6 @@
 
 #define KEEL_INLINE static inline __attribute__((always_inline))
 #define KEEL_NOINLINE __attribute__((noinline))
-#if __has_attribute(noipa)
-/* Keeps its parameters as they are, so that a function with the same ones can jump to it. */
-#define KEEL_TWIN __attribute__((noipa))
-#else
-#define KEEL_TWIN KEEL_NOINLINE
-#endif
 #define KEEL_COLD __attribute__((cold, noinline))
 #define KEEL_PACKED __attribute__((packed, may_alias))
 #define KEEL_UNUSED __attribute__((unused))
@@ -48,19 +42,6 @@ KEEL_INLINE void keel_prefetch_for_write(const void *address)
 	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
 #else
 	__builtin_prefetch(address, 1);
-#endif
-}
-
-/* There must be one. GCC spends two more instructions on widening the builtin's result. */
-KEEL_INLINE size_t keel_lowest_bit(uint64_t bits)
-{
-#ifdef __x86_64__
-	size_t number;
-
-	__asm__("rep bsfq %1, %0" : "=r"(number) : "r"(bits) : "cc");
-	return number;
-#else
-	return __builtin_ctzll(bits);
 #endif
 }
 

@@ -11,7 +11,7 @@
 #define KEEL_IOV_LIMIT 4
 
 /* Up to this many bytes are copied without a call. */
-#define KEEL_TINY 16
+#define KEEL_SHORT_PAYLOAD 16
 
 struct keel_buffers {
 	size_t count;
@@ -26,7 +26,7 @@ KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, s
 
 	if (__builtin_constant_p(length)) {
 		memcpy(to, from, length);
-	} else if (length > KEEL_TINY) {
+	} else if (length > KEEL_SHORT_PAYLOAD) {
 		/* A compiler that knows a bound would use string instructions, which are slow to
 		 * start. */
 		__asm__("" : "+r"(length));
@@ -49,6 +49,14 @@ KEEL_INLINE void keel_buffers_set(struct keel_buffers *buffers, const void *base
 	buffers->count = 1;
 	buffers->length = length;
 	buffers->parts[0] = (struct iovec){(void *)base, length};
+}
+
+KEEL_INLINE void keel_buffers_copy(struct keel_buffers *target, const struct keel_buffers *source)
+{
+	if (keel_likely(source->count == 1))
+		keel_buffers_set(target, source->parts[0].iov_base, source->length);
+	else
+		*target = *source;
 }
 
 /* Returns 0, or -FI_EINVAL for too many parts or a total that overflows. */

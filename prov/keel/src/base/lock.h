@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A domain's lock, biased towards the one thread that the application lets use the data path.
- * That thread only raises a flag. Everyone else borrows: takes the mutex, diverts the data path
- * to the mutex, and has the kernel run the fence that the data path left out.
+ * A domain's lock. It is biased towards the one thread that the application lets use the data path:
+ * that thread only raises a flag. Everyone else borrows: takes the mutex, diverts the data path to
+ * the mutex, and has the kernel run the fence that the data path left out.
+ *
+ * Where several threads share the data path there is no bias. A thread that finds the lock free
+ * takes it with one atomic exchange, and the others borrow.
  */
 #ifndef KEEL_BASE_LOCK_H
 #define KEEL_BASE_LOCK_H
@@ -12,7 +15,7 @@
 
 #include "base/compiler.h"
 
-/* Reasons for which the data path must take the mutex. */
+/* Reasons for which the data path cannot just raise its flag. */
 enum {
 	KEEL_LOCK_SHARED = 1 << 0, /* several threads use it */
 	KEEL_LOCK_BORROWED = 1 << 1,
@@ -21,6 +24,7 @@ enum {
 
 struct keel_lock {
 	atomic_bool inside;
+	atomic_bool taken;     /* if it is shared: by a thread, or on behalf of the mutex */
 	atomic_uchar diverted; /* written under the mutex */
 	atomic_uint waiting;   /* for the mutex */
 	pthread_mutex_t mutex;
@@ -47,38 +51,39 @@ static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
 	return atomic_load_explicit(&lock->waiting, memory_order_relaxed);
 }
 
-void keel_lock_enter_diverted(struct keel_lock *lock);
-
-/* After a failure, the caller must go on to keel_lock_enter(), which lowers the flag. */
+/* For the data path. It makes no call. After a success, keel_lock_leave_fast() must follow. */
 KEEL_INLINE bool keel_lock_try_enter(struct keel_lock *lock)
 {
 	atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
 	/* The borrower's membarrier() makes this a full fence when it matters. */
 	atomic_signal_fence(memory_order_seq_cst);
-	return keel_likely(!atomic_load_explicit(&lock->diverted, memory_order_acquire));
+	if (keel_likely(!atomic_load_explicit(&lock->diverted, memory_order_acquire)))
+		return true;
+	atomic_store_explicit(&lock->inside, false, memory_order_release);
+	return atomic_load_explicit(&lock->diverted, memory_order_relaxed) == KEEL_LOCK_SHARED &&
+	       !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);
 }
 
-KEEL_INLINE void keel_lock_leave_biased(struct keel_lock *lock)
+/* Only one of the two flags matters, but clearing both is cheaper than asking which. */
+KEEL_INLINE void keel_lock_leave_fast(struct keel_lock *lock)
 {
+	atomic_store_explicit(&lock->taken, false, memory_order_release);
 	atomic_store_explicit(&lock->inside, false, memory_order_release);
 }
 
-/*
- * For the data path, also straight after a keel_lock_try_enter() that changed nothing.
- * Returns what keel_lock_leave() needs to know.
- */
+/* For the data path. Returns what keel_lock_leave() needs to know. */
 KEEL_INLINE bool keel_lock_enter(struct keel_lock *lock)
 {
 	if (keel_lock_try_enter(lock))
 		return true;
-	keel_lock_enter_diverted(lock);
+	keel_lock_borrow(lock);
 	return false;
 }
 
-KEEL_INLINE void keel_lock_leave(struct keel_lock *lock, bool biased)
+KEEL_INLINE void keel_lock_leave(struct keel_lock *lock, bool fast)
 {
-	if (keel_likely(biased))
-		keel_lock_leave_biased(lock);
+	if (keel_likely(fast))
+		keel_lock_leave_fast(lock);
 	else
 		keel_lock_release(lock);
 }

@@ -41,7 +41,8 @@ static const struct param table[] = {
 	{"DRIVER", DRIVER, FIELD(force_verbs), "auto", 0, 0,
 	 "auto drives mlx5 adapters, and the receive side of mlx4, directly; verbs goes through "
 	 "libibverbs on every adapter"},
-	{"SHM", SWITCH, FIELD(shm), "1", 0, 0, "0 sends same-node traffic through the adapter"},
+	{"SHM", SWITCH, FIELD(shared_memory), "1", 0, 0,
+	 "0 sends same-node traffic through the adapter"},
 	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
 	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,
 	 "Seconds without any answer before a peer is given up"},

@@ -12,7 +12,7 @@
 struct keel_params {
 	char device[KEEL_DEVICE_LIST_SIZE];
 	bool force_verbs;
-	bool shm;
+	bool shared_memory;
 	bool stats;
 	size_t peer_timeout; /* seconds */
 	size_t srq_size;     /* a power of two */

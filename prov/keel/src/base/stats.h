@@ -61,9 +61,9 @@ struct keel_stats {
 #undef KEEL_COUNTER_FIELD
 };
 
-/* What one ring or adapter has carried. Tiny messages count only here until someone asks. */
+/* What one ring or adapter has carried. Short messages count only here until someone asks. */
 struct keel_traffic {
-	uint64_t tiny_messages, tiny_bytes;
+	uint64_t short_messages, short_bytes;
 	uint64_t other_bytes;
 };
 

@@ -33,15 +33,15 @@ KEEL_INLINE void keel_driver_send_buffer(enum keel_driver driver, struct keel_qu
 }
 
 /* Always signalled. */
-KEEL_INLINE void keel_driver_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
-					   const struct keel_transfer *transfer)
+KEEL_INLINE void keel_driver_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
+				       const struct keel_rdma *transfer)
 {
 	if (transfer->length)
 		keel_qp_count_packets(qp, transfer->length);
 	if (queues->driver == KEEL_DRIVER_MLX5)
-		keel_mlx5_post_transfer(queues, qp, transfer);
+		keel_mlx5_post_rdma(queues, qp, transfer);
 	else
-		keel_verbs_post_transfer(queues, qp, transfer);
+		keel_verbs_post_rdma(queues, qp, transfer);
 }
 
 KEEL_INLINE bool keel_driver_has_work(enum keel_driver driver, struct keel_queues *queues)

@@ -131,8 +131,8 @@ KEEL_INLINE void keel_mlx5_send_buffer(struct keel_queues *queues, struct keel_q
 	keel_mlx5_submit(queues, qp, first, KEEL_MLX5_SEND, 2, 1, signal);
 }
 
-KEEL_INLINE void keel_mlx5_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
-					 const struct keel_transfer *transfer)
+KEEL_INLINE void keel_mlx5_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
+				     const struct keel_rdma *transfer)
 {
 	keel_segment first[4] = {
 		{0},

@@ -21,6 +21,13 @@ bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size
 /* The bytes that the process may pin, or SIZE_MAX. */
 size_t keel_pinned_limit(void);
 
+/* The IBV_ACCESS_* flags that let peers read, or write. */
+static inline unsigned int keel_remote_rights(bool read, bool write)
+{
+	return (read ? IBV_ACCESS_REMOTE_READ : 0) |
+	       (write ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
+}
+
 /* Of locked memory or of room in the adapter's tables. A limit of 0 gives EPERM. */
 static inline bool keel_is_shortage(int error)
 {

@@ -99,6 +99,11 @@ struct ibv_ah_attr keel_port_route(const struct keel_port *port,
 const char *keel_location_text(const struct keel_location *location,
 			       char text[KEEL_LOCATION_TEXT_SIZE]);
 
+static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *adapter)
+{
+	return adapter->context->device->ibdev_path;
+}
+
 static inline bool keel_location_is_infiniband(const struct keel_location *location)
 {
 	return location->kind == KEEL_PORT_IB || location->kind == KEEL_PORT_IB_GLOBAL;

@@ -198,7 +198,7 @@ struct keel_work {
 };
 
 /* One RDMA read or write. */
-struct keel_transfer {
+struct keel_rdma {
 	enum ibv_wr_opcode opcode;
 	uint32_t length;
 	const void *local;

@@ -71,12 +71,12 @@ static const char *exercise(struct trial *trial)
 	struct keel_queues *queues = trial->queues;
 	const uint8_t *data = trial->source + KEEL_INLINE_HEADROOM;
 	uint32_t buffer_length = MIN(queues->buffer_size, HALF / 2);
-	struct keel_transfer write = {
+	struct keel_rdma write = {
 		IBV_WR_RDMA_WRITE, HALF - 1,
 		trial->source + 1, (uintptr_t)trial->source + HALF,
 		trial->mr->lkey,   trial->mr->rkey,
 	};
-	struct keel_transfer read = {
+	struct keel_rdma read = {
 		IBV_WR_RDMA_READ,     HALF,
 		trial->source + HALF, (uintptr_t)trial->source,
 		trial->mr->lkey,      trial->mr->rkey,
@@ -97,12 +97,12 @@ static const char *exercise(struct trial *trial)
 	fault = await(trial, data, buffer_length);
 	if (fault)
 		return fault;
-	keel_driver_post_transfer(queues, &trial->qp, &read);
+	keel_driver_post_rdma(queues, &trial->qp, &read);
 	fault = await(trial, data, 0);
 	if (fault || memcmp(trial->source, trial->source + HALF, HALF) != 0)
 		return fault ? fault : "wrong data read";
 
-	keel_driver_post_transfer(queues, &trial->qp, &write);
+	keel_driver_post_rdma(queues, &trial->qp, &write);
 	fault = await(trial, data, 0);
 	if (fault || memcmp(trial->source + 1, trial->source + HALF, HALF - 1) != 0)
 		return fault ? fault : "wrong data written";

@@ -58,8 +58,8 @@ int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	return qp->verbs ? 0 : errno;
 }
 
-void keel_verbs_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
-			      const struct keel_transfer *transfer)
+void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
+			  const struct keel_rdma *transfer)
 {
 	struct ibv_sge part = {(uintptr_t)transfer->local, transfer->length, transfer->lkey};
 	struct ibv_send_wr request = {

@@ -12,8 +12,8 @@ int keel_verbs_start(struct keel_queues *queues);
 int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			 struct ibv_qp_init_attr_ex *shape);
 int keel_verbs_refill(struct keel_queues *queues);
-void keel_verbs_post_transfer(struct keel_queues *queues, struct keel_qp *qp,
-			      const struct keel_transfer *transfer);
+void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
+			  const struct keel_rdma *transfer);
 KEEL_COLD void keel_verbs_post_failed(struct keel_queues *queues, struct keel_qp *qp, int error);
 
 KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,

@@ -29,7 +29,7 @@ KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 	return KEEL_HANDLED;
 }
 
-enum keel_handling keel_receive_eager(struct keel_endpoint *endpoint,
+enum keel_handling keel_eager_arrived(struct keel_endpoint *endpoint,
 				      const struct keel_packet *packet)
 {
 	uint32_t header_size = keel_eager_header_size(packet->type);
@@ -37,18 +37,18 @@ enum keel_handling keel_receive_eager(struct keel_endpoint *endpoint,
 	uint64_t tag, data;
 
 	keel_eager_read_header(packet->body, packet->type, &tag, &data);
-	return arrive(endpoint, &(struct keel_message){keel_peer_of(packet->peer),
+	return arrive(endpoint, &(struct keel_message){keel_endpoint_peer_of(packet->peer),
 						       {tag, data, length, packet->type, 0},
 						       packet->body + header_size,
 						       length,
 						       0});
 }
 
-enum keel_handling keel_receive_start(struct keel_endpoint *endpoint,
-				      const struct keel_packet *packet)
+enum keel_handling keel_first_fragment_arrived(struct keel_endpoint *endpoint,
+					       const struct keel_packet *packet)
 {
 	const struct keel_envelope *envelope = (const void *)packet->body;
-	struct keel_message message = {keel_peer_of(packet->peer), *envelope,
+	struct keel_message message = {keel_endpoint_peer_of(packet->peer), *envelope,
 				       (const uint8_t *)(envelope + 1),
 				       packet->length - sizeof(*envelope), 0};
 
@@ -57,16 +57,16 @@ enum keel_handling keel_receive_start(struct keel_endpoint *endpoint,
 	return arrive(endpoint, &message);
 }
 
-enum keel_handling keel_receive_rendezvous(struct keel_endpoint *endpoint,
-					   const struct keel_packet *packet)
+enum keel_handling keel_rts_arrived(struct keel_endpoint *endpoint,
+				    const struct keel_packet *packet)
 {
-	const struct keel_rendezvous *rendezvous = (const void *)packet->body;
-	struct keel_message message = {keel_peer_of(packet->peer), rendezvous->envelope,
+	const struct keel_rts *rendezvous = (const void *)packet->body;
+	struct keel_message message = {keel_endpoint_peer_of(packet->peer), rendezvous->envelope,
 				       (const uint8_t *)(rendezvous + 1),
 				       packet->length - sizeof(*rendezvous), rendezvous->id};
 
-	if (!rendezvous->id || message.content_size % sizeof(struct keel_window) ||
-	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_window))
+	if (!rendezvous->id || message.content_size % sizeof(struct keel_remote_iov) ||
+	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov))
 		return KEEL_MALFORMED;
 	if (keel_unlikely(message.envelope.flags & KEEL_FENCED) &&
 	    !keel_fence_arrived(endpoint, message.peer, message.remote_id))
@@ -74,10 +74,10 @@ enum keel_handling keel_receive_rendezvous(struct keel_endpoint *endpoint,
 	return arrive(endpoint, &message);
 }
 
-enum keel_handling keel_receive_more(struct keel_endpoint *endpoint,
-				     const struct keel_packet *packet)
+enum keel_handling keel_middle_fragment_arrived(struct keel_endpoint *endpoint,
+						const struct keel_packet *packet)
 {
-	struct keel_peer *peer = keel_peer_of(packet->peer);
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	struct keel_unexpected *stored = peer->incoming_message;
 	struct keel_op *op = peer->incoming_op;
 

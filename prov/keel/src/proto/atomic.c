@@ -13,7 +13,8 @@ static size_t values_per_element(unsigned int operation)
 }
 
 /* The values of a long atomic continue in middle fragments. */
-static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct keel_op *op)
+static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint KEEL_UNUSED,
+					 struct keel_op *op)
 {
 	while (op->offset < op->rma.packet_size) {
 		size_t header_size =
@@ -21,11 +22,10 @@ static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint, struct 
 		size_t length =
 			MIN(op->rma.packet_size - op->offset, header_size + KEEL_MAX_PAYLOAD);
 
-		if (!keel_peer_send(op->peer, op->offset ? KEEL_MORE : KEEL_ATOMIC,
-				    (uint8_t *)op->copy + op->offset, length))
+		if (!keel_packet_send(op->peer, op->offset ? KEEL_MIDDLE_FRAGMENT : KEEL_ATOMIC,
+				      (uint8_t *)op->copy + op->offset, length))
 			return KEEL_BLOCKED;
-		keel_link_traffic(op->peer->link.path, &endpoint->link, &op->peer->link)
-			->other_bytes += length - header_size;
+		op->peer->core.lane.traffic->other_bytes += length - header_size;
 		op->offset += length;
 		op->state = KEEL_OP_SENDING;
 	}
@@ -39,7 +39,7 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	const struct keel_rma_request *rma = &request->rma;
 	size_t values = values_per_element(request->operation), total, length;
 	uint32_t header_size = keel_rma_header_size(rma->target_count);
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 	struct keel_op *op;
 	uint8_t *packet;
 	int error;
@@ -52,16 +52,16 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	if (total > (rma->flags & FI_INJECT ? KEEL_INJECT_SIZE : KEEL_ATOMIC_SIZE))
 		return -FI_EMSGSIZE;
 	length = header_size + values * total;
-	error = keel_peer_admit(endpoint, rma->address, rma->flags, length, &peer);
+	error = keel_sendq_admit(endpoint, rma->address, rma->flags, length, &peer);
 	if (error)
 		return error;
 	packet = malloc(length);
 	if (!packet)
 		return -FI_ENOMEM;
 	op = keel_rma_new(endpoint, rma, FI_ATOMIC);
-	endpoint->link.stats.rma_bytes += rma->buffers.length;
-	keel_op_tie(op, peer);
-	keel_op_name(endpoint->domain, op);
+	endpoint->worker.interface.stats.rma_bytes += rma->buffers.length;
+	keel_op_link(op, peer);
+	keel_op_assign_id(endpoint->domain, op);
 	op->entry.len = total;
 	op->rma.access.id = op->id;
 	op->rma.access.has |= rma->flags & FI_READ ? KEEL_FETCHES : 0;
@@ -75,8 +75,8 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	op->copy = packet;
 	op->rma.packet_size = length;
 	op->transmit = transmit_atomic;
-	endpoint->link.stats.atomics++;
-	keel_peer_submit(endpoint, &peer->requests, op);
+	endpoint->worker.interface.stats.atomics++;
+	keel_sendq_submit(endpoint, &peer->requests, op);
 	return 0;
 }
 
@@ -110,7 +110,7 @@ static void apply(const struct keel_op *op, const uint8_t *values)
 static void apply_and_answer(struct keel_endpoint *endpoint, struct keel_op *op,
 			     const uint8_t *values)
 {
-	if (!op->verdict) {
+	if (!op->status) {
 		apply(op, values);
 		if (op->rma.access.operation != FI_ATOMIC_READ)
 			keel_region_count_write(endpoint->domain, op->rma.targets,
@@ -131,7 +131,7 @@ void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const
 		return;
 	op->offset = 0;
 	/* The application may have closed a region meanwhile. */
-	if (!op->verdict)
+	if (!op->status)
 		keel_rma_resolve(endpoint->domain, op, rights_for(&op->rma.access));
 	apply_and_answer(endpoint, op, values);
 }
@@ -157,7 +157,7 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 {
 	const struct keel_access *access = (const void *)packet->body;
 	uint64_t direction = access->has & KEEL_FETCHES ? FI_REMOTE_READ : FI_REMOTE_WRITE;
-	struct keel_peer *peer = keel_peer_of(packet->peer);
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	size_t total, expected, room;
 	const uint8_t *values;
 	struct keel_op *op;
@@ -178,7 +178,7 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 	op = keel_rma_serve(endpoint, packet, total, FI_ATOMIC | direction, rights_for(access));
 	op->copy = copy;
 	if (continues) {
-		keel_peer_expect_fragments(op, expected - KEEL_MAX_PAYLOAD);
+		keel_op_expect_fragments(op, expected - KEEL_MAX_PAYLOAD);
 		keel_atomic_store(endpoint, op, values, KEEL_MAX_PAYLOAD);
 	} else {
 		apply_and_answer(endpoint, op, values);

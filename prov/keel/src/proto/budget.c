@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/budget.h"
 
-#include "link/link.h"
+#include "core/scheduler.h"
 
 void keel_budget_exhaust(struct keel_endpoint *endpoint)
 {
@@ -12,32 +12,33 @@ void keel_budget_exhaust(struct keel_endpoint *endpoint)
 	budget->full = true;
 	budget->lowest = budget->used;
 	budget->stalls = 0;
-	keel_timer_start(&endpoint->domain->links.service, &budget->timer,
+	keel_timer_start(&endpoint->domain->resources.service, &budget->timer,
 			 KEEL_STALL_CHECK_INTERVAL);
 }
 
-void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_peer *peer, size_t size)
+void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			size_t size)
 {
 	struct keel_budget *budget = &endpoint->budget;
-	struct keel_stats *stats = &endpoint->link.stats;
+	struct keel_stats *stats = &endpoint->worker.interface.stats;
 
 	budget->used += size;
 	stats->unexpected_peak_bytes = MAX(stats->unexpected_peak_bytes, budget->used);
 	if (keel_likely(budget->used <= budget->limit))
 		return;
 	keel_budget_exhaust(endpoint);
-	if (peer->link.holds)
+	if (peer->core.session.pauses)
 		return;
-	peer->next_held = budget->held;
-	budget->held = peer;
-	keel_link_hold(&peer->link, true);
+	peer->next_paused = budget->paused;
+	budget->paused = peer;
+	keel_peer_pause(&peer->core, true);
 	stats->senders_held++;
 }
 
-bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_held)
+bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_paused)
 {
 	struct keel_budget *budget = &endpoint->budget;
-	size_t setting = endpoint->domain->links.params.unexpected_limit;
+	size_t setting = endpoint->domain->resources.params.unexpected_limit;
 
 	budget->used -= size;
 	if (budget->used <= setting / 2 && !endpoint->closing)
@@ -47,7 +48,7 @@ bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_
 	/*
 	 * Only a held sender's message or a new low ends a stall: others may come and go for ever.
 	 */
-	budget->drained |= helps_held || budget->used < budget->lowest;
+	budget->drained |= helps_paused || budget->used < budget->lowest;
 	budget->lowest = MIN(budget->lowest, budget->used);
 	return budget->used <= budget->limit - budget->limit / 4;
 }

@@ -11,10 +11,11 @@
 
 #define KEEL_STALL_CHECK_INTERVAL (100 * KEEL_MILLISECOND)
 
-void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_peer *peer, size_t size);
+void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			size_t size);
 
-/* `helps_held`: the payload was a held sender's. True if keel_prefetch_resume() is due. */
-bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_held);
+/* `helps_paused`: the payload was a held sender's. True if keel_prefetch_resume() is due. */
+bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_paused);
 
 /* Treats the limit as reached, until messages are taken or a stall has passed. */
 void keel_budget_exhaust(struct keel_endpoint *endpoint);

@@ -9,16 +9,16 @@
 /* Sends pay nothing for the index: a cancel adds those that were posted since the last one. */
 static void update_index(struct keel_endpoint *endpoint)
 {
-	const struct keel_stats *stats = &endpoint->link.stats;
+	const struct keel_stats *stats = &endpoint->worker.interface.stats;
 	uint64_t sends = stats->eager_sends + stats->segmented_sends + stats->rendezvous_sends;
 	struct keel_cancels *cancels = &endpoint->cancels;
-	struct keel_link_peer *peer;
+	struct keel_peer *peer;
 
 	if (sends == cancels->sends_at_index)
 		return;
 	cancels->sends_at_index = sends;
-	LL_FOREACH(endpoint->link.peers, peer) {
-		struct keel_op *op = keel_peer_of(peer)->initiated;
+	LL_FOREACH(endpoint->worker.peers, peer) {
+		struct keel_op *op = keel_endpoint_peer_of(peer)->initiated;
 
 		/* Walks back from the newest: the first one's peer_prev is the last. */
 		while (op && !(op = op->peer_prev)->indexed) {
@@ -55,26 +55,27 @@ static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *co
 static void urge_receivers(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, cancels.timer);
-	struct keel_link_peer *peer;
+	struct keel_peer *peer;
 	struct keel_op *op;
 	bool waits = false;
 
-	LL_FOREACH(endpoint->link.peers, peer) {
-		DL_FOREACH2(keel_peer_of(peer)->initiated, op, peer_next)
+	LL_FOREACH(endpoint->worker.peers, peer) {
+		DL_FOREACH2(keel_endpoint_peer_of(peer)->initiated, op, peer_next)
 			if (op->kind == KEEL_OP_RENDEZVOUS_SEND && op->send.cancelling)
 				break;
 		if (op)
-			keel_link_urge(peer);
+			keel_peer_request_progress(peer);
 		waits |= !!op;
 	}
 	if (waits)
-		keel_timer_start(&endpoint->domain->links.service, timer,
-				 keel_urge_interval(keel_now() - endpoint->cancels.since));
+		keel_timer_start(
+			&endpoint->domain->resources.service, timer,
+			keel_progress_request_interval(keel_now() - endpoint->cancels.since));
 }
 
 void keel_cancel_destroy(struct keel_endpoint *endpoint)
 {
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->cancels.timer);
+	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->cancels.timer);
 	keel_taglist_destroy(&endpoint->cancels.index);
 }
 
@@ -89,7 +90,7 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 	if (!op)
 		return 0;
 	if (op->state == KEEL_OP_READY) {
-		keel_peer_withdraw(endpoint, op);
+		keel_sendq_withdraw(endpoint, op);
 		op->error = FI_ECANCELED;
 		keel_op_finish(endpoint, op);
 		return 0;
@@ -99,24 +100,25 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 			       keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id));
 	cancels->since = keel_now();
 	cancels->timer.expired = urge_receivers;
-	keel_timer_start(&endpoint->domain->links.service, &cancels->timer, keel_urge_interval(0));
+	keel_timer_start(&endpoint->domain->resources.service, &cancels->timer,
+			 keel_progress_request_interval(0));
 	return 0;
 }
 
 enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,
 				       const struct keel_packet *packet)
 {
-	const struct keel_verdict *verdict = (const void *)packet->body;
-	struct keel_peer *peer = keel_peer_of(packet->peer);
-	struct keel_rts *rts = keel_prefetch_find(endpoint, peer, verdict->id, UINT64_MAX);
+	const struct keel_status *status = (const void *)packet->body;
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
+	struct keel_stored_rts *rts = keel_prefetch_find(endpoint, peer, status->id, UINT64_MAX);
 	struct keel_op *done;
 
 	if (!rts || rts->claimed)
 		return KEEL_HANDLED;
-	done = keel_reply_new_notice(endpoint, KEEL_DONE, verdict->id);
+	done = keel_reply_new_notice(endpoint, KEEL_FIN, status->id);
 	if (!done)
 		return KEEL_RETRY;
-	done->verdict = FI_ECANCELED;
+	done->status = FI_ECANCELED;
 	keel_reply_send_notice(endpoint, peer, done);
 	keel_prefetch_remove(endpoint, rts);
 	keel_taglist_remove(&keel_matcher_for(endpoint, rts->stored->envelope.has)->arrived,

@@ -4,6 +4,7 @@
  * never poll again, so its service thread is urged to take the messages.
  */
 #include "base/clock.h"
+#include "core/worker.h"
 #include "proto/endpoint.h"
 #include "proto/overcommit.h"
 #include "proto/progress.h"
@@ -15,7 +16,7 @@
 #define LONG_WAIT (10 * KEEL_SECOND)
 
 /* Accesses that arrive from now on are served but not waited for, or they might never end. */
-static void mark_owed(struct keel_peer *peer)
+static void mark_owed(struct keel_endpoint_peer *peer)
 {
 	struct keel_op *op;
 
@@ -23,7 +24,7 @@ static void mark_owed(struct keel_peer *peer)
 		op->owed = true;
 }
 
-static bool has_work_left(const struct keel_peer *peer)
+static bool has_work_left(const struct keel_endpoint_peer *peer)
 {
 	const struct keel_op *op;
 
@@ -32,13 +33,13 @@ static bool has_work_left(const struct keel_peer *peer)
 	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
 	DL_FOREACH2(peer->served, op, peer_next)
 		if (op->owed || op->state == KEEL_OP_WAIT_ATP ||
-		    op->state == KEEL_OP_WAIT_BULK_AND_ATP)
+		    op->state == KEEL_OP_WAIT_TRANSFER_AND_ATP)
 			return true;
 	return false;
 }
 
 /* An RTS would wait for its receive. After CLOSING the peer prefetches it. */
-static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_peer *peer)
+static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	struct keel_op *notice;
 
@@ -51,16 +52,17 @@ static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_peer *pe
 }
 
 /* Takes the peers that need nothing more out of the list. */
-static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **place, bool courteous)
+static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_endpoint_peer **place,
+			 bool courteous)
 {
 	while (*place) {
-		struct keel_peer *peer = *place;
+		struct keel_endpoint_peer *peer = *place;
 
 		/* MATCHED may never come, and the sends behind the next fence would wait for it. */
 		if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
 			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
-		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
+		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
 			place = &peer->next_unfinished;
@@ -76,7 +78,7 @@ static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 
 	/* The peer may be another endpoint of this domain, which nobody else progresses now. */
 	DL_FOREACH(endpoint->domain->endpoints, each) {
-		keel_shm_tick(&each->link);
+		keel_poll_tick(&each->worker);
 		worked |= keel_progress(each);
 	}
 	keel_lock_release(lock);
@@ -86,28 +88,28 @@ static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 	return worked;
 }
 
-static void name_awaited(const struct keel_peer *unfinished)
+static void name_awaited(const struct keel_endpoint_peer *unfinished)
 {
 	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
 
 	keel_report("%s is closing, and waits for %s%s to take its messages",
-		    keel_link_self_text(&unfinished->link, self),
-		    keel_link_peer_text(&unfinished->link, name),
+		    keel_peer_self_text(&unfinished->core, self),
+		    keel_peer_text(&unfinished->core, name),
 		    unfinished->next_unfinished ? " and others" : "");
 }
 
-static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished)
+static void deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *unfinished)
 {
 	uint64_t start = keel_now(), last_work = start, last_urge = start;
 	bool named = false;
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 
 	for (say_goodbyes(endpoint, &unfinished, true); unfinished;) {
 		uint64_t now = keel_now(), quiet = now - last_work;
 
-		if (now - last_urge >= keel_urge_interval(quiet)) {
+		if (now - last_urge >= keel_progress_request_interval(quiet)) {
 			LL_FOREACH2(unfinished, peer, next_unfinished)
-			keel_link_urge(&peer->link);
+			keel_peer_request_progress(&peer->core);
 			last_urge = now;
 		}
 		if (!named && now - start >= LONG_WAIT) {
@@ -122,21 +124,21 @@ static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished
 
 void keel_endpoint_flush(struct keel_endpoint *endpoint)
 {
-	struct keel_service *service = &endpoint->domain->links.service;
-	struct keel_peer *unfinished = NULL;
-	struct keel_link_peer *each;
+	struct keel_service *service = &endpoint->domain->resources.service;
+	struct keel_endpoint_peer *unfinished = NULL;
+	struct keel_peer *each;
 
-	endpoint->closing = endpoint->link.closing = true;
-	keel_timer_cancel(service, &endpoint->survey_timer);
+	endpoint->closing = endpoint->worker.closing = true;
+	keel_timer_cancel(service, &endpoint->sweep_timer);
 	keel_timer_cancel(service, &endpoint->departure_timer);
 	keel_overcommit_without_bound(endpoint);
 	keel_receive_drop_posted(endpoint);
-	if (!endpoint->directory)
+	if (!endpoint->av_table)
 		return;
 	keel_progress(endpoint);
-	LL_FOREACH(endpoint->link.peers, each) {
-		mark_owed(keel_peer_of(each));
-		LL_PREPEND2(unfinished, keel_peer_of(each), next_unfinished);
+	LL_FOREACH(endpoint->worker.peers, each) {
+		mark_owed(keel_endpoint_peer_of(each));
+		LL_PREPEND2(unfinished, keel_endpoint_peer_of(each), next_unfinished);
 	}
 	deliver(endpoint, unfinished);
 }

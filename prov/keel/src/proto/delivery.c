@@ -8,8 +8,8 @@ struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_pos
 	struct keel_op *op = keel_op_of_posted(posted);
 	bool has_tag = posted->pattern->matcher == &endpoint->matchers[KEEL_HAS_TAG];
 
-	if (op->quick_limit) {
-		keel_buffers_set(&op->buffers, op->entry.buf, op->quick_limit - 1);
+	if (op->fast_limit) {
+		keel_buffers_set(&op->buffers, op->entry.buf, op->fast_limit - 1);
 		op->entry = (struct fi_cq_tagged_entry){
 			.op_context = op->entry.op_context,
 			.flags = FI_RECV | (has_tag ? FI_TAGGED : FI_MSG),
@@ -29,15 +29,13 @@ inline void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_o
 	op->entry.len = message->envelope.length;
 	op->entry.tag = message->envelope.tag;
 	op->entry.data = message->envelope.data;
-	if (endpoint->reports_source)
-		op->source =
-			keel_directory_find(endpoint->directory, message->peer->link.address.id);
+	op->source = keel_endpoint_source(endpoint, &message->peer->core);
 }
 
 void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 			 const struct keel_message *message)
 {
-	struct keel_peer *peer = message->peer;
+	struct keel_endpoint_peer *peer = message->peer;
 	size_t length = message->envelope.length;
 
 	keel_delivery_describe(endpoint, op, message);
@@ -53,7 +51,7 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 	}
 	if (!message->remote_id && op->offset == length) {
 		keel_op_finish(endpoint, op);
-	} else if (keel_link_is_gone(&peer->link)) {
+	} else if (keel_peer_is_gone(&peer->core)) {
 		if (!(op->flags & FI_DISCARD))
 			keel_op_blame_peer(op, peer);
 		keel_op_finish(endpoint, op);
@@ -61,14 +59,14 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 		keel_rendezvous_fetch(endpoint, op, peer, message->remote_id, message->content,
 				      message->content_size);
 	} else {
-		keel_op_tie(op, peer);
-		keel_peer_expect_fragments(op, length - op->offset);
+		keel_op_link(op, peer);
+		keel_op_expect_fragments(op, length - op->offset);
 	}
 }
 
 /* Completes a receive that was carved out of a multi-receive buffer. */
 static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
-			struct keel_peer *peer KEEL_UNUSED)
+			struct keel_endpoint_peer *peer KEEL_UNUSED)
 {
 	struct keel_op *parent = op->receive.parent;
 	bool last = !--parent->receive.parts && parent->state == KEEL_OP_WAIT_PARTS;

@@ -7,9 +7,9 @@
 
 /* The part of a message that has arrived: in a packet, or stored as unexpected. */
 struct keel_message {
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 	struct keel_envelope envelope;
-	const uint8_t *content; /* payload, or windows */
+	const uint8_t *content; /* payload, or iovs */
 	size_t content_size;
 	uint64_t remote_id; /* the sender's id for an RTS; 0 for an eager message */
 };

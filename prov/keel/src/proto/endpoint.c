@@ -3,26 +3,29 @@
 
 #include <stdlib.h>
 
+#include "core/worker.h"
 #include "proto/cancel.h"
 #include "proto/overcommit.h"
 #include "proto/progress.h"
-#include "proto/survey.h"
+#include "proto/sweep.h"
 #include "proto/unexpected.h"
 
-/* The service thread's way in. */
-static bool progress_link(struct keel_link *link)
+static bool progress(struct keel_worker *worker)
 {
-	struct keel_endpoint *endpoint = container_of(link, struct keel_endpoint, link);
+	struct keel_endpoint *endpoint = container_of(worker, struct keel_endpoint, worker);
 
-	return endpoint->directory && keel_progress(endpoint);
+	return endpoint->av_table && keel_progress(endpoint);
 }
 
-static fi_addr_t index_of(const struct keel_link_peer *peer)
+static fi_addr_t index_of(const struct keel_peer *peer)
 {
-	const struct keel_endpoint *endpoint = container_of(peer->link, struct keel_endpoint, link);
+	const struct keel_av_table *av_table = keel_endpoint_with(peer)->av_table;
 
-	return keel_directory_find(endpoint->directory, peer->address.id);
+	return av_table ? keel_av_table_find(av_table, peer->party.address.id) : FI_ADDR_NOTAVAIL;
 }
+
+static const struct keel_owner owner = {sizeof(struct keel_endpoint_peer), progress,
+					keel_sweep_need_for, index_of};
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
 {
@@ -35,48 +38,52 @@ int keel_endpoint_open(struct keel_endpoint *endpoint)
 	int result = -FI_ENOMEM;
 
 	if (keel_matcher_init(&endpoint->matchers[0]) && keel_matcher_init(&endpoint->matchers[1]))
-		result = keel_link_open(&endpoint->link, &endpoint->domain->links,
-					sizeof(struct keel_peer), progress_link);
+		result = keel_worker_open(&endpoint->worker, &endpoint->domain->resources, &owner);
 	if (result)
 		destroy_matchers(endpoint);
 	return result;
 }
 
+static uint64_t *count_for(struct keel_endpoint *endpoint, enum keel_counted kind)
+{
+	return endpoint->counters[kind] ? &endpoint->counters[kind]->value : &endpoint->uncounted;
+}
+
 void keel_endpoint_enable(struct keel_endpoint *endpoint)
 {
+	endpoint->send_count = count_for(endpoint, KEEL_COUNT_SEND);
+	endpoint->receive_count = count_for(endpoint, KEEL_COUNT_RECEIVE);
 	DL_APPEND(endpoint->domain->endpoints, endpoint);
-	endpoint->link.index_of = index_of;
 	keel_overcommit_init(endpoint);
-	keel_survey_start(endpoint);
+	keel_sweep_start(endpoint);
 }
 
 void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
 {
-	size_t longest = MIN(endpoint->domain->links.params.eager_limit, KEEL_MAX_PAYLOAD);
+	size_t longest = MIN(endpoint->domain->resources.params.eager_limit, KEEL_MAX_PAYLOAD);
 	uint64_t special = FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE | FI_MULTI_RECV;
 
-	endpoint->quick_send_limit =
+	endpoint->fast_send_limit =
 		(endpoint->send_flags & special) == FI_COMPLETION && endpoint->send_cq->domain
 			? longest + 1
 			: 0;
-	endpoint->quick_receive_limit = (endpoint->receive_flags & special) == FI_COMPLETION &&
-							endpoint->receive_cq->domain &&
-							!endpoint->counters[KEEL_COUNT_RECEIVE]
-						? SIZE_MAX
-						: 0;
+	endpoint->fast_receive_limit =
+		(endpoint->receive_flags & special) == FI_COMPLETION && endpoint->receive_cq->domain
+			? SIZE_MAX
+			: 0;
 }
 
 void keel_endpoint_close(struct keel_endpoint *endpoint)
 {
-	if (endpoint->directory)
+	if (endpoint->av_table)
 		DL_DELETE(endpoint->domain->endpoints, endpoint);
-	keel_link_stop(&endpoint->link);
+	keel_worker_stop(&endpoint->worker);
 	keel_progress_events(endpoint);
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->deferred_timer);
-	keel_timer_cancel(&endpoint->domain->links.service, &endpoint->budget.timer);
+	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->deferred_timer);
+	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->budget.timer);
 	keel_cancel_destroy(endpoint);
 	keel_unexpected_drop_all(endpoint);
-	keel_link_close(&endpoint->link);
+	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);
 	free(endpoint->peers);
 }

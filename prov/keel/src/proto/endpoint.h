@@ -5,7 +5,7 @@
 
 #include "proto/types.h"
 
-/* Opens the links, which gives the endpoint its address. */
+/* Opens the resources, which gives the endpoint its address. */
 int keel_endpoint_open(struct keel_endpoint *endpoint);
 
 /* From now on it is progressed. */

@@ -3,7 +3,7 @@
 
 #include "proto/reply.h"
 
-static void report_if_due(struct keel_endpoint *endpoint, struct keel_peer *peer)
+static void report_if_due(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	struct keel_op *report = peer->match_report;
 
@@ -14,7 +14,8 @@ static void report_if_due(struct keel_endpoint *endpoint, struct keel_peer *peer
 }
 
 /* One MATCHED for each peer is enough: an earlier fenced send has ended or was cancelled. */
-bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, uint64_t id)
+bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			uint64_t id)
 {
 	if (!peer->match_report)
 		peer->match_report = keel_reply_new_notice(endpoint, KEEL_MATCHED, id);
@@ -27,7 +28,7 @@ bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, 
 	return true;
 }
 
-void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *peer)
+void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	peer->stored_before_fence--;
 	report_if_due(endpoint, peer);
@@ -36,11 +37,11 @@ void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *pee
 enum keel_handling keel_fence_matched_arrived(struct keel_endpoint *endpoint,
 					      const struct keel_packet *packet)
 {
-	const struct keel_verdict *verdict = (const void *)packet->body;
-	struct keel_op *op = keel_peer_of(packet->peer)->initiated;
+	const struct keel_status *status = (const void *)packet->body;
+	struct keel_op *op = keel_endpoint_peer_of(packet->peer)->initiated;
 
 	/* A fenced send is the oldest request to its peer, unless it has been cancelled. */
-	if (!op || op->kind != KEEL_OP_RENDEZVOUS_SEND || op->id != verdict->id)
+	if (!op || op->kind != KEEL_OP_RENDEZVOUS_SEND || op->id != status->id)
 		return KEEL_HANDLED;
 	op->send.rts_flags &= ~KEEL_FENCED;
 	if (op->state == KEEL_OP_WAIT_MATCHED)

@@ -11,9 +11,10 @@
 keel_handler keel_fence_matched_arrived;
 
 /* To be called before a fenced RTS is matched or stored. False if memory is short. */
-bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_peer *peer, uint64_t id);
+bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			uint64_t id);
 
 /* A message that came before the peer's last fenced RTS leaves the unexpected store. */
-void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_peer *peer);
+void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
 
 #endif

@@ -9,7 +9,7 @@ bool keel_op_grow_pool(struct keel_domain *domain)
 {
 	struct keel_pool *pool = &domain->ops;
 	size_t index = pool->capacity;
-	struct keel_op **larger = domain->ops_by_place;
+	struct keel_op **larger = domain->ops_by_index;
 
 	if (index == KEEL_MOST_OPS)
 		return false;
@@ -18,12 +18,12 @@ bool keel_op_grow_pool(struct keel_domain *domain)
 				      sizeof(struct keel_op *));
 	if (!larger)
 		return false;
-	domain->ops_by_place = larger;
+	domain->ops_by_index = larger;
 	if (!keel_pool_grow(pool))
 		return false;
 	for (struct keel_pool_item *item = pool->free; index < pool->capacity; item = item->next) {
 		larger[index] = (struct keel_op *)item;
-		larger[index]->place = index;
+		larger[index]->index = index;
 		index++;
 	}
 	return true;
@@ -41,25 +41,26 @@ bool keel_op_own_data(struct keel_op *op)
 	return true;
 }
 
-void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer)
+void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *peer)
 {
-	const char *farewell = peer->link.farewell;
+	const char *explanation = peer->core.explanation;
 
-	op->error = peer->link.error;
-	op->explanation = strdup(farewell ? farewell : "the peer has closed its endpoint");
+	op->error = peer->core.error;
+	op->explanation = strdup(explanation ? explanation : "the peer has closed its endpoint");
 }
 
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_domain *domain = endpoint->domain;
-	struct keel_peer *peer = op->peer;
+	struct keel_endpoint_peer *peer = op->peer;
 
 	if (peer)
-		keel_op_untie(endpoint, op);
+		keel_op_unlink(endpoint, op);
 	op->id = 0;
-	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.window_count; i++)
+	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.iov_count; i++)
 		if (op->send.registrations[i])
-			keel_registry_release(&domain->links.registry, op->send.registrations[i]);
+			keel_registry_release(&domain->resources.registry,
+					      op->send.registrations[i]);
 	if (op->copy)
 		free(op->copy);
 	if (op->finish)

@@ -17,8 +17,8 @@ KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
 KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 {
 	KEEL_ASSERT(!op->id && !op->peer);
-	op->quick_limit = op->overflow = op->offset = 0;
-	op->error = op->verdict = 0;
+	op->fast_limit = op->overflow = op->offset = 0;
+	op->error = op->status = 0;
 	op->source = FI_ADDR_NOTAVAIL;
 	op->kind = kind;
 	op->state = KEEL_OP_READY;
@@ -43,10 +43,10 @@ KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op
 #define KEEL_MOST_OPS (UINT64_C(1) << 26)
 
 /* The peer's packets refer to the request by this id. */
-static inline void keel_op_name(struct keel_domain *domain, struct keel_op *op)
+static inline void keel_op_assign_id(struct keel_domain *domain, struct keel_op *op)
 {
 	domain->last_id += KEEL_MOST_OPS;
-	op->id = domain->last_id | op->place | UINT64_C(1) << 63;
+	op->id = domain->last_id | op->index | UINT64_C(1) << 63;
 }
 
 KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
@@ -58,7 +58,7 @@ KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
 }
 
 /* Lists the request with its peer, so that it fails if the peer goes. */
-KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
+KEEL_INLINE void keel_op_link(struct keel_op *op, struct keel_endpoint_peer *peer)
 {
 	struct keel_op **list;
 
@@ -68,7 +68,7 @@ KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
 	DL_APPEND2(*list, op, peer_prev, peer_next);
 }
 
-KEEL_INLINE void keel_op_untie(struct keel_endpoint *endpoint, struct keel_op *op)
+KEEL_INLINE void keel_op_unlink(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_op **list = keel_op_list(op);
 
@@ -79,14 +79,15 @@ KEEL_INLINE void keel_op_untie(struct keel_endpoint *endpoint, struct keel_op *o
 }
 
 /* The request with this id, if it belongs to the packet's sender. The caller checks its state. */
-static inline struct keel_op *keel_op_named(struct keel_endpoint *endpoint,
-					    const struct keel_packet *packet, uint64_t id)
+static inline struct keel_op *keel_op_find(struct keel_endpoint *endpoint,
+					   const struct keel_packet *packet, uint64_t id)
 {
 	const struct keel_domain *domain = endpoint->domain;
 	size_t index = id % KEEL_MOST_OPS;
-	struct keel_op *op = index < domain->ops.capacity ? domain->ops_by_place[index] : NULL;
+	struct keel_op *op = index < domain->ops.capacity ? domain->ops_by_index[index] : NULL;
 
-	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) ? op : NULL;
+	return op && id && op->id == id && op->peer == keel_endpoint_peer_of(packet->peer) ? op
+											   : NULL;
 }
 
 /* Replaces the application's buffers by a copy. False if memory is short. */
@@ -99,7 +100,7 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
 void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Gives a request the error and explanation of a peer that is gone. */
-void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer);
+void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *peer);
 
 /* Keeps the request from being counted or reported. */
 static inline void keel_op_silence(struct keel_op *op)
@@ -127,7 +128,7 @@ KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
 }
 
 /* Copies completions to the application, up to the first error. `sources` may be NULL. */
-KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, uint8_t *entries, size_t count,
+KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, void *entries, size_t count,
 				    size_t entry_size, fi_addr_t *sources)
 {
 	size_t copied = 0;
@@ -135,7 +136,7 @@ KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, uint8_t *entries, size_t
 	for (; copied < count && cq->first && !cq->first->error; copied++) {
 		struct keel_op *op = keel_cq_take(cq);
 
-		memcpy(entries + copied * entry_size, &op->entry, entry_size);
+		memcpy((uint8_t *)entries + copied * entry_size, &op->entry, entry_size);
 		if (sources)
 			sources[copied] = op->source;
 		keel_pool_put(&cq->domain->ops, op);

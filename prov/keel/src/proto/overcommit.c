@@ -20,15 +20,15 @@ static void grow(struct keel_endpoint *endpoint)
 	struct keel_budget *budget = &endpoint->budget;
 
 	budget->limit = MAX(budget->limit, budget->used) +
-			MAX(endpoint->domain->links.params.unexpected_limit, SMALLEST_STEP);
-	if (!endpoint->link.stats.budget_overruns++)
+			MAX(endpoint->domain->resources.params.unexpected_limit, SMALLEST_STEP);
+	if (!endpoint->worker.interface.stats.budget_overruns++)
 		keel_report(
 			"%s (pid %u) holds %zu KiB of messages that it has not received yet and "
 			"their senders have waited for 10 s, so it goes past "
 			"FI_KEEL_UNEXPECTED_LIMIT; "
 			"post receives earlier, or raise the limit",
-			endpoint->link.identity.host, endpoint->link.identity.pid,
-			budget->used >> 10);
+			endpoint->worker.interface.self.identity.host,
+			endpoint->worker.interface.self.identity.pid, budget->used >> 10);
 	keel_prefetch_resume(endpoint);
 }
 
@@ -52,11 +52,11 @@ static void check_for_stall(struct keel_timer *timer)
 	if (budget->stalls > CHECKS_PER_STALL)
 		grow(endpoint);
 	else
-		keel_timer_start(&domain->links.service, timer, KEEL_STALL_CHECK_INTERVAL);
+		keel_timer_start(&domain->resources.service, timer, KEEL_STALL_CHECK_INTERVAL);
 }
 
 void keel_overcommit_init(struct keel_endpoint *endpoint)
 {
-	endpoint->budget.limit = endpoint->domain->links.params.unexpected_limit;
+	endpoint->budget.limit = endpoint->domain->resources.params.unexpected_limit;
 	endpoint->budget.timer.expired = check_for_stall;
 }

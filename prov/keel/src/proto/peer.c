@@ -5,83 +5,76 @@
 
 #include "base/clock.h"
 
-/* A survey visits every peer, so its delay grows with their number and its cost stays small. */
+/* A sweep visits every peer, so its delay grows with their number and its cost stays small. */
 #define DELAY_PER_PEER (20 * KEEL_MICROSECOND)
 
 static bool grow_peer_table(struct keel_endpoint *endpoint, fi_addr_t address)
 {
-	size_t capacity = endpoint->directory->capacity;
-	struct keel_peer **larger;
+	size_t capacity = endpoint->av_table->capacity;
+	struct keel_endpoint_peer **larger;
 
-	if (address < endpoint->peer_places)
+	if (address < endpoint->peer_capacity)
 		return true;
 	/* calloc() leaves the pages of a large job's unused addresses untouched. */
-	larger = calloc(capacity, sizeof(struct keel_peer *));
+	larger = calloc(capacity, sizeof(struct keel_endpoint_peer *));
 	if (!larger)
 		return false;
-	for (size_t i = 0; i < endpoint->peer_places; i++)
+	for (size_t i = 0; i < endpoint->peer_capacity; i++)
 		if (endpoint->peers[i])
 			larger[i] = endpoint->peers[i];
 	free(endpoint->peers);
 	endpoint->peers = larger;
-	endpoint->peer_places = capacity;
+	endpoint->peer_capacity = capacity;
 	return true;
 }
 
-int keel_peer_resolve(struct keel_endpoint *endpoint, fi_addr_t address, struct keel_peer **peer)
+int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
+			  struct keel_endpoint_peer **peer)
 {
 	const struct keel_address *known;
 
-	*peer = keel_peer_known(endpoint, address);
+	*peer = keel_endpoint_peer_at(endpoint, address);
 	if (*peer)
 		return 0;
-	known = keel_directory_at(endpoint->directory, address);
+	known = keel_av_table_at(endpoint->av_table, address);
 	if (!known) {
 		keel_report("address %jd is not in the address vector", (intmax_t)address);
 		return -FI_EINVAL;
 	}
-	*peer = keel_peer_of(keel_link_peer(&endpoint->link, known));
+	*peer = keel_endpoint_peer_of(keel_peer_get(&endpoint->worker, known));
 	if (!*peer || !grow_peer_table(endpoint, address))
 		return -FI_ENOMEM;
-	if ((*peer)->link.state != FI_KEEL_PEER_LOST)
+	if (!keel_peer_is_lost(&(*peer)->core))
 		endpoint->peers[address] = *peer;
 	return 0;
 }
 
-void keel_survey_note_departure(struct keel_endpoint *endpoint)
+void keel_sweep_note_departure(struct keel_endpoint *endpoint)
 {
 	if (!endpoint->closing && !endpoint->departure_timer.due)
-		keel_timer_start(&endpoint->domain->links.service, &endpoint->departure_timer,
+		keel_timer_start(&endpoint->domain->resources.service, &endpoint->departure_timer,
 				 KEEL_MILLISECOND +
-					 endpoint->link.peers_by_id.count * DELAY_PER_PEER);
+					 endpoint->worker.peers_by_id.count * DELAY_PER_PEER);
 }
 
-uint8_t *keel_peer_reserve(struct keel_peer *peer, uint32_t length)
+uint8_t *keel_packet_reserve(struct keel_endpoint_peer *peer, uint32_t length)
 {
-	struct keel_link *link = peer->link.link;
-
-	if (!keel_link_prepare(peer->link.path, link))
-		return NULL;
-	return keel_link_reserve(peer->link.path, link, &peer->link, length);
+	return keel_peer_reserve(peer->core.lane.datapath, keel_peer_worker(&peer->core),
+				 &peer->core, length);
 }
 
-void keel_peer_commit(struct keel_peer *peer, uint8_t *body, uint32_t type, uint32_t length,
-		      bool wants_ack)
+bool keel_packet_send(struct keel_endpoint_peer *peer, uint8_t type, const void *body,
+		      uint32_t length)
 {
-	keel_link_commit(peer->link.path, peer->link.link, &peer->link, body, type, length,
-			 wants_ack);
+	return keel_packet_send_inline(peer, type, body, length);
 }
 
-bool keel_peer_send(struct keel_peer *peer, uint8_t type, const void *body, uint32_t length)
-{
-	return keel_peer_send_inline(peer, type, body, length);
-}
-
-bool keel_peer_send_part(struct keel_op *op, uint32_t type, const void *header,
-			 uint32_t header_size, bool last_wants_ack)
+bool keel_packet_send_part(struct keel_op *op, uint32_t type, const void *header,
+			   uint32_t header_size, bool last_wants_ack)
 {
 	uint32_t length = MIN(op->end - op->offset, KEEL_MAX_PAYLOAD);
-	uint8_t *body = keel_peer_reserve(op->peer, header_size + length);
+	uint8_t *body = keel_packet_reserve(op->peer, header_size + length);
+	struct keel_peer *peer = &op->peer->core;
 
 	if (!body)
 		return false;
@@ -89,21 +82,20 @@ bool keel_peer_send_part(struct keel_op *op, uint32_t type, const void *header,
 	keel_gather(body + header_size, &op->buffers, op->offset, length);
 	op->offset += length;
 	op->state = KEEL_OP_SENDING;
-	keel_link_traffic(op->peer->link.path, op->peer->link.link, &op->peer->link)->other_bytes +=
-		length;
-	keel_peer_commit(op->peer, body, type, header_size + length,
-			 last_wants_ack && op->offset == op->end);
+	peer->lane.traffic->other_bytes += length;
+	keel_peer_commit(peer->lane.datapath, keel_peer_worker(peer), peer, body, type,
+			 header_size + length, last_wants_ack && op->offset == op->end);
 	return true;
 }
 
-bool keel_peer_send_stream(struct keel_op *op, uint8_t type, const void *header,
-			   uint32_t header_size, bool wants_ack)
+bool keel_packet_send_stream(struct keel_op *op, uint8_t type, const void *header,
+			     uint32_t header_size, bool wants_ack)
 {
 	if (op->state == KEEL_OP_READY &&
-	    !keel_peer_send_part(op, type, header, header_size, wants_ack))
+	    !keel_packet_send_part(op, type, header, header_size, wants_ack))
 		return false;
 	while (op->offset < op->end)
-		if (!keel_peer_send_part(op, KEEL_MORE, header, 0, wants_ack))
+		if (!keel_packet_send_part(op, KEEL_MIDDLE_FRAGMENT, header, 0, wants_ack))
 			return false;
 	return true;
 }

@@ -3,23 +3,24 @@
 
 #include <stdlib.h>
 
+#include "core/scheduler.h"
 #include "proto/budget.h"
 #include "proto/rendezvous.h"
 #include "proto/unexpected.h"
 
-static struct keel_rts *rts_of(struct keel_taglist_entry *entry)
+static struct keel_stored_rts *rts_of(struct keel_taglist_entry *entry)
 {
-	return entry ? container_of(entry, struct keel_rts, entry) : NULL;
+	return entry ? container_of(entry, struct keel_stored_rts, entry) : NULL;
 }
 
-static void unlist(struct keel_rts *rts)
+static void unlist(struct keel_stored_rts *rts)
 {
 	if (rts->list)
 		keel_taglist_remove(rts->list, &rts->entry);
 	rts->list = NULL;
 }
 
-static void move_to(struct keel_taglist *list, struct keel_rts *rts)
+static void move_to(struct keel_taglist *list, struct keel_stored_rts *rts)
 {
 	unlist(rts);
 	rts->list = list;
@@ -28,9 +29,9 @@ static void move_to(struct keel_taglist *list, struct keel_rts *rts)
 
 /* A prefetch fails only if its peer goes. A receive that matches the message then fails too. */
 void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
-			  struct keel_peer *peer KEEL_UNUSED)
+			  struct keel_endpoint_peer *peer KEEL_UNUSED)
 {
-	struct keel_rts *rts = keel_unexpected_rts(op->receive.prefetched);
+	struct keel_stored_rts *rts = keel_unexpected_rts(op->receive.prefetched);
 
 	rts->prefetch = NULL;
 	rts->prefetched = !op->error && rts->payload;
@@ -39,7 +40,7 @@ void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
 }
 
 /* False if memory is short. A closing endpoint takes the message without its data. */
-static bool start(struct keel_endpoint *endpoint, struct keel_rts *rts)
+static bool start(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 {
 	struct keel_message message = keel_unexpected_message(rts->stored);
 	size_t length = endpoint->closing ? 0 : message.envelope.length;
@@ -79,19 +80,19 @@ void keel_prefetch_resume(struct keel_endpoint *endpoint)
 	struct keel_budget *budget = &endpoint->budget;
 
 	budget->full = false;
-	keel_timer_cancel(&endpoint->domain->links.service, &budget->timer);
+	keel_timer_cancel(&endpoint->domain->resources.service, &budget->timer);
 	start_all(endpoint);
-	for (; budget->held && !budget->full; budget->held = budget->held->next_held)
-		keel_link_hold(&budget->held->link, false);
+	for (; budget->paused && !budget->full; budget->paused = budget->paused->next_paused)
+		keel_peer_pause(&budget->paused->core, false);
 }
 
 void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored)
 {
-	struct keel_peer *peer = keel_unexpected_sender(stored);
-	struct keel_rts *rts = keel_unexpected_rts(stored);
+	struct keel_endpoint_peer *peer = keel_unexpected_sender(stored);
+	struct keel_stored_rts *rts = keel_unexpected_rts(stored);
 
-	*rts = (struct keel_rts){.entry = {.tag = stored->remote_id, .source = peer},
-				 .stored = stored};
+	*rts = (struct keel_stored_rts){.entry = {.tag = stored->remote_id, .source = peer},
+					.stored = stored};
 	if (keel_likely(!peer->closing && !(stored->envelope.flags & KEEL_DEFERRED))) {
 		move_to(&endpoint->announced, rts);
 		return;
@@ -101,24 +102,26 @@ void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *s
 	start_all(endpoint);
 }
 
-void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts)
+void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 {
 	/* Taking the oldest deferred message frees its sender, so it ends a stall. */
 	endpoint->budget.drained |= endpoint->to_prefetch.oldest == &rts->entry;
 	unlist(rts);
 }
 
-struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
-				    uint64_t id, uint64_t mask)
+struct keel_stored_rts *keel_prefetch_find(struct keel_endpoint *endpoint,
+					   const struct keel_endpoint_peer *peer, uint64_t id,
+					   uint64_t mask)
 {
-	struct keel_rts *rts = rts_of(keel_taglist_find(&endpoint->announced, id, mask, peer));
+	struct keel_stored_rts *rts =
+		rts_of(keel_taglist_find(&endpoint->announced, id, mask, peer));
 
 	return rts ? rts : rts_of(keel_taglist_find(&endpoint->to_prefetch, id, mask, peer));
 }
 
-void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer)
+void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_endpoint_peer *peer)
 {
-	struct keel_rts *rts;
+	struct keel_stored_rts *rts;
 
 	while ((rts = keel_prefetch_find(endpoint, peer, 0, 0)))
 		unlist(rts);
@@ -127,8 +130,8 @@ void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_p
 enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,
 						 const struct keel_packet *packet)
 {
-	struct keel_peer *peer = keel_peer_of(packet->peer);
-	struct keel_rts *rts;
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
+	struct keel_stored_rts *rts;
 
 	peer->closing = true;
 	while ((rts = rts_of(keel_taglist_find(&endpoint->announced, 0, 0, peer))))

@@ -12,19 +12,20 @@ keel_handler keel_prefetch_closing_arrived;
 
 /* To be called when an RTS enters the store of unexpected messages, and before it leaves. */
 void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
-void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts);
+void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_stored_rts *rts);
 
 /* The peer's oldest RTS whose id matches under the mask, and whose prefetch has not begun. */
-struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
-				    uint64_t id, uint64_t mask);
+struct keel_stored_rts *keel_prefetch_find(struct keel_endpoint *endpoint,
+					   const struct keel_endpoint_peer *peer, uint64_t id,
+					   uint64_t mask);
 
 /* There is room again: prefetches use it, the oldest first, and then held senders are released. */
 void keel_prefetch_resume(struct keel_endpoint *endpoint);
 
 /* The `finish` function of a prefetch. */
 void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
-			  struct keel_peer *peer);
+			  struct keel_endpoint_peer *peer);
 
-void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_peer *peer);
+void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_endpoint_peer *peer);
 
 #endif

@@ -1,35 +1,42 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Pulls packets and events up from the links. */
+/* The general poll: takes packets and events from an endpoint's worker. */
 #ifndef KEEL_PROTO_PROGRESS_H
 #define KEEL_PROTO_PROGRESS_H
 
-#include "proto/receive.h"
+#include "proto/fast.h"
 
-/* Takes what has arrived on one endpoint, up to a bound. True if there was anything. */
+/* What is left of the array of a CQ read. Expected messages of one packet complete straight in it.
+ */
+struct keel_sink {
+	struct fi_cq_tagged_entry *next, *end;
+	fi_addr_t *sources; /* beside `next`; may be NULL */
+};
+
+/* Takes what has arrived, up to a bound. True if there was anything. */
 bool keel_progress(struct keel_endpoint *endpoint);
 
-/*
- * The same for an endpoint with only a primary rail, whose receive CQ is empty. It writes the
- * completions of expected single-packet messages straight to `entries`, and returns how many.
- */
-size_t keel_progress_into(struct keel_endpoint *endpoint, struct fi_cq_tagged_entry *entries,
-			  size_t count);
+/* The same for a read of the endpoint's receive CQ. */
+bool keel_progress_into(struct keel_endpoint *endpoint, struct keel_sink *sink);
 
 /*
- * Progresses the endpoints that feed a CQ or counter, or all for NULL, and now and then all
- * anyway. If it returns true, call keel_progress_yield() once the lock is released.
+ * Progresses the endpoints that feed a CQ or counter, or all for NULL, and on a tick all anyway. If
+ * it returns true, call keel_yield() once the lock is released.
  */
 bool keel_progress_domain(struct keel_domain *domain, const void *consumer);
 
-/* Lets another rank run, which matters when ranks outnumber the cores. */
-void keel_progress_yield(void);
-
-/* Takes the links' finished bulks and peer events. */
+/* Takes the worker's finished transfers and peer events. */
 bool keel_progress_events(struct keel_endpoint *endpoint);
 
+/* Counts a poll. Once in many there is a tick, for upkeep and to decide on yielding. */
 KEEL_INLINE bool keel_progress_tick_due(struct keel_domain *domain)
 {
 	return keel_unlikely(--domain->polls_until_tick < 0);
+}
+
+KEEL_INLINE bool keel_progress_is_due(const struct keel_endpoint *endpoint)
+{
+	return endpoint->worker.interface.pending ||
+	       !keel_poll_is_quiet(&endpoint->worker.interface);
 }
 
 #endif

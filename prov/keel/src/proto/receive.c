@@ -79,7 +79,7 @@ static void abandon(struct keel_endpoint *endpoint, struct keel_op *op)
 /* Gives a new receive the unexpected messages that fit it. False if it has room for more. */
 static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *matcher,
 			 struct keel_op *op, const struct keel_request *request,
-			 const struct keel_peer *peer)
+			 const struct keel_endpoint_peer *peer)
 {
 	for (bool full = false; !full;) {
 		struct keel_unexpected *stored = keel_unexpected_of(
@@ -107,7 +107,7 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 {
 	uint64_t flags = request->flags;
 	struct keel_matcher *matcher = keel_matcher_for(endpoint, keel_has_of_flags(flags));
-	struct keel_peer *peer = NULL;
+	struct keel_endpoint_peer *peer = NULL;
 	struct keel_op *op;
 	int error = 0;
 
@@ -121,7 +121,7 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 	if ((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
 		return receive_claimed(endpoint, matcher, request);
 	if ((request->address | endpoint->any_source) != FI_ADDR_UNSPEC)
-		error = keel_peer_resolve(endpoint, request->address, &peer);
+		error = keel_endpoint_resolve(endpoint, request->address, &peer);
 	if (error)
 		return error;
 
@@ -132,13 +132,13 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 								~request->ignore, peer)));
 	} else if (take_waiting(endpoint, matcher, op, request, peer)) {
 		return 0;
-	} else if (peer && peer->link.state == FI_KEEL_PEER_LOST) {
+	} else if (peer && keel_peer_is_lost(&peer->core)) {
 		keel_op_blame_peer(op, peer);
 		abandon(endpoint, op);
 	} else {
-		if (request->buffers.count == 1 && !endpoint->counters[KEEL_COUNT_RECEIVE] &&
+		if (request->buffers.count == 1 &&
 		    (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION)
-			op->quick_limit = request->buffers.length + 1;
+			op->fast_limit = request->buffers.length + 1;
 		keel_match_post(matcher, &op->posted, request->tag, ~request->ignore, peer);
 	}
 	return 0;
@@ -151,7 +151,7 @@ static const void *context_of(const struct keel_posted *posted)
 
 /* Ends a posted receive: as cancelled, or with the error of a peer that is gone. */
 static void withdraw(struct keel_endpoint *endpoint, struct keel_posted *posted,
-		     const struct keel_peer *gone)
+		     const struct keel_endpoint_peer *gone)
 {
 	struct keel_op *op = keel_delivery_op(endpoint, posted);
 
@@ -173,7 +173,8 @@ bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context)
 	return posted;
 }
 
-void keel_receive_fail_directed(struct keel_endpoint *endpoint, const struct keel_peer *peer)
+void keel_receive_fail_directed(struct keel_endpoint *endpoint,
+				const struct keel_endpoint_peer *peer)
 {
 	struct keel_posted *posted;
 

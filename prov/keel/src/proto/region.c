@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "hca/pinned.h"
 #include "mem/rights.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -18,18 +19,15 @@ uint32_t keel_region_rkey(uint64_t key, unsigned int adapter)
 
 static uint64_t register_with_adapters(struct keel_region *region)
 {
-	struct keel_link_domain *links = &region->domain->links;
-	unsigned int access = 0;
+	struct keel_resources *resources = &region->domain->resources;
+	unsigned int access = keel_remote_rights(region->access & FI_REMOTE_READ,
+						 region->access & FI_REMOTE_WRITE);
 	uint64_t key = 0;
 
-	if (region->access & FI_REMOTE_READ)
-		access |= IBV_ACCESS_REMOTE_READ;
-	if (region->access & FI_REMOTE_WRITE)
-		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
-	for (unsigned int i = 0; i < MIN(links->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
-		region->registrations[i] =
-			keel_registry_acquire_exact(&links->registry, &links->hca.adapters[i],
-						    region->start, region->length, access);
+	for (unsigned int i = 0; i < MIN(resources->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
+		region->registrations[i] = keel_registry_acquire_exact(
+			&resources->registry, &resources->hca.adapters[i], region->start,
+			region->length, access);
 		if (region->registrations[i])
 			key |= (uint64_t)region->registrations[i]->mr->rkey << 32 * i;
 	}
@@ -39,7 +37,8 @@ static uint64_t register_with_adapters(struct keel_region *region)
 static void deregister(struct keel_region *region)
 {
 	for (size_t i = 0; i < KEEL_KEY_ADAPTERS; i++)
-		keel_registry_release(&region->domain->links.registry, region->registrations[i]);
+		keel_registry_release(&region->domain->resources.registry,
+				      region->registrations[i]);
 }
 
 static uint64_t choose_key(struct keel_region *region)
@@ -57,7 +56,8 @@ static uint64_t choose_key(struct keel_region *region)
 
 int keel_region_watch_access(struct keel_domain *domain)
 {
-	if (domain->adapter_access && domain->links.hca.adapter_count && domain->regions.count) {
+	if (domain->adapter_access && domain->resources.hca.adapter_count &&
+	    domain->regions.count) {
 		keel_report(
 			"FI_RMA_EVENT cannot count accesses to this domain's regions: ask for it "
 			"when the domain is opened, or open the endpoint before the regions");
@@ -78,7 +78,7 @@ static uint64_t access_of(int rights)
  * each access: Open MPI asks for all rights to a constant buffer that it only puts from, and MPICH
  * registers the whole address space for a dynamic window.
  */
-static int survey(struct keel_region *region)
+static int check_memory(struct keel_region *region)
 {
 	struct keel_range range = {(uintptr_t)region->start,
 				   (uintptr_t)region->start + region->length};
@@ -106,7 +106,7 @@ static int survey(struct keel_region *region)
 int keel_region_open(struct keel_region *region, uint64_t requested_key)
 {
 	struct keel_domain *domain = region->domain;
-	int error = survey(region);
+	int error = check_memory(region);
 
 	if (error)
 		return error;

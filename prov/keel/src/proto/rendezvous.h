@@ -8,17 +8,17 @@
 
 #include "proto/receive.h"
 
-keel_handler keel_rendezvous_help, keel_rendezvous_helped, keel_rendezvous_pull;
+keel_handler keel_rtr_arrived, keel_atp_arrived, keel_cts_arrived;
 
 /* The transmit function of a new rendezvous send. */
-enum keel_outcome keel_rendezvous_announce(struct keel_endpoint *endpoint, struct keel_op *op);
+enum keel_outcome keel_rendezvous_transmit_rts(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Starts to fetch the first op->end bytes of the message whose RTS the receive has matched. */
 void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
-			   struct keel_peer *peer, uint64_t remote_id, const void *windows,
-			   size_t windows_size);
+			   struct keel_endpoint_peer *peer, uint64_t remote_id, const void *iovs,
+			   size_t iovs_size);
 
-/* The transport has finished or failed the request's bulk transfer. */
-void keel_rendezvous_moved(struct keel_endpoint *endpoint, struct keel_op *op);
+/* The transport has finished or failed the request's transfer. */
+void keel_rendezvous_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op);
 
 #endif

@@ -3,47 +3,48 @@
 
 bool keel_reply_send_data(struct keel_op *op)
 {
-	struct keel_peer *peer = op->peer;
+	struct keel_endpoint_peer *peer = op->peer;
 	bool is_long = op->end > KEEL_MAX_PAYLOAD;
 
 	while (op->offset < op->end) {
 		struct keel_data data = {op->remote_id, op->offset};
-		uint32_t position = keel_link_position(peer->link.path, &peer->link);
+		uint32_t position = keel_peer_position(peer->core.lane.datapath, &peer->core);
 
 		/* A long response leaves room for the application's small messages. */
-		if (is_long && !keel_peer_is_due(peer, &peer->streams) &&
-		    !keel_link_has_headroom(&peer->link))
+		if (is_long && !keel_sendq_is_due(peer, &peer->streams) &&
+		    !keel_peer_has_headroom(&peer->core))
 			return false;
-		if (!keel_peer_send_part(op, KEEL_DATA, &data, sizeof(data), false))
+		if (!keel_packet_send_part(op, KEEL_DATA, &data, sizeof(data), false))
 			return false;
 		/* Only other packets count towards the half window that gives it priority. */
 		if (is_long)
 			peer->streams.waiting_since +=
-				keel_link_position(peer->link.path, &peer->link) - position;
+				keel_peer_position(peer->core.lane.datapath, &peer->core) -
+				position;
 	}
 	return true;
 }
 
-enum keel_outcome keel_reply_transmit_done(struct keel_endpoint *endpoint KEEL_UNUSED,
-					   struct keel_op *op)
+enum keel_outcome keel_reply_transmit_fin(struct keel_endpoint *endpoint KEEL_UNUSED,
+					  struct keel_op *op)
 {
-	struct keel_verdict verdict = {op->remote_id, op->verdict};
-	uint8_t type = op->kind == KEEL_OP_NOTICE ? op->notice : KEEL_DONE;
+	struct keel_status status = {op->remote_id, op->status};
+	uint8_t type = op->kind == KEEL_OP_NOTICE ? op->notice : KEEL_FIN;
 
-	return keel_peer_send_inline(op->peer, type, &verdict, sizeof(verdict)) ? KEEL_FINISHED
+	return keel_packet_send_inline(op->peer, type, &status, sizeof(status)) ? KEEL_FINISHED
 										: KEEL_BLOCKED;
 }
 
-void keel_reply_done(struct keel_endpoint *endpoint, struct keel_op *op, int verdict)
+void keel_reply_send_fin(struct keel_endpoint *endpoint, struct keel_op *op, int status)
 {
 	op->state = KEEL_OP_SEND_FIN;
-	op->verdict = verdict;
-	op->transmit = keel_reply_transmit_done;
-	if (keel_likely(!op->peer->blocked && keel_link_is_open(&op->peer->link) &&
+	op->status = status;
+	op->transmit = keel_reply_transmit_fin;
+	if (keel_likely(!op->peer->blocked && keel_peer_is_open(&op->peer->core) &&
 			op->transmit(endpoint, op) == KEEL_FINISHED))
 		keel_op_finish(endpoint, op);
 	else
-		keel_peer_submit(endpoint, &op->peer->replies, op);
+		keel_sendq_submit(endpoint, &op->peer->replies, op);
 }
 
 struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_packet_type type,
@@ -57,22 +58,22 @@ struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_
 	op->notice = type;
 	op->remote_id = id;
 	op->state = KEEL_OP_SEND_FIN;
-	op->transmit = keel_reply_transmit_done;
+	op->transmit = keel_reply_transmit_fin;
 	return op;
 }
 
-void keel_reply_send_notice(struct keel_endpoint *endpoint, struct keel_peer *peer,
+void keel_reply_send_notice(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
 			    struct keel_op *notice)
 {
-	keel_op_tie(notice, peer);
-	keel_peer_submit(endpoint, &peer->replies, notice);
+	keel_op_link(notice, peer);
+	keel_sendq_submit(endpoint, &peer->replies, notice);
 }
 
 enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 					   const struct keel_packet *packet)
 {
 	const struct keel_data *data = (const void *)packet->body;
-	struct keel_op *op = keel_op_named(endpoint, packet, data->id);
+	struct keel_op *op = keel_op_find(endpoint, packet, data->id);
 	size_t length = packet->length - sizeof(*data);
 
 	if (!op || op->state != KEEL_OP_WAIT_DATA || data->offset != op->offset ||
@@ -83,24 +84,24 @@ enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 	if (op->offset < op->end)
 		return KEEL_HANDLED;
 	if (op->kind == KEEL_OP_RENDEZVOUS_RECEIVE)
-		keel_reply_done(endpoint, op, 0);
+		keel_reply_send_fin(endpoint, op, 0);
 	else
 		keel_op_finish(endpoint, op);
 	return KEEL_HANDLED;
 }
 
-enum keel_handling keel_reply_done_arrived(struct keel_endpoint *endpoint,
-					   const struct keel_packet *packet)
+enum keel_handling keel_reply_fin_arrived(struct keel_endpoint *endpoint,
+					  const struct keel_packet *packet)
 {
-	const struct keel_verdict *verdict = (const void *)packet->body;
-	struct keel_op *op = keel_op_named(endpoint, packet, verdict->id);
+	const struct keel_status *status = (const void *)packet->body;
+	struct keel_op *op = keel_op_find(endpoint, packet, status->id);
 
 	/* A read or a fetching atomic that is refused gets FIN in the place of DATA. */
-	if (!op || verdict->error > INT_MAX ||
+	if (!op || status->error > INT_MAX ||
 	    !(op->state == KEEL_OP_WAIT_FIN ||
 	      (op->state == KEEL_OP_WAIT_DATA && op->kind == KEEL_OP_RMA)))
 		return KEEL_MALFORMED;
-	op->error = (int)verdict->error;
+	op->error = (int)status->error;
 	if (op->kind == KEEL_OP_RENDEZVOUS_SEND && (op->send.rts_flags & KEEL_FENCED) && !op->error)
 		op->state = KEEL_OP_WAIT_MATCHED;
 	else

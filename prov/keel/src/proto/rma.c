@@ -6,7 +6,7 @@
 #include "proto/region.h"
 
 /* Short RDMA transfers in flight to one peer. Each holds one of the shared bounce buffers. */
-#define MOST_SHORT_MOVES 64
+#define MOST_SHORT_TRANSFERS 64
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
 {
@@ -41,64 +41,69 @@ static enum keel_outcome transmit_packets(struct keel_endpoint *endpoint KEEL_UN
 	uint32_t header_size = keel_rma_header_size(op->rma.access.target_count);
 	bool reads = op->entry.flags & FI_READ;
 
-	if (reads ? !keel_peer_send(op->peer, KEEL_READ, &op->rma, header_size)
-		  : !keel_peer_send_stream(op, KEEL_WRITE, &op->rma, header_size, false))
+	if (reads ? !keel_packet_send(op->peer, KEEL_READ, &op->rma, header_size)
+		  : !keel_packet_send_stream(op, KEEL_WRITE, &op->rma, header_size, false))
 		return KEEL_BLOCKED;
 	op->state = reads ? KEEL_OP_WAIT_DATA : KEEL_OP_WAIT_FIN;
 	return KEEL_SENT;
 }
 
-static bool is_behind_fence(struct keel_peer *peer)
+static bool is_behind_fence(struct keel_endpoint_peer *peer)
 {
-	peer->fenced = peer->fenced && keel_link_is_outstanding(&peer->link, peer->fence_position);
+	peer->fenced = peer->fenced && keel_peer_is_outstanding(&peer->core, peer->fence_position);
 	return peer->fenced;
 }
 
-/*
- * The window for doing the RMA by RDMA; its rkey is 0 if it must go as packets. That is so for
- * several buffers or targets, as the adapter checks only one work request before any byte moves,
- * and for an inject that would need later progress: for its CQ data, or a failed registration.
- */
-static struct keel_window window_for(const struct keel_endpoint *endpoint, struct keel_peer *peer,
-				     const struct keel_op *op)
+static struct keel_remote_iov remote_iov_of(const struct keel_op *op)
 {
 	const struct keel_target *target = &op->rma.targets[0];
-	unsigned int adapter;
+
+	return (struct keel_remote_iov){
+		target->address,
+		target->length,
+		{keel_region_rkey(target->key, 0), keel_region_rkey(target->key, 1)}};
+}
+
+/*
+ * RMA goes as packets if it has several buffers or targets, as the adapter checks only one work
+ * request before any byte moves. So does an inject that would need later progress: for its CQ data,
+ * or after a failed registration.
+ */
+static bool goes_by_rdma(const struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			 const struct keel_op *op)
+{
+	struct keel_remote_iov iov = remote_iov_of(op);
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
 	    op->rma.access.target_count != 1 ||
-	    !keel_link_remote_adapter(&peer->link, op->entry.flags & FI_WRITE, &adapter) ||
+	    !keel_peer_takes_rma(&peer->core, &iov, op->entry.flags & FI_WRITE) ||
 	    is_behind_fence(peer))
-		return (struct keel_window){0};
-	if ((op->flags & FI_INJECT) &&
-	    ((op->rma.access.has & KEEL_HAS_DATA) || !keel_link_can_bounce(&peer->link)))
-		return (struct keel_window){0};
-	return (struct keel_window){target->address, target->length,
-				    keel_region_rkey(target->key, adapter), adapter};
+		return false;
+	return !(op->flags & FI_INJECT) ||
+	       (!(op->rma.access.has & KEEL_HAS_DATA) && keel_peer_can_bounce(&peer->core));
 }
 
 static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	struct keel_peer *peer = op->peer;
-	struct keel_window window = window_for(endpoint, peer, op);
+	struct keel_endpoint_peer *peer = op->peer;
 	bool writes = op->entry.flags & FI_WRITE, injects = op->flags & FI_INJECT;
 
-	if (!window.rkey || (injects && writes && !keel_op_own_data(op))) {
-		endpoint->link.stats.rma_by_packets++;
+	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_own_data(op))) {
+		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_packets;
 		return transmit_packets(endpoint, op);
 	}
-	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->moving_rma >= MOST_SHORT_MOVES)
+	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->rma_in_flight >= MOST_SHORT_TRANSFERS)
 		return KEEL_BLOCKED;
-	op->bulk = (struct keel_bulk){.local = op->buffers.parts[0].iov_base,
-				      .remote = window,
-				      .write = writes,
-				      .whole = true};
-	op->state = KEEL_OP_WAIT_BULK;
-	peer->moving_rma++;
-	peer->link.injected_bulks += injects;
+	op->transfer = (struct keel_transfer){.local = op->buffers.parts[0].iov_base,
+					      .remote = remote_iov_of(op),
+					      .write = writes,
+					      .whole = true};
+	op->state = KEEL_OP_WAIT_TRANSFER;
+	peer->rma_in_flight++;
+	peer->core.pipeline.injects += injects;
 	endpoint->queued_requests++;
-	keel_link_move(&peer->link, &op->bulk);
+	keel_peer_transfer(&peer->core, &op->transfer);
 	return KEEL_SENT;
 }
 
@@ -116,7 +121,7 @@ static void trim_targets(struct keel_op *op)
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request)
 {
 	size_t payload = request->flags & FI_WRITE ? request->buffers.length : 0, total;
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 	struct keel_op *op;
 	int error;
 
@@ -125,24 +130,24 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 		return -FI_EINVAL;
 	if ((request->flags & FI_INJECT) && payload > KEEL_INJECT_SIZE)
 		return -FI_EMSGSIZE;
-	error = keel_peer_admit(endpoint, request->address, request->flags,
-				keel_rma_header_size(request->target_count) + payload, &peer);
+	error = keel_sendq_admit(endpoint, request->address, request->flags,
+				 keel_rma_header_size(request->target_count) + payload, &peer);
 	if (error)
 		return error;
 	op = keel_rma_new(endpoint, request, FI_RMA);
 	if (keel_unlikely(total > op->end))
 		trim_targets(op);
-	if ((op->flags & FI_INJECT) && window_for(endpoint, peer, op).rkey &&
-	    !keel_link_moves_at_once(&peer->link)) {
+	if ((op->flags & FI_INJECT) && goes_by_rdma(endpoint, peer, op) &&
+	    !keel_pipeline_has_room(&peer->core)) {
 		keel_pool_put(&endpoint->domain->ops, op);
 		return -FI_EAGAIN;
 	}
-	endpoint->link.stats.rma_bytes += op->end;
-	keel_op_tie(op, peer);
-	keel_op_name(endpoint->domain, op);
+	endpoint->worker.interface.stats.rma_bytes += op->end;
+	keel_op_link(op, peer);
+	keel_op_assign_id(endpoint->domain, op);
 	op->rma.access.id = op->id;
 	op->transmit = transmit_first;
-	keel_peer_submit(endpoint, &peer->requests, op);
+	keel_sendq_submit(endpoint, &peer->requests, op);
 	return 0;
 }
 
@@ -150,39 +155,39 @@ static enum keel_outcome transmit_instead(struct keel_endpoint *endpoint, struct
 {
 	enum keel_outcome outcome = transmit_packets(endpoint, op);
 
-	op->peer->link.injected_bulks -= outcome != KEEL_BLOCKED && (op->flags & FI_INJECT);
+	op->peer->core.pipeline.injects -= outcome != KEEL_BLOCKED && (op->flags & FI_INJECT);
 	return outcome;
 }
 
-void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op)
+void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	KEEL_ASSERT(op->state == KEEL_OP_WAIT_BULK);
+	KEEL_ASSERT(op->state == KEEL_OP_WAIT_TRANSFER);
 	op->state = KEEL_OP_READY;
-	op->peer->moving_rma--;
+	op->peer->rma_in_flight--;
 	endpoint->queued_requests--;
-	if (op->bulk.write)
-		op->offset = op->rma.access.written = op->bulk.completed;
-	if (op->bulk.error == FI_EOPNOTSUPP) {
-		endpoint->link.stats.rma_by_packets++;
+	if (op->transfer.write)
+		op->offset = op->rma.access.written = op->transfer.completed;
+	if (op->transfer.error == FI_EOPNOTSUPP) {
+		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_instead;
-		keel_peer_resubmit(endpoint, op);
+		keel_sendq_resubmit(endpoint, op);
 		return;
 	}
-	op->peer->link.injected_bulks -= !!(op->flags & FI_INJECT);
-	endpoint->link.stats.rma_by_adapter++;
-	if (op->bulk.in_doubt)
+	op->peer->core.pipeline.injects -= !!(op->flags & FI_INJECT);
+	endpoint->worker.interface.stats.rma_by_adapter++;
+	if (op->transfer.in_doubt)
 		op->explanation = strdup("the target's adapter failed during the write, and cannot "
 					 "tell how much of it has landed; it was not repeated");
-	else if (op->bulk.error && op->bulk.error == op->peer->link.error)
+	else if (op->transfer.error && op->transfer.error == op->peer->core.error)
 		keel_op_blame_peer(op, op->peer);
-	op->error = op->bulk.error;
+	op->error = op->transfer.error;
 	if (op->error || !(op->rma.access.has & KEEL_HAS_DATA)) {
 		keel_op_finish(endpoint, op);
 		return;
 	}
 	/* The CQ data follows in a packet of its own. */
 	op->transmit = transmit_packets;
-	keel_peer_submit(endpoint, &op->peer->replies, op);
+	keel_sendq_submit(endpoint, &op->peer->replies, op);
 }
 
 bool keel_rma_check(const struct keel_packet *packet, size_t *total)
@@ -197,17 +202,17 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total)
 void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
 	op->rma.region_generation = domain->region_generation;
-	op->verdict = keel_region_resolve(domain, op->rma.targets, op->rma.access.target_count,
-					  rights, &op->buffers);
+	op->status = keel_region_resolve(domain, op->rma.targets, op->rma.access.target_count,
+					 rights, &op->buffers);
 	/* A refused access is reported to the initiator only. */
-	if (op->verdict)
+	if (op->status)
 		keel_op_silence(op);
 }
 
 /* The application may close a region while a long access to it is under way. */
 static void resolve_again(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
 {
-	if (op->rma.region_generation != domain->region_generation && !op->verdict &&
+	if (op->rma.region_generation != domain->region_generation && !op->status &&
 	    op->kind == KEEL_OP_REMOTE_RMA)
 		keel_rma_resolve(domain, op, rights);
 }
@@ -226,9 +231,8 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	op->remote_id = access->id;
 	op->end = op->entry.len = total;
 	op->entry.data = access->data;
-	if (endpoint->reports_source)
-		op->source = keel_directory_find(endpoint->directory, packet->peer->address.id);
-	keel_op_tie(op, keel_peer_of(packet->peer));
+	op->source = keel_endpoint_source(endpoint, packet->peer);
+	keel_op_link(op, keel_endpoint_peer_of(packet->peer));
 	keel_rma_resolve(endpoint->domain, op, rights);
 	return op;
 }
@@ -236,23 +240,23 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	resolve_again(endpoint->domain, op, FI_REMOTE_READ);
-	if (op->verdict)
-		return keel_reply_transmit_done(endpoint, op);
+	if (op->status)
+		return keel_reply_transmit_fin(endpoint, op);
 	return keel_reply_send_data(op) ? KEEL_FINISHED : KEEL_BLOCKED;
 }
 
 void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches)
 {
-	struct keel_peer *peer = op->peer;
+	struct keel_endpoint_peer *peer = op->peer;
 
-	if (op->verdict || !fetches || !op->end) {
-		keel_reply_done(endpoint, op, op->verdict);
+	if (op->status || !fetches || !op->end) {
+		keel_reply_send_fin(endpoint, op, op->status);
 		return;
 	}
 	op->state = KEEL_OP_READY;
 	op->transmit = transmit_fetched;
-	keel_peer_submit(endpoint, op->end <= KEEL_MAX_PAYLOAD ? &peer->replies : &peer->streams,
-			 op);
+	keel_sendq_submit(endpoint, op->end <= KEEL_MAX_PAYLOAD ? &peer->replies : &peer->streams,
+			  op);
 }
 
 void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
@@ -263,7 +267,7 @@ void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const vo
 	op->offset += length;
 	if (op->offset < op->end)
 		return;
-	if (!op->verdict)
+	if (!op->status)
 		keel_region_count_write(endpoint->domain, op->rma.targets,
 					op->rma.access.target_count);
 	keel_rma_answer(endpoint, op, false);
@@ -274,7 +278,7 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 {
 	const struct keel_access *access = (const void *)packet->body;
 	uint32_t header_size = keel_rma_header_size(access->target_count);
-	struct keel_peer *peer = keel_peer_of(packet->peer);
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	size_t total, expected, length = packet->length - header_size;
 	struct keel_op *op;
 
@@ -288,7 +292,7 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
 	op->offset = access->written;
 	if (length < expected)
-		keel_peer_expect_fragments(op, expected - length);
+		keel_op_expect_fragments(op, expected - length);
 	keel_rma_store(endpoint, op, packet->body + header_size, length);
 	return KEEL_HANDLED;
 }

@@ -19,8 +19,8 @@ keel_handler keel_rma_write_arrived, keel_rma_read_arrived;
 
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request);
 
-/* The transport has finished or failed the request's bulk transfer. */
-void keel_rma_moved(struct keel_endpoint *endpoint, struct keel_op *op);
+/* The transport has finished or failed the request's transfer. */
+void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Stores the next bytes of a peer's write, and sends FIN after the last. */
 void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,

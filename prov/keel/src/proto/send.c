@@ -14,7 +14,7 @@ static bool is_injected(const struct keel_op *op)
 }
 
 static void finish_deferred(struct keel_endpoint *endpoint, struct keel_op *op,
-			    struct keel_peer *peer)
+			    struct keel_endpoint_peer *peer)
 {
 	endpoint->deferred_sends--;
 	peer->deferred_sends--;
@@ -38,10 +38,10 @@ static void serve_deferred(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, deferred_timer);
 
-	if (endpoint->link.progress(&endpoint->link))
-		keel_link_urged(&endpoint->link);
+	if (endpoint->worker.owner->progress(&endpoint->worker))
+		keel_worker_progress_in_background(&endpoint->worker);
 	if (endpoint->deferred_sends)
-		keel_timer_start(&endpoint->domain->links.service, timer, DEFERRED_INTERVAL);
+		keel_timer_start(&endpoint->domain->resources.service, timer, DEFERRED_INTERVAL);
 }
 
 /* Turns an eager send to a peer that holds us back into a rendezvous. False if memory is short. */
@@ -52,35 +52,36 @@ static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
 			return false;
 		endpoint->deferred_timer.expired = serve_deferred;
 		if (!endpoint->deferred_timer.due)
-			keel_timer_start(&endpoint->domain->links.service,
+			keel_timer_start(&endpoint->domain->resources.service,
 					 &endpoint->deferred_timer, DEFERRED_INTERVAL);
 	}
 	count_as_deferred(endpoint, op);
 	op->kind = KEEL_OP_RENDEZVOUS_SEND;
 	op->send.rts_flags = KEEL_DEFERRED;
-	op->transmit = keel_rendezvous_announce;
+	op->transmit = keel_rendezvous_transmit_rts;
 	return true;
 }
 
 static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_envelope envelope = keel_send_envelope(op);
-	bool awaits_ack = keel_send_awaits_ack(op->peer->link.path, op->flags);
+	bool awaits_ack = keel_send_awaits_ack(op->peer->core.lane.datapath, op->flags);
 	uint8_t header[2 * sizeof(uint64_t)];
 	bool sent;
 
-	if (op->state == KEEL_OP_READY && keel_link_is_held(&op->peer->link) && defer(endpoint, op))
+	if (op->state == KEEL_OP_READY && keel_peer_is_paused(&op->peer->core) &&
+	    defer(endpoint, op))
 		return op->transmit(endpoint, op);
 	if (envelope.length <= KEEL_MAX_PAYLOAD) {
 		bool injected = is_injected(op) && !awaits_ack;
 
 		keel_eager_write_header(header, envelope.has, envelope.tag, envelope.data);
-		sent = keel_peer_send_part(op, envelope.has | (injected ? KEEL_INJECTED : 0),
-					   header, keel_eager_header_size(envelope.has),
-					   awaits_ack);
-	} else {
-		sent = keel_peer_send_stream(op, KEEL_START, &envelope, sizeof(envelope),
+		sent = keel_packet_send_part(op, envelope.has | (injected ? KEEL_INJECTED : 0),
+					     header, keel_eager_header_size(envelope.has),
 					     awaits_ack);
+	} else {
+		sent = keel_packet_send_stream(op, KEEL_FIRST_FRAGMENT, &envelope, sizeof(envelope),
+					       awaits_ack);
 	}
 	if (!sent)
 		return KEEL_BLOCKED;
@@ -101,12 +102,12 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 	}
 }
 
-KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_peer *peer,
+KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_endpoint_peer *peer,
 			 size_t length)
 {
-	size_t limit = domain->links.params.eager_limit;
+	size_t limit = domain->resources.params.eager_limit;
 
-	return length > (limit == KEEL_AUTO ? keel_link_longest_worth_copying(&peer->link) : limit);
+	return length > (limit == KEEL_AUTO ? keel_peer_eager_limit(&peer->core) : limit);
 }
 
 /* The caller sets the new request's buffers. */
@@ -119,29 +120,10 @@ KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous
 
 	op->entry.tag = request->tag;
 	op->entry.data = request->data;
-	op->send.rts_flags = op->send.window_count = op->send.cancelling = 0;
+	op->send.rts_flags = op->send.iov_count = op->send.cancelling = 0;
 	op->end = request->buffers.length;
-	op->transmit = rendezvous ? keel_rendezvous_announce : transmit_eager;
+	op->transmit = rendezvous ? keel_rendezvous_transmit_rts : transmit_eager;
 	return op;
-}
-
-bool keel_send_long(struct keel_endpoint *endpoint, const struct keel_request *request)
-{
-	struct keel_domain *domain = endpoint->domain;
-	struct keel_peer *peer = keel_peer_known(endpoint, request->address);
-	size_t length = request->buffers.length;
-	struct keel_op *op;
-
-	if (!peer || !is_long(domain, peer, length) || !endpoint->quick_send_limit ||
-	    !peer->link.quick_path || !domain->ops.free || keel_cq_is_full(endpoint->send_cq))
-		return false;
-	op = new_send(domain, true, request);
-	keel_buffers_set(&op->buffers, request->buffers.parts[0].iov_base, length);
-	count(&endpoint->link.stats, length, true);
-	keel_op_tie(op, peer);
-	if (keel_unlikely(keel_rendezvous_announce(endpoint, op) == KEEL_BLOCKED))
-		keel_peer_submit(endpoint, &peer->requests, op);
-	return true;
 }
 
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
@@ -151,30 +133,33 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	uint64_t flags = request->flags;
 	bool rendezvous = flags & FI_MATCH_COMPLETE;
 	size_t injected_packet =
-		rendezvous ? sizeof(struct keel_rendezvous)
+		rendezvous ? sizeof(struct keel_rts)
 			   : keel_eager_header_size(keel_has_of_flags(flags)) + length;
-	struct keel_peer *peer;
+	struct keel_endpoint_peer *peer;
 	struct keel_op *op;
 	int error;
 
 	if ((flags & FI_INJECT) && length > KEEL_INJECT_SIZE)
 		return -FI_EMSGSIZE;
-	error = keel_peer_admit(endpoint, request->address, flags, injected_packet, &peer);
+	error = keel_sendq_admit(endpoint, request->address, flags, injected_packet, &peer);
 	if (error)
 		return error;
 	rendezvous |= !(flags & FI_INJECT) && is_long(domain, peer, length);
 	op = new_send(domain, rendezvous, request);
-	op->buffers = request->buffers;
+	keel_buffers_copy(&op->buffers, &request->buffers);
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
 		keel_pool_put(&domain->ops, op);
 		return -FI_ENOMEM;
 	}
-	count(&endpoint->link.stats, length, rendezvous);
-	keel_op_tie(op, peer);
-	if (rendezvous && keel_link_is_held(&peer->link))
+	count(&endpoint->worker.interface.stats, length, rendezvous);
+	keel_op_link(op, peer);
+	if (rendezvous && keel_peer_is_paused(&peer->core))
 		count_as_deferred(endpoint, op);
 	if (rendezvous && (flags & FI_FENCE) && (flags & FI_MATCH_COMPLETE))
 		op->send.rts_flags = KEEL_FENCED;
-	keel_peer_submit(endpoint, &peer->requests, op);
+	/* With nothing queued for the peer and no fence, an RTS needs no turn in a send queue. */
+	if (!rendezvous || !peer->core.lane.fast_path || (flags & FI_FENCE) ||
+	    keel_rendezvous_transmit_rts(endpoint, op) == KEEL_BLOCKED)
+		keel_sendq_submit(endpoint, &peer->requests, op);
 	return 0;
 }

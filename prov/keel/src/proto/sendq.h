@@ -9,34 +9,49 @@
  * Checks that a new request can be accepted, and starts to connect if need be. On success the pool
  * has a request free. With FI_INJECT, a packet of `length` must be able to leave at once.
  */
-int keel_peer_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
-		    uint32_t length, struct keel_peer **result);
+int keel_sendq_check(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
+		     uint32_t length, struct keel_endpoint_peer **result);
+
+/* The same, with no call for a peer that is open, not paused, and has nothing queued. */
+KEEL_INLINE int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
+				 uint32_t length, struct keel_endpoint_peer **result)
+{
+	struct keel_endpoint_peer *peer = *result = keel_endpoint_peer_at(endpoint, address);
+
+	if (keel_likely(peer && peer->core.lane.fast_path && !peer->rma_in_flight &&
+			!(flags & FI_INJECT) && endpoint->domain->ops.free &&
+			!keel_cq_is_full(endpoint->send_cq) &&
+			endpoint->deferred_sends < KEEL_SEND_QUEUE_SIZE))
+		return 0;
+	return keel_sendq_check(endpoint, address, flags, length, result);
+}
 
 /* Transmits the request as far as possible now, and the rest during progress. */
-void keel_peer_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
-		      struct keel_op *op);
+void keel_sendq_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
+		       struct keel_op *op);
 
 /* Queues an RMA that the adapter gave back, ahead of all requests that have not started. */
-void keel_peer_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
+void keel_sendq_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Takes the request out of its peer's `requests`, in which it must be. */
-void keel_peer_withdraw(struct keel_endpoint *endpoint, struct keel_op *op);
+void keel_sendq_withdraw(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Retries the peers that have something queued. True if anything was sent. */
-bool keel_peer_retry_blocked(struct keel_endpoint *endpoint);
+bool keel_sendq_retry_blocked(struct keel_endpoint *endpoint);
 
 /* Completes the sends that the peer has acknowledged. */
-void keel_peer_acknowledged(struct keel_endpoint *endpoint, struct keel_peer *peer);
+void keel_sendq_acknowledged(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
 
-KEEL_INLINE bool keel_peer_has_queued(const struct keel_peer *peer)
+KEEL_INLINE bool keel_sendq_has_queued(const struct keel_endpoint_peer *peer)
 {
 	return peer->replies.first || peer->requests.first || peer->streams.first;
 }
 
 /* A queue of responses gains priority once half a window of other packets has passed it. */
-static inline bool keel_peer_is_due(const struct keel_peer *peer, const struct keel_op_queue *queue)
+static inline bool keel_sendq_is_due(const struct keel_endpoint_peer *peer,
+				     const struct keel_op_queue *queue)
 {
-	return queue->first && keel_link_half_a_window_since(&peer->link, queue->waiting_since);
+	return queue->first && keel_peer_half_a_window_since(&peer->core, queue->waiting_since);
 }
 
 #endif

@@ -3,7 +3,8 @@
 
 #include "proto/prefetch.h"
 
-static void fail_all(struct keel_endpoint *endpoint, struct keel_peer *peer, struct keel_op **list)
+static void fail_all(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+		     struct keel_op **list)
 {
 	while (*list) {
 		struct keel_op *op = *list;
@@ -19,10 +20,10 @@ static void fail_all(struct keel_endpoint *endpoint, struct keel_peer *peer, str
 }
 
 /* An inject has no context and, unless it fails, no completion. */
-static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_peer *peer)
+static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
-	for (uint32_t has = 0; has < count_of(peer->link.lost_injects); has++) {
-		uint32_t *lost = &peer->link.lost_injects[has];
+	for (uint32_t has = 0; has < count_of(peer->core.session.lost_injects); has++) {
+		uint32_t *lost = &peer->core.session.lost_injects[has];
 
 		for (; *lost && keel_op_available(endpoint->domain); --*lost) {
 			struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_SEND, NULL,
@@ -34,13 +35,13 @@ static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_peer
 	}
 }
 
-void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
+void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	keel_prefetch_peer_gone(endpoint, peer);
 	if (peer->match_report)
 		keel_pool_put(&endpoint->domain->ops, peer->match_report);
 	peer->match_report = NULL;
-	keel_peer_acknowledged(endpoint, peer);
+	keel_sendq_acknowledged(endpoint, peer);
 	while (peer->unacknowledged.first) {
 		struct keel_op *op = keel_op_queue_take(&peer->unacknowledged);
 
@@ -49,21 +50,21 @@ void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer)
 		keel_op_complete(endpoint, op);
 	}
 	while (peer->requests.first)
-		keel_peer_withdraw(endpoint, peer->requests.first);
+		keel_sendq_withdraw(endpoint, peer->requests.first);
 	peer->replies.first = peer->streams.first = NULL;
 	peer->incoming_op = NULL;
 	peer->incoming_message = NULL;
 	peer->incoming_missing = 0;
 	fail_all(endpoint, peer, &peer->initiated);
 	fail_all(endpoint, peer, &peer->served);
-	keel_survey_note_departure(endpoint);
+	keel_sweep_note_departure(endpoint);
 
 	/* Receives that name a closed peer stay posted, as MPIs cancel them themselves. */
-	if (peer->link.state != FI_KEEL_PEER_LOST)
+	if (!keel_peer_is_lost(&peer->core))
 		return;
 	report_lost_injects(endpoint, peer);
 	keel_receive_fail_directed(endpoint, peer);
-	for (size_t i = 0; i < endpoint->peer_places; i++)
+	for (size_t i = 0; i < endpoint->peer_capacity; i++)
 		if (endpoint->peers[i] == peer)
 			endpoint->peers[i] = NULL;
 }

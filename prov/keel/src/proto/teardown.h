@@ -5,6 +5,6 @@
 
 #include "proto/types.h"
 
-void keel_peer_gone(struct keel_endpoint *endpoint, struct keel_peer *peer);
+void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
 
 #endif

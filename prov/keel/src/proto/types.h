@@ -9,8 +9,8 @@
 #include <semaphore.h>
 
 #include "base/assert.h"
-#include "link/types.h"
-#include "proto/directory.h"
+#include "core/types.h"
+#include "proto/av_table.h"
 #include "proto/match.h"
 #include "proto/wire.h"
 
@@ -34,8 +34,8 @@ enum keel_op_state {
 	KEEL_OP_SEND_FIN, /* its result is final, and only its last control packet is left */
 
 	KEEL_OP_WAIT_FRAGMENTS, /* it is its peer's incoming_op */
-	KEEL_OP_WAIT_BULK,	/* the transport has its bulk transfer */
-	KEEL_OP_WAIT_BULK_AND_ATP,
+	KEEL_OP_WAIT_TRANSFER,	/* the transport has its transfer */
+	KEEL_OP_WAIT_TRANSFER_AND_ATP,
 	KEEL_OP_WAIT_ATP, /* the sender is writing its half into the receive buffer */
 	KEEL_OP_WAIT_DATA,
 	KEEL_OP_WAIT_FIN,     /* a rendezvous send may get RTR or CTS first */
@@ -60,36 +60,37 @@ struct keel_op {
 	struct fi_cq_tagged_entry entry;
 	uint64_t flags; /* as the application gave them, with FI_COMPLETION if it wants one */
 	/* A posted receive's length + 1 if the fast path may fill entry.buf, and 0 otherwise. */
-	size_t quick_limit;
+	size_t fast_limit;
 	int error;
 	uint32_t position; /* of a send's last packet, while it awaits the acknowledgement */
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
-	uint32_t place; /* in the domain's pool; it never changes */
+	uint32_t index; /* in the domain's pool; it never changes */
 
 	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
 	enum keel_op_state state;
 	bool indexed; /* in the index for fi_cancel() */
 	bool owed;    /* it was being served when the endpoint began to close */
-	int verdict;  /* 0 or a positive FI_ code, for the peer */
-	struct keel_peer *peer;
+	int status;   /* 0 or a positive FI_ code, for the peer */
+	struct keel_endpoint_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
 	uint64_t id, remote_id;
 	size_t offset, end; /* the next byte to transfer, and where to stop */
 	void *copy;	    /* heap memory that is freed with the request */
 	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
 	/* If set, replaces keel_op_complete(). op->peer is cleared by then, so it is passed. */
-	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op, struct keel_peer *peer);
+	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op,
+		       struct keel_endpoint_peer *peer);
 	struct keel_buffers buffers;
 
 	union {
 		struct {
 			uint8_t rts_flags; /* KEEL_FENCED is cleared when MATCHED comes */
 			bool cancelling;
-			uint8_t window_count;
-			struct keel_window windows[KEEL_IOV_LIMIT];
+			uint8_t iov_count;
+			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
 			struct keel_registration *registrations[KEEL_IOV_LIMIT];
 		} send;
 		struct {
@@ -99,8 +100,8 @@ struct keel_op {
 				struct keel_unexpected *prefetched;
 			};
 			size_t own_end; /* the sender writes the bytes from here on */
-			size_t window_count;
-			struct keel_window windows[KEEL_IOV_LIMIT];
+			size_t iov_count;
+			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
 		} receive;
 		struct {
 			struct keel_access access; /* with `targets`, the header as on the wire */
@@ -113,7 +114,7 @@ struct keel_op {
 		} rma;
 		enum keel_packet_type notice;
 	};
-	struct keel_bulk bulk;
+	struct keel_transfer transfer;
 };
 
 struct keel_op_queue {
@@ -128,11 +129,11 @@ struct keel_unexpected {
 	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
 	size_t content_size; /* bytes of `content` that have arrived */
 	uint64_t fences;     /* its peer's `fences` when it arrived */
-	uint8_t content[];   /* the payload, or an RTS's windows and then a keel_rts */
+	uint8_t content[];   /* the payload, or an RTS's iovs and then a keel_rts */
 };
 
 /* What is stored behind an unexpected RTS. */
-struct keel_rts {
+struct keel_stored_rts {
 	struct keel_taglist_entry entry; /* its tag is the id of the sender's request */
 	struct keel_taglist *list;	 /* NULL once the data is being fetched, or cannot be */
 	struct keel_unexpected *stored;
@@ -142,19 +143,19 @@ struct keel_rts {
 	bool prefetched, claimed;
 };
 
-struct keel_peer {
-	struct keel_link_peer link;
+struct keel_endpoint_peer {
+	struct keel_peer core;
 
 	/* The send queues, by priority: short responses, our own in order, long responses. */
 	struct keel_op_queue replies, requests, streams;
 	struct keel_op_queue unacknowledged;
 	struct keel_op *initiated, *served; /* our requests, and those for the peer; oldest first */
-	struct keel_peer *next_blocked;
+	struct keel_endpoint_peer *next_blocked;
 	bool blocked;
-	bool awaited; /* by a directed receive, at the last survey */
+	bool awaited; /* by a directed receive, at the last sweep */
 	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
 	uint32_t fence_position;
-	uint32_t moving_rma;
+	uint32_t rma_in_flight;
 	uint32_t deferred_sends; /* sent as RTS while the peer held us back */
 	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
@@ -162,8 +163,8 @@ struct keel_peer {
 	uint64_t fences; /* fenced sends that have come from it */
 	size_t stored_before_fence;
 	struct keel_op *match_report; /* the MATCHED that is due when stored_before_fence is 0 */
-	struct keel_peer *next_held;
-	struct keel_peer *next_unfinished; /* while the endpoint closes */
+	struct keel_endpoint_peer *next_paused;
+	struct keel_endpoint_peer *next_unfinished; /* while the endpoint closes */
 
 	/* Middle fragments go to one of these two, until no byte is missing. */
 	struct keel_op *incoming_op;
@@ -187,11 +188,11 @@ struct keel_domain {
 	int polls_until_tick;
 	bool worked; /* since the last tick */
 	unsigned int ticks;
-	uint64_t activity; /* of its links at the last tick */
+	uint64_t activity; /* of its workers at the last tick */
 	struct keel_pool ops;
-	struct keel_link_domain links;
+	struct keel_resources resources;
 
-	struct keel_op **ops_by_place;	 /* every request of the pool */
+	struct keel_op **ops_by_index;	 /* every request of the pool */
 	uint64_t last_id;		 /* the serial part of the last request id */
 	struct keel_endpoint *endpoints; /* the enabled ones */
 	struct keel_waiter *waiters;
@@ -212,8 +213,9 @@ struct keel_cq {
 	struct fid_cq fid;
 	struct keel_domain *domain;
 	struct keel_op *first, **end;
-	ssize_t room;		    /* may go negative, as no completion is dropped */
-	struct keel_endpoint *only; /* the endpoint that feeds it, if there is just one */
+	ssize_t room;		      /* may go negative, as no completion is dropped */
+	struct keel_endpoint *single; /* that feeds it, or keel_no_single_endpoint */
+	bool takes_entries; /* it is that endpoint's receive CQ, and has the tagged format */
 	size_t entry_size;
 
 	enum fi_wait_obj wait_object;
@@ -248,7 +250,7 @@ struct keel_budget {
 	size_t used, limit;
 	bool full;	   /* from the limit until a quarter of it is free again */
 	bool closer_waits; /* a closing peer has a message among `to_prefetch` */
-	struct keel_peer *held;
+	struct keel_endpoint_peer *paused;
 	size_t lowest; /* of `used`, since `full` was set */
 
 	/* What has happened since the last check for a stall. */
@@ -274,19 +276,21 @@ struct keel_cancels {
 struct keel_endpoint {
 	struct fid_ep fid;
 	struct keel_domain *domain;
-	struct keel_peer **peers; /* by address; NULL until used, and again once lost */
-	size_t peer_places;
+	struct keel_endpoint_peer **peers; /* by address; NULL until used, and again once lost */
+	size_t peer_capacity;
 	struct keel_cq *send_cq, *receive_cq; /* where none is bound, one without a domain */
 
 	/* Default flags, for the calls that take none. */
 	uint64_t send_flags, receive_flags;
-	size_t quick_send_limit, quick_receive_limit; /* the fast paths take shorter messages */
-	fi_addr_t any_source;			      /* all ones unless receives may be directed */
+	size_t fast_send_limit, fast_receive_limit; /* the fast paths take shorter messages */
+	fi_addr_t any_source;			    /* all ones unless receives may be directed */
 
+	uint64_t *send_count, *receive_count; /* the counters' values, or `uncounted` */
+	uint64_t uncounted;
 	struct keel_matcher matchers[2]; /* untagged, tagged */
-	struct keel_link link;
+	struct keel_worker worker;
 
-	struct keel_peer *blocked;
+	struct keel_endpoint_peer *blocked;
 	size_t queued_requests; /* in all peers' `requests`, plus RMA in flight */
 	size_t deferred_sends;
 	struct keel_timer deferred_timer;
@@ -294,8 +298,8 @@ struct keel_endpoint {
 	struct keel_taglist announced, to_prefetch;
 	struct keel_budget budget;
 	struct keel_cancels cancels;
-	struct keel_timer survey_timer, departure_timer;
-	struct keel_directory *directory;
+	struct keel_timer sweep_timer, departure_timer;
+	struct keel_av_table *av_table;
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
@@ -310,12 +314,12 @@ struct keel_endpoint {
 
 KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)
 {
-	return &domain->links.lock;
+	return &domain->resources.lock;
 }
 
-KEEL_INLINE struct keel_peer *keel_peer_of(const struct keel_link_peer *peer)
+KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_of(const struct keel_peer *peer)
 {
-	return (struct keel_peer *)peer;
+	return (struct keel_endpoint_peer *)peer;
 }
 
 KEEL_INLINE void keel_op_queue_append(struct keel_op_queue *queue, struct keel_op *op)

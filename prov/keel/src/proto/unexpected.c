@@ -13,7 +13,7 @@
 static size_t block_size(const struct keel_message *message)
 {
 	return sizeof(struct keel_unexpected) +
-	       (message->remote_id ? message->content_size + sizeof(struct keel_rts)
+	       (message->remote_id ? message->content_size + sizeof(struct keel_stored_rts)
 				   : message->envelope.length);
 }
 
@@ -22,7 +22,7 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 {
 	size_t size = block_size(message);
 	struct keel_unexpected *stored = malloc(size);
-	struct keel_peer *peer = message->peer;
+	struct keel_endpoint_peer *peer = message->peer;
 
 	if (!stored)
 		return KEEL_RETRY;
@@ -36,7 +36,7 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 	keel_copy(stored->content, message->content, message->content_size);
 	keel_taglist_add(&keel_matcher_for(endpoint, message->envelope.has)->arrived,
 			 &stored->entry);
-	endpoint->link.stats.unexpected_messages++;
+	endpoint->worker.interface.stats.unexpected_messages++;
 	peer->stored++;
 	keel_budget_charge(endpoint, peer, size + HEAP_OVERHEAD);
 	if (message->remote_id) {
@@ -51,7 +51,7 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 inline void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected *stored)
 {
 	struct keel_message message = keel_unexpected_message(stored);
-	struct keel_peer *peer = message.peer;
+	struct keel_endpoint_peer *peer = message.peer;
 	size_t size = block_size(&message) + HEAP_OVERHEAD;
 	bool had_payload = !message.remote_id;
 
@@ -63,14 +63,14 @@ inline void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_une
 	if (keel_unlikely(stored->fences != peer->fences))
 		keel_fence_note_match(endpoint, peer);
 	free(stored);
-	if (!--peer->stored && keel_link_is_gone(&peer->link))
-		keel_survey_note_departure(endpoint);
-	if (keel_budget_refund(endpoint, size, had_payload && peer->link.holds))
+	if (!--peer->stored && keel_peer_is_gone(&peer->core))
+		keel_sweep_note_departure(endpoint);
+	if (keel_budget_refund(endpoint, size, had_payload && peer->core.session.pauses))
 		keel_prefetch_resume(endpoint);
 }
 
 static void deliver_prefetched(struct keel_endpoint *endpoint, struct keel_op *op,
-			       struct keel_peer *peer)
+			       struct keel_endpoint_peer *peer)
 {
 	struct keel_unexpected *stored = op->receive.prefetched;
 
@@ -84,7 +84,7 @@ void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
 	struct keel_message message = keel_unexpected_message(stored);
 
 	if (message.remote_id) {
-		struct keel_rts *rts = keel_unexpected_rts(stored);
+		struct keel_stored_rts *rts = keel_unexpected_rts(stored);
 
 		keel_prefetch_remove(endpoint, rts);
 		if (rts->prefetch) {

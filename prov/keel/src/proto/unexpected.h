@@ -21,9 +21,10 @@ static inline struct keel_unexpected *keel_unexpected_of(struct keel_taglist_ent
 	return entry ? container_of(entry, struct keel_unexpected, entry) : NULL;
 }
 
-static inline struct keel_peer *keel_unexpected_sender(const struct keel_unexpected *stored)
+static inline struct keel_endpoint_peer *
+keel_unexpected_sender(const struct keel_unexpected *stored)
 {
-	return (struct keel_peer *)stored->entry.source;
+	return (struct keel_endpoint_peer *)stored->entry.source;
 }
 
 static inline struct keel_message keel_unexpected_message(const struct keel_unexpected *stored)
@@ -33,9 +34,9 @@ static inline struct keel_message keel_unexpected_message(const struct keel_unex
 }
 
 /* Only for a message with a remote_id. */
-static inline struct keel_rts *keel_unexpected_rts(struct keel_unexpected *stored)
+static inline struct keel_stored_rts *keel_unexpected_rts(struct keel_unexpected *stored)
 {
-	return (struct keel_rts *)(stored->content + stored->content_size);
+	return (struct keel_stored_rts *)(stored->content + stored->content_size);
 }
 
 #endif

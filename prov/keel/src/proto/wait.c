@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "core/worker.h"
 #include "proto/progress.h"
 
 /* About what falling asleep and being woken costs. */
@@ -42,7 +43,7 @@ static void wake_ready(struct keel_domain *domain)
 static void settle(struct keel_lock *lock)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_domain *domain = container_of(lock, struct keel_domain, links.lock);
+	struct keel_domain *domain = container_of(lock, struct keel_domain, resources.lock);
 	struct keel_endpoint *endpoint;
 
 	wake_ready(domain);
@@ -50,11 +51,11 @@ static void settle(struct keel_lock *lock)
 		bool worked = false;
 
 		if (round == ROUNDS_PER_TURN) {
-			keel_timer_start(&domain->links.service, &domain->resume_waiting, 0);
+			keel_timer_start(&domain->resources.service, &domain->resume_waiting, 0);
 			return;
 		}
 		DL_FOREACH(domain->endpoints, endpoint) {
-			keel_link_arm(&endpoint->link);
+			keel_worker_arm(&endpoint->worker);
 			worked |= keel_progress(endpoint);
 		}
 		wake_ready(domain);

@@ -4,7 +4,7 @@
 #define KEEL_PROTO_WIRE_H
 
 #include "base/copy.h"
-#include "link/wire.h"
+#include "transport/wire.h"
 
 /* What a message has besides its payload. A single-packet message's type is just these bits. */
 enum {
@@ -14,14 +14,14 @@ enum {
 
 enum keel_packet_type {
 	KEEL_LAST_EAGER = KEEL_HAS_TAG | KEEL_HAS_DATA,
-	KEEL_START,	 /* envelope, payload */
-	KEEL_MORE,	 /* payload that continues the last first fragment, WRITE or ATOMIC */
-	KEEL_RENDEZVOUS, /* envelope, id, windows */
-	KEEL_HELP,
-	KEEL_HELPED, /* verdict */
-	KEEL_PULL,
+	KEEL_FIRST_FRAGMENT,  /* envelope, payload */
+	KEEL_MIDDLE_FRAGMENT, /* payload that continues the last first fragment, WRITE or ATOMIC */
+	KEEL_RTS,	      /* envelope, id, iovs */
+	KEEL_RTR,
+	KEEL_ATP, /* status */
+	KEEL_CTS,
 	KEEL_DATA,   /* data, payload */
-	KEEL_DONE,   /* verdict */
+	KEEL_FIN,    /* status */
 	KEEL_WRITE,  /* access, targets, payload */
 	KEEL_READ,   /* access, targets */
 	KEEL_ATOMIC, /* access, targets, operands, comparands */
@@ -45,22 +45,22 @@ struct keel_envelope {
 	uint32_t flags;
 } KEEL_PACKED;
 
-struct keel_rendezvous {
+struct keel_rts {
 	struct keel_envelope envelope;
 	uint64_t id;
 } KEEL_PACKED;
 
-/* Asks the sender to write the message from `offset` on into the window, and to send ATP. */
-struct keel_help {
+/* Asks the sender to write the message from `offset` on into the iov, and to send ATP. */
+struct keel_rtr {
 	uint64_t id;
 	uint64_t reply_id;
 	uint64_t ticket;
 	uint64_t offset;
-	struct keel_window window;
+	struct keel_remote_iov iov;
 } KEEL_PACKED;
 
 /* Asks the sender for the bytes from `offset` to `end` as DATA packets. */
-struct keel_pull {
+struct keel_cts {
 	uint64_t id;
 	uint64_t reply_id;
 	uint64_t offset;
@@ -72,7 +72,7 @@ struct keel_data {
 	uint64_t offset;
 } KEEL_PACKED;
 
-struct keel_verdict {
+struct keel_status {
 	uint64_t id;
 	uint32_t error; /* 0 or a positive FI_ code */
 } KEEL_PACKED;
@@ -101,13 +101,13 @@ struct keel_target {
 #define KEEL_INJECT_SIZE 4096
 #define KEEL_ATOMIC_SIZE (4 << 20) /* it is applied in one go, with the lock held */
 
-_Static_assert(sizeof(struct keel_rendezvous) == 40 && sizeof(struct keel_help) == 56 &&
-		       sizeof(struct keel_access) == 24 && sizeof(struct keel_window) == 24,
+_Static_assert(sizeof(struct keel_rts) == 40 && sizeof(struct keel_rtr) == 64 &&
+		       sizeof(struct keel_access) == 24 && sizeof(struct keel_remote_iov) == 32,
 	       "wire format");
 _Static_assert(sizeof(struct keel_access) + KEEL_IOV_LIMIT * sizeof(struct keel_target) <=
 		       KEEL_MAX_BODY - KEEL_MAX_PAYLOAD,
 	       "the longest header must fit");
-_Static_assert(KEEL_PACKET_TYPES <= KEEL_FIRST_LINK_TYPE, "wire format");
+_Static_assert(KEEL_PACKET_TYPES <= KEEL_FIRST_SESSION_TYPE, "wire format");
 
 /* A single-packet message starts with its tag and then its data, each only if it has one. */
 KEEL_INLINE uint32_t keel_eager_header_size(uint32_t has)

@@ -211,10 +211,10 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 	const void *data = (void *)(uintptr_t)part->addr;
 
 	if (request->opcode != IBV_WR_SEND) {
-		keel_mlx5_post_transfer(&queues, &ours,
-					&(struct keel_transfer){request->opcode, part->length, data,
-								model->wr.rdma.remote_addr,
-								part->lkey, model->wr.rdma.rkey});
+		keel_mlx5_post_rdma(&queues, &ours,
+				    &(struct keel_rdma){request->opcode, part->length, data,
+							model->wr.rdma.remote_addr, part->lkey,
+							model->wr.rdma.rkey});
 	} else if (request->inlined) {
 		memset(frame, 0xee, sizeof(frame));
 		memcpy(frame + KEEL_INLINE_HEADROOM, data, part->length);

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completions that are no packets for the protocols: sends, failures, ACKs and DREQs. */
+#include "core/cm.h"
+#include "core/liveness.h"
+#include "core/poll.h"
+
+KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_header header)
+{
+	/* After a malformed packet, those behind it are out of sequence. */
+	if (peer->error == FI_EIO)
+		return;
+	if (header.type != KEEL_SESSION_ACK && header.type != KEEL_SESSION_DREQ) {
+		keel_peer_reject(peer, "a packet that is malformed or out of sequence");
+		return;
+	}
+	keel_session_acknowledge(peer, header.received);
+	peer->session.paused = (header.flags & KEEL_PAUSES) && !keel_peer_is_draining(peer);
+	if (peer->session.paused)
+		peer->lane.fast_path = KEEL_DATAPATH_NONE;
+	if (header.type == KEEL_SESSION_DREQ)
+		keel_cm_raise(peer, KEEL_CM_DREQ);
+}
+
+KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
+{
+	if (peer->lane.datapath == KEEL_DATAPATH_MLX5 && keel_rc_end_short_batch(&peer->lane.rc))
+		keel_session_reserve_batch(keel_peer_worker(peer), peer);
+	if (keel_unlikely(peer->liveness.unproven))
+		keel_liveness_note_success(peer);
+	if (peer->pipeline.count)
+		keel_pipeline_complete(peer, position);
+}
+
+static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_completion *failure)
+{
+	peer->liveness.timed_out |= failure->timed_out;
+	if (failure->error)
+		keel_pipeline_blame(peer, failure->position, failure->error);
+	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
+}
+
+KEEL_INLINE void handle(const struct keel_completion *completion)
+{
+	if (completion->kind == KEEL_COMPLETION_SENT)
+		handle_sent(keel_lane_peer(completion->lane), completion->position);
+	else if (completion->kind == KEEL_COMPLETION_RECEIVED)
+		handle_session_packet(keel_lane_peer(completion->lane), completion->header);
+	else if (completion->kind == KEEL_COMPLETION_FAILED)
+		handle_failure(keel_lane_peer(completion->lane), completion);
+}
+
+KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
+{
+	struct keel_completion completion;
+	struct keel_work work = {0};
+
+	if (!keel_driver_peek(driver, &rail->queues, &work))
+		return;
+	keel_rc_take(driver, rail, &work, &completion);
+	handle(&completion);
+}
+
+void keel_poll_other(enum keel_source source, void *queue)
+{
+	struct keel_completion completion;
+
+	if (source == KEEL_SOURCE_MLX5) {
+		take_from_rail(KEEL_DRIVER_MLX5, queue);
+	} else if (source == KEEL_SOURCE_SHM) {
+		/* Every record is a packet, so this one is longer than any may be. */
+		keel_poll_reject(source, queue,
+				 keel_lane_peer(((struct keel_shm_reader *)queue)->lane));
+	} else if (source == KEEL_SOURCE_TABLE) {
+		((struct keel_interface *)queue)
+			->resources->fabric->take_completion(queue, &completion);
+		handle(&completion);
+	} else {
+		take_from_rail((enum keel_driver)source, queue);
+	}
+}
+
+void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer)
+{
+	keel_peer_reject(peer, "a malformed packet");
+	/* Its sequence number stays unused, or its ring unread, so that all behind it is dropped.
+	 */
+	if (source == KEEL_SOURCE_SHM)
+		((struct keel_shm_reader *)queue)->next_record = &keel_shm_no_record;
+	else
+		keel_poll_other(source, queue);
+}
+
+static void take_ring_acks(struct keel_peer *peer)
+{
+	struct keel_shm_lane *shm = &peer->lane.shm;
+	uint32_t consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+
+	if (consumed != shm->acknowledged)
+		keel_peer_raise(peer, KEEL_PEER_ACKNOWLEDGED);
+	shm->acknowledged = consumed;
+}
+
+void keel_poll_catch_up(const struct keel_packet *packet)
+{
+	if (keel_peer_shares_memory(packet->peer))
+		take_ring_acks(packet->peer);
+	else
+		keel_session_acknowledge(packet->peer, keel_packet_header(packet)->received);
+}
+
+static void check_watched_rings(struct keel_worker *worker)
+{
+	for (struct keel_peer **place = &worker->watched, *peer; (peer = *place);) {
+		if (peer->lane.transport)
+			take_ring_acks(peer);
+		peer->session.watched =
+			peer->lane.transport &&
+			!keel_peer_has_acknowledged(peer, peer->session.watched_until);
+		if (peer->session.watched)
+			place = &peer->session.next;
+		else
+			*place = peer->session.next;
+	}
+	if (!worker->watched)
+		worker->interface.pending &= ~KEEL_PENDING_SHM_ACKS;
+}
+
+/* For the drivers whose sends complete in a CQ of their own. */
+static bool poll_send_cqs(struct keel_interface *interface)
+{
+	struct keel_completion completion;
+	struct keel_work work = {0};
+	bool worked = false;
+
+	interface->pending &= ~KEEL_PENDING_SEND_CQ;
+	for (size_t i = 0; i < KEEL_MAX_PORTS; i++) {
+		struct keel_rc_rail *rail = interface->rc.rails[i];
+
+		if (!rail)
+			continue;
+		for (; keel_driver_peek_send(&rail->queues, &work); worked = true) {
+			keel_rc_take(KEEL_DRIVER_VERBS, rail, &work, &completion);
+			handle(&completion);
+		}
+		keel_rc_watch_sends(rail->queues.driver, rail);
+	}
+	return worked;
+}
+
+bool keel_poll_sends(struct keel_worker *worker)
+{
+	struct keel_interface *interface = &worker->interface;
+	bool worked = interface->pending & KEEL_PENDING_CMA;
+
+	if (worked)
+		keel_shm_continue_transfer(interface);
+	if (interface->pending & KEEL_PENDING_SEND_CQ)
+		worked |= poll_send_cqs(interface);
+	if (interface->pending & KEEL_PENDING_SHM_ACKS)
+		check_watched_rings(worker);
+	return worked;
+}

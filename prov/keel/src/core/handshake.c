@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/handshake.h"
+
+#include <stdlib.h>
+
+#include "core/liveness.h"
+#include "core/policy.h"
+#include "core/transfer.h"
+#include "hca/pinned.h"
+
+#define FEWEST_LANES_THAT_WORK 3
+
+static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int port,
+				      enum keel_cm_step step, uint32_t epoch)
+{
+	const struct keel_interface *interface = peer->lane.interface;
+	const struct keel_port *local = interface->ports[port];
+	struct keel_cm_message message = {
+		.magic = KEEL_WIRE_MAGIC,
+		.version = KEEL_WIRE_VERSION,
+		.step = step,
+		.received = peer->session.received,
+		.target_id = peer->party.address.id,
+		.epoch = epoch,
+		.features = (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
+			    (peer->was_connected ? KEEL_FEATURE_RESUMES : 0) |
+			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0),
+		.lane = peer->lane.address,
+		.mtu = local->mtu,
+		.read_depth = keel_adapter_read_depth(local->adapter),
+		.adapter = local->adapter->index,
+		.port = port,
+		.max_transfer = local->max_transfer,
+		.sender = interface->self.address,
+		.identity = interface->self.identity,
+		.receipt = peer->cm.receipt,
+	};
+
+	keel_append(message.identity.device, sizeof(message.identity.device), "%.18s:%u",
+		    local->adapter->name, local->number);
+	return message;
+}
+
+void keel_handshake_send_on(struct keel_peer *peer, const struct keel_port_pair *ports,
+			    enum keel_cm_step step, uint32_t epoch)
+{
+	struct keel_interface *interface = peer->lane.interface;
+	struct keel_cm_message message = compose(peer, ports->local, step, epoch);
+
+	interface->resources->fabric->send_message(interface, ports, &message);
+}
+
+void keel_handshake_send(struct keel_peer *peer, enum keel_cm_step step)
+{
+	keel_handshake_send_on(peer, &peer->lane.ports, step, peer->cm.epoch);
+}
+
+struct keel_cm_message keel_handshake_own_request(struct keel_peer *peer)
+{
+	struct keel_cm_message message =
+		compose(peer, peer->lane.ports.local, KEEL_STEP_REQ, peer->cm.epoch);
+
+	/* RMA to itself goes as packets, which is cheaper than a way through the adapter and back.
+	 */
+	message.features = 0;
+	return message;
+}
+
+void keel_handshake_transmit(struct keel_peer *peer)
+{
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
+	struct keel_cm *cm = &peer->cm;
+
+	if (peer->lane.transport) {
+		keel_handshake_send(peer,
+				    cm->state == KEEL_CM_REQ_SENT ? KEEL_STEP_REQ : KEEL_STEP_REP);
+	} else if (!keel_lane_is_loopback(&peer->lane)) {
+		size_t count = keel_policy_ports(peer, pairs);
+
+		for (size_t i = 0; i < (cm->attempts < KEEL_HEAD_START ? MIN(count, 1) : count);
+		     i++)
+			keel_handshake_send_on(peer, &pairs[i],
+					       cm->state == KEEL_CM_EVICT_SENT ? KEEL_STEP_EVICT
+									       : KEEL_STEP_SOLICIT,
+					       cm->epoch);
+	}
+	keel_peer_start_timer(peer, keel_policy_retry_delay(peer));
+	cm->attempts++;
+}
+
+/* A shortage on this side is nobody's silence, and BUSY tells the peer so. True if it is one. */
+static bool note_failure(struct keel_peer *peer, const char *action, int error)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	bool is_shortage = keel_shortage_explains(error) || keel_is_shortage(error) ||
+			   keel_firmware_is_busy(error);
+
+	if (is_shortage) {
+		keel_liveness_excuse(peer, UINT64_MAX);
+		keel_handshake_send(peer, KEEL_STEP_BUSY);
+	}
+	/* Buffers have taken the locked memory, so the lanes that there are have to do. */
+	if (error == ENOMEM && worker->admission.lane_count >= FEWEST_LANES_THAT_WORK)
+		worker->admission.max_lanes = worker->admission.lane_count;
+	if (error != ENODEV && (!is_shortage || keel_shortage_lasts(&worker->shortage))) {
+		errno = error;
+		keel_verbs_failure(keel_lane_port(&peer->lane)->adapter, action);
+	}
+	return is_shortage;
+}
+
+bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pair *ports)
+{
+	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
+	struct keel_lane *lane = &peer->lane;
+	struct keel_interface *interface = lane->interface;
+	int result;
+
+	keel_handshake_end_turn(peer);
+	lane->ports = *ports;
+	peer->failover.has_ports = true;
+	result = interface->resources->fabric->lane_open(lane);
+	if (result) {
+		note_failure(peer, "create a queue pair", -result);
+		return false;
+	}
+	lane->transport = interface->resources->fabric;
+	lane->adapter = keel_lane_port(lane)->adapter;
+	lane->traffic = &interface->rail_traffic[lane->adapter->index];
+	peer->cm.receive_epoch = 0;
+	peer->cm.could_send = peer->liveness.timed_out = false;
+	if (keel_lane_is_loopback(lane)) {
+		admission->has_loopback = true;
+	} else {
+		DL_APPEND2(admission->lanes, peer, usage.prev, usage.next);
+		admission->lane_count++;
+	}
+	interface->stats.peak_connections = MAX(interface->stats.peak_connections,
+						admission->lane_count + admission->has_loopback);
+	return true;
+}
+
+bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_message *message)
+{
+	struct keel_lane *lane = &peer->lane;
+	const struct keel_port *local = keel_lane_port(lane);
+	uint16_t acknowledged = peer->session.acknowledged;
+	struct keel_cm *cm = &peer->cm;
+	int result;
+
+	/* The receipt counts packets of the last lane's MTU, so this comes before the new limits.
+	 */
+	keel_session_acknowledge(peer, message->received);
+	if (keel_pipeline_rewind_writes(peer, message->receipt) ||
+	    peer->session.acknowledged != acknowledged)
+		keel_liveness_note_success(peer);
+	keel_party_identify(&peer->party, &message->identity);
+	lane->mtu = MIN(local->mtu, (enum ibv_mtu)message->mtu);
+	lane->read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth);
+	lane->max_transfer = MIN(local->max_transfer, message->max_transfer);
+	cm->remote_adapter = message->adapter;
+	cm->shares_rkeys = (message->features & KEEL_FEATURE_RKEYS) &&
+			   lane->interface->resources->keys_hold_rkeys;
+	cm->takes_writes = message->features & KEEL_FEATURE_TAKES_WRITES;
+	result = lane->transport->lane_connect(lane, &message->lane);
+	if (result) {
+		if (!note_failure(peer, "connect a queue pair", -result))
+			keel_liveness_note_fault(peer, "the queue pair could not be connected");
+		return false;
+	}
+	cm->receive_epoch = cm->epoch;
+	cm->remote_first_psn = message->lane.first_psn;
+	keel_peer_worker(peer)->shortage = (struct keel_shortage){0};
+	return true;
+}
+
+void keel_handshake_close_lane(struct keel_peer *peer)
+{
+	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
+	struct keel_lane *lane = &peer->lane;
+
+	if (!lane->transport)
+		return;
+	if (keel_peer_has_fabric_lane(peer) && keel_lane_is_loopback(lane)) {
+		admission->has_loopback = false;
+	} else if (keel_peer_has_fabric_lane(peer)) {
+		DL_DELETE2(admission->lanes, peer, usage.prev, usage.next);
+		admission->lane_count--;
+	}
+	lane->transport->lane_close(lane);
+	lane->transport = NULL;
+	lane->events = 0;
+}
+
+void keel_handshake_end_turn(struct keel_peer *peer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_admission *admission = &worker->admission;
+
+	if (!peer->cm.has_turn)
+		return;
+	peer->cm.has_turn = false;
+	admission->connecting--;
+	if (admission->queued && !admission->pacing_timer.due)
+		keel_timer_start(keel_worker_service(worker), &admission->pacing_timer, 0);
+}
+
+void keel_handshake_defer(struct keel_peer *peer, const struct keel_port_pair *ports,
+			  const struct keel_cm_message *message)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_deferred *deferred = peer->cm.deferred;
+
+	keel_handshake_send_on(peer, ports, KEEL_STEP_MRA, message->epoch);
+	/* A repeat keeps its place in the queue, and the ports on which it came first. */
+	if (deferred && deferred->message.epoch == message->epoch &&
+	    deferred->message.step == message->step)
+		return;
+	if (!deferred) {
+		deferred = peer->cm.deferred = malloc(sizeof(*deferred));
+		if (!deferred)
+			return;
+		DL_APPEND(worker->admission.deferred, deferred);
+	}
+	deferred->peer = peer;
+	deferred->port = ports->local;
+	deferred->message = *message;
+	if (!worker->admission.eviction_timer.due)
+		keel_timer_start(keel_worker_service(worker), &worker->admission.eviction_timer,
+				 KEEL_EVICTION_INTERVAL);
+}
+
+void keel_handshake_forget_deferred(struct keel_peer *peer)
+{
+	if (!peer->cm.deferred)
+		return;
+	DL_DELETE(keel_peer_worker(peer)->admission.deferred, peer->cm.deferred);
+	free(peer->cm.deferred);
+	peer->cm.deferred = NULL;
+}

@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/liveness.h"
+
+#include <stdlib.h>
+
+#include "core/policy.h"
+
+/* The unit of verbs' acknowledgement timeout. Adapters may wait up to four times as long. */
+#define ACK_TIMEOUT_UNIT UINT64_C(4096)
+#define ACK_TIMEOUT_LATITUDE 4
+
+void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
+{
+	struct keel_liveness *liveness = &peer->liveness;
+	uint64_t now = keel_now();
+
+	if (liveness->silent_since)
+		liveness->silent_since += MIN(time, now - liveness->silent_since);
+	if (liveness->futile_since)
+		liveness->futile_since += MIN(time, now - liveness->futile_since);
+}
+
+void keel_liveness_note_success(struct keel_peer *peer)
+{
+	peer->liveness.unproven = false;
+	peer->liveness.futile_since = 0;
+	peer->failover.futile_recoveries = 0;
+	if (peer->cm.state != KEEL_CM_CONNECTED)
+		return;
+	peer->liveness.needed_since = 0;
+	free(peer->failover.fault);
+	peer->failover.fault = NULL;
+}
+
+void keel_liveness_note_fault(struct keel_peer *peer, const char *fault)
+{
+	struct keel_failover *failover = &peer->failover;
+
+	/* Some drivers only flush a queue pair when its port goes down. */
+	if (!fault && !failover->fault && !keel_lane_port(&peer->lane)->active)
+		fault = KEEL_PORT_DOWN_TEXT;
+	if (!fault)
+		return;
+	free(failover->fault);
+	failover->fault = strdup(fault);
+	failover->failed = failover->avoids_ports = true;
+}
+
+void keel_liveness_note_drain(struct keel_peer *peer)
+{
+	const struct keel_params *params = &peer->lane.interface->resources->params;
+	uint64_t retry_time = KEEL_SECOND + ACK_TIMEOUT_LATITUDE * (params->retry_count + 1) *
+						    (ACK_TIMEOUT_UNIT << params->ack_timeout);
+	struct keel_liveness *liveness = &peer->liveness;
+
+	/* A lane that has outlived the adapter's retries was answered, if only by RNR NAKs. */
+	if (keel_now() - peer->usage.connected_since > retry_time)
+		liveness->futile_since = liveness->needed_since = 0;
+	else if (liveness->unproven && liveness->timed_out && !liveness->futile_since)
+		liveness->futile_since = peer->usage.connected_since;
+}
+
+static void note_recovery(struct keel_peer *peer)
+{
+	struct keel_failover *failover = &peer->failover;
+	bool back = failover->was_failed_over && !keel_peer_is_failed_over(peer);
+	const char *fault = failover->fault ? failover->fault : "a fault";
+	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
+
+	failover->recoveries++;
+	failover->futile_recoveries++;
+	keel_peer_stats(peer)->recoveries++;
+	keel_peer_stats(peer)->failbacks += back;
+	if (failover->failed || back)
+		keel_report("%s reconnected to %s after: %s", keel_peer_self_text(peer, ours),
+			    keel_peer_text(peer, theirs),
+			    failover->failed ? fault : "its first pair of ports came back");
+}
+
+void keel_liveness_note_connection(struct keel_peer *peer)
+{
+	struct keel_liveness *liveness = &peer->liveness;
+	struct keel_failover *failover = &peer->failover;
+
+	liveness->silent_since = 0;
+	liveness->wanted = liveness->undelivered = false;
+	liveness->unproven = true;
+	if (!liveness->futile_since)
+		liveness->needed_since = 0;
+	if (!peer->was_connected)
+		failover->primary = peer->lane.ports;
+	if (peer->was_connected && (!peer->usage.evicted || failover->failed))
+		note_recovery(peer);
+	else
+		keel_liveness_note_success(peer);
+	failover->failed = failover->avoids_ports = false;
+	failover->was_failed_over = keel_peer_is_failed_over(peer);
+}
+
+static enum keel_need need_for(struct keel_peer *peer, bool exact)
+{
+	if (peer->liveness.wanted || peer->liveness.undelivered)
+		return KEEL_NEED_OPERATION;
+	return keel_peer_worker(peer)->owner->need_for(peer, exact);
+}
+
+/* A peer that was never connected may not have started yet, or may stand in a debugger. */
+static bool is_needed(struct keel_peer *peer, bool exact)
+{
+	return need_for(peer, exact) > (peer->was_connected ? KEEL_NEED_NONE : KEEL_NEED_RECEIVE);
+}
+
+static void stop_trying(struct keel_peer *peer)
+{
+	struct keel_liveness *liveness = &peer->liveness;
+	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
+
+	liveness->silent_since = liveness->needed_since = liveness->futile_since = 0;
+	if (liveness->named || need_for(peer, true) != KEEL_NEED_RECEIVE)
+		return;
+	liveness->named = true;
+	keel_report("%s waits for a message from %s, which has not answered for %zu s; it may be "
+		    "stopped, not started yet or gone, and the receive stays posted",
+		    keel_peer_self_text(peer, ours), keel_peer_text(peer, theirs),
+		    peer->lane.interface->resources->params.peer_timeout);
+}
+
+static const char *likely_cause(const struct keel_peer *peer)
+{
+	if (!keel_peer_has_usable_ports(peer))
+		return "no port here that could reach it is up; check this node's cables and "
+		       "adapters with ibstat";
+	if (!peer->party.identity.pid)
+		return "it has exited, or the two are not on one fabric or partition; check that "
+		       "it runs, and compare ibstat on both nodes";
+	if (peer->liveness.futile_since && peer->failover.futile_recoveries > 1)
+		return "handshakes pass but data does not; check for a switch with a smaller MTU "
+		       "(FI_KEEL_MTU) and for port errors";
+	return "it has died, or the path to it is down; check that it still runs and its node's "
+	       "kernel log, then the cables and switches between the two";
+}
+
+enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
+{
+	struct keel_liveness *liveness = &peer->liveness;
+	const char *fault = peer->failover.fault;
+	uint64_t now = keel_now(), since;
+
+	if (!liveness->silent_since)
+		liveness->silent_since = now;
+	if (!is_needed(peer, false))
+		liveness->needed_since = 0;
+	else if (!liveness->needed_since)
+		liveness->needed_since = now;
+	since = liveness->timed_out && liveness->futile_since ? liveness->futile_since
+							      : liveness->silent_since;
+	if (now - MAX(since, liveness->needed_since) <
+	    keel_worker_peer_timeout(keel_peer_worker(peer)))
+		return KEEL_KEEP_TRYING;
+	if (!is_needed(peer, true)) {
+		/* A handshake that has opened its lane starts again first, which closes the lane.
+		 */
+		if (peer->lane.transport)
+			return KEEL_KEEP_TRYING;
+		stop_trying(peer);
+		return KEEL_STOP_TRYING;
+	}
+	if (!liveness->needed_since) {
+		liveness->needed_since = now;
+		return KEEL_KEEP_TRYING;
+	}
+	keel_peer_explain(peer, "no answer for %ju s%s%s; it %s. Likely cause: %s",
+			  (uintmax_t)((now - since) / KEEL_SECOND), fault ? " after: " : "",
+			  fault ? fault : "",
+			  peer->party.identity.pid ? "had answered before" : "never answered",
+			  likely_cause(peer));
+	return KEEL_GIVE_UP;
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/peer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address)
+{
+	struct keel_peer *peer = keel_peer_find(worker, address->id);
+
+	if (peer)
+		return peer;
+	peer = calloc(1, worker->owner->peer_size);
+	if (!peer || !keel_map_put(&worker->peers_by_id, address->id, peer)) {
+		free(peer);
+		return NULL;
+	}
+	peer->lane.interface = &worker->interface;
+	peer->lane.remote = &peer->party;
+	peer->party.address = *address;
+	peer->session.retransmit_end = &peer->session.retransmit;
+	LL_PREPEND(worker->peers, peer);
+	return peer;
+}
+
+void keel_peer_free(struct keel_peer *peer)
+{
+	keel_map_remove(&keel_peer_worker(peer)->peers_by_id, peer->party.address.id);
+	free(peer->explanation);
+	free(peer);
+}
+
+const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
+{
+	const struct keel_interface *interface = peer->lane.interface;
+	char location[KEEL_LOCATION_TEXT_SIZE];
+
+	snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", interface->self.identity.host,
+		 interface->self.identity.pid);
+	for (unsigned int i = 0; i < interface->port_count && !keel_peer_shares_memory(peer); i++) {
+		const struct keel_port *port = interface->ports[i];
+
+		if (!peer->failover.has_ports || i == peer->lane.ports.local)
+			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s:%u, %s", port->adapter->name,
+				    port->number, keel_location_text(&port->location, location));
+	}
+	keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
+	return text;
+}
+
+const char *keel_peer_text(const struct keel_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
+{
+	const struct keel_identity *identity = &peer->party.identity;
+	fi_addr_t index = keel_peer_worker(peer)->owner->index_of(peer);
+	char location[KEEL_LOCATION_TEXT_SIZE];
+
+	if (identity->pid) {
+		snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", identity->host, identity->pid);
+		if (peer->failover.has_ports)
+			keel_append(
+				text, KEEL_PEER_TEXT_SIZE, ", %s, %s", identity->device,
+				keel_location_text(&peer->lane.ports.contact.location, location));
+		keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
+	} else {
+		keel_address_text(&peer->party.address, text);
+	}
+	if (index != FI_ADDR_NOTAVAIL)
+		keel_append(text, KEEL_PEER_TEXT_SIZE, " at AV index %ju", (uintmax_t)index);
+	return text;
+}
+
+void keel_peer_explain(struct keel_peer *peer, const char *format, ...)
+{
+	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE], text[KEEL_MESSAGE_SIZE] = "";
+	size_t used;
+	va_list arguments;
+
+	if (peer->explanation)
+		return;
+	keel_append(text, sizeof(text), "%s %s %s: ", keel_peer_self_text(peer, self),
+		    peer->was_connected ? "lost" : "cannot reach", keel_peer_text(peer, name));
+	used = strlen(text);
+	va_start(arguments, format);
+	vsnprintf(text + used, sizeof(text) - used, format, arguments);
+	va_end(arguments);
+	keel_report("%s", text);
+	peer->explanation = strdup(text);
+}

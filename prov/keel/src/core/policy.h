@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Choices of ports, pacing and eviction. These functions answer questions and change no state. */
+#ifndef KEEL_CORE_POLICY_H
+#define KEEL_CORE_POLICY_H
+
+#include "core/peer.h"
+
+#define KEEL_MAX_PORT_PAIRS (KEEL_MAX_PORTS * KEEL_MAX_PORTS)
+#define KEEL_FIRST_RETRY (10 * KEEL_MILLISECOND)
+
+/* Why no pair of ports could ever reach the peer, or NULL. */
+const char *keel_policy_obstacle(const struct keel_peer *peer);
+
+/* The pairs whose local port is up, in the order in which to try them now. */
+size_t keel_policy_ports(const struct keel_peer *peer,
+			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS]);
+
+/* The pause before a handshake message is sent again, and between two tries of the primary ports.
+ */
+uint64_t keel_policy_retry_delay(const struct keel_peer *peer);
+uint64_t keel_policy_failback_delay(const struct keel_peer *peer);
+
+/* The cap on a worker's fabric lanes when nothing is short. */
+size_t keel_policy_max_lanes(const struct keel_worker *worker);
+
+/* Whether the worker may start another handshake. */
+bool keel_policy_may_connect(const struct keel_worker *worker);
+
+/* Whether it may open another lane in answer to this step, a SOLICIT or a REQ. */
+bool keel_policy_may_open(const struct keel_worker *worker, enum keel_cm_step step);
+
+/* How many lanes to evict for so many handshakes that wait. */
+size_t keel_policy_evictions(const struct keel_worker *worker, size_t waiting);
+
+/* `idle` says that the lane has carried nothing since the last scan. */
+bool keel_policy_may_evict(const struct keel_peer *peer, bool idle);
+
+static inline bool keel_ports_are_same(const struct keel_port_pair *one,
+				       const struct keel_port_pair *other)
+{
+	return one->local == other->local && one->remote == other->remote;
+}
+
+static inline bool keel_peer_is_failed_over(const struct keel_peer *peer)
+{
+	return !keel_ports_are_same(&peer->lane.ports, &peer->failover.primary);
+}
+
+static inline bool keel_peer_has_usable_ports(const struct keel_peer *peer)
+{
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
+
+	return keel_policy_ports(peer, pairs);
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/scheduler.h"
+
+#include "core/transfer.h"
+#include "transport/shm/fast.h"
+
+static bool replay(struct keel_peer *peer)
+{
+	struct keel_session *session = &peer->session;
+	struct keel_lane *lane = &peer->lane;
+
+	for (struct keel_tx_packet *packet; (packet = session->replay);) {
+		if (!keel_lane_has_room(lane->datapath, lane))
+			return false;
+		packet->header.received = session->received;
+		keel_lane_post(lane->datapath, lane, packet, packet->length, 0);
+		session->replay = packet->next;
+		lane->interface->stats.replayed_packets++;
+	}
+	session->open = true;
+	return true;
+}
+
+/* False if something is left for later. A lane that gets connected is scheduled again. */
+static bool serve(struct keel_peer *peer)
+{
+	struct keel_session *session = &peer->session;
+
+	/* After a DREQ the peer takes nothing more. */
+	session->ack_due &= peer->cm.state != KEEL_CM_DREQ_SENT;
+	if (peer->cm.state != KEEL_CM_CONNECTED)
+		return true;
+	if (session->ack_due || session->pause_changed) {
+		if (!keel_session_send_control(peer, KEEL_SESSION_ACK))
+			return false;
+		keel_peer_stats(peer)->acks_sent++;
+	}
+	return (session->open || replay(peer)) &&
+	       (!peer->pipeline.transfers || keel_pipeline_post(peer));
+}
+
+bool keel_scheduler_run(struct keel_worker *worker)
+{
+	struct keel_peer **place = &worker->scheduled;
+	bool opened = false;
+
+	while (*place) {
+		struct keel_session *session = &(*place)->session;
+		bool was_open = session->open;
+
+		session->scheduled = !serve(*place);
+		opened |= session->open && !was_open;
+		if (session->scheduled)
+			place = &session->next;
+		else
+			*place = session->next;
+	}
+	if (!worker->scheduled)
+		worker->interface.pending &= ~KEEL_PENDING_SESSIONS;
+	return opened || worker->interface.finished_transfers;
+}
+
+void keel_peer_pause(struct keel_peer *peer, bool pause)
+{
+	peer->session.pauses = pause;
+	if (peer->cm.state == KEEL_CM_SHM_CONNECTED) {
+		atomic_store(&peer->lane.shm.mine->pauses, pause);
+		keel_shm_wake(&peer->lane);
+	} else if (peer->cm.state == KEEL_CM_CONNECTED) {
+		peer->session.pause_changed = true;
+		keel_session_schedule(peer);
+		keel_scheduler_run(keel_peer_worker(peer));
+	}
+}

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/session.h"
+
+static void free_one_by_one(struct keel_worker *worker, struct keel_session *session,
+			    uint16_t count)
+{
+	for (; count; count--) {
+		struct keel_tx_packet *packet = session->retransmit;
+
+		session->retransmit = packet->next;
+		if (packet == session->replay)
+			session->replay = packet->next;
+		if (packet->length <= KEEL_INLINE_LIMIT) {
+			keel_pool_put(&worker->inline_packets, packet);
+		} else {
+			keel_bounce_put(&worker->interface.bounce, packet);
+			session->bounces--;
+		}
+	}
+}
+
+/* The pool links its items as the retransmit queue does, so a run of them moves in one step. */
+static void free_inline_packets(struct keel_worker *worker, struct keel_session *session,
+				uint16_t count)
+{
+	struct keel_tx_packet *first = session->retransmit, *last = first;
+
+	if (session->acknowledged == session->sent)
+		last = container_of(session->retransmit_end, struct keel_tx_packet, next);
+	else
+		while (--count)
+			last = last->next;
+	session->retransmit = last->next;
+	keel_pool_put_chain(&worker->inline_packets, first, last);
+}
+
+void keel_session_acknowledge(struct keel_peer *peer, uint16_t received)
+{
+	struct keel_session *session = &peer->session;
+	uint16_t count = received - session->acknowledged;
+
+	if (keel_unlikely(count > keel_session_unacknowledged(session))) {
+		session->latest_ack = session->acknowledged;
+		return;
+	}
+	if ((uint16_t)(session->ack_requested - session->acknowledged) <= count)
+		session->ack_requested = received;
+	session->latest_ack = session->acknowledged = received;
+	if (!count)
+		return;
+	if (session->bounces || session->replay)
+		free_one_by_one(keel_peer_worker(peer), session, count);
+	else
+		free_inline_packets(keel_peer_worker(peer), session, count);
+	if (!session->retransmit)
+		session->retransmit_end = &session->retransmit;
+	session->eager_acks = session->bounces || session->awaits_ack;
+	if (session->awaits_ack)
+		keel_peer_raise(peer, KEEL_PEER_ACKNOWLEDGED);
+}
+
+void keel_session_abandon(struct keel_peer *peer)
+{
+	struct keel_session *session = &peer->session;
+	const struct keel_tx_packet *packet;
+
+	LL_FOREACH(session->retransmit, packet)
+		session->lost_injects[packet->header.type & 1] += packet->header.injected;
+	free_one_by_one(keel_peer_worker(peer), session, keel_session_unacknowledged(session));
+	/* `acknowledged` stays behind, so that the sends which wait for it fail. */
+	session->sent = session->acknowledged;
+}
+
+bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
+{
+	struct keel_session *session = &peer->session;
+	struct keel_header header = {type, session->pauses ? KEEL_PAUSES : 0, 0, session->sent,
+				     session->received};
+
+	if (!peer->lane.transport->post_control(&peer->lane, header, !session->ack_due))
+		return false;
+	session->ack_due = session->pause_changed = false;
+	return true;
+}
+
+bool keel_session_owes(const struct keel_peer *peer)
+{
+	return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
+	       peer->session.replay || peer->session.ack_due;
+}
+
+/*
+ * Peers that do not poll must not hold all the buffers. So the last quarter is only for sessions
+ * that have none on its way back, one buffer each, and the service thread goes after the holders.
+ */
+bool keel_session_find_bounce(struct keel_peer *peer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_interface *interface = &worker->interface;
+
+	if (keel_now() >= worker->slab_retry_time) {
+		if (interface->resources->fabric->add_bounce_slab(interface))
+			return true;
+		worker->slab_retry_time = keel_now() + KEEL_SECOND;
+		worker->lacks_bounces = true;
+		keel_interface_notify(interface);
+	}
+	return interface->bounce.buffers.free && !keel_session_expects_ack(&peer->session) &&
+	       !peer->pipeline.transfers;
+}

@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The state of a worker and of its peers. docs/architecture.md has a picture of it. */
+#ifndef KEEL_CORE_TYPES_H
+#define KEEL_CORE_TYPES_H
+
+#include "base/assert.h"
+#include "transport/transport.h"
+
+#define KEEL_MAX_RDMA_REQUESTS 16
+
+struct keel_worker;
+
+/*
+ * Delivers packets in order and exactly once, across lanes. Each sequence number here is that of
+ * the next packet. A same-node ring loses nothing, so its session needs no sequence numbers.
+ */
+struct keel_session {
+	uint16_t sent, received;
+	uint16_t eager_acks; /* 1 while an operation or a bounce buffer waits for an ack */
+	uint16_t acknowledged;
+	uint16_t latest_ack; /* the peer's, which frees packets only once someone needs to know */
+	uint16_t ack_requested; /* an ack is on its way until `acknowledged` gets this far */
+	uint16_t bounces;	/* in the retransmit queue */
+	bool open;	 /* to new packets: a lane is connected, and nothing is left to replay */
+	bool awaits_ack; /* the protocols want KEEL_PEER_ACKNOWLEDGED; they clear this */
+	bool ack_due;
+	bool paused, pauses; /* the peer, or this side, wants only RTS packets for now */
+	bool pause_changed;
+	bool scheduled; /* in the worker's list of that name */
+	bool watched;	/* likewise */
+	uint32_t watched_until;
+	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
+	struct keel_tx_packet *replay;			     /* the next of them to send again */
+	struct keel_peer *next; /* among the scheduled, or among the watched */
+	uint32_t
+		lost_injects[2]; /* untagged and tagged, that the peer had not taken when it went */
+};
+
+/* A peer's RDMA transfers, the oldest first, and the work requests that carry their pieces. */
+struct keel_pipeline {
+	struct keel_transfer *transfers;
+	size_t bytes_in_flight;
+	uint32_t injects; /* the protocols count the injected RMA that may need their progress */
+	uint8_t first, count;
+	struct keel_rdma_request {
+		uint32_t length;
+		uint16_t end; /* its position in the send queue */
+	} requests[KEEL_MAX_RDMA_REQUESTS];
+};
+
+#define KEEL_CM_STATES(X)                                                              \
+	X(IDLE) /* no lane has been tried */                                           \
+	X(SHM_CONNECTING)                                                              \
+	X(SHM_CONNECTED)                                                               \
+	X(QUEUED) /* until pacing lets it connect */                                   \
+	X(SOLICIT_SENT)                                                                \
+	X(REQ_SENT)                                                                    \
+	X(REP_SENT)                                                                    \
+	X(CONNECTED)                                                                   \
+	X(DREQ_SENT)                                                                   \
+	X(DRAIN_RECONNECT) /* the lane is being flushed; the name says what follows */ \
+	X(DRAIN_ANSWER)                                                                \
+	X(DRAIN_EVICT)                                                                 \
+	X(DRAIN_CLOSE)                                                                 \
+	X(EVICT_SENT)                                                                  \
+	X(DISCONNECTED) /* until something needs the peer again */                     \
+	X(CLOSED)
+
+enum keel_cm_state {
+#define KEEL_CM_ENUM(name) KEEL_CM_##name,
+	KEEL_CM_STATES(KEEL_CM_ENUM) KEEL_CM_STATE_COUNT
+};
+
+/* The connection manager's state for one lane. */
+struct keel_cm {
+	enum keel_cm_state state;
+	uint32_t epoch; /* a handshake message belongs to one, and each new lane has a higher one */
+	struct keel_timer timer;
+	uint64_t step_start;
+	unsigned int attempts; /* of the handshake's present step */
+	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
+	bool has_turn;	       /* it counts among the worker's `connecting` */
+	bool flush_refused;    /* by a busy firmware, at the last try */
+	struct keel_port_pair
+		solicited; /* the ports of the SOLICIT that DRAIN_ANSWER will answer */
+	struct keel_peer *prev_queued, *next_queued;
+	struct keel_deferred *deferred;
+
+	/* What the handshake has agreed. */
+	uint8_t remote_adapter;
+	bool shares_rkeys, takes_writes;
+
+	/* What tells, after a fault, which writes have landed. */
+	uint32_t receive_epoch, remote_first_psn; /* of the lane, once it can receive */
+	bool could_send;			  /* the lane has been CONNECTED */
+	struct keel_receipt receipt;		  /* ours, for the peer */
+	uint32_t sent_epoch, sent_psn; /* where the last lane that could send has stopped */
+};
+
+/* A peer's way from one pair of ports to the next, and back. */
+struct keel_failover {
+	struct keel_port_pair primary; /* of the first lane that was connected */
+	bool has_ports;		       /* some lane has been opened on the fabric */
+	bool failed;		       /* the lane's ports have, since it was last connected */
+	bool avoids_ports;
+	bool was_failed_over;
+	unsigned int failbacks;		/* attempts */
+	unsigned int futile_recoveries; /* since data last passed */
+	uint32_t recoveries;
+	char *fault; /* what went wrong, until data passes again */
+};
+
+/* What decides whether a peer is given up. Each time is 0 while it does not apply. */
+struct keel_liveness {
+	uint64_t silent_since; /* when the present attempt to reach the peer began */
+	uint64_t needed_since; /* when an operation began to wait for that attempt */
+	uint64_t futile_since; /* since when handshakes pass but data does not */
+	bool wanted;	       /* by an operation, since the lane was last connected */
+	bool undelivered;      /* the last lane left something that the peer must get */
+	bool unproven;	       /* nothing has completed on the lane since a recovery */
+	bool timed_out;	       /* the adapter has given a packet of this lane up */
+	bool named;	       /* in a report, as a peer that a receive waits for */
+	uint16_t received_at_probe;
+};
+
+/* What decides which lane is evicted. */
+struct keel_usage {
+	struct keel_peer *prev, *next;
+	uint64_t connected_since;
+	uint32_t activity_at_start, activity_at_scan;
+	bool evicted;	      /* since it was last connected */
+	uint8_t unused_lanes; /* that were evicted in a row */
+};
+
+/* What the core raises for the protocols. */
+enum {
+	KEEL_PEER_ACKNOWLEDGED = 1 << 0,
+	KEEL_PEER_GONE = 1 << 1, /* after its last packet and its last transfer */
+};
+
+struct keel_peer {
+	struct keel_lane lane; /* for packets; until there are bulk lanes, for transfers too */
+	struct keel_session session;
+	uint8_t events;
+	bool was_connected;
+	int error; /* why it goes; FI_ECONNRESET if it has closed its endpoint, else it is lost */
+	struct keel_peer *next, *next_event;
+	struct keel_pipeline pipeline;
+	struct keel_cm cm;
+	struct keel_failover failover;
+	struct keel_liveness liveness;
+	struct keel_usage usage;
+	struct keel_party party;
+	uint64_t gone_since;
+	char *explanation; /* of `error`, or NULL */
+};
+
+/* A received packet. It stays valid until it is consumed. */
+struct keel_packet {
+	struct keel_peer *peer;
+	const uint8_t *body;
+	uint32_t length;
+	uint16_t type;
+};
+
+/* A SOLICIT or REQ that waits for a queue pair to come free. */
+struct keel_deferred {
+	struct keel_deferred *prev, *next;
+	struct keel_peer *peer;
+	unsigned int port;
+	struct keel_cm_message message;
+};
+
+/* Limits a worker's fabric lanes, and how many it sets up at a time. */
+struct keel_admission {
+	struct keel_peer *lanes;      /* the oldest first */
+	size_t lane_count, max_lanes; /* all three leave the lane to the worker itself out */
+	bool has_loopback;
+	struct keel_deferred *deferred;
+	struct keel_timer eviction_timer;
+	unsigned int futile_scans;
+	struct keel_peer *queued;
+	size_t connecting;
+	struct keel_timer pacing_timer;
+};
+
+/* What waits for a peer in the protocols. */
+enum keel_need {
+	KEEL_NEED_NONE,
+	KEEL_NEED_RECEIVE, /* only receives that name it */
+	KEEL_NEED_OPERATION,
+};
+
+/* What a worker's owner provides. */
+struct keel_owner {
+	size_t peer_size; /* it extends each peer with zeroed state of its own */
+	/* The service thread calls this only straight from a timer, when no state is changing. */
+	bool (*progress)(struct keel_worker *worker);
+	/* These two only answer. Unless `exact`, the answer about receives may be a little old. */
+	enum keel_need (*need_for)(struct keel_peer *peer, bool exact);
+	fi_addr_t (*index_of)(const struct keel_peer *peer);
+};
+
+/* One end of all transports, with its peers, pools and timers. */
+struct keel_worker {
+	struct keel_interface interface;
+	uint16_t window, ack_interval_mask; /* in packets */
+	struct keel_pool inline_packets;
+	struct keel_peer *scheduled; /* sessions with an ack, a replay or RDMA to post */
+	struct keel_peer *watched;   /* same-node sessions that await an ack */
+	struct keel_peer *events;
+
+	const struct keel_owner *owner;
+	struct keel_peer *peers;
+	struct keel_map peers_by_id;
+	bool closing;
+	bool lacks_bounces; /* the service thread is to get some back */
+	uint64_t slab_retry_time;
+	struct keel_admission admission;
+	struct keel_shortage shortage; /* of what a lane needs */
+	uint64_t handshake_time;       /* what one step has taken of late */
+	struct keel_timer keepalive, background;
+	uint64_t background_until;
+};
+
+#endif

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/worker.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#include "core/admission.h"
+#include "core/cm.h"
+#include "core/policy.h"
+#include "core/session.h"
+#include "hca/direct.h"
+#include "transport/shm/shm.h"
+
+#define BACKGROUND_INTERVAL KEEL_MILLISECOND
+#define BACKGROUND_ROUNDS 64
+
+static void progress_in_background(struct keel_timer *timer)
+{
+	struct keel_worker *worker = container_of(timer, struct keel_worker, background);
+
+	for (int round = 0; round < BACKGROUND_ROUNDS && worker->owner->progress(worker); round++)
+		continue;
+	if (keel_now() < worker->background_until)
+		keel_timer_start(keel_worker_service(worker), timer, BACKGROUND_INTERVAL);
+}
+
+/* An idle lane never notices by itself that its peer, or its adapter, is dead. */
+static void probe_idle_lanes(struct keel_timer *timer)
+{
+	struct keel_worker *worker = container_of(timer, struct keel_worker, keepalive);
+	bool checked[KEEL_MAX_PORTS] = {false};
+	struct keel_peer *peer;
+
+	/* A shortage that has lowered the cap may be over. */
+	worker->admission.max_lanes = keel_policy_max_lanes(worker);
+	LL_FOREACH(worker->peers, peer) {
+		struct keel_lane *lane = &peer->lane;
+
+		if (peer->cm.state == KEEL_CM_SHM_CONNECTING ||
+		    peer->cm.state == KEEL_CM_SHM_CONNECTED) {
+			lane->transport->probe(lane);
+		} else if (peer->session.open &&
+			   peer->session.received == peer->liveness.received_at_probe) {
+			lane->transport->probe(lane);
+			if (!checked[lane->ports.local])
+				lane->transport->check_port(&worker->interface, lane->ports.local);
+			checked[lane->ports.local] = true;
+		}
+		peer->liveness.received_at_probe = peer->session.received;
+	}
+	keel_timer_start(keel_worker_service(worker), timer, keel_worker_probe_interval(worker));
+}
+
+static int open_transports(struct keel_interface *interface)
+{
+	struct keel_party *self = &interface->self;
+	char host[HOST_NAME_MAX + 1] = "";
+	int result = keel_address_init(&self->address);
+
+	gethostname(host, sizeof(host) - 1);
+	memcpy(self->identity.host, host, sizeof(self->identity.host) - 1);
+	self->identity.pid = getpid();
+	if (!result)
+		result = keel_shm_transport.open(interface);
+	if (result)
+		return result;
+	result = interface->resources->fabric->open(interface);
+	if (result)
+		keel_shm_transport.close(interface);
+	keel_address_seal(&self->address);
+	return result;
+}
+
+int keel_worker_open(struct keel_worker *worker, struct keel_resources *resources,
+		     const struct keel_owner *owner)
+{
+	int result;
+
+	*worker = (struct keel_worker){
+		.interface = {.fast_queues = &keel_direct_none,
+			      .resources = resources,
+			      .dispatch.expired = keel_dispatch},
+		.window = resources->params.send_window,
+		.ack_interval_mask = resources->params.send_window / 2 - 1,
+		.owner = owner,
+		.keepalive.expired = probe_idle_lanes,
+		.background.expired = progress_in_background,
+	};
+	keel_map_init(&worker->peers_by_id);
+	keel_pool_init(&worker->inline_packets,
+		       offsetof(struct keel_tx_packet, frame) + KEEL_INLINE_FRAME);
+	result = open_transports(&worker->interface);
+	if (result)
+		return result;
+	keel_admission_init(worker);
+	probe_idle_lanes(&worker->keepalive);
+	return 0;
+}
+
+bool keel_peer_shut_down(struct keel_peer *peer, bool courteous)
+{
+	keel_session_take_acks(peer);
+	keel_cm_raise(peer, KEEL_CM_SHUTDOWN);
+	switch (peer->cm.state) {
+	case KEEL_CM_CONNECTED:
+		return false;
+	case KEEL_CM_DREQ_SENT:
+		return courteous ? peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_ALL
+				 : !keel_session_owes(peer);
+	case KEEL_CM_DISCONNECTED:
+		return !courteous || !peer->failover.has_ports;
+	case KEEL_CM_DRAIN_RECONNECT:
+	case KEEL_CM_DRAIN_ANSWER:
+	case KEEL_CM_DRAIN_EVICT:
+		return !peer->cm.could_send && !peer->liveness.undelivered;
+	default:
+		/* A same-node peer has mapped its ring, and reads it to the end by itself. */
+		return peer->error || !peer->liveness.undelivered;
+	}
+}
+
+void keel_worker_stop(struct keel_worker *worker)
+{
+	struct keel_peer *peer;
+
+	worker->closing = true;
+	LL_FOREACH(worker->peers, peer)
+		keel_cm_raise(peer, KEEL_CM_ABORT);
+}
+
+void keel_worker_close(struct keel_worker *worker)
+{
+	struct keel_interface *interface = &worker->interface;
+	struct keel_peer *peer, *next;
+
+	interface->resources->fabric->close(interface);
+	keel_shm_transport.close(interface);
+	keel_admission_stop(worker);
+	keel_timer_cancel(keel_worker_service(worker), &interface->dispatch);
+	keel_timer_cancel(keel_worker_service(worker), &worker->keepalive);
+	keel_timer_cancel(keel_worker_service(worker), &worker->background);
+	LL_FOREACH_SAFE(worker->peers, peer, next)
+		keel_peer_free(peer);
+	keel_map_destroy(&worker->peers_by_id);
+	keel_pool_destroy(&worker->inline_packets);
+}
+
+void keel_worker_arm(struct keel_worker *worker)
+{
+	worker->interface.resources->fabric->arm(&worker->interface);
+	keel_shm_transport.arm(&worker->interface);
+}

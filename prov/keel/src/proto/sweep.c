@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "proto/sweep.h"
+
+#include "base/clock.h"
+#include "proto/receive.h"
+
+static void mark_awaited(struct keel_endpoint *endpoint)
+{
+	struct keel_peer *peer;
+
+	LL_FOREACH(endpoint->worker.peers, peer)
+		keel_endpoint_peer_of(peer)->awaited = false;
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		const struct keel_posted *posted = NULL;
+		size_t bucket = 0;
+
+		while ((posted = keel_match_next_posted(&endpoint->matchers[i], &bucket, posted)))
+			if (posted->source)
+				keel_endpoint_peer_of(posted->source)->awaited = true;
+	}
+}
+
+/* One that is still in the address vector stays, so that calls which name it keep failing. */
+static bool is_forgotten(const struct keel_endpoint *endpoint,
+			 const struct keel_endpoint_peer *peer)
+{
+	return keel_peer_is_gone(&peer->core) && keel_peer_is_unlisted(&peer->core) &&
+	       !peer->stored && !peer->blocked &&
+	       keel_av_table_find(endpoint->av_table, peer->core.party.address.id) ==
+		       FI_ADDR_NOTAVAIL;
+}
+
+static void sweep(struct keel_endpoint *endpoint, bool periodic)
+{
+	uint64_t timeout = endpoint->domain->resources.params.peer_timeout * KEEL_SECOND,
+		 now = keel_now();
+	struct keel_peer **place = &endpoint->worker.peers;
+
+	mark_awaited(endpoint);
+	while (*place) {
+		struct keel_endpoint_peer *peer = keel_endpoint_peer_of(*place);
+		bool awaited = peer->awaited || peer->initiated || peer->served;
+
+		if (!awaited && is_forgotten(endpoint, peer)) {
+			*place = peer->core.next;
+			keel_peer_free(&peer->core);
+			endpoint->worker.interface.stats.peers_reclaimed++;
+			continue;
+		}
+		if (awaited && keel_peer_is_gone(&peer->core) && !keel_peer_is_lost(&peer->core) &&
+		    now - peer->core.gone_since >= timeout)
+			keel_receive_fail_directed(endpoint, peer);
+		else if (awaited && periodic)
+			keel_peer_check_on(&peer->core);
+		place = &peer->core.next;
+	}
+}
+
+static void sweep_in_time(struct keel_timer *timer)
+{
+	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, sweep_timer);
+	struct keel_resources *resources = &endpoint->domain->resources;
+
+	sweep(endpoint, true);
+	keel_timer_start(&resources->service, timer, keel_worker_probe_interval(&endpoint->worker));
+}
+
+static void sweep_departures(struct keel_timer *timer)
+{
+	sweep(container_of(timer, struct keel_endpoint, departure_timer), false);
+}
+
+enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact)
+{
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(core);
+
+	if (peer->initiated || peer->served || peer->unacknowledged.first ||
+	    keel_sendq_has_queued(peer))
+		return KEEL_NEED_OPERATION;
+	if (exact)
+		mark_awaited(keel_endpoint_with(core));
+	return peer->awaited ? KEEL_NEED_RECEIVE : KEEL_NEED_NONE;
+}
+
+void keel_sweep_start(struct keel_endpoint *endpoint)
+{
+	endpoint->sweep_timer.expired = sweep_in_time;
+	endpoint->departure_timer.expired = sweep_departures;
+	sweep_in_time(&endpoint->sweep_timer);
+}
+
+void keel_sweep_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)
+{
+	if (address < endpoint->peer_capacity)
+		endpoint->peers[address] = NULL;
+	keel_sweep_note_departure(endpoint);
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's address, as docs/wire-protocol.md lays it out. */
+#ifndef KEEL_TRANSPORT_ADDRESS_H
+#define KEEL_TRANSPORT_ADDRESS_H
+
+#include "hca/port.h"
+
+/* One number covers the address and all that goes on the wire. */
+#define KEEL_WIRE_VERSION 2
+#define KEEL_ADDRESS_VERSION KEEL_WIRE_VERSION
+#define KEEL_ADDRESS_TEXT_SIZE 320
+
+struct keel_address {
+	uint8_t version;
+	uint8_t socket[3]; /* names the same-node listener; zeroes if there is none */
+	uint8_t ports[40];
+	uint64_t id; /* a secret: never print it */
+	uint64_t host;
+	uint32_t checksum;
+} KEEL_PACKED;
+
+_Static_assert(sizeof(struct keel_address) == 64, "MPIs reserve 64 bytes for an address");
+
+/* A port and its handshake queue pair. */
+struct keel_contact {
+	struct keel_location location;
+	uint32_t qp_number;
+} KEEL_PACKED;
+
+/* Starts an address with a new id and this host's. */
+int keel_address_init(struct keel_address *address);
+
+/* False if the address is full. */
+bool keel_address_add_port(struct keel_address *address, const struct keel_contact *contact);
+void keel_address_seal(struct keel_address *address);
+
+/* Returns what is wrong with it, in `text`, or NULL. */
+const char *keel_address_check(const struct keel_address *address,
+			       char text[KEEL_ADDRESS_TEXT_SIZE]);
+
+/* Returns how many there are, or -FI_EINVAL if they are malformed. */
+int keel_address_ports(const struct keel_address *address,
+		       struct keel_contact contacts[KEEL_MAX_PORTS]);
+const char *keel_address_text(const struct keel_address *address,
+			      char text[KEEL_ADDRESS_TEXT_SIZE]);
+
+static inline uint32_t keel_address_socket(const struct keel_address *address)
+{
+	return address->socket[0] | address->socket[1] << 8 | address->socket[2] << 16;
+}
+
+#endif

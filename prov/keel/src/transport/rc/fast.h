@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The RC transport's data path. With a constant `driver`, only that driver's code is left. */
+#ifndef KEEL_TRANSPORT_RC_FAST_H
+#define KEEL_TRANSPORT_RC_FAST_H
+
+#include "hca/driver.h"
+#include "transport/transport.h"
+
+/* What data leaves free, so that acknowledgements never wait behind it. */
+#define KEEL_RC_SPARE_SLOTS 4
+#define KEEL_RC_SPARE_CREDITS 16
+
+/* The longest body that fits one mlx5 WQE block. */
+#define KEEL_RC_SHORT_BODY \
+	(KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT - KEEL_INLINE_HEADROOM - sizeof(struct keel_header))
+
+KEEL_COLD void keel_rc_describe_failure(struct keel_work work, struct keel_completion *completion);
+
+KEEL_INLINE bool keel_rc_has_room(const struct keel_rc_lane *lane)
+{
+	return keel_qp_room(&lane->qp) >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS &&
+	       lane->rail->queues.credits >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_CREDITS;
+}
+
+KEEL_INLINE bool keel_rc_has_room_for_two(const struct keel_rc_lane *lane)
+{
+	return keel_qp_room(&lane->qp) > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
+}
+
+/* Must follow a post that may have been signalled: some drivers complete sends in a second CQ. */
+KEEL_INLINE void keel_rc_watch_sends(enum keel_driver driver, const struct keel_rc_rail *rail)
+{
+	if (driver != KEEL_DRIVER_MLX5 && rail->queues.awaited_qps)
+		rail->interface->pending |= KEEL_PENDING_SEND_CQ;
+}
+
+/* The request is signalled if one is due within `signal_within` more. */
+KEEL_INLINE void keel_rc_post(enum keel_driver driver, struct keel_rc_lane *lane,
+			      struct keel_tx_packet *packet, uint32_t length, int32_t signal_within)
+{
+	struct keel_rc_rail *rail = lane->rail;
+	enum keel_signal signal =
+		signal_within && keel_qp_until_signal(&rail->queues, &lane->qp) <= signal_within
+			? KEEL_SIGNAL_ALWAYS
+			: KEEL_SIGNAL_IF_DUE;
+
+	if (length <= KEEL_INLINE_LIMIT)
+		keel_driver_send_inline(driver, &rail->queues, &lane->qp, packet->frame, length,
+					signal);
+	else
+		keel_driver_send_buffer(driver, &rail->queues, &lane->qp, &packet->header, length,
+					rail->slabs[packet->slab]->lkey, signal);
+	keel_rc_watch_sends(driver, rail);
+}
+
+/* Checks the room once for up to `limit` short packets, which keel_rc_post_short() then sends. */
+KEEL_INLINE void keel_rc_reserve_batch(struct keel_rc_lane *lane, int32_t limit)
+{
+	keel_qp_grant_plain(&lane->rail->queues, &lane->qp, limit,
+			    KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS);
+}
+
+/* Ends an mlx5 batch that may have been cut short for lack of room. True if it has. */
+KEEL_INLINE bool keel_rc_end_short_batch(struct keel_rc_lane *lane)
+{
+	struct keel_queues *queues = &lane->rail->queues;
+
+	if (!keel_qp_has_plain(&lane->qp) ||
+	    keel_qp_signal_interval(queues, &lane->qp) != lane->qp.size / 2)
+		return false;
+	keel_qp_end_plain(queues, &lane->qp);
+	return true;
+}
+
+KEEL_INLINE void keel_rc_post_short(enum keel_driver driver, struct keel_rc_lane *lane,
+				    struct keel_tx_packet *packet, uint32_t length)
+{
+	keel_driver_send_inline(driver, &lane->rail->queues, &lane->qp, packet->frame, length,
+				KEEL_SIGNAL_PLAIN);
+}
+
+/* NULL for a completion that is left over from a queue pair that has been destroyed. */
+KEEL_INLINE struct keel_lane *keel_rc_lane_with(struct keel_rc_rail *rail, uint32_t qp_number)
+{
+	struct keel_lane **cached = &rail->cached[qp_number % KEEL_RC_CACHED_LANES],
+			 *lane = *cached;
+
+	KEEL_ASSUME(lane);
+	if (keel_likely(lane->rc.qp_number == qp_number))
+		return lane;
+	lane = keel_map_get(&rail->lanes, qp_number);
+	if (lane)
+		*cached = lane;
+	return lane;
+}
+
+/* Returns the lane of the next completion if that is a good receive. The packet stays in place. */
+KEEL_INLINE struct keel_lane *keel_rc_peek_packet(enum keel_driver driver,
+						  struct keel_rc_rail *rail,
+						  const struct keel_header **header,
+						  uint32_t *length)
+{
+	struct keel_work work;
+
+	if (!keel_driver_peek_receive(driver, &rail->queues, &work))
+		return NULL;
+	*header = (const struct keel_header *)work.data;
+	*length = work.length;
+	return keel_rc_lane_with(rail, work.qp_number);
+}
+
+/* Consumes a completion that a peek has shown, and frees its send slots or its SRQ buffer. */
+KEEL_INLINE void keel_rc_take(enum keel_driver driver, struct keel_rc_rail *rail,
+			      const struct keel_work *work, struct keel_completion *completion)
+{
+	struct keel_lane *lane = keel_rc_lane_with(rail, work->qp_number);
+
+	completion->lane = lane;
+	if (!lane) {
+		completion->kind = KEEL_COMPLETION_IGNORED;
+	} else if (work->kind == KEEL_WORK_SENT) {
+		completion->kind = KEEL_COMPLETION_SENT;
+		completion->position = keel_driver_send_end(&rail->queues, &lane->rc.qp, work);
+		keel_qp_complete(&rail->queues, &lane->rc.qp, completion->position);
+	} else if (work->kind == KEEL_WORK_RECEIVED) {
+		completion->kind = KEEL_COMPLETION_RECEIVED;
+		completion->header = work->length < sizeof(struct keel_header)
+					     ? (struct keel_header){0}
+					     : *(const struct keel_header *)work->data;
+	} else {
+		keel_rc_describe_failure(*work, completion);
+	}
+	keel_driver_consume(driver, &rail->queues, keel_work_is_receive(work));
+}
+
+#endif

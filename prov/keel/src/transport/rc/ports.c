@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Each port's UD queue pair, which carries the CM's messages. */
+#include "base/clock.h"
+#include "hca/pinned.h"
+#include "transport/rc/rc.h"
+
+_Static_assert(sizeof(struct keel_cm_message) <= KEEL_DATAGRAM_SIZE, "must fit any MTU");
+
+static struct keel_contact contact_of(const struct keel_rc_port *port)
+{
+	return (struct keel_contact){port->datagrams.port->location, port->datagrams.qp->qp_num};
+}
+
+/* A repair that the firmware has refused is repeated once it answers again. */
+static void watch_repair(const struct keel_rc_port *port)
+{
+	keel_rc_command_returned(port->interface->resources, port->datagrams.port->adapter,
+				 port->datagrams.repair_error, keel_now());
+}
+
+void keel_rc_repair_port(struct keel_rc_port *port, bool anyway)
+{
+	keel_datagram_repair(&port->datagrams, anyway);
+	watch_repair(port);
+}
+
+static void port_readable(struct keel_watch *watch)
+{
+	struct keel_rc_port *port = container_of(watch, struct keel_rc_port, arrivals);
+
+	keel_datagram_rearm(&port->datagrams);
+	port->interface->port_events[port - port->interface->rc.ports].has_messages = true;
+	keel_interface_notify(port->interface);
+}
+
+/* An echo is the interface's bare id. */
+void keel_rc_send_echo(struct keel_rc_port *port)
+{
+	const struct keel_address *address = &port->interface->self.address;
+
+	keel_datagram_send(&port->datagrams, &port->datagrams.port->location,
+			   port->datagrams.qp->qp_num, &address->id, sizeof(address->id));
+}
+
+ssize_t keel_rc_receive_message(struct keel_interface *interface, unsigned int port,
+				struct keel_cm_message *message)
+{
+	const struct keel_address *address = &interface->self.address;
+	uint8_t data[KEEL_DATAGRAM_SIZE];
+	ssize_t length;
+
+	while ((length = keel_datagram_receive(&interface->rc.ports[port].datagrams, data)) >= 0) {
+		interface->resources->rc.monitors[interface->ports[port]->adapter->index]
+			.last_datagram = keel_now();
+		if (length != sizeof(address->id) || memcmp(data, &address->id, length) != 0) {
+			memcpy(message, data, MIN((size_t)length, sizeof(*message)));
+			return length;
+		}
+	}
+	watch_repair(&interface->rc.ports[port]);
+	return length;
+}
+
+void keel_rc_send_message(struct keel_interface *interface, const struct keel_port_pair *ports,
+			  struct keel_cm_message *message)
+{
+	struct keel_rc_port *port = &interface->rc.ports[ports->local];
+
+	message->contact = contact_of(port);
+	keel_datagram_send(&port->datagrams, &ports->contact.location, ports->contact.qp_number,
+			   message, sizeof(*message));
+	watch_repair(port);
+}
+
+void keel_rc_publish_ports(struct keel_interface *interface)
+{
+	struct keel_address *address = &interface->self.address;
+
+	memset(address->ports, 0, sizeof(address->ports));
+	for (unsigned int i = 0; i < interface->port_count; i++) {
+		struct keel_contact contact = contact_of(&interface->rc.ports[i]);
+
+		keel_address_add_port(address, &contact);
+	}
+	keel_address_seal(address);
+}
+
+void keel_rc_close_port(struct keel_rc_port *port)
+{
+	keel_service_unwatch(keel_interface_service(port->interface), &port->arrivals);
+	keel_datagram_close(&port->datagrams);
+}
+
+int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *hardware)
+{
+	struct keel_rc_port *port = &interface->rc.ports[interface->port_count];
+	struct keel_contact contact;
+	uint64_t start = keel_now();
+	int result;
+
+	do
+		result = keel_datagram_open(&port->datagrams, &interface->resources->hca, hardware);
+	while (keel_command_again_at_start(-result, start));
+	if (result) {
+		errno = -result;
+		return keel_verbs_failure(hardware->adapter, "create the handshake queues");
+	}
+	port->interface = interface;
+	port->arrivals = (struct keel_watch){port->datagrams.channel->fd, port_readable};
+	contact = contact_of(port);
+	result = keel_service_watch(keel_interface_service(interface), &port->arrivals);
+	if (!result && keel_address_add_port(&interface->self.address, &contact))
+		interface->ports[interface->port_count++] = hardware;
+	else
+		keel_rc_close_port(port);
+	return result;
+}

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An interface's share of each adapter: its CQ and SRQ, and the bounce buffers' registrations. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "hca/pinned.h"
+#include "transport/rc/rc.h"
+
+#define SLAB_BUFFERS 64U
+
+#define SRQ_LIMIT_INTERVAL (10 * KEEL_MILLISECOND)
+
+struct keel_lane keel_rc_no_lane = {.rc.qp_number = KEEL_RC_NO_QP};
+
+static size_t slab_size(const struct keel_rc *rc)
+{
+	return (size_t)rc->slab_buffers * KEEL_BUFFER_SIZE;
+}
+
+/* The adapter writes into a bounce buffer that stands in for a small read's target. */
+static bool register_slab(struct keel_rc_rail *rail, size_t index)
+{
+	struct keel_rc *rc = &rail->interface->rc;
+
+	rail->slabs[index] = keel_pages_register(rail->queues.adapter, rc->slabs[index],
+						 slab_size(rc), IBV_ACCESS_LOCAL_WRITE);
+	return rail->slabs[index];
+}
+
+static void deregister_slab(struct keel_rc_rail *rail, size_t index)
+{
+	if (rail->slabs[index])
+		ibv_dereg_mr(rail->slabs[index]);
+	rail->slabs[index] = NULL;
+}
+
+/* A rail on a dead adapter stays, for its counters and in case the adapter comes back. */
+static bool is_working(const struct keel_rc_rail *rail)
+{
+	return rail && !rail->queues.adapter->dead;
+}
+
+static bool add_slab(struct keel_interface *interface)
+{
+	struct keel_rc *rc = &interface->rc;
+	size_t index = rc->slab_count;
+	bool registered;
+	int error;
+
+	rc->slabs[index] = keel_pages_map(slab_size(rc));
+	registered = rc->slabs[index];
+	for (size_t i = 0; i < count_of(rc->rails) && registered; i++)
+		registered = !is_working(rc->rails[i]) ||
+			     (register_slab(rc->rails[i], index) &&
+			      keel_queues_have_headroom(&rc->rails[i]->queues));
+	if (!registered) {
+		error = errno;
+		for (size_t i = 0; i < count_of(rc->rails); i++)
+			if (rc->rails[i])
+				deregister_slab(rc->rails[i], index);
+		keel_pages_unmap(rc->slabs[index], slab_size(rc));
+		errno = error;
+		return false;
+	}
+	keel_bounce_add_slab(&interface->bounce, rc->slabs[index], index, rc->slab_buffers);
+	rc->slab_count++;
+	return true;
+}
+
+bool keel_rc_add_bounce_slab(struct keel_interface *interface)
+{
+	KEEL_UNCANCELLABLE;
+
+	return interface->rc.slab_count < KEEL_RC_MAX_SLABS &&
+	       (add_slab(interface) ||
+		(keel_is_shortage(errno) && keel_registry_shed(&interface->resources->registry) &&
+		 add_slab(interface)));
+}
+
+static void completions_readable(struct keel_watch *watch)
+{
+	struct keel_rc_rail *rail = container_of(watch, struct keel_rc_rail, completions);
+
+	keel_queues_take_event(&rail->queues);
+}
+
+/* The SRQ's limit event only feeds a counter: buffers are posted again without it. */
+static void arm_srq_limit(struct keel_timer *timer)
+{
+	struct keel_rc_rail *rail = container_of(timer, struct keel_rc_rail, srq_limit_timer);
+
+	ibv_modify_srq(rail->queues.srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT);
+}
+
+void keel_rc_srq_ran_out(struct keel_rc_rail *rail)
+{
+	rail->interface->stats.rnr_stalls++;
+	keel_timer_start(keel_interface_service(rail->interface), &rail->srq_limit_timer,
+			 SRQ_LIMIT_INTERVAL);
+}
+
+static void close_rail(struct keel_rc_rail *rail)
+{
+	rail->interface->rc.rails[rail->queues.adapter->index] = NULL;
+	keel_timer_cancel(keel_interface_service(rail->interface), &rail->srq_limit_timer);
+	keel_service_unwatch(keel_interface_service(rail->interface), &rail->completions);
+	for (size_t i = 0; i < KEEL_RC_MAX_SLABS; i++)
+		deregister_slab(rail, i);
+	keel_queues_close(&rail->queues);
+	keel_map_destroy(&rail->lanes);
+	free(rail);
+}
+
+static int attach_slabs(struct keel_rc_rail *rail, unsigned int halvings)
+{
+	struct keel_rc *rc = &rail->interface->rc;
+
+	if (!rc->slab_count) {
+		rc->slab_buffers = MAX(SLAB_BUFFERS >> halvings, KEEL_FEWEST_BUFFERS);
+		return add_slab(rail->interface) ? 0 : -errno;
+	}
+	for (size_t i = 0; i < rc->slab_count; i++)
+		if (!rail->slabs[i] && !register_slab(rail, i))
+			return -errno;
+	return 0;
+}
+
+static int open_rail(struct keel_interface *interface, const struct keel_port *port,
+		     unsigned int halvings)
+{
+	struct keel_resources *resources = interface->resources;
+	struct keel_queues_shape shape = {resources->params.srq_size, KEEL_BUFFER_SIZE,
+					  &interface->stats.srq_refills,
+					  resources->params.force_verbs, halvings};
+	struct keel_rc_rail *rail = calloc(1, sizeof(*rail));
+	int result = rail ? keel_queues_open(&rail->queues, port, &shape) : -FI_ENOMEM;
+
+	if (result) {
+		free(rail);
+		return result;
+	}
+	rail->interface = interface;
+	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
+	keel_map_init(&rail->lanes);
+	for (size_t i = 0; i < KEEL_RC_CACHED_LANES; i++)
+		rail->cached[i] = &keel_rc_no_lane;
+	interface->rc.rails[port->adapter->index] = rail;
+	result = keel_service_watch(&resources->service, &rail->completions);
+	if (!result)
+		result = attach_slabs(rail, halvings);
+	if (result)
+		close_rail(rail);
+	return result;
+}
+
+/* Where locked memory is short, the cache gives way first, and then everything is halved. */
+int keel_rc_open_rail(struct keel_interface *interface, const struct keel_port *port)
+{
+	size_t most_buffers = MAX(interface->resources->params.srq_size, SLAB_BUFFERS);
+	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
+	unsigned int halvings = 0;
+	int result;
+
+	/* Slabs may have been added while its adapter did not answer. */
+	if (rail)
+		return attach_slabs(rail, 0);
+	while ((result = open_rail(interface, port, halvings))) {
+		if (keel_is_shortage(-result) &&
+		    keel_registry_shed(&interface->resources->registry))
+			continue;
+		if (!keel_is_shortage(-result) || most_buffers >> halvings <= KEEL_FEWEST_BUFFERS)
+			return result;
+		halvings++;
+	}
+	interface->stats.queue_halvings += halvings;
+	if (halvings)
+		KEEL_INFO("locked memory is short: the queues on %s have 1/%u of their size\n",
+			  port->adapter->name, 1U << halvings);
+	return 0;
+}
+
+void keel_rc_close_rails(struct keel_interface *interface)
+{
+	struct keel_rc *rc = &interface->rc;
+
+	for (size_t i = 0; i < count_of(rc->rails); i++)
+		if (rc->rails[i])
+			close_rail(rc->rails[i]);
+	for (size_t i = 0; i < rc->slab_count; i++)
+		keel_pages_unmap(rc->slabs[i], slab_size(rc));
+}
+
+/* A job that stays on one node never pays for polling an adapter. */
+void keel_rc_start_polling(struct keel_rc_rail *rail)
+{
+	struct keel_interface *interface = rail->interface;
+	enum keel_driver driver = rail->queues.driver;
+
+	if (rail->polled)
+		return;
+	rail->polled = true;
+	interface->polled[driver] |= 1 << rail->queues.adapter->index;
+	rail->srq_limit_timer.expired = arm_srq_limit;
+	arm_srq_limit(&rail->srq_limit_timer);
+	if (interface->rc.primary || driver == KEEL_DRIVER_VERBS) {
+		interface->pending |= KEEL_PENDING_RAILS;
+	} else {
+		interface->fast_source = (enum keel_source)driver;
+		interface->fast_queues = &rail->queues.direct;
+	}
+	if (!interface->rc.primary)
+		interface->rc.primary = rail;
+}

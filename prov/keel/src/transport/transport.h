@@ -1,0 +1,294 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What the core asks of a transport. A transport moves packets and RDMA over lanes, and calls
+ * nothing above it: what it has to report waits in the interface until the core takes it.
+ */
+#ifndef KEEL_TRANSPORT_TRANSPORT_H
+#define KEEL_TRANSPORT_TRANSPORT_H
+
+#include <utlist.h>
+
+#include "base/log.h"
+#include "base/params.h"
+#include "hca/status.h"
+#include "mem/registry.h"
+#include "transport/datapaths.h"
+#include "transport/packet.h"
+#include "transport/rc/types.h"
+#include "transport/shm/types.h"
+
+/* What all workers of a domain share. */
+struct keel_resources {
+	struct keel_lock lock;
+	struct keel_params params;
+	struct keel_service service;
+	struct keel_hca hca;
+	struct keel_registry registry;
+	pid_t pid;
+	bool keys_hold_rkeys;
+	const struct keel_transport *fabric; /* the transport to other nodes */
+	struct keel_rc_domain rc;
+};
+
+/* One end of a session. */
+struct keel_party {
+	struct keel_address address;
+	struct keel_identity identity; /* a peer's has pid 0 until it has answered */
+};
+
+/* A local and a remote port, by their places in the two addresses. */
+struct keel_port_pair {
+	uint8_t local, remote;
+	struct keel_contact contact; /* of the remote one */
+};
+
+/* What a transport raises on a lane. */
+enum {
+	KEEL_LANE_UP = 1 << 0,	    /* a same-node handshake has succeeded */
+	KEEL_LANE_REFUSED = 1 << 1, /* it has failed, or the peer has given it up */
+	KEEL_LANE_HUNG_UP = 1 << 2, /* a same-node peer has gone */
+	KEEL_LANE_FAILED = 1 << 3,  /* an adapter has moved the queue pair to the error state */
+};
+
+/* One way to a peer, over one transport and one pair of ports. */
+struct keel_lane {
+	/* Equals `datapath` while the protocols may skip their checks. Anyone may clear it. */
+	uint8_t fast_path;
+	uint8_t datapath;
+	uint8_t events;
+	struct keel_interface *interface;
+	struct keel_traffic *traffic;
+	union {
+		struct keel_rc_lane rc;
+		struct keel_shm_lane shm;
+		void *state; /* of a transport with KEEL_DATAPATH_TABLE */
+	};
+
+	const struct keel_transport *transport; /* NULL while the lane is closed */
+	struct keel_party *remote;
+	struct keel_lane *next_event;
+	const char
+		*fault; /* what has failed, with REFUSED and FAILED; NULL if nothing is to blame */
+	int error;	/* an errno with REFUSED, an FI_ code with HUNG_UP */
+
+	/* On the fabric. The core sets the ports before lane_open(), the limits before
+	 * lane_connect(). */
+	struct keel_port_pair ports;
+	struct keel_adapter *adapter; /* of the last that was opened */
+	struct keel_lane_address address;
+	enum ibv_mtu mtu;
+	uint32_t max_transfer;
+	uint8_t read_depth;
+};
+
+/* One RDMA or CMA operation. */
+struct keel_transfer {
+	void *local;
+	struct keel_remote_iov remote; /* its length is the transfer's */
+	bool write;
+	bool whole;    /* as one request, so that a refusal leaves all memory untouched */
+	bool in_doubt; /* a write has failed, and nobody can tell how much of it has landed */
+	int error;     /* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
+
+	struct keel_transfer *prev, *next;
+	struct keel_lane *lane;
+	size_t posted, completed;
+	uint32_t psn; /* the first of its latest request */
+	struct keel_registration *registration;
+	struct keel_tx_packet *bounce; /* stands in for a short buffer, which is not registered */
+};
+
+/* Work that the fast poll does not do. */
+enum {
+	KEEL_PENDING_RAILS = 1 << 0, /* some CQ is not the one that the fast poll reads */
+	KEEL_PENDING_DOORBELL = 1 << 1,
+	KEEL_PENDING_SHM_ACKS = 1 << 2,
+	KEEL_PENDING_SESSIONS = 1 << 3,
+	KEEL_PENDING_PEER_EVENTS = 1 << 4, /* or finished transfers */
+	KEEL_PENDING_CMA = 1 << 5,
+	KEEL_PENDING_SEND_CQ = 1 << 6, /* a CQ that has only sends will get a completion */
+	KEEL_PENDING_PROTOCOLS = 1 << 7,
+};
+
+/* A worker's end of all its transports. */
+struct keel_interface {
+	uint64_t pending;
+	const struct keel_direct *fast_queues; /* the primary rail's, if its driver is direct */
+	enum keel_source fast_source;
+	uint8_t polled[KEEL_SOURCE_SHM]; /* for each kind of source, a bit for each adapter in use
+					  */
+	struct keel_shm shm;
+	struct keel_bounce_pool bounce;
+	struct keel_stats stats;
+	struct keel_traffic rail_traffic[KEEL_MAX_PORTS]; /* by adapter */
+	struct keel_rc rc;
+	void *state; /* of a transport with KEEL_DATAPATH_TABLE */
+
+	struct keel_resources *resources;
+	struct keel_party self;
+	const struct keel_port *ports[KEEL_MAX_PORTS]; /* in the address's order */
+	unsigned int port_count;
+
+	/* Events for the core. Those for the service thread start the `dispatch` timer. */
+	struct keel_transfer *finished_transfers;
+	struct keel_lane *lane_events;
+	struct keel_port_events {
+		bool changed, moved, has_messages;
+	} port_events[KEEL_MAX_PORTS];
+	bool woken; /* a peer has asked for progress */
+	struct keel_timer dispatch;
+};
+
+/* A completion that is not the next packet of its session. */
+struct keel_completion {
+	enum {
+		KEEL_COMPLETION_IGNORED,
+		KEEL_COMPLETION_RECEIVED,
+		KEEL_COMPLETION_SENT,
+		KEEL_COMPLETION_FAILED,
+	} kind;
+	struct keel_lane *lane;
+	struct keel_header header; /* as far as it was received; zeroes for less than a header */
+	uint16_t position;	   /* at which a request that was sent, or has failed, ends */
+
+	/* After a failure. */
+	int error;	/* an FI_ code if the request itself is at fault, and would fail again */
+	bool timed_out; /* the adapter has given up retrying */
+	char fault[KEEL_FAULT_TEXT_SIZE]; /* empty if the ports are not to blame */
+};
+
+/* What has reached the peer's adapter, of all that was posted on a lane. */
+enum keel_delivery {
+	KEEL_DELIVERED_PART,
+	KEEL_DELIVERED_REQUIRED, /* all but probes and control packets that were optional */
+	KEEL_DELIVERED_ALL,
+};
+
+enum keel_flush {
+	KEEL_FLUSH_DONE,      /* nothing more can complete or land */
+	KEEL_FLUSH_UNDER_WAY, /* make progress, and ask again */
+	KEEL_FLUSH_REFUSED,   /* by a busy firmware; ask again later */
+};
+
+/* Functions that return an int return 0 or a negative errno. */
+struct keel_transport {
+	/* Adds its ports or socket to the interface's address. It reports its own errors. */
+	int (*open)(struct keel_interface *interface);
+	void (*close)(struct keel_interface *interface);
+	/* From now on, whatever arrives wakes the service thread. */
+	void (*arm)(struct keel_interface *interface);
+
+	/* Stops the lane. Once it is done, it also sets the PSN that the lane expected next. */
+	enum keel_flush (*lane_flush)(struct keel_lane *lane, uint32_t *expected_psn);
+	void (*lane_close)(struct keel_lane *lane);
+	/* At most how many polls it takes to see all that has arrived for it; 0 if there is
+	 * nothing. */
+	size_t (*backlog)(struct keel_lane *lane);
+	/* Has a dead peer show itself as a failure, though its process need not poll. */
+	void (*probe)(struct keel_lane *lane);
+
+	/* The rest is for the fabric. The shm transport connects by itself, and loses nothing. */
+	int (*lane_open)(struct keel_lane *lane);
+	int (*lane_connect)(struct keel_lane *lane, const struct keel_lane_address *theirs);
+	enum keel_delivery (*delivery)(const struct keel_lane *lane);
+	uint32_t (*next_psn)(const struct keel_lane *lane);
+	/* False if the send queue is full. An optional packet is one that the peer can do without.
+	 */
+	bool (*post_control)(struct keel_lane *lane, struct keel_header header, bool optional);
+	/* The transfer's next bytes, as one request. Returns the position at which that ends. */
+	uint16_t (*post_rdma)(struct keel_lane *lane, struct keel_transfer *transfer,
+			      uint32_t length, uint32_t rkey);
+	bool (*add_bounce_slab)(struct keel_interface *interface);
+
+	/* The CM's datagrams. Sending fills in the contact. Receiving returns -FI_EAGAIN at the
+	 * end. */
+	void (*send_message)(struct keel_interface *interface, const struct keel_port_pair *ports,
+			     struct keel_cm_message *message);
+	ssize_t (*receive_message)(struct keel_interface *interface, unsigned int port,
+				   struct keel_cm_message *message);
+	bool (*has_message_room)(struct keel_interface *interface, unsigned int port);
+	/* A valid message has come over these ports, so an answer is worth an address handle. */
+	void (*heard_from)(struct keel_interface *interface, const struct keel_port_pair *ports);
+	/* For a port whose lanes are idle: has an adapter that hangs show itself. */
+	void (*check_port)(struct keel_interface *interface, unsigned int port);
+
+	/* The data path of KEEL_DATAPATH_TABLE. transport/rc/fast.h has the same functions inline.
+	 */
+	bool (*has_room)(const struct keel_lane *lane);
+	void (*post)(struct keel_lane *lane, const struct keel_tx_packet *packet);
+	bool (*has_completion)(struct keel_interface *interface);
+	struct keel_lane *(*peek_packet)(struct keel_interface *interface,
+					 const struct keel_header **header, uint32_t *length);
+	void (*consume_packet)(struct keel_interface *interface);
+	void (*take_completion)(struct keel_interface *interface,
+				struct keel_completion *completion);
+};
+
+static inline struct keel_service *keel_interface_service(const struct keel_interface *interface)
+{
+	return &interface->resources->service;
+}
+
+/* Has the service thread take the interface's events. */
+static inline void keel_interface_notify(struct keel_interface *interface)
+{
+	if (!interface->dispatch.due)
+		keel_timer_start(keel_interface_service(interface), &interface->dispatch, 0);
+}
+
+/* A lane stays in the queue, with `next_event` set, until the core takes it out. */
+static inline void keel_lane_raise(struct keel_lane *lane, uint8_t event)
+{
+	struct keel_interface *interface = lane->interface;
+
+	if (!lane->next_event) {
+		lane->next_event = interface->lane_events ? interface->lane_events : lane;
+		interface->lane_events = lane;
+	}
+	lane->events |= event;
+	keel_interface_notify(interface);
+}
+
+/* The next lane that has had an event raised, or NULL. The last in the queue points to itself. */
+static inline struct keel_lane *keel_interface_take_lane(struct keel_interface *interface)
+{
+	struct keel_lane *lane = interface->lane_events;
+
+	if (lane) {
+		interface->lane_events = lane->next_event == lane ? NULL : lane->next_event;
+		lane->next_event = NULL;
+	}
+	return lane;
+}
+
+static inline void keel_transfer_finish(struct keel_interface *interface,
+					struct keel_transfer *transfer)
+{
+	DL_APPEND(interface->finished_transfers, transfer);
+	interface->pending |= KEEL_PENDING_PEER_EVENTS;
+}
+
+static inline const struct keel_port *keel_lane_port(const struct keel_lane *lane)
+{
+	return lane->interface->ports[lane->ports.local];
+}
+
+static inline bool keel_lane_is_loopback(const struct keel_lane *lane)
+{
+	return lane->remote->address.id == lane->interface->self.address.id;
+}
+
+/* Takes what a peer says about itself, as text that is safe to print. */
+static inline void keel_party_identify(struct keel_party *party,
+				       const struct keel_identity *identity)
+{
+	struct keel_identity *known = &party->identity;
+
+	*known = *identity;
+	known->host[sizeof(known->host) - 1] = '\0';
+	known->device[sizeof(known->device) - 1] = '\0';
+	keel_make_printable(known->host);
+	keel_make_printable(known->device);
+}
+
+#endif
