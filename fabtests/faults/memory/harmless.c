@@ -160,6 +160,18 @@ static size_t kib_mapped(pid_t process)
 	return strtoul(line, NULL, 10) * (getpagesize() / KIB);
 }
 
+/* It takes CAP_SYS_PTRACE to look, since the monitor is not dumpable. */
+static void check_directory_is_free(pid_t monitor)
+{
+	char path[32], directory[2];
+	ssize_t length;
+
+	snprintf(path, sizeof(path), "/proc/%d/cwd", monitor);
+	length = readlink(path, directory, sizeof(directory));
+	if (length >= 0 || errno != EACCES)
+		CHECK_EQUAL(length, strlen("/"));
+}
+
 CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .link = FABRIC_LINK)
 {
 	char *buffer = map_anonymous(256 * MIB), byte;
@@ -172,12 +184,51 @@ CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .link = FABRIC_LINK)
 	monitor = require_monitor_process();
 	move_until_cached(endpoint, buffer, LARGE);
 	CHECK_THAT(kib_mapped(monitor), <, 128 * KIB);
+	check_directory_is_free(monitor);
 	close(pipe_ends[1]);
 	CHECK_RETURNS(read(pipe_ends[0], &byte, 1), 0);
 	close(pipe_ends[0]);
 	CHECK(wait(NULL) < 0 && errno == ECHILD);
 	endpoint_finish_all();
 	CHECK(!process_state(monitor));
+}
+
+/* A new thread's stack merges with the mapping above it: any before Linux 6.7, MAP_STACK since. */
+CASE(harmless, monitor_holds_no_neighbour_of_its_stack, .link = FABRIC_LINK)
+{
+	const size_t count = 16, stride = 16 * MIB, room_for_a_stack = 600 * KIB;
+	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	struct fi_info *hints = hints_create(SETUP()), *info;
+	char *buffers, *filler;
+
+	/* The libraries are loaded first, or they would take the holes. */
+	CHECK_OK(get_info(API_VERSION, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+	buffers = mmap(NULL, count * stride, WRITABLE, flags | MAP_STACK, -1, 0);
+	CHECK(buffers != MAP_FAILED);
+	do
+		filler = mmap(NULL, 256 * KIB, PROT_NONE, flags, -1, 0);
+	while (filler != MAP_FAILED && filler > buffers);
+	for (size_t i = 1; i < count; i++)
+		CHECK_OK(munmap(buffers + i * stride, room_for_a_stack));
+	greet_partner(start_caching(SETUP()));
+	CHECK_THAT(kib_mapped(require_monitor_process()) * KIB, <, stride / 2);
+}
+
+CASE(harmless, monitor_is_stopped, .link = FABRIC_LINK)
+{
+	struct endpoint *endpoint = start_caching(SETUP());
+	char *buffer = map_anonymous(LARGE);
+	pid_t monitor = require_monitor_process();
+
+	move_until_cached(endpoint, buffer, LARGE);
+	CHECK_OK(kill(monitor, SIGSTOP));
+	step("giving pages back");
+	CHECK_OK(madvise(buffer, LARGE, MADV_DONTNEED));
+	move_until_cached(endpoint, buffer, LARGE);
+	CHECK_EQUAL(counter(endpoint, "registration_invalidations"), 1);
+	CHECK_EQUAL(monitor_process(), monitor);
 }
 
 CASE(harmless, monitor_is_killed, .link = FABRIC_LINK)

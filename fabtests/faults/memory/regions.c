@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A region over memory that cannot be accessed is refused, or the access is. Nobody crashes. */
+#include <pthread.h>
 #include <rdma/fi_atomic.h>
 #include <sys/syscall.h>
 
@@ -184,4 +185,29 @@ CASE(regions, mapped_after_registration, .keel_only = true)
 	barrier();
 	check_rights(&window, 0, PIECE, WRITABLE);
 	close_window(&window);
+}
+
+static void *register_alone(void *endpoint)
+{
+	while (process_state(getpid()) != 'Z')
+		sleep_milliseconds(1);
+	CHECK_OK(try_region(endpoint, map_anonymous(PIECE), PIECE, REMOTE_ACCESS));
+	_exit(EXIT_SUCCESS);
+}
+
+/* /proc/self describes the main thread, which then has no mappings. keel-sim cannot follow. */
+CASE(regions, after_the_main_thread_has_ended, .ranks = 1, .link = SAME_NODE_LINK,
+     .no_traffic = true)
+{
+	pid_t child = fork();
+	pthread_t thread;
+
+	if (!child) {
+		CHECK_RETURNS(pthread_create(&thread, NULL, register_alone,
+					     endpoint_open(SETUP(.caps = FI_RMA,
+								 .mr_mode = VIRTUAL_MODE))),
+			      0);
+		pthread_exit(NULL);
+	}
+	await_child(child);
 }

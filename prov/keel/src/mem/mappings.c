@@ -34,7 +34,8 @@ static bool is_own(bool shared, uint64_t inode, const char *name)
 
 bool keel_mappings_open(struct keel_mappings *mappings)
 {
-	mappings->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+	/* /proc/self is the main thread, which has no mappings once it has ended. */
+	mappings->fd = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
 	mappings->by_text = false;
 	mappings->passed = mappings->next = mappings->length = 0;
 	return mappings->fd >= 0;

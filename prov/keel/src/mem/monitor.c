@@ -254,7 +254,7 @@ static bool can_list_mappings(void)
 	struct keel_mappings mappings;
 
 	if (!keel_mappings_open(&mappings))
-		return fail_with("cannot open /proc/self/maps", errno);
+		return fail_with("cannot open /proc/thread-self/maps", errno);
 	keel_mappings_close(&mappings);
 	return true;
 }

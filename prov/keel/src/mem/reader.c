@@ -148,22 +148,13 @@ static struct keel_range pages_of(const void *start, const void *end, size_t pag
 	return (struct keel_range){(uintptr_t)start & -page, roundup((uintptr_t)end, page)};
 }
 
-static bool choose_kept(struct child *child)
+static void choose_kept(struct child *child)
 {
 	const struct keel_changes *changes = child->reader.changes;
 	const char *top = (const char *)getauxval(AT_EXECFN);
 	struct keel_range *kept = child->kept;
-	struct keel_mappings mappings;
-	struct keel_mapping stack;
-	bool found;
 
-	if (!keel_mappings_open(&mappings))
-		return false;
-	found = keel_mappings_find(&mappings, (uintptr_t)child, &stack);
-	keel_mappings_close(&mappings);
-	if (!found)
-		return false;
-	kept[0] = stack.range; /* with the thread's control block */
+	kept[0] = child->reader.stack;
 	kept[1] = pages_of(image_start, image_end, child->page);
 	kept[2] = pages_of(changes, changes + 1, child->page);
 	kept[3].start = kept[3].end = roundup((uintptr_t)top, child->page);
@@ -175,7 +166,6 @@ static bool choose_kept(struct child *child)
 			kept[j - 1] = lower;
 		}
 	}
-	return true;
 }
 
 /* One sealed mapping makes the whole call fail, so the range is halved until it is passed. */
@@ -205,6 +195,7 @@ static BARE void live_as_child(const struct child *child)
 	long parent_fd;
 
 	directly(SYS_prctl, PR_SET_DUMPABLE, 0, 0);
+	directly(SYS_chdir, (long)"/", 0, 0);
 	/* A signal that stops the job's process group must not reach it. */
 	directly(SYS_setpgid, 0, 0, 0);
 	if (!close_between(0, low - 1) || !close_between(low + 1, high - 1) ||
@@ -222,6 +213,20 @@ static BARE void live_as_child(const struct child *child)
 	read_events(&child->reader, directly, child->page, (int)parent_fd);
 }
 
+/* A child that stayed stopped while the application runs would make its munmap() hang. */
+static void await_child(long pid)
+{
+	for (;;) {
+		int status = 0;
+		long result = through_libc(SYS_wait4, pid, (long)&status, __WCLONE | WUNTRACED);
+
+		if (result == pid && WIFSTOPPED(status))
+			kill((pid_t)pid, SIGCONT);
+		else if (result != -EINTR)
+			return;
+	}
+}
+
 /* With no exit signal, the child raises no SIGCHLD, and the application's wait() ignores it. */
 static void read_in_child(const struct keel_reader *reader)
 {
@@ -230,23 +235,26 @@ static void read_in_child(const struct keel_reader *reader)
 	long pid;
 
 	if (getrusage(RUSAGE_SELF, &usage) || usage.ru_maxrss > LARGEST_PARENT ||
-	    !choose_kept(&child))
+	    !reader->stack.end)
 		return;
+	choose_kept(&child);
 	pid = through_libc(SYS_clone, CLONE_UNTRACED, 0, 0);
 	if (!pid) {
 		directly(SYS_prctl, PR_SET_NAME, (long)NAME, 0);
 		live_as_child(&child);
 		directly(SYS_exit_group, 0, 0, 0);
 	}
-	while (pid > 0 && through_libc(SYS_wait4, pid, 0, __WCLONE) == -EINTR)
-		;
+	if (pid > 0)
+		await_child(pid);
 }
 
 static void *run(void *argument)
 {
-	const struct keel_reader *reader = argument;
+	struct keel_reader *reader = argument;
 	struct keel_changes *changes = reader->changes;
 
+	while (sem_wait(&reader->stack_known))
+		;
 	if (CHILD_CAN_RUN)
 		read_in_child(reader);
 	/* A child that was killed may have taken an event with it. */
@@ -258,6 +266,23 @@ static void *run(void *argument)
 	if (read_events(reader, through_libc, getpagesize(), -1))
 		close(reader->fd);
 	return NULL;
+}
+
+/*
+ * A stack's mapping may have merged with the application's memory, so libc is asked. The thread
+ * does not ask for itself, because the call allocates and would give it a heap of its own.
+ */
+static struct keel_range stack_of(pthread_t thread)
+{
+	pthread_attr_t attributes;
+	void *start;
+	size_t size;
+
+	if (pthread_getattr_np(thread, &attributes))
+		return (struct keel_range){0};
+	pthread_attr_getstack(&attributes, &start, &size);
+	pthread_attr_destroy(&attributes);
+	return pages_of(start, (char *)start + size, getpagesize());
 }
 
 int keel_reader_start(struct keel_reader *reader, int fd)
@@ -276,9 +301,14 @@ int keel_reader_start(struct keel_reader *reader, int fd)
 		error = errno;
 		goto unmap;
 	}
+	sem_init(&reader->stack_known, 0, 0);
 	error = keel_thread_start(&reader->thread, NAME, run, reader);
-	if (!error)
+	if (!error) {
+		reader->stack = stack_of(reader->thread);
+		sem_post(&reader->stack_known);
 		return 0;
+	}
+	sem_destroy(&reader->stack_known);
 	close(reader->stop_fd);
 unmap:
 	munmap(reader->changes, sizeof(*reader->changes));
@@ -291,6 +321,7 @@ void keel_reader_stop(struct keel_reader *reader)
 {
 	eventfd_write(reader->stop_fd, 1);
 	pthread_join(reader->thread, NULL);
+	sem_destroy(&reader->stack_known);
 	close(reader->stop_fd);
 	munmap(reader->changes, sizeof(*reader->changes));
 }

@@ -8,6 +8,7 @@
 #define KEEL_MEM_READER_H
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "mem/changes.h"
 
@@ -16,6 +17,8 @@ struct keel_reader {
 	int stop_fd;
 	struct keel_changes *changes; /* shared with the child */
 	pthread_t thread;
+	struct keel_range stack; /* the thread's, with its control block; empty if unknown */
+	sem_t stack_known;
 };
 
 /* Takes over the descriptor, even if it fails. Returns 0 or an errno. */
