@@ -138,6 +138,28 @@ CASE(stall, closing_to_a_full_peer_that_never_polls, .seconds = 60, .environment
 	receive_after_close(endpoint);
 }
 
+/* No receive needs the message, so the budget may give way to it only after a stall. */
+CASE(stall, closing_with_one_message_above_the_budget, .seconds = 60, .environment = {WITH_BUDGET})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	quiet_barrier();
+	if (rank) {
+		struct transfer *send =
+			post_send(endpoint, 0, MESSAGE(.length = STEP / 2, .may_fail = true));
+
+		endpoint_close(endpoint);
+		transfer_destroy(send);
+	}
+	quiet_barrier();
+	if (rank)
+		return;
+	check_grew_once(endpoint);
+	receive_message(endpoint, 1, MESSAGE(.length = STEP / 2));
+}
+
 static void *call_later(void *action)
 {
 	sleep_milliseconds((STALL_SECONDS + 2) * 1000);
@@ -199,4 +221,23 @@ CASE(stall, closing_in_an_outage, .seconds = 60, .link = FABRIC_LINK,
      .environment = {QUICK_RETRIES})
 {
 	close_during(begin_outage, end_outage);
+}
+
+/* The send has completed, so only fi_close() can tell the application that it was lost. */
+CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .link = FABRIC_LINK,
+     .environment = {SHORT_TIMEOUT, QUICK_RETRIES})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	greet_partner(endpoint);
+	path_check(endpoint);
+	quiet_barrier();
+	if (rank) {
+		control("path-down node0 node1");
+		send_message(endpoint, 0, MESSAGE(.length = 8));
+		CHECK_RETURNS(fi_close(&endpoint->ep->fid), -FI_ETIMEDOUT);
+	}
+	quiet_barrier();
+	/* The harness would close the endpoint again. */
+	_exit(EXIT_SUCCESS);
 }
