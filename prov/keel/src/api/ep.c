@@ -207,11 +207,12 @@ static int ep_close(struct fid *fid)
 	struct keel_ep *ep = ep_of(fid);
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_domain *domain = endpoint->domain;
+	int result;
 
 	if (keel_link_domain_is_inherited(&domain->links))
 		return 0;
 	keel_lock_borrow(lock_of(ep));
-	keel_endpoint_flush(endpoint);
+	result = keel_endpoint_flush(endpoint);
 	if (domain->links.params.stats)
 		keel_ep_print_stats(endpoint);
 	keel_endpoint_close(endpoint);
@@ -226,7 +227,7 @@ static int ep_close(struct fid *fid)
 	keel_eq_bind(&ep->eq, NULL);
 	atomic_fetch_sub(&domain->users, 1);
 	free(ep);
-	return 0;
+	return result;
 }
 
 /* An operation that is already under way completes as usual. */

@@ -50,9 +50,11 @@ static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_peer *pe
 	peer->told_of_closing = notice;
 }
 
-/* Takes the peers that need nothing more out of the list. */
-static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **place, bool courteous)
+/* Takes the peers that need nothing more out of the list. Returns the error of one that is lost. */
+static int say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **place, bool courteous)
 {
+	int error = 0;
+
 	while (*place) {
 		struct keel_peer *peer = *place;
 
@@ -60,11 +62,15 @@ static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **plac
 		if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
 			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
-		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
+		if (peer->link.state == FI_KEEL_PEER_LOST && peer->lacks_data)
+			error = -peer->link.error;
+		peer->lacks_data = has_work_left(peer) || !keel_link_flush(&peer->link, false);
+		if (!peer->lacks_data && keel_link_flush(&peer->link, courteous))
 			*place = peer->next_unfinished;
 		else
 			place = &peer->next_unfinished;
 	}
+	return error;
 }
 
 /* Returns whether anything happened. */
@@ -96,10 +102,11 @@ static void name_awaited(const struct keel_peer *unfinished)
 		    unfinished->next_unfinished ? " and others" : "");
 }
 
-static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished)
+static int deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished)
 {
 	uint64_t start = keel_now(), last_work = start, last_urge = start;
 	bool named = false;
+	int error = 0, lost;
 	struct keel_peer *peer;
 
 	for (say_goodbyes(endpoint, &unfinished, true); unfinished;) {
@@ -116,11 +123,13 @@ static void deliver(struct keel_endpoint *endpoint, struct keel_peer *unfinished
 		}
 		if (linger(endpoint, quiet < COURTESY ? NAP : 10 * NAP))
 			last_work = now;
-		say_goodbyes(endpoint, &unfinished, now - start < COURTESY);
+		lost = say_goodbyes(endpoint, &unfinished, now - start < COURTESY);
+		error = error ? error : lost;
 	}
+	return error;
 }
 
-void keel_endpoint_flush(struct keel_endpoint *endpoint)
+int keel_endpoint_flush(struct keel_endpoint *endpoint)
 {
 	struct keel_service *service = &endpoint->domain->links.service;
 	struct keel_peer *unfinished = NULL;
@@ -132,11 +141,11 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	keel_overcommit_without_bound(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->directory)
-		return;
+		return 0;
 	keel_progress(endpoint);
 	LL_FOREACH(endpoint->link.peers, each) {
 		mark_owed(keel_peer_of(each));
 		LL_PREPEND2(unfinished, keel_peer_of(each), next_unfinished);
 	}
-	deliver(endpoint, unfinished);
+	return deliver(endpoint, unfinished);
 }

@@ -17,10 +17,11 @@ void keel_overcommit_without_bound(struct keel_endpoint *endpoint)
 
 static void grow(struct keel_endpoint *endpoint)
 {
+	size_t step = MAX(endpoint->domain->links.params.unexpected_limit, SMALLEST_STEP);
 	struct keel_budget *budget = &endpoint->budget;
 
 	budget->limit = MAX(budget->limit, budget->used) +
-			MAX(endpoint->domain->links.params.unexpected_limit, SMALLEST_STEP);
+			MAX(step, MIN(keel_prefetch_next_size(endpoint), SSIZE_MAX / 2));
 	if (!endpoint->link.stats.budget_overruns++)
 		keel_report(
 			"%s (pid %u) holds %zu KiB of messages that it has not received yet and "

@@ -7,6 +7,8 @@
 #include "proto/rendezvous.h"
 #include "proto/unexpected.h"
 
+#define LONGEST_OVERSHOOT ((size_t)1 << 20)
+
 static struct keel_rts *rts_of(struct keel_taglist_entry *entry)
 {
 	return entry ? container_of(entry, struct keel_rts, entry) : NULL;
@@ -64,10 +66,27 @@ static bool start(struct keel_endpoint *endpoint, struct keel_rts *rts)
 	return true;
 }
 
+size_t keel_prefetch_next_size(const struct keel_endpoint *endpoint)
+{
+	const struct keel_rts *rts = rts_of(endpoint->to_prefetch.oldest);
+
+	return rts && !endpoint->closing ? rts->stored->envelope.length : 0;
+}
+
+/* A message of the size of an eager one may cross the limit, as those do. */
+static bool next_fits(const struct keel_endpoint *endpoint)
+{
+	const struct keel_budget *budget = &endpoint->budget;
+
+	return keel_prefetch_next_size(endpoint) <=
+	       MAX(budget->limit - MIN(budget->used, budget->limit), LONGEST_OVERSHOOT);
+}
+
 static void start_all(struct keel_endpoint *endpoint)
 {
 	while (endpoint->to_prefetch.oldest && !endpoint->budget.full)
-		if (!start(endpoint, rts_of(endpoint->to_prefetch.oldest))) {
+		if (!next_fits(endpoint) ||
+		    !start(endpoint, rts_of(endpoint->to_prefetch.oldest))) {
 			keel_budget_exhaust(endpoint);
 			return;
 		}

@@ -18,6 +18,9 @@ void keel_prefetch_remove(struct keel_endpoint *endpoint, struct keel_rts *rts);
 struct keel_rts *keel_prefetch_find(struct keel_endpoint *endpoint, const struct keel_peer *peer,
 				    uint64_t id, uint64_t mask);
 
+/* The room that the next prefetch needs. */
+size_t keel_prefetch_next_size(const struct keel_endpoint *endpoint);
+
 /* There is room again: prefetches use it, the oldest first, and then held senders are released. */
 void keel_prefetch_resume(struct keel_endpoint *endpoint);
 

@@ -158,6 +158,7 @@ struct keel_peer {
 	uint32_t deferred_sends; /* sent as RTS while the peer held us back */
 	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
+	bool lacks_data; /* that our closing endpoint still has to deliver */
 	size_t stored;	 /* unexpected messages */
 	uint64_t fences; /* fenced sends that have come from it */
 	size_t stored_before_fence;
