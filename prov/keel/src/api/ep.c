@@ -208,11 +208,12 @@ static int ep_close(struct fid *fid)
 	struct keel_ep *ep = ep_of(fid);
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_domain *domain = endpoint->domain;
+	int result;
 
 	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
 	keel_lock_borrow(lock_of(ep));
-	keel_endpoint_flush(endpoint);
+	result = keel_endpoint_flush(endpoint);
 	if (domain->resources.params.stats)
 		keel_ep_print_stats(endpoint);
 	keel_endpoint_close(endpoint);
@@ -227,19 +228,19 @@ static int ep_close(struct fid *fid)
 	keel_eq_bind(&ep->eq, NULL);
 	atomic_fetch_sub(&domain->users, 1);
 	free(ep);
-	return 0;
+	return result;
 }
 
 /* An operation that is already under way completes as usual. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct keel_ep *ep = ep_of(fid);
-	bool fast = keel_lock_enter(lock_of(ep));
+	bool biased = keel_lock_enter(lock_of(ep));
 	int result = keel_receive_cancel(&ep->endpoint, context)
 			     ? 0
 			     : keel_cancel_send(&ep->endpoint, context);
 
-	keel_lock_leave(lock_of(ep), fast);
+	keel_lock_leave(lock_of(ep), biased);
 	return result;
 }
 

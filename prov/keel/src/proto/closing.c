@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Closing delivers all that the endpoint has accepted, for as long as the peer lives. A peer may
- * never poll again, so its service thread is urged to take the messages.
+ * never poll again, so its service thread is asked to take the messages.
  */
 #include "base/clock.h"
 #include "core/worker.h"
@@ -11,7 +11,7 @@
 #include "proto/reply.h"
 
 #define NAP (100 * KEEL_MICROSECOND)
-/* How long a goodbye is waited for when all before it has arrived. */
+/* How long a DREQ is waited for when all before it has arrived. */
 #define COURTESY KEEL_SECOND
 #define LONG_WAIT (10 * KEEL_SECOND)
 
@@ -51,10 +51,12 @@ static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_endpoint
 	peer->told_of_closing = notice;
 }
 
-/* Takes the peers that need nothing more out of the list. */
-static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_endpoint_peer **place,
-			 bool courteous)
+/* Takes the peers that need nothing more out of the list. Returns the error of one that is lost. */
+static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_peer **place,
+			   bool courteous)
 {
+	int error = 0;
+
 	while (*place) {
 		struct keel_endpoint_peer *peer = *place;
 
@@ -62,11 +64,15 @@ static void say_goodbyes(struct keel_endpoint *endpoint, struct keel_endpoint_pe
 		if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
 			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
-		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
+		if (peer->lacks_data && peer->core.error && peer->core.error != FI_ECONNRESET)
+			error = -peer->core.error;
+		peer->lacks_data = has_work_left(peer) || !keel_peer_shut_down(&peer->core, false);
+		if (!peer->lacks_data && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
 			place = &peer->next_unfinished;
 	}
+	return error;
 }
 
 /* Returns whether anything happened. */
@@ -98,19 +104,20 @@ static void name_awaited(const struct keel_endpoint_peer *unfinished)
 		    unfinished->next_unfinished ? " and others" : "");
 }
 
-static void deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *unfinished)
+static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *unfinished)
 {
-	uint64_t start = keel_now(), last_work = start, last_urge = start;
+	uint64_t start = keel_now(), last_work = start, last_request = start;
 	bool named = false;
+	int error = 0, lost;
 	struct keel_endpoint_peer *peer;
 
-	for (say_goodbyes(endpoint, &unfinished, true); unfinished;) {
+	for (shut_down_peers(endpoint, &unfinished, true); unfinished;) {
 		uint64_t now = keel_now(), quiet = now - last_work;
 
-		if (now - last_urge >= keel_progress_request_interval(quiet)) {
+		if (now - last_request >= keel_progress_request_interval(quiet)) {
 			LL_FOREACH2(unfinished, peer, next_unfinished)
 			keel_peer_request_progress(&peer->core);
-			last_urge = now;
+			last_request = now;
 		}
 		if (!named && now - start >= LONG_WAIT) {
 			name_awaited(unfinished);
@@ -118,11 +125,13 @@ static void deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *u
 		}
 		if (linger(endpoint, quiet < COURTESY ? NAP : 10 * NAP))
 			last_work = now;
-		say_goodbyes(endpoint, &unfinished, now - start < COURTESY);
+		lost = shut_down_peers(endpoint, &unfinished, now - start < COURTESY);
+		error = error ? error : lost;
 	}
+	return error;
 }
 
-void keel_endpoint_flush(struct keel_endpoint *endpoint)
+int keel_endpoint_flush(struct keel_endpoint *endpoint)
 {
 	struct keel_service *service = &endpoint->domain->resources.service;
 	struct keel_endpoint_peer *unfinished = NULL;
@@ -134,11 +143,11 @@ void keel_endpoint_flush(struct keel_endpoint *endpoint)
 	keel_overcommit_without_bound(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->av_table)
-		return;
+		return 0;
 	keel_progress(endpoint);
 	LL_FOREACH(endpoint->worker.peers, each) {
 		mark_owed(keel_endpoint_peer_of(each));
 		LL_PREPEND2(unfinished, keel_endpoint_peer_of(each), next_unfinished);
 	}
-	deliver(endpoint, unfinished);
+	return deliver(endpoint, unfinished);
 }
