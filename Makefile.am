@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 ACLOCAL_AMFLAGS = -I config
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
+AM_CPPFLAGS = -D_GNU_SOURCE $(DEBUG_CPPFLAGS) -I$(top_srcdir)/include
 AM_CFLAGS = -std=gnu11 $(WARNING_CFLAGS)
 
 bin_PROGRAMS =
@@ -17,9 +17,13 @@ EXTRA_DIST += debian/changelog debian/control debian/copyright debian/keel-sim.d
 	debian/keel-sim.install debian/keel.docs debian/keel.install debian/not-installed \
 	debian/rules debian/source
 
-# TAP, so that each test in a script is counted, and a skip is reported as one.
-TEST_EXTENSIONS = .tap
-TAP_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/config/tap-driver.sh
+# Each of TESTS is a bats file or runs Criterion. Both print TAP, so that every case is counted,
+# and a skip is reported as one.
+TEST_EXTENSIONS = .bats
+AM_TESTS_ENVIRONMENT = export CRITERION_OUTPUTS=tap:- KEEL_BUILD_DIR='$(abs_builddir)';
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/config/tap-driver.sh
+BATS_LOG_DRIVER = $(LOG_DRIVER)
+BATS_LOG_COMPILER = $(BATS) --tap
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_keel.h

@@ -22,6 +22,9 @@ LT_INIT([disable-static])
 
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug],
+		[make the provider assert its invariants (implied by --enable-sanitizers)])])
 AC_ARG_ENABLE([sanitizers],
 	[AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
 		[build the provider and its tests with -fsanitize=LIST (address,undefined)])])
@@ -38,6 +41,10 @@ AS_IF([test -n "$SANITIZERS"],
 	[SANITIZER_FLAGS="-fsanitize=$SANITIZERS -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZERS])
 AC_SUBST([SANITIZER_FLAGS])
+
+dnl On the command line, so that it holds in a file that does not include config.h.
+AS_IF([test "$enable_debug" = yes || test -n "$SANITIZERS"], [DEBUG_CPPFLAGS=-DKEEL_DEBUG])
+AC_SUBST([DEBUG_CPPFLAGS])
 
 PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"],
@@ -144,6 +151,9 @@ AM_CONDITIONAL([HAVE_SIMULATOR], [test "$have_simulator" = yes])
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
 	[AC_MSG_WARN([the unit tests are left out: KEEL_CURE([libcriterion-dev], ['pkgconfig(criterion)'])])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+AC_CHECK_PROGS([BATS], [bats])
+AS_IF([test -z "$BATS"], [AC_MSG_WARN([the shell tests are left out: KEEL_CURE([bats], [bats])])])
+AM_CONDITIONAL([HAVE_BATS], [test -n "$BATS"])
 PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes],
 	[AC_MSG_WARN([the MPI test is left out: KEEL_CURE([libopenmpi-dev], [openmpi-devel])])])
 AM_CONDITIONAL([HAVE_OPEN_MPI], [test "$have_open_mpi" = yes])

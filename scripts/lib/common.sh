@@ -24,10 +24,13 @@ die() {
 	exit 1
 }
 
-skip() {
-	say "$@"
-	exit "$skip_status"
-}
+# bats has a skip of its own.
+if ! declare -F skip >/dev/null; then
+	skip() {
+		say "$@"
+		exit "$skip_status"
+	}
+fi
 
 have() {
 	command -v "$1" >/dev/null

@@ -10,7 +10,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 build_packages=(
 	autoconf automake gcc libc6-dev libtool make pkg-config
 	ibverbs-providers libbsd-dev libfabric-dev libibverbs-dev libjansson-dev librdmacm-dev
-	uthash-dev libcriterion-dev libopenmpi-dev libucx-dev valgrind
+	uthash-dev bats libcriterion-dev libopenmpi-dev libucx-dev procps valgrind
 )
 
 # shellcheck disable=SC2034 # For the scripts that start the Soft-RoCE guest.

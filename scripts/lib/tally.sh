@@ -9,15 +9,24 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 log_dir=$build_dir/test-logs
 total_passed=0 total_failed=0 total_skipped=0
 failed_checks=()
+# Of what is counted apart: the subjects in order, and "PASSED FAILED SKIPPED" for each.
+apart_subjects=()
+declare -A apart_tallies
 
 # count_cases LOG STATUS: sets passed, failed and skipped. A check counts as one case, unless it
-# prints a tally of its own.
+# prints a tally of its own, or TAP.
 count_cases() {
 	local tally
 
 	passed=0 failed=0 skipped=0
 	if tally=$(grep -xE '[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped' "$1" | tail -n 1); then
 		read -r passed _ failed _ skipped _ <<<"$tally"
+	elif head -n 1 "$1" | grep -qxE '1\.\.[0-9]+'; then
+		read -r passed failed skipped < <(awk '
+			/^ok .* # skip/ { skipped++; next }
+			/^ok / { passed++ }
+			NR == 1 { planned = substr($0, 4) }
+			END { print passed + 0, planned - passed - skipped, skipped + 0 }' "$1")
 	elif (($2 == 0)); then
 		passed=1
 	elif (($2 == skip_status)); then
@@ -27,6 +36,18 @@ count_cases() {
 	if (($2 != 0 && $2 != skip_status || passed + skipped == 0)); then
 		((failed)) || failed=1
 	fi
+}
+
+add_to_tally() {
+	local sums
+
+	if [[ -z ${subject_apart-} ]]; then
+		((total_passed += passed, total_failed += failed, total_skipped += skipped)) || true
+		return
+	fi
+	[[ ${apart_tallies[$subject_apart]-} ]] || apart_subjects+=("$subject_apart")
+	read -ra sums <<<"${apart_tallies[$subject_apart]-0 0 0}"
+	apart_tallies[$subject_apart]="$((sums[0] + passed)) $((sums[1] + failed)) $((sums[2] + skipped))"
 }
 
 # report VERDICT NAME SECONDS REMARK
@@ -42,7 +63,7 @@ check() {
 	mkdir -p "$log_dir"
 	run_limited "$limit" "${@:3}" >"$log" 2>&1 || status=$?
 	count_cases "$log" "$status"
-	((total_passed += passed, total_failed += failed, total_skipped += skipped)) || true
+	add_to_tally
 
 	((passed + failed + skipped == 1)) || remark="($passed ok, $failed failed, $skipped skipped)"
 	((SECONDS - start < limit)) || remark="stopped at its time limit"
@@ -57,9 +78,23 @@ check() {
 	fi
 }
 
-# Prints the closing line; fails if any check did.
+# check_apart SUBJECT NAME SECONDS COMMAND...: for a test of something that only serves to test or
+# measure keel. It has its subject's tally, and no part in the closing line.
+check_apart() {
+	local subject_apart=$1
+
+	check "${@:2}"
+}
+
+# Prints the tallies, with the closing line last; fails if any check did.
 finish_tally() {
-	((total_failed == 0)) || echo "Failed: ${failed_checks[*]}. The logs are in $log_dir."
+	local subject sums
+
+	((${#failed_checks[@]} == 0)) || echo "Failed: ${failed_checks[*]}. The logs are in $log_dir."
+	for subject in "${apart_subjects[@]}"; do
+		read -ra sums <<<"${apart_tallies[$subject]}"
+		echo "Counted apart, $subject: ${sums[0]} ok, ${sums[1]} failed, ${sums[2]} skipped"
+	done
 	echo "$total_passed passed, $total_failed failed, $total_skipped skipped"
-	((total_failed == 0))
+	((${#failed_checks[@]} == 0))
 }

@@ -35,10 +35,10 @@ static void create_direct_qp(void)
 		.pd = a.pd, .td = ibv_alloc_td(a.context, &thread_domain)};
 	attributes.pd = use_thread_domain ? ibv_alloc_parent_domain(a.context, &parent) : a.pd;
 	attributes.send_cq = attributes.recv_cq = a.cq;
-	CHECK(attributes.pd && (parent.td || !use_thread_domain));
+	cr_assert(attributes.pd && (parent.td || !use_thread_domain));
 	object.qp.in = a.qp = mlx5dv_create_qp(a.context, &attributes, NULL);
-	CHECK(a.qp && !mlx5dv_init_obj(&object, MLX5DV_OBJ_QP));
-	CHECK_EQUAL(queue.sq.wqe_cnt, 8);
+	cr_assert(a.qp && !mlx5dv_init_obj(&object, MLX5DV_OBJ_QP));
+	assert_equal(queue.sq.wqe_cnt, 8);
 	qp_create(&b, IBV_QPT_RC);
 	qp_connect(&b, &a);
 }
@@ -97,15 +97,15 @@ static struct mlx5_cqe64 *cqe_at(struct side *side, unsigned int index)
 	struct mlx5dv_cq cq;
 	struct mlx5dv_obj object = {.cq = {side->cq, &cq}};
 
-	CHECK(!mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) && cq.cqe_size == 64);
+	cr_assert(!mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) && cq.cqe_size == 64);
 	return (struct mlx5_cqe64 *)cq.buf + index;
 }
 
 /* Three blocks each in a ring of eight, so that the WQEs wrap at every place. */
-static void own_wqes(void)
+SIM_TEST_ON(mlx5, own_wqes)
 {
 	open_direct();
-	CHECK_EQUAL(queue.bf.size, 256);
+	assert_equal(queue.bf.size, 256);
 	for (unsigned int i = 0; i < 24; i++) {
 		union wqe wqe = make_wqe(MLX5_OPCODE_SEND_IMM, 9);
 		struct mlx5_cqe64 *cqe = cqe_at(&a, i);
@@ -119,45 +119,45 @@ static void own_wqes(void)
 		post_receive(&b, piece(&b, 0, 5100), 0);
 		write_wqe(&wqe, 3);
 		ring(&wqe, i % 3 ? 24 : 1);
-		CHECK(expect(&b, IBV_WC_SUCCESS).imm_data == i && holds(b.buffer, 5100, i));
-		CHECK_EQUAL(mlx5dv_get_cqe_opcode(cqe), MLX5_CQE_REQ);
-		CHECK_EQUAL(be16toh(cqe->wqe_counter), 3 * i);
-		CHECK_EQUAL(be32toh(cqe->sop_drop_qpn), MLX5_OPCODE_SEND_IMM << 24 | a.qp->qp_num);
+		cr_assert(expect(&b, IBV_WC_SUCCESS).imm_data == i && holds(b.buffer, 5100, i));
+		assert_equal(mlx5dv_get_cqe_opcode(cqe), MLX5_CQE_REQ);
+		assert_equal(be16toh(cqe->wqe_counter), 3 * i);
+		assert_equal(be32toh(cqe->sop_drop_qpn), MLX5_OPCODE_SEND_IMM << 24 | a.qp->qp_num);
 	}
-	CHECK_EQUAL(counter("blueflame_posts"), 16);
-	CHECK_EQUAL(counter("wqe_fetches"), 8);
+	assert_equal(counter("blueflame_posts"), 16);
+	assert_equal(counter("wqe_fetches"), 8);
 }
 
-static void nop_and_scatter_to_cqe(void)
+SIM_TEST_ON(mlx5, nop_and_scatter_to_cqe)
 {
 	union wqe wqe;
 
 	open_direct();
 	wqe = make_wqe(MLX5_OPCODE_NOP, 1);
 	submit(&wqe);
-	CHECK_EQUAL(mlx5dv_get_cqe_opcode(cqe_at(&a, 0)), MLX5_CQE_REQ);
-	CHECK_EQUAL(counter("wire_packets"), 0);
+	assert_equal(mlx5dv_get_cqe_opcode(cqe_at(&a, 0)), MLX5_CQE_REQ);
+	assert_equal(counter("wire_packets"), 0);
 	post_receive(&b, piece(&b, 0, 100), 0);
 	wqe = make_wqe(MLX5_OPCODE_SEND, 4);
 	wqe.words[4] = htobe32(MLX5_INLINE_SEG | 32);
 	fill((uint8_t *)&wqe.words[5], 32, 1);
 	submit(&wqe);
-	CHECK(cqe_at(&b, 0)->op_own & MLX5_INLINE_SCATTER_32);
-	CHECK(holds((uint8_t *)cqe_at(&b, 0), 32, 1) && !holds(b.buffer, 32, 1));
+	cr_assert(cqe_at(&b, 0)->op_own & MLX5_INLINE_SCATTER_32);
+	cr_assert(holds((uint8_t *)cqe_at(&b, 0), 32, 1) && !holds(b.buffer, 32, 1));
 }
 
-static void error_cqes_are_scrambled(void)
+SIM_TEST_ON(mlx5, error_cqes_are_scrambled)
 {
 	open_direct();
-	CHECK(!qp_move(a.qp, IBV_QPS_ERR));
+	cr_assert(!qp_move(a.qp, IBV_QPS_ERR));
 	for (int i = 0; i < 2; i++) {
 		union wqe wqe = make_wqe(MLX5_OPCODE_SEND, 1);
 
 		submit(&wqe);
-		CHECK_EQUAL(mlx5dv_get_cqe_opcode(cqe_at(&a, i)), MLX5_CQE_REQ_ERR);
-		CHECK_EQUAL(be16toh(cqe_at(&a, i)->wqe_counter), i);
+		assert_equal(mlx5dv_get_cqe_opcode(cqe_at(&a, i)), MLX5_CQE_REQ_ERR);
+		assert_equal(be16toh(cqe_at(&a, i)->wqe_counter), i);
 	}
-	CHECK(cqe_at(&a, 0)->byte_cnt != cqe_at(&a, 1)->byte_cnt);
+	cr_assert(cqe_at(&a, 0)->byte_cnt != cqe_at(&a, 1)->byte_cnt);
 }
 
 static void submit_altered(uint8_t opcode, uint8_t units, unsigned int word, uint32_t flipped)
@@ -171,22 +171,55 @@ static void submit_altered(uint8_t opcode, uint8_t units, unsigned int word, uin
 	ring(&wqe, 1);
 }
 
-#define ALTERED(name, opcode, units, word, flipped)                         \
-	static void name(void)                                              \
-	{                                                                   \
-		submit_altered(MLX5_OPCODE_##opcode, units, word, flipped); \
-	}
+SIM_TEST_ON(mlx5, wrong_index, .violation = "malformed WQE.*index field")
+{
+	submit_altered(MLX5_OPCODE_SEND, 1, 0, 0x100);
+}
 
-ALTERED(wrong_index, SEND, 1, 0, 0x100)
-ALTERED(wrong_qp, SEND, 1, 1, 0x100)
-ALTERED(unknown_opcode, SEND, 1, 0, 0x70)
-ALTERED(reserved_bits, SEND, 1, 2, 0x10)
-ALTERED(empty_wqe, SEND, 0, 0, 0)
-ALTERED(short_record, SEND, 5, 0, 0)
-ALTERED(missing_address, RDMA_WRITE, 1, 0, 0)
-ALTERED(zero_length_segment, SEND, 2, 0, 0)
-ALTERED(long_inline, SEND, 2, 4, MLX5_INLINE_SEG | 13)
-ALTERED(inline_read, RDMA_READ, 3, 8, MLX5_INLINE_SEG | 4)
+SIM_TEST_ON(mlx5, wrong_qp, .violation = "malformed WQE.*another QP")
+{
+	submit_altered(MLX5_OPCODE_SEND, 1, 1, 0x100);
+}
+
+SIM_TEST_ON(mlx5, unknown_opcode, .violation = "malformed WQE.*opcode is unknown")
+{
+	submit_altered(MLX5_OPCODE_SEND, 1, 0, 0x70);
+}
+
+SIM_TEST_ON(mlx5, reserved_bits, .violation = "malformed WQE.*reserved bits")
+{
+	submit_altered(MLX5_OPCODE_SEND, 1, 2, 0x10);
+}
+
+SIM_TEST_ON(mlx5, empty_wqe, .violation = "malformed WQE.*size is 0")
+{
+	submit_altered(MLX5_OPCODE_SEND, 0, 0, 0);
+}
+
+SIM_TEST_ON(mlx5, short_record, .violation = "malformed WQE.*stops short")
+{
+	submit_altered(MLX5_OPCODE_SEND, 5, 0, 0);
+}
+
+SIM_TEST_ON(mlx5, missing_address, .violation = "malformed WQE.*too short")
+{
+	submit_altered(MLX5_OPCODE_RDMA_WRITE, 1, 0, 0);
+}
+
+SIM_TEST_ON(mlx5, zero_length_segment, .violation = "malformed WQE.*2 GiB")
+{
+	submit_altered(MLX5_OPCODE_SEND, 2, 0, 0);
+}
+
+SIM_TEST_ON(mlx5, long_inline, .violation = "malformed WQE.*past its end")
+{
+	submit_altered(MLX5_OPCODE_SEND, 2, 4, MLX5_INLINE_SEG | 13);
+}
+
+SIM_TEST_ON(mlx5, inline_read, .violation = "malformed WQE.*READ with inline")
+{
+	submit_altered(MLX5_OPCODE_RDMA_READ, 3, 8, MLX5_INLINE_SEG | 4);
+}
 
 static void copy_with_blueflame(uint32_t flipped)
 {
@@ -200,19 +233,20 @@ static void copy_with_blueflame(uint32_t flipped)
 	ring(&wqe, 16);
 }
 
-static void differing_copy(void)
+SIM_TEST_ON(mlx5, differing_copy, .violation = "differs from its WQE at byte 80")
 {
 	copy_with_blueflame(1);
 }
 
-static void copy_without_blueflame(void)
+SIM_TEST_ON(mlx5, copy_without_blueflame, .adapter = "blueflame=0",
+	    .violation = "register whose size is 0")
 {
 	/* Recent libraries make no thread domain from the registers that such an adapter has. */
 	use_thread_domain = false;
 	copy_with_blueflame(0);
 }
 
-static void doorbell_before_record(void)
+SIM_TEST_ON(mlx5, doorbell_before_record, .violation = "not the start of a posted WQE")
 {
 	union wqe wqe;
 
@@ -221,7 +255,7 @@ static void doorbell_before_record(void)
 	ring(&wqe, 1);
 }
 
-static void send_before_rts(void)
+SIM_TEST_ON(mlx5, send_before_rts, .violation = "before the QP was ready")
 {
 	union wqe wqe;
 
@@ -242,13 +276,13 @@ static void post_unsignalled(int count)
 	}
 }
 
-static void full_send_queue(void)
+SIM_TEST_ON(mlx5, full_send_queue)
 {
 	post_unsignalled(8);
-	CHECK_EQUAL(counter("wire_packets"), 8);
+	assert_equal(counter("wire_packets"), 8);
 }
 
-static void send_queue_overflow(void)
+SIM_TEST_ON(mlx5, send_queue_overflow, .violation = "send queue overflow")
 {
 	post_unsignalled(9);
 }
@@ -262,7 +296,7 @@ static void damage_srq(uint16_t link, uint32_t count)
 	open_pair(IBV_QPT_RC);
 	post_receive(&b, piece(&b, 0, 8), 0);
 	object.srq.in = b.srq;
-	CHECK(!mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ));
+	cr_assert(!mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ));
 	((struct mlx5_wqe_srq_next_seg *)srq.buf)->next_wqe_index = htobe16(link);
 	*srq.dbrec = htobe32(count);
 	post_to_b(IBV_WR_SEND, 0, 8, 0);
@@ -270,47 +304,17 @@ static void damage_srq(uint16_t link, uint32_t count)
 	wait_idle();
 }
 
-static void srq_loop(void)
+SIM_TEST_ON(mlx5, srq_loop, .violation = "entry 0, which is already posted")
 {
 	damage_srq(0, 2);
 }
 
-static void srq_wild_link(void)
+SIM_TEST_ON(mlx5, srq_wild_link, .violation = "entry 9999, but it has only")
 {
 	damage_srq(9999, 2);
 }
 
-static void srq_overflow(void)
+SIM_TEST_ON(mlx5, srq_overflow, .violation = "SRQ overflow")
 {
 	damage_srq(1, 9999);
 }
-
-#define MLX5(label, function) .name = (label), .run = (function), .models = "mlx5"
-
-const struct test_case direct_cases[] = {
-	{MLX5("own-wqes", own_wqes)},
-	{MLX5("nop-and-scatter-to-cqe", nop_and_scatter_to_cqe)},
-	{MLX5("error-cqes-are-scrambled", error_cqes_are_scrambled)},
-	{MLX5("full-send-queue", full_send_queue)},
-	{MLX5("send-queue-overflow", send_queue_overflow), .violation = "send queue overflow"},
-	{MLX5("send-before-rts", send_before_rts), .violation = "before the QP was ready"},
-	{MLX5("wrong-index", wrong_index), .violation = "malformed WQE.*index field"},
-	{MLX5("wrong-qp", wrong_qp), .violation = "malformed WQE.*another QP"},
-	{MLX5("unknown-opcode", unknown_opcode), .violation = "malformed WQE.*opcode is unknown"},
-	{MLX5("reserved-bits", reserved_bits), .violation = "malformed WQE.*reserved bits"},
-	{MLX5("empty-wqe", empty_wqe), .violation = "malformed WQE.*size is 0"},
-	{MLX5("short-record", short_record), .violation = "malformed WQE.*stops short"},
-	{MLX5("missing-address", missing_address), .violation = "malformed WQE.*too short"},
-	{MLX5("zero-length-segment", zero_length_segment), .violation = "malformed WQE.*2 GiB"},
-	{MLX5("long-inline", long_inline), .violation = "malformed WQE.*past its end"},
-	{MLX5("inline-read", inline_read), .violation = "malformed WQE.*READ with inline"},
-	{MLX5("differing-copy", differing_copy), .violation = "differs from its WQE at byte 80"},
-	{MLX5("copy-without-blueflame", copy_without_blueflame), .topology = "no-blueflame",
-	 .violation = "register whose size is 0"},
-	{MLX5("doorbell-before-record", doorbell_before_record),
-	 .violation = "not the start of a posted WQE"},
-	{MLX5("srq-loop", srq_loop), .violation = "entry 0, which is already posted"},
-	{MLX5("srq-wild-link", srq_wild_link), .violation = "entry 9999, but it has only"},
-	{MLX5("srq-overflow", srq_overflow), .violation = "SRQ overflow"},
-	{0},
-};

@@ -18,38 +18,38 @@ static void take_notification(void)
 	struct ibv_cq *cq;
 	void *context;
 
-	CHECK(!ibv_get_cq_event(b.channel, &cq, &context) && cq == b.cq);
+	cr_assert(!ibv_get_cq_event(b.channel, &cq, &context) && cq == b.cq);
 	ibv_ack_cq_events(cq, 1);
 }
 
-static void notification(void)
+SIM_TEST(notification)
 {
 	open_pair(IBV_QPT_RC);
-	CHECK(!ibv_req_notify_cq(b.cq, 0) && !is_readable(b.channel->fd));
+	cr_assert(!ibv_req_notify_cq(b.cq, 0) && !is_readable(b.channel->fd));
 	for (int round = 0; round < 6; round++) {
 		send_one(0);
-		CHECK(is_readable(b.channel->fd));
+		cr_assert(is_readable(b.channel->fd));
 		take_notification();
 		/* One arming gives one event. */
 		send_one(0);
-		CHECK(!is_readable(b.channel->fd));
+		cr_assert(!is_readable(b.channel->fd));
 		expect(&b, IBV_WC_SUCCESS);
 		expect(&b, IBV_WC_SUCCESS);
-		CHECK(!ibv_req_notify_cq(b.cq, 0) && !is_readable(b.channel->fd));
+		cr_assert(!ibv_req_notify_cq(b.cq, 0) && !is_readable(b.channel->fd));
 	}
 }
 
-static void solicited_notification(void)
+SIM_TEST(solicited_notification)
 {
 	open_pair(IBV_QPT_RC);
 	send_one(IBV_SEND_SOLICITED);
-	CHECK(!is_readable(b.channel->fd));
+	cr_assert(!is_readable(b.channel->fd));
 	expect(&b, IBV_WC_SUCCESS);
-	CHECK(!ibv_req_notify_cq(b.cq, 1));
+	cr_assert(!ibv_req_notify_cq(b.cq, 1));
 	send_one(0);
-	CHECK(!is_readable(b.channel->fd));
+	cr_assert(!is_readable(b.channel->fd));
 	send_one(IBV_SEND_SOLICITED);
-	CHECK(is_readable(b.channel->fd));
+	cr_assert(is_readable(b.channel->fd));
 }
 
 #define ROUNDS 500
@@ -59,9 +59,9 @@ static void *receive_asleep(void *unused)
 	struct ibv_wc completion;
 
 	for (int received = 0; received < ROUNDS;) {
-		CHECK(!ibv_req_notify_cq(b.cq, 0));
+		cr_assert(!ibv_req_notify_cq(b.cq, 0));
 		for (; ibv_poll_cq(b.cq, 1, &completion) == 1; received++)
-			CHECK_EQUAL(completion.status, IBV_WC_SUCCESS);
+			assert_equal(completion.status, IBV_WC_SUCCESS);
 		if (received < ROUNDS)
 			take_notification();
 	}
@@ -69,61 +69,52 @@ static void *receive_asleep(void *unused)
 }
 
 /* The blocked reader must not hold up the other thread's commands, nor miss a wake-up. */
-static void reader_in_second_thread(void)
+SIM_TEST(reader_in_second_thread)
 {
 	pthread_t reader;
 
 	settings.cq_size = settings.depth = ROUNDS;
 	open_pair(IBV_QPT_RC);
-	CHECK(!pthread_create(&reader, NULL, receive_asleep, NULL));
+	cr_assert(!pthread_create(&reader, NULL, receive_asleep, NULL));
 	for (int i = 0; i < ROUNDS; i++) {
 		send_one(0);
-		CHECK_EQUAL(qp_state(b.qp), IBV_QPS_RTS);
+		assert_equal(qp_state(b.qp), IBV_QPS_RTS);
 	}
-	CHECK(!pthread_join(reader, NULL));
+	cr_assert(!pthread_join(reader, NULL));
 }
 
-static void srq_events(void)
+SIM_TEST(srq_events)
 {
 	struct ibv_async_event event;
 
 	settings.srq = true;
 	open_pair(IBV_QPT_RC);
-	CHECK(!fcntl(b.context->async_fd, F_SETFL, O_NONBLOCK));
-	CHECK(ibv_get_async_event(b.context, &event) && errno == EAGAIN);
+	cr_assert(!fcntl(b.context->async_fd, F_SETFL, O_NONBLOCK));
+	cr_assert(ibv_get_async_event(b.context, &event) && errno == EAGAIN);
 	post_receive(&b, piece(&b, 0, 8), 0);
 	post_receive(&b, piece(&b, 0, 8), 0);
-	CHECK(!ibv_modify_srq(b.srq, &(struct ibv_srq_attr){.srq_limit = 2}, IBV_SRQ_LIMIT));
+	cr_assert(!ibv_modify_srq(b.srq, &(struct ibv_srq_attr){.srq_limit = 2}, IBV_SRQ_LIMIT));
 	send_one(0);
-	CHECK(!is_readable(b.context->async_fd));
+	cr_assert(!is_readable(b.context->async_fd));
 	post_to_b(IBV_WR_SEND, 0, 8, 0);
 	expect_event(&b, IBV_EVENT_SRQ_LIMIT_REACHED);
-	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
+	cr_assert(!qp_move(b.qp, IBV_QPS_ERR));
 	expect_event(&b, IBV_EVENT_QP_LAST_WQE_REACHED);
-	CHECK(!is_readable(b.context->async_fd));
+	cr_assert(!is_readable(b.context->async_fd));
 	/* The buffer that is left stays with the SRQ. */
 	expect(&b, IBV_WC_SUCCESS);
 	expect(&b, IBV_WC_SUCCESS);
 	expect_nothing(&b);
 }
 
-static void unread_events_go_with_their_object(void)
+SIM_TEST(unread_events_go_with_their_object)
 {
 	settings.srq = true;
 	open_pair(IBV_QPT_RC);
-	CHECK(!ibv_req_notify_cq(b.cq, 0));
+	cr_assert(!ibv_req_notify_cq(b.cq, 0));
 	send_one(0);
-	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
-	CHECK(is_readable(b.context->async_fd) && is_readable(b.channel->fd));
-	CHECK(!ibv_destroy_qp(b.qp) && !ibv_destroy_cq(b.cq));
-	CHECK(!is_readable(b.context->async_fd) && !is_readable(b.channel->fd));
+	cr_assert(!qp_move(b.qp, IBV_QPS_ERR));
+	cr_assert(is_readable(b.context->async_fd) && is_readable(b.channel->fd));
+	cr_assert(!ibv_destroy_qp(b.qp) && !ibv_destroy_cq(b.cq));
+	cr_assert(!is_readable(b.context->async_fd) && !is_readable(b.channel->fd));
 }
-
-const struct test_case event_cases[] = {
-	{.name = "notification", .run = notification},
-	{.name = "solicited-notification", .run = solicited_notification},
-	{.name = "reader-in-second-thread", .run = reader_in_second_thread},
-	{.name = "srq-events", .run = srq_events},
-	{.name = "unread-events-go-with-their-object", .run = unread_events_go_with_their_object},
-	{0},
-};

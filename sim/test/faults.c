@@ -15,16 +15,16 @@ static struct ibv_port_attr port_of(const struct side *side)
 {
 	struct ibv_port_attr port;
 
-	CHECK(!ibv_query_port(side->context, 1, &port));
+	cr_assert(!ibv_query_port(side->context, 1, &port));
 	return port;
 }
 
-static void port_down(void)
+SIM_TEST(port_down)
 {
 	open_pair(IBV_QPT_RC);
 	control("port-down host/b:1");
 	expect_event(&b, IBV_EVENT_PORT_ERR);
-	CHECK(port_of(&b).state == IBV_PORT_DOWN && !is_readable(a.context->async_fd));
+	cr_assert(port_of(&b).state == IBV_PORT_DOWN && !is_readable(a.context->async_fd));
 	write_expecting(IBV_WC_RETRY_EXC_ERR);
 	control("port-up host/b");
 	expect_event(&b, IBV_EVENT_PORT_ACTIVE);
@@ -32,7 +32,7 @@ static void port_down(void)
 	write_expecting(IBV_WC_SUCCESS);
 }
 
-static void short_outage_is_ridden_out(void)
+SIM_TEST(short_outage_is_ridden_out)
 {
 	settings.timeout = 18;
 	settings.retries = 7;
@@ -42,10 +42,10 @@ static void short_outage_is_ridden_out(void)
 	expect_nothing(&a);
 	control("path-up host/b host/a");
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(counter("retries") && !is_readable(a.context->async_fd));
+	cr_assert(counter("retries") && !is_readable(a.context->async_fd));
 }
 
-static void lost_data(void)
+SIM_TEST(lost_data)
 {
 	open_pair(IBV_QPT_RC);
 	control("lose-data 100 host/b");
@@ -56,11 +56,11 @@ static void lost_data(void)
 	control("lose-data 100%% host/a host/b");
 	fill(a.buffer, 8, 1);
 	write_expecting(IBV_WC_RETRY_EXC_ERR);
-	CHECK(!holds(b.buffer, 8, 1));
+	cr_assert(!holds(b.buffer, 8, 1));
 }
 
 /* "Retry exceeded" does not mean "not delivered", and the retries deliver nothing twice. */
-static void lost_acks(void)
+SIM_TEST(lost_acks)
 {
 	struct ibv_send_wr second = {.opcode = IBV_WR_SEND};
 
@@ -74,7 +74,7 @@ static void lost_acks(void)
 	expect(&b, IBV_WC_SUCCESS);
 	expect(&b, IBV_WC_SUCCESS);
 	expect_nothing(&b);
-	CHECK(counter("duplicates") >= 3);
+	cr_assert(counter("duplicates") >= 3);
 }
 
 /* SENDs, WRITEs and READs of many sizes, each with a slot of its own, with receives posted late. */
@@ -96,15 +96,16 @@ static void run_mixed_traffic(unsigned int round)
 	}
 	for (unsigned int i = 0; i < SLOTS; i += 3) {
 		post_receive(&b, piece(&b, i * SLOT, SLOT), i);
-		CHECK_EQUAL(expect(&b, IBV_WC_SUCCESS).byte_len, lengths[i]);
+		assert_equal(expect(&b, IBV_WC_SUCCESS).byte_len, lengths[i]);
 	}
 	for (unsigned int i = 0; i < SLOTS; i++) {
-		CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).wr_id, i * SLOT);
-		CHECK(holds((i % 3 == 1 ? a.buffer : b.buffer) + i * SLOT, lengths[i], round + i));
+		assert_equal(expect(&a, IBV_WC_SUCCESS).wr_id, i * SLOT);
+		cr_assert(holds((i % 3 == 1 ? a.buffer : b.buffer) + i * SLOT, lengths[i],
+				round + i));
 	}
 }
 
-static void random_loss_is_repaired(void)
+SIM_TEST(random_loss_is_repaired)
 {
 	settings.timeout = 6;
 	settings.retries = 7;
@@ -113,28 +114,28 @@ static void random_loss_is_repaired(void)
 	control("lose-acks 4");
 	for (unsigned int round = 0; round < 200; round++)
 		run_mixed_traffic(round);
-	CHECK(counter("retries") > 50 && counter("duplicates") > 10);
+	cr_assert(counter("retries") > 50 && counter("duplicates") > 10);
 	expect_nothing(&a);
 }
 
-static void half_received_message(void)
+SIM_TEST(half_received_message)
 {
 	settings.srq = true;
 	open_pair(IBV_QPT_RC);
 	post_receive(&b, piece(&b, 0, BUFFER_SIZE), 7);
 	/* The key covers only the first bursts of the message. */
 	a.mr = ibv_reg_mr(a.pd, a.buffer, 200000, 0);
-	CHECK(a.mr);
+	cr_assert(a.mr);
 	post_to_b(IBV_WR_SEND, 0, 400000, 0);
 	expect(&a, IBV_WC_LOC_PROT_ERR);
 	expect_nothing(&b);
 	control("error-qp host/b %u", b.qp->qp_num);
 	expect_event(&b, IBV_EVENT_QP_FATAL);
 	expect_event(&b, IBV_EVENT_QP_LAST_WQE_REACHED);
-	CHECK_EQUAL(expect(&b, IBV_WC_REM_ABORT_ERR).wr_id, 7);
+	assert_equal(expect(&b, IBV_WC_REM_ABORT_ERR).wr_id, 7);
 }
 
-static void upset_datagrams(void)
+SIM_TEST(upset_datagrams)
 {
 	struct ibv_ah_attr address;
 	struct ibv_ah *handle;
@@ -151,7 +152,8 @@ static void upset_datagrams(void)
 	control("heal");
 	control("duplicate-ud 100");
 	post_datagram(handle, QKEY, 8, 2);
-	CHECK(expect(&b, IBV_WC_SUCCESS).imm_data == 2 && expect(&b, IBV_WC_SUCCESS).imm_data == 2);
+	cr_assert(expect(&b, IBV_WC_SUCCESS).imm_data == 2 &&
+		  expect(&b, IBV_WC_SUCCESS).imm_data == 2);
 	control("duplicate-ud 0");
 	control("reorder-ud 100");
 	for (uint32_t i = 0; i < 31; i++)
@@ -163,36 +165,36 @@ static void upset_datagrams(void)
 		seen |= 1u << value;
 		last = value;
 	}
-	CHECK(seen == INT32_MAX && inversions);
+	cr_assert(seen == INT32_MAX && inversions);
 	expect_nothing(&b);
 }
 
-static void dead_adapter(void)
+SIM_TEST(dead_adapter)
 {
 	open_pair(IBV_QPT_RC);
 	control("kill-adapter host/b silent");
-	CHECK(!is_readable(b.context->async_fd));
-	CHECK(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
+	cr_assert(!is_readable(b.context->async_fd));
+	cr_assert(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
 	write_expecting(IBV_WC_RETRY_EXC_ERR);
 	control("kill-adapter host/b");
 	expect_event(&b, IBV_EVENT_DEVICE_FATAL);
-	CHECK_EQUAL(qp_move(b.qp, IBV_QPS_ERR), EIO);
-	CHECK(!ibv_destroy_qp(b.qp) && !ibv_dereg_mr(b.mr));
+	assert_equal(qp_move(b.qp, IBV_QPS_ERR), EIO);
+	cr_assert(!ibv_destroy_qp(b.qp) && !ibv_dereg_mr(b.mr));
 }
 
-static void new_lid(void)
+SIM_TEST(new_lid)
 {
 	open_pair(IBV_QPT_RC);
 	write_expecting(IBV_WC_SUCCESS);
 	control("set-lid host/b 0x99");
 	expect_event(&b, IBV_EVENT_LID_CHANGE);
-	CHECK_EQUAL(port_of(&b).lid, 0x99);
+	assert_equal(port_of(&b).lid, 0x99);
 	write_expecting(IBV_WC_RETRY_EXC_ERR);
 	reconnect();
 	write_expecting(IBV_WC_SUCCESS);
 }
 
-static void moved_gid(void)
+SIM_TEST(moved_gid, .port_a = "link_layer=roce")
 {
 	settings.gid_index = 1;
 	open_pair(IBV_QPT_RC);
@@ -205,7 +207,7 @@ static void moved_gid(void)
 	write_expecting(IBV_WC_SUCCESS);
 }
 
-static void failing_registrations(void)
+SIM_TEST(failing_registrations)
 {
 	int out_of_memory = 0, busy = 0;
 
@@ -217,11 +219,11 @@ static void failing_registrations(void)
 		out_of_memory += errno == ENOMEM;
 		busy += errno == EBUSY;
 	}
-	CHECK(out_of_memory > 60 && busy > 60 && out_of_memory + busy < 260);
-	CHECK_EQUAL(counter("failed_registrations"), out_of_memory + busy);
+	cr_assert(out_of_memory > 60 && busy > 60 && out_of_memory + busy < 260);
+	assert_equal(counter("failed_registrations"), out_of_memory + busy);
 }
 
-static void busy_firmware(void)
+SIM_TEST(busy_firmware)
 {
 	struct ibv_port_attr port;
 	struct ibv_ah_attr route;
@@ -230,18 +232,18 @@ static void busy_firmware(void)
 	open_pair(IBV_QPT_RC);
 	route = address_of(&b, &a);
 	control("busy-firmware 100 host/b");
-	CHECK(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
-	CHECK_EQUAL(qp_move(b.qp, IBV_QPS_ERR), EBUSY);
-	CHECK(ibv_create_ah(b.pd, &route));
-	CHECK(ibv_reg_mr(a.pd, a.buffer, 8, 0));
+	cr_assert(!ibv_reg_mr(b.pd, b.buffer, 8, 0) && errno == EBUSY);
+	assert_equal(qp_move(b.qp, IBV_QPS_ERR), EBUSY);
+	cr_assert(ibv_create_ah(b.pd, &route));
+	cr_assert(ibv_reg_mr(a.pd, a.buffer, 8, 0));
 	write_expecting(IBV_WC_SUCCESS);
-	CHECK(!is_readable(b.context->async_fd));
+	cr_assert(!is_readable(b.context->async_fd));
 	control("busy-firmware 50");
 	for (int i = 0; i < 400; i++)
 		refused += ibv_query_port(a.context, 1, &port) == EBUSY;
-	CHECK(refused > 140 && refused < 260);
+	cr_assert(refused > 140 && refused < 260);
 	control("heal");
-	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
+	cr_assert(!qp_move(b.qp, IBV_QPS_ERR));
 }
 
 /* How far the PSN that b's stopped QP reports has moved after a write of three packets. */
@@ -255,34 +257,34 @@ static uint32_t reported_psns(void)
 	open_pair(IBV_QPT_RC);
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 2049, 0);
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
-	CHECK(!ibv_query_qp(b.qp, &attributes, IBV_QP_RQ_PSN, &shape));
+	cr_assert(!qp_move(b.qp, IBV_QPS_ERR));
+	cr_assert(!ibv_query_qp(b.qp, &attributes, IBV_QP_RQ_PSN, &shape));
 	return attributes.rq_psn - settings.receive_psn;
 }
 
-static void live_psn(void)
+SIM_TEST(live_psn)
 {
-	CHECK_EQUAL(reported_psns(), 3);
+	assert_equal(reported_psns(), 3);
 }
 
-static void stale_psn(void)
+SIM_TEST(stale_psn, .adapter = "reports_psn=0")
 {
-	CHECK_EQUAL(reported_psns(), 0);
+	assert_equal(reported_psns(), 0);
 }
 
-static void locked_memory(void)
+SIM_TEST(locked_memory, .option = "--locked-memory=3MiB")
 {
 	struct rlimit limit;
 
-	CHECK(!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == 3 << 20);
+	cr_assert(!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == 3 << 20);
 	side_open(&a, 0);
-	CHECK(!ibv_reg_mr(a.pd, a.buffer, 1 << 20, 0) && errno == ENOMEM);
-	CHECK(!ibv_create_cq(a.context, 20000, NULL, NULL, 0) && errno == ENOMEM);
-	CHECK(!ibv_dereg_mr(a.mr));
-	CHECK(ibv_create_cq(a.context, 20000, NULL, NULL, 0));
+	cr_assert(!ibv_reg_mr(a.pd, a.buffer, 1 << 20, 0) && errno == ENOMEM);
+	cr_assert(!ibv_create_cq(a.context, 20000, NULL, NULL, 0) && errno == ENOMEM);
+	cr_assert(!ibv_dereg_mr(a.mr));
+	cr_assert(ibv_create_cq(a.context, 20000, NULL, NULL, 0));
 }
 
-static void random_schedule(void)
+SIM_TEST(random_schedule)
 {
 	unsigned int failures = 0, successes = 0;
 	double deadline = seconds() + 30;
@@ -296,35 +298,15 @@ static void random_schedule(void)
 		post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
 		while (!ibv_poll_cq(a.cq, 1, &completion))
 			wait_idle();
-		CHECK(seconds() < deadline);
+		cr_assert(seconds() < deadline);
 		successes += !completion.status;
 		failures += !!completion.status;
 		if (completion.status)
 			reconnect();
 	}
 	control("heal");
-	CHECK(port_of(&a).state == IBV_PORT_ACTIVE && port_of(&b).state == IBV_PORT_ACTIVE);
+	cr_assert(port_of(&a).state == IBV_PORT_ACTIVE && port_of(&b).state == IBV_PORT_ACTIVE);
 	reconnect();
 	for (unsigned int round = 0; round < 10; round++)
 		run_mixed_traffic(round);
 }
-
-const struct test_case fault_cases[] = {
-	{.name = "port-down", .run = port_down},
-	{.name = "short-outage-is-ridden-out", .run = short_outage_is_ridden_out},
-	{.name = "lost-data", .run = lost_data},
-	{.name = "lost-acks", .run = lost_acks},
-	{.name = "random-loss-is-repaired", .run = random_loss_is_repaired},
-	{.name = "half-received-message", .run = half_received_message},
-	{.name = "upset-datagrams", .run = upset_datagrams},
-	{.name = "dead-adapter", .run = dead_adapter},
-	{.name = "new-lid", .run = new_lid},
-	{.name = "moved-gid", .run = moved_gid, .topology = "roce"},
-	{.name = "failing-registrations", .run = failing_registrations},
-	{.name = "busy-firmware", .run = busy_firmware},
-	{.name = "live-psn", .run = live_psn},
-	{.name = "stale-psn", .run = stale_psn, .topology = "stale-psn"},
-	{.name = "locked-memory", .run = locked_memory, .options = "--locked-memory 3MiB"},
-	{.name = "random-schedule", .run = random_schedule},
-	{0},
-};

@@ -17,12 +17,12 @@ static void *work_in_thread(void *unused)
 	struct side side = a;
 
 	side.cq = ibv_create_cq(a.context, 63, NULL, NULL, 0);
-	CHECK(side.cq);
+	cr_assert(side.cq);
 	for (unsigned int round = 0; round < 40; round++) {
 		uint8_t bytes[400];
 		struct ibv_mr *region = ibv_reg_mr(a.pd, bytes, sizeof(bytes), ALL_ACCESS);
 
-		CHECK(region);
+		cr_assert(region);
 		qp_create(&side, IBV_QPT_RC);
 		qp_connect(&side, &side);
 		for (unsigned int i = 0; i < 40; i++) {
@@ -39,23 +39,28 @@ static void *work_in_thread(void *unused)
 					    .wr.rdma = {(uintptr_t)bytes + 200, region->rkey}});
 		}
 		expect(&side, IBV_WC_SUCCESS);
-		CHECK(holds(bytes + 200, 1, 39));
-		CHECK(!ibv_destroy_qp(side.qp) && !ibv_dereg_mr(region));
+		cr_assert(holds(bytes + 200, 1, 39));
+		cr_assert(!ibv_destroy_qp(side.qp) && !ibv_dereg_mr(region));
 	}
 	return unused;
 }
 
-static void threads(void)
+void post_from_threads(void)
 {
 	pthread_t workers[THREADS];
 
-	CHECK(!setenv("MLX5_TOTAL_UUARS", "4", 1) && !setenv("MLX5_NUM_LOW_LAT_UUARS", "2", 1));
+	cr_assert(!setenv("MLX5_TOTAL_UUARS", "4", 1) && !setenv("MLX5_NUM_LOW_LAT_UUARS", "2", 1));
 	side_open(&a, 0);
 	for (int i = 0; i < THREADS; i++)
-		CHECK(!pthread_create(&workers[i], NULL, work_in_thread, NULL));
+		cr_assert(!pthread_create(&workers[i], NULL, work_in_thread, NULL));
 	for (int i = 0; i < THREADS; i++)
-		CHECK(!pthread_join(workers[i], NULL));
-	CHECK(!counter("live_qps") && counter("live_mrs") == 1);
+		cr_assert(!pthread_join(workers[i], NULL));
+	cr_assert(!counter("live_qps") && counter("live_mrs") == 1);
+}
+
+SIM_TEST(threads)
+{
+	post_from_threads();
 }
 
 static void transfer(unsigned int seed)
@@ -63,26 +68,26 @@ static void transfer(unsigned int seed)
 	fill(a.buffer, 1000, seed);
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 1000, 0);
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(holds(b.buffer, 1000, seed));
+	cr_assert(holds(b.buffer, 1000, seed));
 }
 
-static void children(void)
+SIM_TEST(children)
 {
 	pid_t child;
 	int status;
 
 	open_pair(IBV_QPT_RC);
-	CHECK(!system("true"));
+	cr_assert(!system("true"));
 	transfer(1);
 	child = fork();
 	if (!child) {
-		CHECK_EQUAL(ibv_destroy_qp(a.qp), EACCES);
-		CHECK(!ibv_close_device(b.context));
+		assert_equal(ibv_destroy_qp(a.qp), EACCES);
+		cr_assert(!ibv_close_device(b.context));
 		open_pair(IBV_QPT_RC);
 		transfer(2);
-		exit(EXIT_SUCCESS);
+		_exit(EXIT_SUCCESS);
 	}
-	CHECK(waitpid(child, &status, 0) == child && !status);
+	cr_assert(waitpid(child, &status, 0) == child && !status);
 	transfer(3);
 }
 
@@ -101,7 +106,7 @@ static pid_t start_peer(void)
 	side_open(&b, 1);
 	offer.qp = qp_create(&a, IBV_QPT_RC)->qp_num;
 	qp_to_init(a.qp);
-	CHECK(!pipe(pipe_ends));
+	cr_assert(!pipe(pipe_ends));
 	child = fork();
 	if (!child) {
 		side_open(&a, 0);
@@ -110,10 +115,10 @@ static pid_t start_peer(void)
 		qp_to_rtr(b.qp, address_of(&b, &a), offer.qp);
 		fill(b.buffer, 1000, 6);
 		offer = (__typeof__(offer)){b.qp->qp_num, b.mr->rkey, b.buffer};
-		CHECK(write(pipe_ends[1], &offer, sizeof(offer)) == sizeof(offer));
+		cr_assert(write(pipe_ends[1], &offer, sizeof(offer)) == sizeof(offer));
 		pause();
 	}
-	CHECK(child > 0 && read(pipe_ends[0], &offer, sizeof(offer)) == sizeof(offer));
+	cr_assert(child > 0 && read(pipe_ends[0], &offer, sizeof(offer)) == sizeof(offer));
 	qp_to_rtr(a.qp, address_of(&a, &b), offer.qp);
 	qp_to_rts(a.qp);
 	region.rkey = offer.key;
@@ -122,24 +127,17 @@ static pid_t start_peer(void)
 	return child;
 }
 
-static void stopped_and_dead_peer(void)
+SIM_TEST(stopped_and_dead_peer)
 {
 	pid_t peer = start_peer();
 
-	CHECK(!kill(peer, SIGSTOP) && waitpid(peer, NULL, WUNTRACED) == peer);
+	cr_assert(!kill(peer, SIGSTOP) && waitpid(peer, NULL, WUNTRACED) == peer);
 	post_to_b(IBV_WR_RDMA_READ, 0, 1000, 0);
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(holds(a.buffer, 1000, 6));
-	CHECK(!kill(peer, SIGKILL) && waitpid(peer, NULL, 0) == peer);
+	cr_assert(holds(a.buffer, 1000, 6));
+	cr_assert(!kill(peer, SIGKILL) && waitpid(peer, NULL, 0) == peer);
 	wait_idle();
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 0, 0);
 	expect(&a, IBV_WC_RETRY_EXC_ERR);
-	CHECK(counter("live_qps") == 1 && counter("live_mrs") == 2);
+	cr_assert(counter("live_qps") == 1 && counter("live_mrs") == 2);
 }
-
-const struct test_case process_cases[] = {
-	{.name = "threads", .run = threads},
-	{.name = "children", .run = children},
-	{.name = "stopped-and-dead-peer", .run = stopped_and_dead_peer},
-	{0},
-};

@@ -29,18 +29,11 @@ struct settings settings = {
 };
 struct side a, b;
 
-void check_failed(const char *file, int line, const char *text)
+void assert_equal_at(const char *file, int line, const char *text, long long actual,
+		     long long expected)
 {
-	fprintf(stderr, "%s:%d: not true: %s\n", file, line, text);
-	exit(EXIT_FAILURE);
-}
-
-void check_equal(const char *file, int line, const char *text, long long actual, long long expected)
-{
-	if (actual == expected)
-		return;
-	fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, text, actual, expected);
-	exit(EXIT_FAILURE);
+	cr_assert_eq(actual, expected, "%s:%d: %s is %lld, not %lld", file, line, text, actual,
+		     expected);
 }
 
 double seconds(void)
@@ -57,19 +50,19 @@ void side_open(struct side *side, int adapter)
 	int count;
 	struct ibv_device **devices = ibv_get_device_list(&count);
 
-	CHECK(devices && adapter < count);
+	cr_assert(devices && adapter < count);
 	side->gid_index = settings.gid_index;
 	side->context = ibv_open_device(devices[adapter]);
 	ibv_free_device_list(devices);
-	CHECK(side->context);
+	cr_assert(side->context);
 	side->pd = ibv_alloc_pd(side->context);
 	side->channel = ibv_create_comp_channel(side->context);
 	side->buffer = calloc(1, BUFFER_SIZE);
-	CHECK(side->pd && side->channel && side->buffer);
+	cr_assert(side->pd && side->channel && side->buffer);
 	side->cq = ibv_create_cq(side->context, settings.cq_size, NULL, side->channel, 0);
 	side->mr = ibv_reg_mr(side->pd, side->buffer, BUFFER_SIZE, ALL_ACCESS);
 	side->srq = settings.srq ? ibv_create_srq(side->pd, &srq) : NULL;
-	CHECK(side->cq && side->mr && (side->srq || !settings.srq));
+	cr_assert(side->cq && side->mr && (side->srq || !settings.srq));
 }
 
 struct ibv_qp *qp_create(struct side *side, enum ibv_qp_type type)
@@ -83,7 +76,7 @@ struct ibv_qp *qp_create(struct side *side, enum ibv_qp_type type)
 	};
 
 	side->qp = ibv_create_qp(side->pd, &attributes);
-	CHECK(side->qp);
+	cr_assert(side->qp);
 	return side->qp;
 }
 
@@ -92,12 +85,12 @@ struct ibv_ah_attr address_of(const struct side *from, const struct side *to)
 	struct ibv_ah_attr address = {.port_num = 1, .is_global = from->gid_index >= 0};
 	struct ibv_port_attr port;
 
-	CHECK(!ibv_query_port(to->context, 1, &port));
+	cr_assert(!ibv_query_port(to->context, 1, &port));
 	address.dlid = port.lid;
 	if (address.is_global) {
 		address.grh.sgid_index = from->gid_index;
 		address.grh.hop_limit = settings.hop_limit;
-		CHECK(!ibv_query_gid(to->context, 1, to->gid_index, &address.grh.dgid));
+		cr_assert(!ibv_query_gid(to->context, 1, to->gid_index, &address.grh.dgid));
 	}
 	return address;
 }
@@ -117,7 +110,7 @@ void qp_to_init(struct ibv_qp *qp)
 		.qkey = QKEY,
 	};
 
-	CHECK(!ibv_modify_qp(
+	cr_assert(!ibv_modify_qp(
 		qp, &attributes,
 		IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)));
@@ -137,8 +130,8 @@ void qp_to_rtr(struct ibv_qp *qp, struct ibv_ah_attr address, uint32_t remote_qp
 		.min_rnr_timer = settings.rnr_timer,
 	};
 
-	CHECK(!ibv_modify_qp(qp, &attributes,
-			     IBV_QP_STATE | (qp->qp_type == IBV_QPT_RC ? connected : 0)));
+	cr_assert(!ibv_modify_qp(qp, &attributes,
+				 IBV_QP_STATE | (qp->qp_type == IBV_QPT_RC ? connected : 0)));
 }
 
 void qp_to_rts(struct ibv_qp *qp)
@@ -154,9 +147,9 @@ void qp_to_rts(struct ibv_qp *qp)
 		.max_rd_atomic = settings.reads,
 	};
 
-	CHECK(!ibv_modify_qp(qp, &attributes,
-			     IBV_QP_STATE | IBV_QP_SQ_PSN |
-				     (qp->qp_type == IBV_QPT_RC ? connected : 0)));
+	cr_assert(!ibv_modify_qp(qp, &attributes,
+				 IBV_QP_STATE | IBV_QP_SQ_PSN |
+					 (qp->qp_type == IBV_QPT_RC ? connected : 0)));
 }
 
 void qp_connect(struct side *side, const struct side *peer)
@@ -171,7 +164,7 @@ enum ibv_qp_state qp_state(struct ibv_qp *qp)
 	struct ibv_qp_init_attr unused;
 	struct ibv_qp_attr attributes;
 
-	CHECK(!ibv_query_qp(qp, &attributes, IBV_QP_STATE, &unused));
+	cr_assert(!ibv_query_qp(qp, &attributes, IBV_QP_STATE, &unused));
 	return attributes.qp_state;
 }
 
@@ -194,7 +187,7 @@ void reconnect(void)
 {
 	enum ibv_qp_type type = a.qp->qp_type;
 
-	CHECK(!ibv_destroy_qp(a.qp) && !ibv_destroy_qp(b.qp));
+	cr_assert(!ibv_destroy_qp(a.qp) && !ibv_destroy_qp(b.qp));
 	connect_pair(type);
 }
 
@@ -226,15 +219,15 @@ void post_receive(struct side *side, struct ibv_sge sge, uint64_t id)
 {
 	struct ibv_recv_wr request = {.wr_id = id, .sg_list = &sge, .num_sge = 1}, *bad;
 
-	CHECK(!(side->srq ? ibv_post_srq_recv(side->srq, &request, &bad)
-			  : ibv_post_recv(side->qp, &request, &bad)));
+	cr_assert(!(side->srq ? ibv_post_srq_recv(side->srq, &request, &bad)
+			      : ibv_post_recv(side->qp, &request, &bad)));
 }
 
 void post(struct side *side, struct ibv_send_wr request)
 {
 	struct ibv_send_wr *bad;
 
-	CHECK(!ibv_post_send(side->qp, &request, &bad));
+	cr_assert(!ibv_post_send(side->qp, &request, &bad));
 }
 
 void post_to_b(enum ibv_wr_opcode opcode, size_t offset, size_t length, int flags)
@@ -256,7 +249,7 @@ void post_datagram(struct ibv_ah *address, uint32_t qkey, size_t length, uint32_
 {
 	struct ibv_sge sge = piece(&a, 0, length);
 
-	CHECK(address);
+	cr_assert(address);
 	post(&a, (struct ibv_send_wr){
 			 .sg_list = &sge,
 			 .num_sge = 1,
@@ -274,11 +267,11 @@ struct ibv_wc expect(struct side *side, enum ibv_wc_status status)
 	int count;
 
 	while (!(count = ibv_poll_cq(side->cq, 1, &completion))) {
-		CHECK(seconds() < deadline);
+		cr_assert(seconds() < deadline);
 		nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
 	}
-	CHECK_EQUAL(count, 1);
-	CHECK_EQUAL(completion.status, status);
+	assert_equal(count, 1);
+	assert_equal(completion.status, status);
 	return completion;
 }
 
@@ -287,7 +280,7 @@ void expect_nothing(struct side *side)
 	struct ibv_wc completion;
 
 	wait_idle();
-	CHECK_EQUAL(ibv_poll_cq(side->cq, 1, &completion), 0);
+	assert_equal(ibv_poll_cq(side->cq, 1, &completion), 0);
 }
 
 void expect_event(struct side *side, enum ibv_event_type type)
@@ -295,9 +288,9 @@ void expect_event(struct side *side, enum ibv_event_type type)
 	struct pollfd readable = {.fd = side->context->async_fd, .events = POLLIN};
 	struct ibv_async_event event;
 
-	CHECK_EQUAL(poll(&readable, 1, PATIENCE * 1000), 1);
-	CHECK(!ibv_get_async_event(side->context, &event));
-	CHECK_EQUAL(event.event_type, type);
+	assert_equal(poll(&readable, 1, PATIENCE * 1000), 1);
+	cr_assert(!ibv_get_async_event(side->context, &event));
+	assert_equal(event.event_type, type);
 	ibv_ack_async_event(&event);
 }
 
@@ -311,7 +304,7 @@ void wait_idle(void)
 {
 	int (*wait)(void) = dlsym(RTLD_DEFAULT, "keel_sim_wait_idle");
 
-	CHECK(wait && !wait());
+	cr_assert(wait && !wait());
 }
 
 /* The simulator reads its clock before it looks at doorbells, and may be preempted in between. */
@@ -328,9 +321,8 @@ static char *run_control(const char *command)
 	int (*run)(const char *, char **) = dlsym(RTLD_DEFAULT, "keel_sim_control");
 	char *output = NULL;
 
-	CHECK(run);
-	if (run(command, &output))
-		check_failed(command, 0, output ? output : "the command worked");
+	cr_assert(run);
+	cr_assert(!run(command, &output), "%s: %s", command, output ? output : "failed");
 	return output;
 }
 
@@ -352,7 +344,7 @@ uint64_t counter(const char *name)
 
 	while (strncmp(line, name, strlen(name)) != 0 || line[strlen(name)] != ' ') {
 		line = strchr(line, '\n');
-		CHECK(line);
+		cr_assert(line);
 		line++;
 	}
 	value = strtoull(line + strlen(name), NULL, 10);

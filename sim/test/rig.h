@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the simulator's own verbs tests share. Any failed check ends the program. */
+/* What the simulator's own verbs tests share: two adapters, a and b, and traffic between them. */
 #ifndef SIM_TEST_RIG_H
 #define SIM_TEST_RIG_H
 
@@ -7,26 +7,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))
-#define CHECK_EQUAL(actual, expected) check_equal(__FILE__, __LINE__, #actual, actual, expected)
+#include "test/bed.h"
+
+/* Unlike cr_assert_eq(), shows both values. */
+#define assert_equal(actual, expected) \
+	assert_equal_at(__FILE__, __LINE__, #actual, actual, expected)
 
 #define BUFFER_SIZE (2 << 20)
 #define QKEY 0x1234
 #define GRH_SIZE 40
 #define ALL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
-
-/* A case runs on one host with two adapters. Lists end with a NULL name. */
-struct test_case {
-	const char *name;
-	void (*run)(void);
-	const char *models;    /* NULL: both */
-	const char *topology;  /* which of topology() in cases.tap; NULL: plain */
-	const char *options;   /* for keel-sim */
-	const char *violation; /* what keel-sim must say as it fails the run; NULL: it must pass */
-};
-
-extern const struct test_case transport_cases[], rule_cases[], direct_cases[], event_cases[],
-	fault_cases[], process_cases[];
 
 struct side {
 	struct ibv_context *context;
@@ -52,9 +42,8 @@ struct settings {
 extern struct settings settings;
 extern struct side a, b;
 
-_Noreturn void check_failed(const char *file, int line, const char *text);
-void check_equal(const char *file, int line, const char *text, long long actual,
-		 long long expected);
+void assert_equal_at(const char *file, int line, const char *text, long long actual,
+		     long long expected);
 double seconds(void);
 
 void side_open(struct side *side, int adapter);
@@ -89,5 +78,8 @@ void wait_idle(void);
 double start_timing(void);
 __attribute__((format(printf, 1, 2))) void control(const char *format, ...);
 uint64_t counter(const char *name);
+
+/* The body of the case "threads", which launcher.bats also runs under the sanitizers. */
+void post_from_threads(void);
 
 #endif

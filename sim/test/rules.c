@@ -9,8 +9,8 @@
 
 static void expect_failure(enum ibv_wc_status status, uint32_t vendor_code)
 {
-	CHECK_EQUAL(expect(&a, status).vendor_err, vendor_code);
-	CHECK_EQUAL(qp_state(a.qp), IBV_QPS_ERR);
+	assert_equal(expect(&a, status).vendor_err, vendor_code);
+	assert_equal(qp_state(a.qp), IBV_QPS_ERR);
 }
 
 static void expect_unreachable(size_t length)
@@ -25,65 +25,65 @@ static void expect_reachable(size_t length)
 	expect(&a, IBV_WC_SUCCESS);
 }
 
-static void state_changes(void)
+SIM_TEST(state_changes)
 {
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT, .port_num = 2};
 	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 
 	side_open(&a, 0);
 	qp_create(&a, IBV_QPT_RC);
-	CHECK_EQUAL(qp_move(a.qp, IBV_QPS_RTS), EINVAL);
-	CHECK_EQUAL(qp_move(a.qp, IBV_QPS_ERR), EINVAL);
-	CHECK_EQUAL(qp_move(a.qp, IBV_QPS_INIT), EINVAL);
-	CHECK_EQUAL(ibv_modify_qp(a.qp, &attributes, mask), EINVAL);
+	assert_equal(qp_move(a.qp, IBV_QPS_RTS), EINVAL);
+	assert_equal(qp_move(a.qp, IBV_QPS_ERR), EINVAL);
+	assert_equal(qp_move(a.qp, IBV_QPS_INIT), EINVAL);
+	assert_equal(ibv_modify_qp(a.qp, &attributes, mask), EINVAL);
 	attributes.port_num = 1;
-	CHECK_EQUAL(ibv_modify_qp(a.qp, &attributes, mask | IBV_QP_QKEY), EINVAL);
-	CHECK_EQUAL(qp_state(a.qp), IBV_QPS_RESET);
+	assert_equal(ibv_modify_qp(a.qp, &attributes, mask | IBV_QP_QKEY), EINVAL);
+	assert_equal(qp_state(a.qp), IBV_QPS_RESET);
 	qp_connect(&a, &a);
-	CHECK_EQUAL(qp_move(a.qp, IBV_QPS_ERR), 0);
-	CHECK_EQUAL(qp_move(a.qp, IBV_QPS_RTS), EINVAL);
-	CHECK_EQUAL(ibv_destroy_cq(a.cq), EBUSY);
-	CHECK_EQUAL(ibv_dealloc_pd(a.pd), EBUSY);
+	assert_equal(qp_move(a.qp, IBV_QPS_ERR), 0);
+	assert_equal(qp_move(a.qp, IBV_QPS_RTS), EINVAL);
+	assert_equal(ibv_destroy_cq(a.cq), EBUSY);
+	assert_equal(ibv_dealloc_pd(a.pd), EBUSY);
 }
 
-static void peer_not_ready(void)
+SIM_TEST(peer_not_ready)
 {
 	open_pair(IBV_QPT_RC);
 	expect_reachable(8);
-	CHECK(!qp_move(b.qp, IBV_QPS_RESET));
+	cr_assert(!qp_move(b.qp, IBV_QPS_RESET));
 	qp_to_init(b.qp);
 	expect_unreachable(8);
 
-	CHECK(!qp_move(a.qp, IBV_QPS_RESET));
+	cr_assert(!qp_move(a.qp, IBV_QPS_RESET));
 	qp_connect(&a, &b);
 	qp_to_rtr(b.qp, address_of(&b, &a), a.qp->qp_num);
 	expect_reachable(8);
 	expect_event(&b, IBV_EVENT_COMM_EST);
 }
 
-static void flushing(void)
+SIM_TEST(flushing)
 {
 	open_pair(IBV_QPT_RC);
 	post_receive(&a, piece(&a, 0, 8), 1);
 	post(&a, (struct ibv_send_wr){.wr_id = 2, .opcode = IBV_WR_SEND});
-	CHECK(!qp_move(a.qp, IBV_QPS_ERR));
-	CHECK_EQUAL(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
-	CHECK_EQUAL(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 1);
+	cr_assert(!qp_move(a.qp, IBV_QPS_ERR));
+	assert_equal(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
+	assert_equal(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 1);
 	post(&a, (struct ibv_send_wr){.wr_id = 3, .opcode = IBV_WR_SEND});
-	CHECK_EQUAL(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 3);
+	assert_equal(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 3);
 	post_receive(&a, piece(&a, 0, 8), 4);
-	CHECK_EQUAL(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 4);
+	assert_equal(expect(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 4);
 }
 
 static struct ibv_mr *register_buffer(const struct side *side, struct ibv_pd *pd, int access)
 {
 	struct ibv_mr *region = ibv_reg_mr(pd, side->buffer, 4096, access);
 
-	CHECK(region);
+	cr_assert(region);
 	return region;
 }
 
-static void local_keys(void)
+SIM_TEST(local_keys)
 {
 	struct ibv_mr stale;
 
@@ -103,8 +103,8 @@ static void local_keys(void)
 
 	reconnect();
 	stale = *a.mr;
-	CHECK(!ibv_dereg_mr(a.mr));
-	CHECK(register_buffer(&a, a.pd, ALL_ACCESS)->lkey != stale.lkey);
+	cr_assert(!ibv_dereg_mr(a.mr));
+	cr_assert(register_buffer(&a, a.pd, ALL_ACCESS)->lkey != stale.lkey);
 	a.mr = &stale;
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
 	expect_failure(IBV_WC_LOC_PROT_ERR, 0x51);
@@ -120,17 +120,17 @@ static void expect_refusal(enum ibv_wr_opcode opcode, size_t offset, size_t leng
 	post_to_b(opcode, offset, length, 0);
 	expect_failure(IBV_WC_REM_ACCESS_ERR, 0x88);
 	expect_event(&b, IBV_EVENT_QP_ACCESS_ERR);
-	CHECK_EQUAL(qp_state(b.qp), IBV_QPS_ERR);
+	assert_equal(qp_state(b.qp), IBV_QPS_ERR);
 	reconnect();
 }
 
-static void remote_keys(void)
+SIM_TEST(remote_keys)
 {
 	open_pair(IBV_QPT_RC);
 	fill(a.buffer, 8192, 1);
 	b.mr = register_buffer(&b, b.pd, ALL_ACCESS);
 	expect_refusal(IBV_WR_RDMA_WRITE, 1, 4096);
-	CHECK(!b.buffer[1] && !b.buffer[2]);
+	cr_assert(!b.buffer[1] && !b.buffer[2]);
 	expect_refusal(IBV_WR_RDMA_READ, 4096, 1);
 	b.mr = register_buffer(&b, b.pd, IBV_ACCESS_REMOTE_READ);
 	expect_refusal(IBV_WR_RDMA_WRITE, 0, 8);
@@ -144,7 +144,7 @@ static void remote_keys(void)
 	expect_refusal(IBV_WR_RDMA_WRITE, 0, 8);
 }
 
-static void bad_receives(void)
+SIM_TEST(bad_receives)
 {
 	open_pair(IBV_QPT_RC);
 	post_receive(&b, piece(&b, 0, 99), 0);
@@ -160,19 +160,19 @@ static void bad_receives(void)
 	expect(&b, IBV_WC_LOC_PROT_ERR);
 }
 
-static void registration(void)
+SIM_TEST(registration)
 {
 	uint8_t *pages = mmap(NULL, 1 << 17, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	side_open(&a, 0);
-	CHECK(pages != MAP_FAILED && ibv_reg_mr(a.pd, pages, 1 << 17, IBV_ACCESS_REMOTE_READ));
-	CHECK(!ibv_reg_mr(a.pd, pages, 1 << 17, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
-	CHECK(!munmap(pages + (1 << 16), 1 << 16));
-	CHECK(!ibv_reg_mr(a.pd, pages, 1 << 17, 0) && errno == EFAULT);
-	CHECK(!ibv_reg_mr(a.pd, a.buffer, 8, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
+	cr_assert(pages != MAP_FAILED && ibv_reg_mr(a.pd, pages, 1 << 17, IBV_ACCESS_REMOTE_READ));
+	cr_assert(!ibv_reg_mr(a.pd, pages, 1 << 17, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
+	cr_assert(!munmap(pages + (1 << 16), 1 << 16));
+	cr_assert(!ibv_reg_mr(a.pd, pages, 1 << 17, 0) && errno == EFAULT);
+	cr_assert(!ibv_reg_mr(a.pd, a.buffer, 8, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
 }
 
-static void sequence_numbers(void)
+SIM_TEST(sequence_numbers)
 {
 	settings.send_psn = 101;
 	settings.receive_psn = 100;
@@ -182,11 +182,11 @@ static void sequence_numbers(void)
 	settings.send_psn = 50;
 	reconnect();
 	expect_unreachable(8);
-	CHECK(!holds(b.buffer, 8, 1));
+	cr_assert(!holds(b.buffer, 8, 1));
 }
 
 /* What a fresh PSN is for: an old connection's packet lands in the QP that took its number. */
-static void old_packet_meets_new_qp(void)
+SIM_TEST(old_packet_meets_new_qp)
 {
 	uint32_t number;
 
@@ -195,8 +195,8 @@ static void old_packet_meets_new_qp(void)
 	open_pair(IBV_QPT_RC);
 	number = b.qp->qp_num;
 	post_to_b(IBV_WR_SEND, 0, 8, 0);
-	CHECK(!ibv_destroy_qp(b.qp));
-	CHECK_EQUAL(qp_create(&b, IBV_QPT_RC)->qp_num, number);
+	cr_assert(!ibv_destroy_qp(b.qp));
+	assert_equal(qp_create(&b, IBV_QPT_RC)->qp_num, number);
 	qp_to_init(b.qp);
 	post_receive(&b, piece(&b, 0, 8), 0);
 	qp_to_rtr(b.qp, address_of(&b, &a), 0x999);
@@ -204,24 +204,24 @@ static void old_packet_meets_new_qp(void)
 	/* The ACK went to the new connection's peer, so the sender tries on until it is cut short.
 	 */
 	expect_nothing(&a);
-	CHECK(!qp_move(a.qp, IBV_QPS_ERR));
+	cr_assert(!qp_move(a.qp, IBV_QPS_ERR));
 	expect_failure(IBV_WC_WR_FLUSH_ERR, 0xf9);
 }
 
-static void retry_timer(void)
+SIM_TEST(retry_timer)
 {
 	double start;
 
 	settings.timeout = 14;
 	open_pair(IBV_QPT_RC);
-	CHECK(!qp_move(b.qp, IBV_QPS_ERR));
+	cr_assert(!qp_move(b.qp, IBV_QPS_ERR));
 	start = start_timing();
 	expect_unreachable(8);
-	CHECK(seconds() - start >= 4 * 4.096e-6 * (1 << 14));
-	CHECK_EQUAL(counter("retries"), 3);
+	cr_assert(seconds() - start >= 4 * 4.096e-6 * (1 << 14));
+	assert_equal(counter("retries"), 3);
 }
 
-static void rnr_timer(void)
+SIM_TEST(rnr_timer)
 {
 	double start;
 
@@ -231,11 +231,11 @@ static void rnr_timer(void)
 	start = start_timing();
 	post_to_b(IBV_WR_SEND, 0, 8, 0);
 	expect_failure(IBV_WC_RNR_RETRY_EXC_ERR, 0x87);
-	CHECK(seconds() - start >= 0.655);
-	CHECK_EQUAL(counter("rnr_naks"), 2);
+	cr_assert(seconds() - start >= 0.655);
+	assert_equal(counter("rnr_naks"), 2);
 }
 
-static void read_depth(void)
+SIM_TEST(read_depth)
 {
 	struct ibv_send_wr reads[6];
 	struct ibv_sge sge;
@@ -258,10 +258,10 @@ static void read_depth(void)
 	expect_event(&b, IBV_EVENT_QP_REQ_ERR);
 }
 
-static void mtu_mismatch(void)
+SIM_TEST(mtu_mismatch)
 {
 	open_pair(IBV_QPT_RC);
-	CHECK(!qp_move(b.qp, IBV_QPS_RESET));
+	cr_assert(!qp_move(b.qp, IBV_QPS_RESET));
 	settings.mtu = IBV_MTU_4096;
 	qp_connect(&b, &a);
 	expect_reachable(1024);
@@ -269,17 +269,18 @@ static void mtu_mismatch(void)
 	expect_failure(IBV_WC_REM_INV_REQ_ERR, 0x8a);
 }
 
-static void limits(void)
+SIM_TEST(limits, .fabric = "mtu=1k", .adapter = "max_cqe=255 max_mr=2 max_msg_sz=1MiB",
+	 .port_a = "link_layer=0")
 {
 	struct ibv_port_attr port;
 
 	settings.mtu = IBV_MTU_4096;
 	open_pair(IBV_QPT_RC);
-	CHECK(!ibv_query_port(a.context, 1, &port));
-	CHECK(port.max_msg_sz == 1 << 20 && port.link_layer == IBV_LINK_LAYER_UNSPECIFIED);
-	CHECK(!ibv_create_cq(a.context, 256, NULL, NULL, 0) && errno == EINVAL);
+	cr_assert(!ibv_query_port(a.context, 1, &port));
+	cr_assert(port.max_msg_sz == 1 << 20 && port.link_layer == IBV_LINK_LAYER_UNSPECIFIED);
+	cr_assert(!ibv_create_cq(a.context, 256, NULL, NULL, 0) && errno == EINVAL);
 	register_buffer(&a, a.pd, 0);
-	CHECK(!ibv_reg_mr(a.pd, a.buffer, 8, 0) && errno == ENOMEM);
+	cr_assert(!ibv_reg_mr(a.pd, a.buffer, 8, 0) && errno == ENOMEM);
 	/* The switch between the ports is narrower than they are. */
 	expect_reachable(1024);
 	expect_unreachable(1025);
@@ -290,12 +291,12 @@ static void limits(void)
 	expect(&a, IBV_WC_LOC_LEN_ERR);
 }
 
-static void partitions(void)
+SIM_TEST(partitions, .port_a = "pkeys=0x7fff,0x8001,0x8003", .port_b = "pkeys=0x7fff,0x8002,0x0003")
 {
 	uint16_t key;
 
 	open_pair(IBV_QPT_RC);
-	CHECK(!ibv_query_pkey(a.context, 1, 0, &key) && be16toh(key) == 0x7fff);
+	cr_assert(!ibv_query_pkey(a.context, 1, 0, &key) && be16toh(key) == 0x7fff);
 	expect_unreachable(8);
 	settings.pkey_index = 1;
 	reconnect();
@@ -306,11 +307,11 @@ static void partitions(void)
 }
 
 /* Both ports have LID 1, so each side's packets come back to its own adapter. */
-static void separate_fabrics(void)
+SIM_TEST(separate_fabrics, .port_a = "lid=1", .port_b = "lid=1 fabric=other")
 {
 	side_open(&a, 0);
 	side_open(&b, 1);
-	CHECK_EQUAL(address_of(&a, &b).dlid, address_of(&b, &a).dlid);
+	assert_equal(address_of(&a, &b).dlid, address_of(&b, &a).dlid);
 	qp_create(&a, IBV_QPT_RC);
 	qp_create(&b, IBV_QPT_RC);
 	qp_create(&b, IBV_QPT_RC);
@@ -319,17 +320,19 @@ static void separate_fabrics(void)
 	expect_unreachable(8);
 }
 
-static void roce_routing(void)
+SIM_TEST_ON(mlx5, roce_routing,
+	    .port_a = "link_layer=roce\ngid 192.0.2.1/24 type=v1 index=4\ngid 192.0.2.1/24",
+	    .port_b = "link_layer=roce\ngid 198.51.100.1/24 type=v1 index=4\ngid 198.51.100.1/24")
 {
 	struct ibv_gid_entry entries[8];
 	struct ibv_ah_attr address;
 
 	settings.gid_index = 5;
 	open_pair(IBV_QPT_RC);
-	CHECK_EQUAL(ibv_query_gid_table(a.context, entries, 8, 0), 2);
-	CHECK(entries[0].gid_index == 4 && entries[0].gid_type == IBV_GID_TYPE_ROCE_V1);
-	CHECK(entries[1].gid_index == 5 && entries[1].gid_type == IBV_GID_TYPE_ROCE_V2);
-	CHECK_EQUAL(ibv_query_gid_ex(a.context, 1, 0, entries, 0), ENODATA);
+	assert_equal(ibv_query_gid_table(a.context, entries, 8, 0), 2);
+	cr_assert(entries[0].gid_index == 4 && entries[0].gid_type == IBV_GID_TYPE_ROCE_V1);
+	cr_assert(entries[1].gid_index == 5 && entries[1].gid_type == IBV_GID_TYPE_ROCE_V2);
+	assert_equal(ibv_query_gid_ex(a.context, 1, 0, entries, 0), ENODATA);
 	expect_reachable(8);
 	settings.hop_limit = 1;
 	reconnect();
@@ -340,10 +343,10 @@ static void roce_routing(void)
 	expect_unreachable(8);
 	address = address_of(&a, &b);
 	address.grh.dgid.raw[15]++;
-	CHECK(!ibv_create_ah(a.pd, &address) && errno == ETIMEDOUT);
+	cr_assert(!ibv_create_ah(a.pd, &address) && errno == ETIMEDOUT);
 }
 
-static void bad_datagrams(void)
+SIM_TEST(bad_datagrams)
 {
 	struct ibv_ah_attr address;
 	struct ibv_ah *handle;
@@ -357,16 +360,16 @@ static void bad_datagrams(void)
 	post_datagram(handle, QKEY + 1, 7, 0);
 	expect(&a, IBV_WC_SUCCESS);
 	expect_nothing(&b);
-	CHECK_EQUAL(counter("ud_drops"), 2);
+	assert_equal(counter("ud_drops"), 2);
 	post_datagram(handle, QKEY, 4097, 0);
 	expect(&a, IBV_WC_LOC_LEN_ERR);
-	CHECK_EQUAL(qp_state(a.qp), IBV_QPS_SQE);
-	CHECK(!qp_move(a.qp, IBV_QPS_RTS));
+	assert_equal(qp_state(a.qp), IBV_QPS_SQE);
+	cr_assert(!qp_move(a.qp, IBV_QPS_RTS));
 	post_datagram(handle, QKEY, 8, 0);
 	expect(&b, IBV_WC_LOC_LEN_ERR);
 }
 
-static void cq_overrun(void)
+SIM_TEST(cq_overrun, .violation = "CQ overrun")
 {
 	settings.cq_size = 3;
 	open_pair(IBV_QPT_RC);
@@ -374,26 +377,3 @@ static void cq_overrun(void)
 		post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
 	wait_idle();
 }
-
-const struct test_case rule_cases[] = {
-	{.name = "state-changes", .run = state_changes},
-	{.name = "peer-not-ready", .run = peer_not_ready},
-	{.name = "flushing", .run = flushing},
-	{.name = "local-keys", .run = local_keys},
-	{.name = "remote-keys", .run = remote_keys},
-	{.name = "bad-receives", .run = bad_receives},
-	{.name = "registration", .run = registration},
-	{.name = "sequence-numbers", .run = sequence_numbers},
-	{.name = "old-packet-meets-new-qp", .run = old_packet_meets_new_qp},
-	{.name = "retry-timer", .run = retry_timer},
-	{.name = "rnr-timer", .run = rnr_timer},
-	{.name = "read-depth", .run = read_depth},
-	{.name = "mtu-mismatch", .run = mtu_mismatch},
-	{.name = "limits", .run = limits, .topology = "limits"},
-	{.name = "partitions", .run = partitions, .topology = "partitions"},
-	{.name = "separate-fabrics", .run = separate_fabrics, .topology = "separate"},
-	{.name = "roce-routing", .run = roce_routing, .models = "mlx5", .topology = "routed"},
-	{.name = "bad-datagrams", .run = bad_datagrams},
-	{.name = "cq-overrun", .run = cq_overrun, .violation = "CQ overrun"},
-	{0},
-};

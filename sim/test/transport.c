@@ -19,64 +19,74 @@ static void move_every_size(void)
 		fill(a.buffer, size, i);
 		post_receive(&b, piece(&b, 0, BUFFER_SIZE), i);
 		post_to_b(IBV_WR_SEND_WITH_IMM, 0, size, flags);
-		CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
+		assert_equal(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
 		completion = expect(&b, IBV_WC_SUCCESS);
-		CHECK(completion.wr_id == i && completion.byte_len == size &&
-		      completion.imm_data == size);
-		CHECK(holds(b.buffer, size, i));
+		cr_assert(completion.wr_id == i && completion.byte_len == size &&
+			  completion.imm_data == size);
+		cr_assert(holds(b.buffer, size, i));
 
 		fill(a.buffer, size, i + 100);
 		post_receive(&b, piece(&b, 0, 1), i);
 		post_to_b(IBV_WR_RDMA_WRITE_WITH_IMM, 0, size, flags);
-		CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_WRITE);
-		CHECK(holds(b.buffer, size, i + 100));
-		CHECK_EQUAL(expect(&b, IBV_WC_SUCCESS).opcode, IBV_WC_RECV_RDMA_WITH_IMM);
+		assert_equal(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_WRITE);
+		cr_assert(holds(b.buffer, size, i + 100));
+		assert_equal(expect(&b, IBV_WC_SUCCESS).opcode, IBV_WC_RECV_RDMA_WITH_IMM);
 
 		fill(b.buffer, size, i + 200);
 		post_to_b(IBV_WR_RDMA_READ, 0, size, 0);
-		CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).byte_len, size);
-		CHECK(holds(a.buffer, size, i + 200));
+		assert_equal(expect(&a, IBV_WC_SUCCESS).byte_len, size);
+		cr_assert(holds(a.buffer, size, i + 200));
 	}
 }
 
-static void sizes(void)
+static void send_every_size(void)
 {
 	open_pair(IBV_QPT_RC);
 	move_every_size();
 }
 
-static void sizes_through_srq(void)
+SIM_TEST(sizes)
+{
+	send_every_size();
+}
+
+SIM_TEST_ON(mlx4, small_cqes, .adapter = "cqe_size=32")
+{
+	send_every_size();
+}
+
+SIM_TEST(sizes_through_srq)
 {
 	settings.srq = true;
 	settings.depth = 3;
-	sizes();
+	send_every_size();
 }
 
-static void sizes_over_roce(void)
+SIM_TEST(sizes_over_roce, .port_a = "link_layer=roce")
 {
 	settings.gid_index = 1;
-	sizes();
+	send_every_size();
 }
 
-static void without_write_combining(void)
+SIM_TEST_ON(mlx5, without_write_combining)
 {
-	CHECK(!setenv("MLX5_SHUT_UP_BF", "1", 1));
-	sizes();
-	CHECK_EQUAL(counter("blueflame_posts"), 0);
+	cr_assert(!setenv("MLX5_SHUT_UP_BF", "1", 1));
+	send_every_size();
+	assert_equal(counter("blueflame_posts"), 0);
 }
 
-static void large_cqes(void)
+SIM_TEST_ON(mlx5, large_cqes)
 {
 	struct mlx5dv_cq cq;
 	struct mlx5dv_obj object = {.cq.out = &cq};
 
-	CHECK(!setenv("MLX5_CQE_SIZE", "128", 1));
-	sizes();
+	cr_assert(!setenv("MLX5_CQE_SIZE", "128", 1));
+	send_every_size();
 	object.cq.in = b.cq;
-	CHECK(!mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) && cq.cqe_size == 128);
+	cr_assert(!mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) && cq.cqe_size == 128);
 }
 
-static void scatter_and_gather(void)
+SIM_TEST(scatter_and_gather)
 {
 	struct ibv_sge from[3], to[3];
 	struct ibv_recv_wr receive = {.sg_list = to, .num_sge = 3}, *bad;
@@ -89,16 +99,16 @@ static void scatter_and_gather(void)
 	to[0] = piece(&b, 500000, 70000);
 	to[1] = piece(&b, 0, 1);
 	to[2] = piece(&b, 1000, 200000);
-	CHECK(!ibv_post_recv(b.qp, &receive, &bad));
+	cr_assert(!ibv_post_recv(b.qp, &receive, &bad));
 	post(&a, (struct ibv_send_wr){.sg_list = from, .num_sge = 3, .opcode = IBV_WR_SEND});
-	CHECK_EQUAL(expect(&b, IBV_WC_SUCCESS).byte_len, 200000);
-	CHECK(holds(b.buffer + 500000, 70000, 1) && holds(b.buffer, 1, 70001));
-	CHECK(holds(b.buffer + 1000, 129999, 70002) && !b.buffer[1] && !b.buffer[130999]);
+	assert_equal(expect(&b, IBV_WC_SUCCESS).byte_len, 200000);
+	cr_assert(holds(b.buffer + 500000, 70000, 1) && holds(b.buffer, 1, 70001));
+	cr_assert(holds(b.buffer + 1000, 129999, 70002) && !b.buffer[1] && !b.buffer[130999]);
 	expect_nothing(&a);
 }
 
 /* More than 65,536 requests, so that every 16-bit counter wraps. */
-static void counters_wrap(void)
+SIM_TEST(counters_wrap)
 {
 	settings.srq = true;
 	open_pair(IBV_QPT_RC);
@@ -114,14 +124,14 @@ static void counters_wrap(void)
 		for (uint32_t i = 0; i < 50; i++) {
 			uint32_t value;
 
-			CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).wr_id, 256 * i);
+			assert_equal(expect(&a, IBV_WC_SUCCESS).wr_id, 256 * i);
 			memcpy(&value, b.buffer + expect(&b, IBV_WC_SUCCESS).wr_id, sizeof(value));
-			CHECK_EQUAL(value, base + i);
+			assert_equal(value, base + i);
 		}
 	}
 }
 
-static void loopback_to_same_qp(void)
+SIM_TEST(loopback_to_same_qp)
 {
 	side_open(&a, 0);
 	qp_create(&a, IBV_QPT_RC);
@@ -132,13 +142,13 @@ static void loopback_to_same_qp(void)
 	post_to_b(IBV_WR_SEND, 0, 100000, 0);
 	expect(&a, IBV_WC_SUCCESS);
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(holds(a.buffer + 100000, 100000, 5));
+	cr_assert(holds(a.buffer + 100000, 100000, 5));
 	b.buffer += BUFFER_SIZE;
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
 	expect(&a, IBV_WC_REM_ACCESS_ERR);
 }
 
-static void datagrams(void)
+static void exchange_datagrams(void)
 {
 	struct ibv_ah_attr address, back;
 	struct ibv_wc completion;
@@ -150,31 +160,43 @@ static void datagrams(void)
 	post_datagram(ibv_create_ah(a.pd, &address), QKEY, 1024, 77);
 	expect(&a, IBV_WC_SUCCESS);
 	completion = expect(&b, IBV_WC_SUCCESS);
-	CHECK(completion.byte_len == GRH_SIZE + 1024 && holds(b.buffer + GRH_SIZE, 1024, 3));
-	CHECK(completion.src_qp == a.qp->qp_num && completion.imm_data == 77);
-	CHECK_EQUAL(!!(completion.wc_flags & IBV_WC_GRH), address.is_global);
+	cr_assert(completion.byte_len == GRH_SIZE + 1024 && holds(b.buffer + GRH_SIZE, 1024, 3));
+	cr_assert(completion.src_qp == a.qp->qp_num && completion.imm_data == 77);
+	assert_equal(!!(completion.wc_flags & IBV_WC_GRH), address.is_global);
 
 	/* libibverbs finds the way back from the completion and the header alone. */
-	CHECK(!ibv_init_ah_from_wc(b.context, 1, &completion, (struct ibv_grh *)b.buffer, &back));
+	cr_assert(
+		!ibv_init_ah_from_wc(b.context, 1, &completion, (struct ibv_grh *)b.buffer, &back));
 	address = address_of(&b, &a);
-	CHECK_EQUAL(back.dlid, address.dlid);
-	CHECK(!memcmp(back.grh.dgid.raw, address.grh.dgid.raw, sizeof(back.grh.dgid.raw)));
-	CHECK_EQUAL(back.grh.sgid_index, address.grh.sgid_index);
+	assert_equal(back.dlid, address.dlid);
+	cr_assert(!memcmp(back.grh.dgid.raw, address.grh.dgid.raw, sizeof(back.grh.dgid.raw)));
+	assert_equal(back.grh.sgid_index, address.grh.sgid_index);
 }
 
-static void datagrams_with_grh(void)
+SIM_TEST(datagrams)
+{
+	exchange_datagrams();
+}
+
+SIM_TEST(datagrams_with_grh)
 {
 	settings.gid_index = 0;
-	datagrams();
+	exchange_datagrams();
 }
 
-static void datagrams_over_ipv4(void)
+SIM_TEST(datagrams_over_roce, .port_a = "link_layer=roce")
+{
+	settings.gid_index = 0;
+	exchange_datagrams();
+}
+
+SIM_TEST_ON(mlx5, datagrams_over_ipv4, .port_a = "link_layer=roce")
 {
 	settings.gid_index = 3;
-	datagrams();
+	exchange_datagrams();
 }
 
-static void buffers_are_read_late(void)
+SIM_TEST(buffers_are_read_late)
 {
 	open_pair(IBV_QPT_RC);
 	fill(a.buffer, 200, 1);
@@ -189,11 +211,11 @@ static void buffers_are_read_late(void)
 	post_receive(&b, piece(&b, 100, 100), 0);
 	expect(&b, IBV_WC_SUCCESS);
 	expect(&b, IBV_WC_SUCCESS);
-	CHECK(holds(b.buffer, 100, 2));
-	CHECK(holds(b.buffer + 100, 100, 101));
+	cr_assert(holds(b.buffer, 100, 2));
+	cr_assert(holds(b.buffer + 100, 100, 101));
 }
 
-static void send_delay(void)
+SIM_TEST(send_delay, .option = "--send-delay=500ms")
 {
 	double start;
 	bool in_time;
@@ -208,7 +230,7 @@ static void send_delay(void)
 		in_time = seconds() - start < 0.5;
 		control(" Wait_Idle\r\n"); /* wait_idle(), as a script might spell it */
 	} while (!in_time);
-	CHECK(seconds() - start >= 0.5 && holds(b.buffer, 100, 2));
+	cr_assert(seconds() - start >= 0.5 && holds(b.buffer, 100, 2));
 }
 
 /* b reuses its buffer as soon as the SEND says "done"; returns how many seconds that took. */
@@ -229,23 +251,23 @@ static double read_then_send(int flags)
 	expect(&b, IBV_WC_SUCCESS);
 	fill(b.buffer, 1000, 2);
 	duration = seconds() - start;
-	CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_READ);
-	CHECK_EQUAL(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
+	assert_equal(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_READ);
+	assert_equal(expect(&a, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
 	return duration;
 }
 
-static void send_overtakes_read(void)
+SIM_TEST(send_overtakes_read, .option = "--read-delay=1s")
 {
 	open_pair(IBV_QPT_RC);
 	read_then_send(IBV_SEND_FENCE);
-	CHECK(holds(a.buffer, 1000, 1));
+	cr_assert(holds(a.buffer, 1000, 1));
 	/* Again, if this process was held up for the whole of the READ's delay. */
 	while (read_then_send(0) >= 1)
 		continue;
-	CHECK(holds(a.buffer, 1000, 2));
+	cr_assert(holds(a.buffer, 1000, 2));
 }
 
-static void read_sees_earlier_write(void)
+SIM_TEST(read_sees_earlier_write)
 {
 	struct ibv_sge sge;
 
@@ -260,11 +282,11 @@ static void read_sees_earlier_write(void)
 				      .wr.rdma = {(uintptr_t)b.buffer, b.mr->rkey}});
 	expect(&a, IBV_WC_SUCCESS);
 	expect(&a, IBV_WC_SUCCESS);
-	CHECK(holds(a.buffer + 1000000, 300000, 9));
+	cr_assert(holds(a.buffer + 1000000, 300000, 9));
 }
 
 /* Doorbells overwrite each other here; none of the requests may be missed. */
-static void many_qps(void)
+SIM_TEST(many_qps)
 {
 	enum {
 		COUNT = 2000
@@ -281,7 +303,7 @@ static void many_qps(void)
 		qp_connect(&a, &b);
 		qp_connect(&b, &a);
 	}
-	CHECK_EQUAL(counter("live_qps"), 2 * COUNT);
+	assert_equal(counter("live_qps"), 2 * COUNT);
 	fill(a.buffer, 8 * COUNT, 4);
 	for (int i = 0; i < COUNT; i++) {
 		a.qp = senders[i];
@@ -289,10 +311,10 @@ static void many_qps(void)
 	}
 	for (int i = 0; i < COUNT; i++)
 		expect(&a, IBV_WC_SUCCESS);
-	CHECK(holds(b.buffer, 8 * COUNT, 4));
+	cr_assert(holds(b.buffer, 8 * COUNT, 4));
 }
 
-static void counters(void)
+SIM_TEST(counters)
 {
 	open_pair(IBV_QPT_RC);
 	post_receive(&b, piece(&b, 0, 8), 0);
@@ -302,51 +324,24 @@ static void counters(void)
 	wait_idle();
 	post_to_b(IBV_WR_RDMA_READ, 0, 4096, 0);
 	wait_idle();
-	CHECK_EQUAL(counter("doorbells"), 3);
-	CHECK_EQUAL(counter("blueflame_posts"), 3);
-	CHECK_EQUAL(counter("wqes"), 3);
-	CHECK_EQUAL(counter("wqe_fetches"), 0);
-	CHECK_EQUAL(counter("host/a/wire_packets"), 3);
-	CHECK_EQUAL(counter("host/b/wire_packets"), 4);
-	CHECK_EQUAL(counter("host/a/payload_dma_reads"), 0);
-	CHECK_EQUAL(counter("host/b/payload_dma_reads"), 1);
-	CHECK_EQUAL(counter("cqes"), 4);
-	CHECK_EQUAL(counter("registrations"), 2);
-	CHECK(counter("pinned_bytes") > 2 * BUFFER_SIZE);
-	CHECK(!ibv_close_device(a.context) && !ibv_close_device(b.context));
-	CHECK(!counter("live_qps") && !counter("live_mrs") && !counter("pinned_bytes"));
+	assert_equal(counter("doorbells"), 3);
+	assert_equal(counter("blueflame_posts"), 3);
+	assert_equal(counter("wqes"), 3);
+	assert_equal(counter("wqe_fetches"), 0);
+	assert_equal(counter("host/a/wire_packets"), 3);
+	assert_equal(counter("host/b/wire_packets"), 4);
+	assert_equal(counter("host/a/payload_dma_reads"), 0);
+	assert_equal(counter("host/b/payload_dma_reads"), 1);
+	assert_equal(counter("cqes"), 4);
+	assert_equal(counter("registrations"), 2);
+	cr_assert(counter("pinned_bytes") > 2 * BUFFER_SIZE);
+	cr_assert(!ibv_close_device(a.context) && !ibv_close_device(b.context));
+	cr_assert(!counter("live_qps") && !counter("live_mrs") && !counter("pinned_bytes"));
 }
 
-static void without_blueflame(void)
+SIM_TEST(without_blueflame, .adapter = "blueflame=0")
 {
-	sizes();
-	CHECK_EQUAL(counter("blueflame_posts"), 0);
-	CHECK_EQUAL(counter("wqe_fetches"), counter("wqes"));
+	send_every_size();
+	assert_equal(counter("blueflame_posts"), 0);
+	assert_equal(counter("wqe_fetches"), counter("wqes"));
 }
-
-const struct test_case transport_cases[] = {
-	{.name = "sizes", .run = sizes},
-	{.name = "sizes-through-srq", .run = sizes_through_srq},
-	{.name = "sizes-over-roce", .run = sizes_over_roce, .topology = "roce"},
-	{.name = "small-cqes", .run = sizes, .models = "mlx4", .topology = "small-cqes"},
-	{.name = "large-cqes", .run = large_cqes, .models = "mlx5"},
-	{.name = "without-blueflame", .run = without_blueflame, .topology = "no-blueflame"},
-	{.name = "without-write-combining", .run = without_write_combining, .models = "mlx5"},
-	{.name = "scatter-and-gather", .run = scatter_and_gather},
-	{.name = "counters-wrap", .run = counters_wrap},
-	{.name = "loopback-to-same-qp", .run = loopback_to_same_qp},
-	{.name = "datagrams", .run = datagrams},
-	{.name = "datagrams-with-grh", .run = datagrams_with_grh},
-	{.name = "datagrams-over-roce", .run = datagrams_with_grh, .topology = "roce"},
-	{.name = "datagrams-over-ipv4",
-	 .run = datagrams_over_ipv4,
-	 .models = "mlx5",
-	 .topology = "roce"},
-	{.name = "buffers-are-read-late", .run = buffers_are_read_late},
-	{.name = "send-delay", .run = send_delay, .options = "--send-delay 500ms"},
-	{.name = "send-overtakes-read", .run = send_overtakes_read, .options = "--read-delay 1s"},
-	{.name = "read-sees-earlier-write", .run = read_sees_earlier_write},
-	{.name = "many-qps", .run = many_qps},
-	{.name = "counters", .run = counters},
-	{0},
-};

@@ -1,7 +1,11 @@
+#!/usr/bin/env bats
 # SPDX-License-Identifier: BSD-2-Clause
-# shellcheck shell=bash disable=SC2016,SC2154 # Scripts expand later; tools/test/case has the rest.
+# shellcheck disable=SC2016 # The scripts expand inside the simulator.
 #
-# The cases for one node.
+# keel-doctor on one simulated node.
+
+# shellcheck source=tools/test/helpers.bash
+source "$BATS_TEST_DIRNAME/helpers.bash"
 
 # check_node STATUS [SCRIPT]: the script runs first.
 check_node() {
@@ -16,7 +20,7 @@ refuses() {
 	[[ ! -s out && ! -e meeting ]] || die "it went on after: ${*:2}"
 }
 
-case_arguments() {
+@test "arguments" {
 	judge 0 "$doctor" --help
 	prints '^Usage: keel-doctor'
 	judge 0 "$doctor" --version
@@ -35,7 +39,7 @@ case_arguments() {
 	refuses 'cannot write in "hosts/meeting"' --cluster hosts/meeting --count 2
 }
 
-case_healthy-node() {
+@test "healthy-node" {
 	require_sound_machine
 	topology 'host node0' 'adapter mlx4_0' 'port 1' 'port 2 state=down' \
 		'adapter mlx5_0 firmware=16.27.1016' 'port 1 lid=7 pkeys=0x7fff,0x8001'
@@ -53,21 +57,21 @@ case_healthy-node() {
 	prints '^Nothing is wrong'
 }
 
-case_no-adapter() {
+@test "no-adapter" {
 	topology 'host node0'
 	check_node 1
 	finds warning adapter node0 'no RDMA adapter'
 	finds ok loopback node0 'through shared memory'
 }
 
-case_unusable-ports() {
+@test "unusable-ports" {
 	topology 'host node0' 'adapter mlx5_0' 'port 1 state=down' 'port 2 state=init'
 	check_node 2
 	finds failure port node0 'mlx5_0:1 is down'
 	finds failure port node0 'mlx5_0:2 .* no subnet manager'
 }
 
-case_poor-port() {
+@test "poor-port" {
 	topology 'host node0' 'adapter mlx5_0' 'port 1 width=1 pkeys=0x7fff' 'port 2'
 	check_node 1 'cd "$(sysfs mlx5_0)"; mkdir ports/{1,2}/counters
 		echo 5000 >ports/1/counters/symbol_error; echo 1 >ports/2/counters/link_downed
@@ -79,7 +83,7 @@ case_poor-port() {
 	finds warning adapter node0 '4 of its 16 PCIe lanes'
 }
 
-case_settings() {
+@test "settings" {
 	topology 'host node0' 'adapter mlx5_0' 'adapter mlx5_1' 'port 1 link_layer=roce'
 	FI_KEEL_DEVICE=' MLX5_1 ' FI_KEEL_DRIVER=verbs check_node 0
 	finds ok choice node0 '1. mlx5_1:1 .*RoCE v2 over IPv4.* that FI_KEEL_DEVICE allows'
@@ -91,7 +95,7 @@ case_settings() {
 	finds warning settings node0 'FI_KEEL_DEVISE is not a parameter.* FI_KEEL_DEVICE'
 }
 
-case_json() {
+@test "json" {
 	topology 'host node0' 'adapter mlx5_0'
 	FI_KEEL_MTU=$'a"b\\c\e[2J\xff\n}' check_node 2
 	holds '.format_version == 1 and .kind == "node" and .verdict == "failure"'
@@ -102,7 +106,7 @@ case_json() {
 	finds ok loopback node0 'through the adapter'
 }
 
-case_libfabric() {
+@test "libfabric" {
 	topology 'host node0' 'adapter mlx5_0'
 	FI_PROVIDER=verbs check_node 2
 	finds failure libfabric node0 'FI_PROVIDER=verbs rules keel out'
@@ -113,13 +117,13 @@ case_libfabric() {
 }
 
 # A pipe that nobody writes to blocks its reader, as the files of hung firmware do.
-case_hung-adapter() {
+@test "hung-adapter" {
 	topology 'host node0' 'adapter mlx5_0'
 	patience=$((100 * scale))ms check_node 2 'cd "$(sysfs mlx5_0)"; rm hca_type; mkfifo hca_type'
 	finds failure adapter node0 "not done after $scale s"
 }
 
-case_refused-calls() {
+@test "refused-calls" {
 	local calls=userfaultfd,process_vm_readv
 
 	strace -o /dev/null true 2>/dev/null || skip "strace is missing, or cannot trace"
@@ -137,7 +141,7 @@ stand_in() {
 	chmod +x "$1/$2"
 }
 
-case_mpi-settings() {
+@test "mpi-settings" {
 	local hydra=$'HYDRA build details:\n  Version: 4.3.0' odd="$PWD/it's \$(here)"
 
 	stand_in "$odd/bin" mpirun 'mpirun (Open MPI) 5.0.3'
@@ -164,21 +168,15 @@ case_mpi-settings() {
 	holds '.mpi | .version == "2021.17" and .environment.I_MPI_FABRICS == "ofi"'
 }
 
-require_open_mpi() {
-	[[ $(mpirun --version 2>/dev/null) == *'Open MPI'* ]] || skip "mpirun is not Open MPI's"
-	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-	export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
-	export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl=self
-}
-
 # The printed lines, pasted into a shell, must put a job on keel.
-case_mpi-job() {
+@test "mpi-job" {
 	local program=$build_dir/fabtests/mpi/keel-mpi-check
 
 	require_open_mpi
 	[[ -x $program ]] || skip "keel-mpi-check is not built"
 	doctor_path=$PATH judge 0 doctor --mpi
 	sed -n "s|\./program|-n 2 '$program' any-tag|; /^  \(export\|mpirun\) /p" out >job
-	env -u FI_PROVIDER_PATH FI_KEEL_STATS=1 bash -e job 2>errors || die "$(<errors)"
+	env -u FI_PROVIDER_PATH FI_KEEL_STATS=1 timeout "$BATS_TEST_TIMEOUT" bash -e job 2>errors ||
+		die "$(<errors)"
 	[[ $(grep -cE '^keel: stats .* shm_packets=[1-9]' errors) == 2 ]] || die "keel was bypassed"
 }

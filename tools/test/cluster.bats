@@ -1,12 +1,15 @@
+#!/usr/bin/env bats
 # SPDX-License-Identifier: BSD-2-Clause
-# shellcheck shell=bash disable=SC2016,SC2154 # Scripts expand later; tools/test/case has the rest.
+# shellcheck disable=SC2016 # The scripts expand inside the simulator.
 #
-# The cases for a cluster.
+# keel-doctor on simulated clusters.
 
-plain='adapter mlx5_0'
+# shellcheck source=tools/test/helpers.bash
+source "$BATS_TEST_DIRNAME/helpers.bash"
+
 two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 
-case_healthy-cluster() {
+@test "healthy-cluster" {
 	four_hosts "$plain" ";$plain"
 	check_four 0
 	blames ''
@@ -19,7 +22,7 @@ case_healthy-cluster() {
 }
 
 # Ports on different fabrics rightly stay silent, and the slower fabric is no slow link.
-case_healthy-two-fabrics() {
+@test "healthy-two-fabrics" {
 	four_hosts "$two_rails" ";$two_rails"
 	check_four 0
 	blames ''
@@ -27,7 +30,7 @@ case_healthy-two-fabrics() {
 	holds 'all(.paths[]; (.result == "works") == (.from[-8:] == .to[-8:]))'
 }
 
-case_down-port() {
+@test "down-port" {
 	four_hosts "$plain" ";$plain;port 1 state=down"
 	check_four 2
 	finds failure port node2 'mlx5_0:1 is down'
@@ -36,7 +39,7 @@ case_down-port() {
 	prints '^FAILURE +port +node2: mlx5_0:1 is down'
 }
 
-case_down-second-port() {
+@test "down-second-port" {
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2 state=down"
 	check_four 1
 	finds warning port node2 'fewer active ports: .*mlx5_0:2 is down'
@@ -44,14 +47,14 @@ case_down-second-port() {
 }
 
 # Its LID and subnet prefix also exist on the right fabric.
-case_wrong-fabric() {
+@test "wrong-fabric" {
 	four_hosts "$plain" ";$plain;port 1 fabric=storage"
 	check_four 2
 	finds failure reach node2 'on another fabric: nothing from mlx5_0:1 .* reaches node\[0-1,3\]'
 	blames node2
 }
 
-case_wrong-partition() {
+@test "wrong-partition" {
 	four_hosts "$plain" ";$plain;port 1 pkeys=0x8001"
 	check_four 2
 	finds failure reach node2 "not on the others' InfiniBand partition 0xffff: .*0x8001"
@@ -59,7 +62,7 @@ case_wrong-partition() {
 }
 
 # It is listed first, and has the name of the others' only adapter.
-case_extra-adapter() {
+@test "extra-adapter" {
 	four_hosts "$plain" ";$plain;port 1 fabric=storage;adapter mlx5_1"
 	check_four 1
 	finds warning adapter node2 'extra adapter: it has 2 adapters .*, where 3 hosts have 1'
@@ -68,14 +71,14 @@ case_extra-adapter() {
 	blames node2
 }
 
-case_mismatched-mtu() {
+@test "mismatched-mtu" {
 	four_hosts "$plain;port 1 link_layer=roce mtu=4096" ";$plain;port 1 link_layer=roce mtu=1024"
 	check_four 1
 	finds warning mtu node2 'mlx5_0:1 has MTU 1024, where 3 hosts have MTU 4096'
 	blames node2
 }
 
-case_firmware-and-rate() {
+@test "firmware-and-rate" {
 	four_hosts "$plain firmware=16.35.2000" ";$plain firmware=16.9.1000;port 1 rate=40"
 	check_four 1
 	finds warning firmware node2 'older firmware: mlx5_0 has 16.9.1000, where 3 hosts have 16.35'
@@ -83,7 +86,7 @@ case_firmware-and-rate() {
 	blames node2
 }
 
-case_tiny-locked-memory() {
+@test "tiny-locked-memory" {
 	four_hosts "$plain" " locked_memory=64KiB;$plain"
 	check_four 2
 	finds failure locked-memory node2 'limited to 64 KiB'
@@ -91,7 +94,7 @@ case_tiny-locked-memory() {
 	blames node2
 }
 
-case_narrow-switch() {
+@test "narrow-switch" {
 	require_sound_machine
 	topology 'host node'{0..4}$'\n'"$plain"
 	sed -i 's/^fabric main/& mtu=1024/' cluster.topo
@@ -102,7 +105,7 @@ case_narrow-switch() {
 	prints 'Cure: .* FI_KEEL_MTU'
 }
 
-case_broken-paths() {
+@test "broken-paths" {
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2"
 	check_four 2 "'$keel_sim' ctl path-down node0 node3
 		'$keel_sim' ctl path-down node2/mlx5_0:2 node1"
@@ -112,7 +115,7 @@ case_broken-paths() {
 }
 
 # The host file is as people write them.
-case_missing-host() {
+@test "missing-host" {
 	require_sound_machine
 	four_hosts "$plain" ";$plain"
 	printf '%s\r\n' '# rack 1' 'NODE0.example.invalid slots = 4' '' ' node1:2 # new' node1 \
@@ -126,7 +129,7 @@ case_missing-host() {
 }
 
 # The first run is killed while it waits, with addresses in its files. The next must not use them.
-case_stale-files() {
+@test "stale-files" {
 	require_sound_machine
 	four_hosts "$plain" ";$plain"
 	mkdir -m 777 meeting
@@ -141,7 +144,7 @@ case_stale-files() {
 	! grep -qE '[0-9a-f]{128}' "$report" out || die "the report has an address"
 }
 
-case_interrupt() {
+@test "interrupt" {
 	four_hosts "$plain" ";$plain"
 	simulate '"$doctor" --cluster meeting --count 3 & leader=$!
 		wait_for_files 1 claim
@@ -155,7 +158,7 @@ case_interrupt() {
 }
 
 # Two processes on each host, and no list: the launcher says how many there are.
-case_mpirun() {
+@test "mpirun" {
 	require_sound_machine
 	require_open_mpi
 	four_hosts "$plain" ";$plain;port 1 rate=40"

@@ -1,19 +1,23 @@
-#!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
-# Usage: tools/test/case NAME
+# shellcheck shell=bash disable=SC2034 # The variables are for the tests.
 #
-# Runs one of the cases of tools/test/run, and shows what keel-doctor printed.
-set -euo pipefail
+# What keel-doctor's bats files share. KEEL_TIME_SCALE=N multiplies all waits.
+
 # shellcheck source=scripts/lib/common.sh
-source "$(dirname "$0")/../../scripts/lib/common.sh"
-help_if_asked "$@"
-(($# == 1)) || usage_error "name one case"
+source "$BATS_TEST_DIRNAME/../../scripts/lib/common.sh"
 
 scale=${KEEL_TIME_SCALE:-1}
+BATS_TEST_TIMEOUT=$((240 * scale))
 # Cases with a silent port wait this long, so it is shorter than the default.
 patience=$((1500 * scale))ms
 export doctor=$build_dir/tools/keel-doctor quick_start=$build_dir/tools/test/.libs/libquick-start.so
 export patience
+plain='adapter mlx5_0'
+
+setup() {
+	set -uo pipefail
+	cd "$BATS_TEST_TMPDIR" || return
+}
 
 # With no MPI on PATH, unless doctor_path has one.
 doctor() {
@@ -124,16 +128,9 @@ require_sound_machine() {
 	[[ -z ${KEEL_MACHINE_FAULTS-} ]] || skip "this machine itself has a fault: $KEEL_MACHINE_FAULTS"
 }
 
-# shellcheck source=tools/test/node.sh
-source "$source_dir/tools/test/node.sh"
-# shellcheck source=tools/test/cluster.sh
-source "$source_dir/tools/test/cluster.sh"
-# shellcheck source=tools/test/large.sh
-source "$source_dir/tools/test/large.sh"
-
-unset "${!FI_@}" OMPI_COMM_WORLD_SIZE SLURM_STEP_NODELIST PMI_SIZE
-select_keel
-unset FI_PROVIDER
-make_work_dir
-cd "$work_dir"
-"case_$1"
+require_open_mpi() {
+	[[ $(mpirun --version 2>/dev/null) == *'Open MPI'* ]] || skip "mpirun is not Open MPI's"
+	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+	export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+	export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl=self
+}

@@ -1,11 +1,15 @@
+#!/usr/bin/env bats
 # SPDX-License-Identifier: BSD-2-Clause
-# shellcheck shell=bash disable=SC2016,SC2154 # Scripts expand later; tools/test/case has the rest.
+# shellcheck disable=SC2016 # The scripts expand inside the simulator.
 #
-# Slow cases, which run only by name.
+# keel-doctor's slow cases, which the default stages leave out.
+
+# shellcheck source=tools/test/helpers.bash
+source "$BATS_TEST_DIRNAME/helpers.bash"
 
 # Every fourth host has an extra adapter, listed first, on another fabric. KEEL_TEST_HOSTS=N
 # changes the size.
-case_many-hosts() {
+@test "many-hosts" {
 	local count=${KEEL_TEST_HOSTS:-48} lines=() odd=() host
 
 	require_sound_machine
@@ -28,7 +32,7 @@ case_many-hosts() {
 }
 
 # One host dies after it has reported, and another starts too late.
-case_dead-and-late-hosts() {
+@test "dead-and-late-hosts" {
 	require_sound_machine
 	four_hosts "$plain" ";$plain"
 	simulate "options=(--count 3 --timeout $((4 * scale)))"'
@@ -48,7 +52,7 @@ case_dead-and-late-hosts() {
 }
 
 # Small partitions keep the connections few enough for one machine.
-case_hundreds-of-hosts() {
+@test "hundreds-of-hosts" {
 	local count=256 lines=() host
 
 	require_sound_machine
