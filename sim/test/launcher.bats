@@ -144,10 +144,11 @@ leaves_nothing() {
 	leaves_nothing 143 'trap "" TERM; kill -TERM $PPID; sleep 1000'
 }
 
+# The trap lets Criterion finish, and remove its socket, before the shell ends.
 @test "a violation ends a command that would go on" {
 	needs "$cases"
 	gives 99 'the run failed' "$keel_sim" "${on_pair[@]}" \
-		sh -c '"$0" --filter mlx5/wrong_qp; sleep 1000' "$cases"
+		sh -c 'trap exit TERM; "$0" --filter mlx5/wrong_qp; sleep 1000 & wait' "$cases"
 }
 
 # record_schedule SEED FILE

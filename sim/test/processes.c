@@ -71,6 +71,7 @@ static void transfer(unsigned int seed)
 	cr_assert(holds(b.buffer, 1000, seed));
 }
 
+/* Criterion drops a forked child's reports, so a failure there shows only as the time limit. */
 SIM_TEST(children)
 {
 	pid_t child;
