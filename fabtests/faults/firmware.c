@@ -111,6 +111,8 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 		{"error-qp node0 ud", "error-qp node1 rc"},
 	};
 
+	/* One of libfabric's own providers crashes if a command fails while it is loaded. */
+	endpoint_close(endpoint_open(SETUP()));
 	CONTROL_TOGETHER("busy-firmware 30");
 	for (int start = 0; start < 4; start++) {
 		struct workload *workload = workload_start(VIRTUAL_MODE);
@@ -126,12 +128,16 @@ CASE(firmware, refuses_now_and_then, .seconds = 60, .environment = {QUICK_RETRIE
 	}
 }
 
-/* With another adapter at hand keel does not wait long, but takes the first back later. */
-CASE(firmware, of_one_of_two_adapters_comes_back, .environment = {QUICK_RETRIES})
+/* After the timeout the adapter is retired, but not for good. */
+CASE(firmware, of_one_of_two_adapters_comes_back, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
-	struct workload *workload = workload_start_on_first_choice(OFFSET_MODE);
-	struct endpoint *endpoint = workload_endpoint(workload);
+	struct workload *workload;
+	struct endpoint *endpoint;
 
+	cut_second_adapters_off();
+	workload = workload_start(OFFSET_MODE);
+	endpoint = workload_endpoint(workload);
+	CONTROL_TOGETHER("heal");
 	CONTROL_TOGETHER("busy-firmware 100 node0/%s", adapter_name(0));
 	CONTROL_TOGETHER("error-qp node0/%s rc", adapter_name(0));
 	workload_round(workload);

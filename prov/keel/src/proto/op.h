@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of an operation, up to its one completion. */
+/* The life of a request, up to its one completion. */
 #ifndef KEEL_PROTO_OP_H
 #define KEEL_PROTO_OP_H
 
 #include "proto/types.h"
 
-/* Makes sure that the next keel_op_new() finds an op. */
+/* Makes sure that the next keel_op_new() finds a free request. False if memory is short. */
 KEEL_COLD bool keel_op_grow_pool(struct keel_domain *domain);
 
 KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
@@ -13,23 +13,21 @@ KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
 	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
 }
 
-/* Sets up what a quick path left unset. */
+/* Sets the fields that all kinds share and a fast path left unset. A free request's id is 0. */
 KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 {
-	op->error = 0;
+	KEEL_ASSERT(!op->id && !op->peer);
+	op->quick_limit = op->overflow = op->offset = 0;
+	op->error = op->verdict = 0;
 	op->source = FI_ADDR_NOTAVAIL;
-	op->overflow = 0;
-	op->explanation = NULL;
-	op->quick_limit = 0;
-	/* In parts, as one this long would become a string instruction, which is slow to start. */
-	memset(&op->kind, 0, offsetof(struct keel_op, offset) - offsetof(struct keel_op, kind));
-	memset(&op->offset, 0,
-	       offsetof(struct keel_op, registrations) - offsetof(struct keel_op, offset));
-	memset(op->registrations, 0, sizeof(op->registrations));
 	op->kind = kind;
+	op->state = KEEL_OP_READY;
+	op->indexed = op->owed = false;
+	op->explanation = op->copy = NULL;
+	op->finish = NULL;
 }
 
-/* With everything zeroed but its buffers. */
+/* Needs keel_op_available(). The caller sets the buffers, and the fields of the kind. */
 KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind,
 					void *context, uint64_t entry_flags, uint64_t flags)
 {
@@ -41,65 +39,69 @@ KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op
 	return op;
 }
 
-/* An id is a serial number above the op's place, so finding it takes no search. */
+/* An id is a serial number above the request's index, so that a lookup takes no search. */
 #define KEEL_MOST_OPS (UINT64_C(1) << 26)
 
-/* Lets the peer's packets refer to it. */
+/* The peer's packets refer to the request by this id. */
 static inline void keel_op_name(struct keel_domain *domain, struct keel_op *op)
 {
 	domain->last_id += KEEL_MOST_OPS;
 	op->id = domain->last_id | op->place | UINT64_C(1) << 63;
 }
 
-KEEL_INLINE struct keel_op **keel_op_list(struct keel_op *op)
+KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
 {
-	return op->kind < KEEL_OP_RECEIVE ? &op->peer->initiated : &op->peer->served;
+	return op->kind == KEEL_OP_SEND || op->kind == KEEL_OP_RENDEZVOUS_SEND ||
+			       op->kind == KEEL_OP_RMA
+		       ? &op->peer->initiated
+		       : &op->peer->served;
 }
 
-/* Has the op fail with its peer. */
+/* Lists the request with its peer, so that it fails if the peer goes. */
 KEEL_INLINE void keel_op_tie(struct keel_op *op, struct keel_peer *peer)
 {
 	struct keel_op **list;
 
+	KEEL_ASSERT(!op->peer);
 	op->peer = peer;
 	list = keel_op_list(op);
 	DL_APPEND2(*list, op, peer_prev, peer_next);
 }
 
-KEEL_INLINE void keel_op_untie(struct keel_op *op)
+KEEL_INLINE void keel_op_untie(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_op **list = keel_op_list(op);
 
 	DL_DELETE2(*list, op, peer_prev, peer_next);
 	op->peer = NULL;
+	if (keel_unlikely(op->indexed))
+		keel_taglist_remove(&endpoint->cancels.index, &op->by_context);
 }
 
-/* The op of this kind that a packet names, if it is waiting for the peer that sent the packet. */
+/* The request with this id, if it belongs to the packet's sender. The caller checks its state. */
 static inline struct keel_op *keel_op_named(struct keel_endpoint *endpoint,
 					    const struct keel_packet *packet, uint64_t id)
 {
 	const struct keel_domain *domain = endpoint->domain;
-	size_t place = id % KEEL_MOST_OPS;
-	struct keel_op *op = place < domain->ops.capacity ? domain->ops_by_place[place] : NULL;
+	size_t index = id % KEEL_MOST_OPS;
+	struct keel_op *op = index < domain->ops.capacity ? domain->ops_by_place[index] : NULL;
 
-	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) && !op->queued
-		       ? op
-		       : NULL;
+	return op && id && op->id == id && op->peer == keel_peer_of(packet->peer) ? op : NULL;
 }
 
 /* Replaces the application's buffers by a copy. False if memory is short. */
 bool keel_op_own_data(struct keel_op *op);
 
-/* Frees what an extended op holds, and completes it. It must be in no queue. */
+/* Frees what the request holds, and completes it. It must be extended, and in no queue. */
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
 
-/* Counts it, and puts it in its CQ or back in the pool. */
+/* Updates the request's counter, and puts the request in its CQ or back in the pool. */
 void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op);
 
-/* Gives an op the error and explanation of a peer that is gone. */
+/* Gives a request the error and explanation of a peer that is gone. */
 void keel_op_blame_peer(struct keel_op *op, const struct keel_peer *peer);
 
-/* It will be neither counted nor reported. */
+/* Keeps the request from being counted or reported. */
 static inline void keel_op_silence(struct keel_op *op)
 {
 	op->flags = op->entry.flags = 0;
@@ -124,7 +126,7 @@ KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)
 	return op;
 }
 
-/* Up to the first error. `sources` may be NULL. */
+/* Copies completions to the application, up to the first error. `sources` may be NULL. */
 KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, uint8_t *entries, size_t count,
 				    size_t entry_size, fi_addr_t *sources)
 {

@@ -84,7 +84,7 @@ static void urge_holders(struct keel_link *link)
 		if (!peer->rc.bounces)
 			continue;
 		/* One that fell silent while nothing needed it must now answer, or be given up. */
-		if (peer->rc.state == KEEL_RC_DORMANT && !link->rc.bounce_buffers.free)
+		if (peer->rc.state != KEEL_RC_CONNECTED && !link->rc.bounce_buffers.free)
 			keel_link_need(peer);
 		else
 			keel_link_urge(peer);
@@ -101,7 +101,9 @@ bool keel_rc_find_bounce(struct keel_link *link, const struct keel_rc_connection
 	struct keel_rc *rc = &link->rc;
 
 	if (keel_now() >= rc->slab_retry_time) {
-		if (rc->slab_count < KEEL_RC_MAX_SLABS && add_slab(rc))
+		if (rc->slab_count < KEEL_RC_MAX_SLABS &&
+		    (add_slab(rc) || (keel_is_shortage(errno) &&
+				      keel_registry_shed(&link->domain->registry) && add_slab(rc))))
 			return true;
 		rc->slab_retry_time = keel_now() + KEEL_SECOND;
 		urge_holders(link);
