@@ -1,4 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
+# rpmbuild --with check runs make check, with tools that not every distribution has.
+%bcond_with check
+
 Name:           keel
 Version:        0.1.0
 Release:        1%{?dist}
@@ -14,6 +17,11 @@ BuildRequires:  libfabric-devel >= 1.17
 BuildRequires:  make
 BuildRequires:  rdma-core-devel >= 35
 BuildRequires:  uthash-devel
+%if %{with check}
+BuildRequires:  bats >= 1.8
+BuildRequires:  pkgconfig(criterion)
+BuildRequires:  procps-ng
+%endif
 Requires:       libfabric >= 1.17
 Requires:       libibverbs >= 35
 
@@ -46,6 +54,12 @@ packets, pull cables and stop adapters while the command runs.
 %install
 %make_install
 rm %{buildroot}%{_libdir}/*/*.la
+
+%if %{with check}
+%check
+# One test at a time: those on the simulator need every core.
+make check VERBOSE=1
+%endif
 
 %files
 %license COPYING
