@@ -66,8 +66,9 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 		tell_of_closing(endpoint, peer);
 		if (peer->lacks_data && peer->core.error && peer->core.error != FI_ECONNRESET)
 			error = -peer->core.error;
-		peer->lacks_data = has_work_left(peer) || !keel_peer_shut_down(&peer->core, false);
-		if (!peer->lacks_data && keel_peer_shut_down(&peer->core, courteous))
+		/* Only what may have completed counts: the application knows about the rest. */
+		peer->lacks_data = has_work_left(peer) ? peer->deferred_sends || peer->core.session.retransmit : !keel_peer_shut_down(&peer->core, false);
+		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
 			place = &peer->next_unfinished;
