@@ -90,19 +90,28 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
 	(&(struct keel_fast_send){ \
 		.buffer = buffer, .length = length, .address = address, __VA_ARGS__})
 
-/* Tries the fast post. With `leaf` it makes no call, and so does not wait for the lock. */
-KEEL_INLINE bool keel_message_post(bool leaf, struct keel_endpoint *endpoint,
-				   const struct keel_fast_receive *receive)
-{
-	struct keel_domain *domain = endpoint->domain;
-	struct keel_lock *lock = keel_domain_lock(domain);
-	bool fast = leaf ? keel_lock_try_enter(lock) : keel_lock_enter(lock), posted;
+/* For a receive that the fast post, without a call, has turned down. */
+ssize_t keel_message_receive_rest(struct keel_endpoint *endpoint,
+				  const struct keel_fast_receive *receive);
 
-	if (leaf && !fast)
-		return false;
-	posted = keel_fast_post(leaf, domain, endpoint, receive);
-	keel_lock_leave(lock, fast);
-	return posted;
+KEEL_INLINE ssize_t keel_message_receive_buffer(struct keel_endpoint *endpoint, bool tagged,
+						void *buffer, size_t length, fi_addr_t address,
+						uint64_t tag, const uint64_t *ignore,
+						void *const *context)
+{
+#define KEEL_FAST_RECEIVE \
+	(&(struct keel_fast_receive){tagged, buffer, length, address, tag, ignore, context})
+	struct keel_domain *domain = endpoint->domain;
+
+	if (keel_lock_try_enter(keel_domain_lock(domain))) {
+		bool posted = keel_fast_post(true, domain, endpoint, KEEL_FAST_RECEIVE);
+
+		keel_lock_leave_fast(keel_domain_lock(domain));
+		if (posted)
+			return 0;
+	}
+	return keel_message_receive_rest(endpoint, KEEL_FAST_RECEIVE);
+#undef KEEL_FAST_RECEIVE
 }
 
 static inline uint64_t keel_explicit_receive_flags(struct keel_endpoint *endpoint, uint64_t flags)

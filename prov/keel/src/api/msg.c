@@ -30,6 +30,28 @@ ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec 
 	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint, request));
 }
 
+ssize_t keel_message_receive_rest(struct keel_endpoint *endpoint,
+				  const struct keel_fast_receive *receive)
+{
+	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	bool fast = keel_lock_enter(lock),
+	     posted = keel_fast_post(false, endpoint->domain, endpoint, receive);
+
+	keel_lock_leave(lock, fast);
+	if (posted)
+		return 0;
+	return keel_message_receive(
+		endpoint, &(struct iovec){receive->buffer, receive->length}, 1,
+		&(struct keel_request){
+			.address = receive->address,
+			.tag = receive->tag,
+			.ignore = *receive->ignore,
+			.context = *receive->context,
+			.flags = receive->tagged
+					 ? FI_TAGGED | (endpoint->receive_flags & FI_COMPLETION)
+					 : FI_MSG | endpoint->receive_flags});
+}
+
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t address,
 			 void *context)
@@ -43,24 +65,13 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 				       .flags = FI_MSG | endpoint->receive_flags});
 }
 
-static KEEL_NOINLINE ssize_t msg_recv_rest(struct fid_ep *fid, void *buffer, size_t length,
-					   fi_addr_t address, void *context)
-{
-	if (keel_message_post(
-		    false, keel_endpoint_of(fid),
-		    &(struct keel_fast_receive){false, buffer, length, address, 0, 0, context}))
-		return 0;
-	return msg_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, context);
-}
-
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length,
 			void *descriptor KEEL_UNUSED, fi_addr_t address, void *context)
 {
-	if (keel_message_post(
-		    true, keel_endpoint_of(fid),
-		    &(struct keel_fast_receive){false, buffer, length, address, 0, 0, context}))
-		return 0;
-	return msg_recv_rest(fid, buffer, length, address, context);
+	static const uint64_t no_bits;
+
+	return keel_message_receive_buffer(keel_endpoint_of(fid), false, buffer, length, address, 0,
+					   &no_bits, &context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)

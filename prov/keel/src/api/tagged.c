@@ -20,27 +20,12 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *parts,
 						(endpoint->receive_flags & FI_COMPLETION)});
 }
 
-static KEEL_NOINLINE ssize_t tagged_recv_rest(struct fid_ep *fid, void *buffer, size_t length,
-					      void *descriptor KEEL_UNUSED, fi_addr_t address,
-					      uint64_t tag, uint64_t ignore, void *context)
-{
-	if (keel_message_post(false, keel_endpoint_of(fid),
-			      &(struct keel_fast_receive){true, buffer, length, address, tag,
-							  ignore, context}))
-		return 0;
-	return tagged_recvv(fid, &(struct iovec){buffer, length}, NULL, 1, address, tag, ignore,
-			    context);
-}
-
 static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length,
 			   void *descriptor KEEL_UNUSED, fi_addr_t address, uint64_t tag,
 			   uint64_t ignore, void *context)
 {
-	if (keel_message_post(true, keel_endpoint_of(fid),
-			      &(struct keel_fast_receive){true, buffer, length, address, tag,
-							  ignore, context}))
-		return 0;
-	return tagged_recv_rest(fid, buffer, length, NULL, address, tag, ignore, context);
+	return keel_message_receive_buffer(keel_endpoint_of(fid), true, buffer, length, address,
+					   tag, &ignore, &context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,

@@ -21,9 +21,9 @@ void keel_poll_catch_up(const struct keel_packet *packet);
 bool keel_poll_sends(struct keel_worker *worker);
 #define KEEL_PENDING_SENDS (KEEL_PENDING_CMA | KEEL_PENDING_SEND_CQ | KEEL_PENDING_SHM_ACKS)
 
-/* Where a poll of all queues of one kind has got to. It starts as all zeroes. */
+/* Where a poll of all queues of one kind has got to. */
 struct keel_cursor {
-	unsigned int adapters_done; /* a bit for each */
+	unsigned int adapters_left; /* a bit for each */
 	struct keel_shm_cursor shm;
 };
 
@@ -50,17 +50,24 @@ KEEL_INLINE bool keel_poll_uses(enum keel_source source, const struct keel_inter
 					 : interface->polled[source];
 }
 
+KEEL_INLINE struct keel_cursor keel_poll_start(enum keel_source source,
+					       const struct keel_interface *interface)
+{
+	return (struct keel_cursor){
+		.adapters_left = source == KEEL_SOURCE_SHM ? 0 : interface->polled[source]};
+}
+
 /* The next queue that has a completion, or NULL. */
 KEEL_INLINE void *keel_poll_next_queue(enum keel_source source, struct keel_interface *interface,
 				       struct keel_cursor *cursor)
 {
 	if (source == KEEL_SOURCE_SHM)
 		return keel_shm_next_ring(interface, &cursor->shm);
-	for (unsigned int left; (left = interface->polled[source] & ~cursor->adapters_done);) {
+	while (cursor->adapters_left) {
 		void *queue =
-			source == KEEL_SOURCE_TABLE ? (void *)interface : interface->rc.rails[__builtin_ctz(left)];
+			source == KEEL_SOURCE_TABLE ? (void *)interface : interface->rc.rails[__builtin_ctz(cursor->adapters_left)];
 
-		cursor->adapters_done |= left & -left;
+		cursor->adapters_left &= cursor->adapters_left - 1;
 		if (keel_poll_has_completion(source, queue))
 			return queue;
 	}
@@ -86,20 +93,22 @@ KEEL_INLINE bool keel_poll_is_quiet(const struct keel_interface *interface)
 	return !keel_direct_has_work(interface->fast_queues) && keel_shm_is_quiet(&interface->shm);
 }
 
-/* The queue of this kind that the fast poll reads, if it has a completion. */
-KEEL_INLINE void *keel_poll_fast_queue(enum keel_source source, struct keel_interface *interface)
+/*
+ * The first of those queues that has a completion, and its kind. If there is none, but another
+ * queue has announced something, the kind is one that the fast poll does not read.
+ */
+KEEL_INLINE bool keel_poll_find_fast(struct keel_interface *interface, enum keel_source *source,
+				     void **queue)
 {
-	if (source == KEEL_SOURCE_SHM)
-		return keel_shm_find_polled(&interface->shm);
-	return keel_direct_has_work(interface->fast_queues) && interface->fast_source == source
-		       ? interface->rc.primary
-		       : NULL;
-}
-
-/* Whether a queue that the fast poll does not read has announced something. */
-KEEL_INLINE bool keel_poll_has_other_queues(const struct keel_interface *interface)
-{
-	return keel_shm_doorbell_is_set(&interface->shm);
+	if (keel_direct_has_work(interface->fast_queues)) {
+		*source = interface->fast_source == KEEL_SOURCE_MLX5 ? KEEL_SOURCE_MLX5
+								     : KEEL_SOURCE_MLX4;
+		*queue = interface->rc.primary;
+		return true;
+	}
+	*queue = keel_shm_find_polled(&interface->shm);
+	*source = *queue ? KEEL_SOURCE_SHM : KEEL_SOURCE_TABLE;
+	return *queue || keel_shm_doorbell_is_set(&interface->shm);
 }
 
 KEEL_INLINE const struct keel_header *keel_packet_header(const struct keel_packet *packet)

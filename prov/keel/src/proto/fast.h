@@ -129,8 +129,10 @@ struct keel_fast_receive {
 	void *buffer;
 	size_t length;
 	fi_addr_t address;
-	uint64_t tag, ignore;
-	void *context;
+	uint64_t tag;
+	/* These two point to parameters that come on the stack, and are read only when needed. */
+	const uint64_t *ignore;
+	void *const *context;
 };
 
 KEEL_INLINE bool keel_fast_post_from(bool leaf, struct keel_domain *domain,
@@ -146,15 +148,15 @@ KEEL_INLINE bool keel_fast_post_from(bool leaf, struct keel_domain *domain,
 			  keel_cq_is_full(endpoint->receive_cq) || !domain->ops.free))
 		return false;
 	if (keel_unlikely(matcher->arrived.oldest) &&
-	    (leaf || keel_match_find_arrived(matcher, receive->tag, ~receive->ignore, peer)))
+	    (leaf || keel_match_find_arrived(matcher, receive->tag, ~*receive->ignore, peer)))
 		return false;
-	bucket = keel_match_routine_bucket(matcher, receive->tag, ~receive->ignore, peer);
+	bucket = keel_match_routine_bucket(matcher, receive->tag, ~*receive->ignore, peer);
 	if (keel_unlikely(!bucket))
 		return false;
 	op = keel_pool_take(&domain->ops);
 	op->entry.buf = receive->buffer;
 	op->fast_limit = receive->length + 1;
-	op->entry.op_context = receive->context;
+	op->entry.op_context = *receive->context;
 	keel_match_insert(matcher, bucket, &op->posted, receive->tag, peer);
 	return true;
 }

@@ -74,28 +74,43 @@ KEEL_INLINE enum keel_handling dispatch(struct keel_endpoint *endpoint,
 	return handling;
 }
 
-/* Moves the CQ's queue to the sink, as later completions must not overtake it. True if it is full.
- */
-KEEL_INLINE bool flush_into(struct keel_cq *cq, struct keel_sink *sink)
+/* Moves the CQ's queue to the sink, as later completions must not overtake it. */
+static KEEL_NOINLINE void flush_into(struct keel_cq *cq, struct keel_sink *sink)
 {
-	if (cq->first) {
-		size_t copied = keel_cq_copy_out(cq, sink->next, sink->end - sink->next,
-						 sizeof(*sink->next), sink->sources);
+	size_t copied = keel_cq_copy_out(cq, sink->next, sink->end - sink->next,
+					 sizeof(*sink->next), sink->sources);
 
-		sink->next += copied;
-		sink->sources = sink->sources ? sink->sources + copied : NULL;
-		if (cq->first)
-			sink->end = sink->next;
-	}
-	return sink->next == sink->end;
+	sink->next += copied;
+	sink->sources = sink->sources ? sink->sources + copied : NULL;
+	if (cq->first)
+		sink->end = sink->next;
+}
+
+KEEL_INLINE bool has_room(const struct keel_endpoint *endpoint, struct keel_sink *sink)
+{
+	if (endpoint->receive_cq->first && sink->next != sink->end)
+		flush_into(endpoint->receive_cq, sink);
+	return sink->next != sink->end;
+}
+
+/* Takes the queue's next completion by the packet handlers. False if it has to stay for now. */
+KEEL_INLINE bool take_general(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
+			      struct keel_packet packet)
+{
+	enum keel_handling handling = dispatch(endpoint, &packet);
+
+	if (handling == KEEL_HANDLED)
+		keel_poll_consume(source, queue, false, &packet);
+	else if (handling == KEEL_MALFORMED)
+		keel_poll_reject(source, queue, packet.peer);
+	return handling != KEEL_RETRY;
 }
 
 /* For a queue that has a completion. It stops once it has filled a sink that had room. */
 KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
 			    struct keel_sink *sink)
 {
-	bool direct = sink->next != sink->end && !flush_into(endpoint->receive_cq, sink);
-	enum keel_handling handling = KEEL_HANDLED;
+	bool direct = has_room(endpoint, sink), worked = true;
 	struct keel_packet packet;
 	struct keel_peer *sleeper;
 	int others = 0;
@@ -107,58 +122,50 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 		} else if (direct &&
 			   keel_likely(keel_fast_deliver(false, endpoint, &packet, sink->next))) {
 			++*endpoint->receive_count;
-			if (sink->sources)
+			if (keel_unlikely(sink->sources))
 				*sink->sources++ = keel_endpoint_source(endpoint, packet.peer);
 			keel_poll_consume(source, queue, false, &packet);
 			if (++sink->next == sink->end)
 				break;
 			continue;
-		} else {
-			/* The handler gets a copy, so that the packet itself can stay in registers.
-			 */
-			handling = dispatch(endpoint,
-					    &(struct keel_packet){packet.peer, packet.body,
-								  packet.length, packet.type});
-			if (handling == KEEL_RETRY)
-				break;
-			if (handling == KEEL_HANDLED)
-				keel_poll_consume(source, queue, false, &packet);
-			else
-				keel_poll_reject(source, queue, packet.peer);
+		} else if (!take_general(source, endpoint, queue, packet)) {
+			worked = others;
+			break;
 		}
-		if (++others == BATCH || (direct && flush_into(endpoint->receive_cq, sink)))
+		if (++others == BATCH || (direct && !has_room(endpoint, sink)))
 			break;
 	} while (keel_poll_has_completion(source, queue));
 	sleeper = keel_poll_release(source, queue);
 	if (sleeper)
 		keel_peer_wake(sleeper);
-	return handling != KEEL_RETRY || others;
+	return worked;
 }
 
-KEEL_INLINE bool poll_source(enum keel_source source, struct keel_endpoint *endpoint,
-			     struct keel_sink *sink)
+#define DEFINE_POLL(source)                                                                  \
+	static KEEL_NOINLINE bool poll_##source(struct keel_endpoint *endpoint, void *queue, \
+						struct keel_sink *sink)                      \
+	{                                                                                    \
+		return poll_queue(source, endpoint, queue, sink);                            \
+	}
+KEEL_SOURCES(DEFINE_POLL)
+
+KEEL_INLINE bool poll_source(enum keel_source source,
+			     bool (*poll)(struct keel_endpoint *, void *, struct keel_sink *),
+			     struct keel_endpoint *endpoint, struct keel_sink *sink)
 {
 	struct keel_interface *interface = &endpoint->worker.interface;
 	bool stops_when_full = keel_poll_can_resume(source) && sink->next != sink->end,
 	     worked = false;
-	struct keel_cursor cursor = {0};
+	struct keel_cursor cursor = keel_poll_start(source, interface);
 
 	for (void *queue; (queue = keel_poll_next_queue(source, interface, &cursor));) {
-		worked |= poll_queue(source, endpoint, queue, sink);
+		worked |= poll(endpoint, queue, sink);
 		if (stops_when_full && sink->next == sink->end)
 			break;
 	}
 	keel_poll_end(source, interface, &cursor);
 	return worked;
 }
-
-#define DEFINE_POLL(source)                                                     \
-	static KEEL_NOINLINE bool poll_##source(struct keel_endpoint *endpoint, \
-						struct keel_sink *sink)         \
-	{                                                                       \
-		return poll_source(source, endpoint, sink);                     \
-	}
-KEEL_SOURCES(DEFINE_POLL)
 
 bool keel_progress_events(struct keel_endpoint *endpoint)
 {
@@ -199,7 +206,7 @@ bool keel_progress_into(struct keel_endpoint *endpoint, struct keel_sink *sink)
 {
 #define POLL(source)                           \
 	if (keel_poll_uses(source, interface)) \
-		worked |= poll_##source(endpoint, sink);
+		worked |= poll_source(source, poll_##source, endpoint, sink);
 	const struct keel_interface *interface = &endpoint->worker.interface;
 	bool worked = false;
 

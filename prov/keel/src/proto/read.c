@@ -6,22 +6,25 @@
 struct keel_endpoint keel_no_single_endpoint = {.worker.interface.pending = KEEL_PENDING_PROTOCOLS};
 
 /* Copies queued completions behind the first `done`. A read of none tells whether there are any. */
-KEEL_INLINE ssize_t take_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
-				size_t done)
+static KEEL_NOINLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count,
+					 fi_addr_t *sources, size_t done)
 {
-	if (cq->first &&
-	    keel_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry) && !sources))
+	if (keel_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry) && !sources))
 		done += keel_cq_copy_out(cq, (struct fi_cq_tagged_entry *)entries + done,
 					 count - done, sizeof(struct fi_cq_tagged_entry), NULL);
-	else if (cq->first)
+	else
 		done += keel_cq_copy_out(cq, (uint8_t *)entries + done * cq->entry_size,
 					 count - done, cq->entry_size,
 					 sources ? sources + done : NULL);
-	if (done)
-		return (ssize_t)done;
-	if (!cq->first)
-		return -FI_EAGAIN;
-	return cq->first->error ? -FI_EAVAIL : 0;
+	return !done && cq->first->error ? -FI_EAVAIL : (ssize_t)done;
+}
+
+KEEL_INLINE ssize_t take_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
+				size_t done)
+{
+	if (cq->first)
+		return copy_queued(cq, entries, count, sources, done);
+	return done ? (ssize_t)done : -FI_EAGAIN;
 }
 
 ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources)
@@ -37,17 +40,15 @@ ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_add
 	return result;
 }
 
-/* Returns how many entries are written in all. */
-KEEL_INLINE size_t poll_feeders(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
-				size_t count, fi_addr_t *sources, size_t done)
+/* Returns how many entries it has written. */
+static KEEL_NOINLINE size_t poll_feeders(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
+					 size_t count, fi_addr_t *sources)
 {
-	bool direct = cq->entry_size == sizeof(*entries) && count;
-	struct keel_sink sink = {0};
+	struct keel_sink sink = {
+		entries, count && cq->entry_size == sizeof(*entries) ? entries + count : entries,
+		sources};
 	struct keel_endpoint *endpoint;
 
-	if (direct)
-		sink = (struct keel_sink){entries + done, entries + count,
-					  sources ? sources + done : NULL};
 	DL_FOREACH(cq->domain->endpoints, endpoint) {
 		if (endpoint->receive_cq == cq && keel_progress_is_due(endpoint))
 			keel_progress_into(endpoint, &sink);
@@ -55,17 +56,24 @@ KEEL_INLINE size_t poll_feeders(struct keel_cq *cq, struct fi_cq_tagged_entry *e
 			 keel_progress_is_due(endpoint))
 			keel_progress(endpoint);
 	}
-	return direct ? (size_t)(sink.next - entries) : 0;
+	return sink.next - entries;
 }
 
 /* Completions that are queued already are handed over at once; a later read polls. */
 ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			  size_t done)
 {
+	struct fi_cq_tagged_entry *first = entries;
 	ssize_t result;
 
-	if (!cq->first || !count)
-		done = poll_feeders(cq, entries, count, sources, done);
+	if (keel_likely(cq->takes_entries && count && !cq->first)) {
+		struct keel_sink sink = {first + done, first + count, sources};
+
+		keel_progress_into(cq->single, &sink);
+		done = sink.next - first;
+	} else if (!cq->first || !count) {
+		done = poll_feeders(cq, entries, count, sources);
+	}
 	result = take_queued(cq, entries, count, sources, done);
 	keel_lock_leave_fast(keel_domain_lock(cq->domain));
 	return result;

@@ -12,7 +12,8 @@ extern struct keel_endpoint keel_no_single_endpoint;
 /* For a thread that keel_lock_try_enter() has turned down, and for a tick. */
 ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources);
 
-/* These are entered after keel_lock_try_enter(), and leave the lock. `done` entries are written. */
+/* These are entered after keel_lock_try_enter(), and leave the lock. The fast poll may have written
+ * `done` entries already; then there are no `sources`. */
 ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			  size_t done);
 #define KEEL_DECLARE_READ(source)                                  \
@@ -23,14 +24,12 @@ KEEL_FAST_SOURCES(KEEL_DECLARE_READ)
 /* `sources` may be NULL. An empty poll makes no call. */
 KEEL_INLINE ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources)
 {
-#define KEEL_TRY_READ(source)                                                        \
-	if ((queue = keel_poll_fast_queue(source, interface)))                       \
-		return keel_likely(cq->takes_entries && count && !sources)           \
-			       ? keel_read_##source(endpoint, entries, count, queue) \
-			       : keel_read_general(cq, entries, count, sources, 0);
+#define KEEL_TRY_READ(each)   \
+	if (source == (each)) \
+		return keel_read_##each(endpoint, entries, count, queue);
 	struct keel_domain *domain = cq->domain;
-	struct keel_interface *interface;
 	struct keel_endpoint *endpoint;
+	enum keel_source source;
 	void *queue;
 
 	if (!keel_lock_try_enter(keel_domain_lock(domain)))
@@ -40,14 +39,16 @@ KEEL_INLINE ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, f
 		return keel_read_slowly(cq, entries, count, sources);
 	}
 	endpoint = cq->single;
-	interface = &endpoint->worker.interface;
-	if (keel_unlikely(interface->pending | (uintptr_t)cq->first))
+	if (keel_unlikely(endpoint->worker.interface.pending | (uintptr_t)cq->first))
 		return keel_read_general(cq, entries, count, sources, 0);
-	KEEL_FAST_SOURCES(KEEL_TRY_READ)
-	if (keel_poll_has_other_queues(interface))
-		return keel_read_general(cq, entries, count, sources, 0);
-	keel_lock_leave_fast(keel_domain_lock(domain));
-	return -FI_EAGAIN;
+	if (!keel_poll_find_fast(&endpoint->worker.interface, &source, &queue)) {
+		keel_lock_leave_fast(keel_domain_lock(domain));
+		return -FI_EAGAIN;
+	}
+	if (keel_likely(cq->takes_entries && count && !sources)) {
+		KEEL_FAST_SOURCES(KEEL_TRY_READ)
+	}
+	return keel_read_general(cq, entries, count, sources, 0);
 #undef KEEL_TRY_READ
 }
 

@@ -110,25 +110,27 @@ KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_end
 	return length > (limit == KEEL_AUTO ? keel_peer_eager_limit(&peer->core) : limit);
 }
 
-/* The caller sets the new request's buffers. */
-KEEL_INLINE struct keel_op *new_send(struct keel_domain *domain, bool rendezvous,
+/* Needs keel_op_available(). */
+KEEL_INLINE struct keel_op *new_send(struct keel_endpoint *endpoint, bool rendezvous,
 				     const struct keel_request *request)
 {
-	struct keel_op *op = keel_op_new(
-		domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND, request->context,
-		FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)), request->flags);
+	struct keel_op *op =
+		keel_op_new(endpoint->domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND,
+			    request->context, FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)),
+			    request->flags);
 
 	op->entry.tag = request->tag;
 	op->entry.data = request->data;
 	op->send.rts_flags = op->send.iov_count = op->send.cancelling = 0;
 	op->end = request->buffers.length;
 	op->transmit = rendezvous ? keel_rendezvous_transmit_rts : transmit_eager;
+	keel_buffers_copy(&op->buffers, &request->buffers);
 	return op;
 }
 
-ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
+static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
+					      const struct keel_request *request)
 {
-	struct keel_domain *domain = endpoint->domain;
 	size_t length = request->buffers.length;
 	uint64_t flags = request->flags;
 	bool rendezvous = flags & FI_MATCH_COMPLETE;
@@ -144,11 +146,10 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	error = keel_sendq_admit(endpoint, request->address, flags, injected_packet, &peer);
 	if (error)
 		return error;
-	rendezvous |= !(flags & FI_INJECT) && is_long(domain, peer, length);
-	op = new_send(domain, rendezvous, request);
-	keel_buffers_copy(&op->buffers, &request->buffers);
+	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->domain, peer, length);
+	op = new_send(endpoint, rendezvous, request);
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
-		keel_pool_put(&domain->ops, op);
+		keel_pool_put(&endpoint->domain->ops, op);
 		return -FI_ENOMEM;
 	}
 	count(&endpoint->worker.interface.stats, length, rendezvous);
@@ -157,9 +158,24 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 		count_as_deferred(endpoint, op);
 	if (rendezvous && (flags & FI_FENCE) && (flags & FI_MATCH_COMPLETE))
 		op->send.rts_flags = KEEL_FENCED;
-	/* With nothing queued for the peer and no fence, an RTS needs no turn in a send queue. */
-	if (!rendezvous || !peer->core.lane.fast_path || (flags & FI_FENCE) ||
-	    keel_rendezvous_transmit_rts(endpoint, op) == KEEL_BLOCKED)
+	keel_sendq_submit(endpoint, &peer->requests, op);
+	return 0;
+}
+
+/* An ordinary RTS to a peer for which nothing is queued needs no admission, and no turn. */
+ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
+{
+	struct keel_endpoint_peer *peer = keel_endpoint_peer_at(endpoint, request->address);
+	struct keel_op *op;
+
+	if (!peer || !is_long(endpoint->domain, peer, request->buffers.length) ||
+	    !peer->core.lane.fast_path || (request->flags & (FI_INJECT | FI_FENCE)) ||
+	    !endpoint->domain->ops.free || keel_cq_is_full(endpoint->send_cq))
+		return admit_and_submit(endpoint, request);
+	op = new_send(endpoint, true, request);
+	count(&endpoint->worker.interface.stats, op->end, true);
+	keel_op_link(op, peer);
+	if (keel_unlikely(keel_rendezvous_transmit_rts(endpoint, op) == KEEL_BLOCKED))
 		keel_sendq_submit(endpoint, &peer->requests, op);
 	return 0;
 }

@@ -41,7 +41,7 @@ static void allow_fast_path(struct keel_endpoint_peer *peer)
 		peer->core.lane.fast_path = peer->core.lane.datapath;
 }
 
-int keel_sendq_check(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
+int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
 		     uint32_t length, struct keel_endpoint_peer **result)
 {
 	int error = keel_endpoint_resolve(endpoint, address, result);

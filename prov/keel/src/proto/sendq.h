@@ -9,22 +9,8 @@
  * Checks that a new request can be accepted, and starts to connect if need be. On success the pool
  * has a request free. With FI_INJECT, a packet of `length` must be able to leave at once.
  */
-int keel_sendq_check(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
+int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
 		     uint32_t length, struct keel_endpoint_peer **result);
-
-/* The same, with no call for a peer that is open, not paused, and has nothing queued. */
-KEEL_INLINE int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t flags,
-				 uint32_t length, struct keel_endpoint_peer **result)
-{
-	struct keel_endpoint_peer *peer = *result = keel_endpoint_peer_at(endpoint, address);
-
-	if (keel_likely(peer && peer->core.lane.fast_path && !peer->rma_in_flight &&
-			!(flags & FI_INJECT) && endpoint->domain->ops.free &&
-			!keel_cq_is_full(endpoint->send_cq) &&
-			endpoint->deferred_sends < KEEL_SEND_QUEUE_SIZE))
-		return 0;
-	return keel_sendq_check(endpoint, address, flags, length, result);
-}
 
 /* Transmits the request as far as possible now, and the rest during progress. */
 void keel_sendq_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
