@@ -67,7 +67,7 @@ void keel_poll_other(enum keel_source source, void *queue)
 	if (source == KEEL_SOURCE_MLX5) {
 		take_from_rail(KEEL_DRIVER_MLX5, queue);
 	} else if (source == KEEL_SOURCE_SHM) {
-		/* Every record is a packet, so this one is longer than any may be. */
+		/* Every record is a packet, so this one has an impossible type or length. */
 		keel_poll_reject(source, queue,
 				 keel_lane_peer(((struct keel_shm_reader *)queue)->lane));
 	} else if (source == KEEL_SOURCE_TABLE) {

@@ -117,8 +117,8 @@ KEEL_INLINE const struct keel_header *keel_packet_header(const struct keel_packe
 }
 
 /*
- * For a queue that has a completion: shows it if it is its session's next packet. With `fast`, the
- * type and length are unchecked, and a packet that involves an ack shows as one of an unknown type.
+ * For a queue that has a completion: shows it if it is its session's next packet, with its type and
+ * length unchecked. With `fast`, a packet that involves an ack shows as one of an unknown type.
  */
 KEEL_INLINE bool keel_poll_peek(enum keel_source source, void *queue, bool fast,
 				struct keel_packet *packet)
@@ -134,7 +134,7 @@ KEEL_INLINE bool keel_poll_peek(enum keel_source source, void *queue, bool fast,
 
 		*packet = (struct keel_packet){keel_lane_peer(ring->lane), record->body,
 					       record->length, record->type};
-		return fast || packet->length <= KEEL_MAX_BODY;
+		return true;
 	}
 	if (source == KEEL_SOURCE_TABLE)
 		lane = ((struct keel_interface *)queue)
@@ -151,7 +151,13 @@ KEEL_INLINE bool keel_poll_peek(enum keel_source source, void *queue, bool fast,
 	*packet = (struct keel_packet){keel_lane_peer(lane), (const uint8_t *)(header + 1),
 				       length - sizeof(*header),
 				       header->type | (fast ? header->flags << 8 : 0)};
-	return fast || (packet->type < KEEL_FIRST_SESSION_TYPE && length >= sizeof(*header));
+	return true;
+}
+
+/* Whether a packet that the peek has shown is the protocols', and of a possible length. */
+KEEL_INLINE bool keel_packet_is_sound(const struct keel_packet *packet)
+{
+	return packet->type < KEEL_FIRST_SESSION_TYPE && packet->length <= KEEL_MAX_BODY;
 }
 
 /* `fast` is as for the peek, and also promises that the body is short. */

@@ -110,13 +110,11 @@ bool keel_pipeline_post(struct keel_peer *peer)
 			finish_queued(peer, transfer, FI_EOPNOTSUPP);
 			continue;
 		}
-		while (transfer->posted < transfer->remote.length) {
-			if (is_saturated(peer))
-				return true;
+		do {
 			if (!keel_lane_has_room(peer->lane.datapath, &peer->lane))
 				return false;
 			post_piece(peer, transfer);
-		}
+		} while (transfer->posted < transfer->remote.length && !is_saturated(peer));
 	}
 	return true;
 }

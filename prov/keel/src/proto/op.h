@@ -108,12 +108,18 @@ static inline void keel_op_silence(struct keel_op *op)
 	op->flags = op->entry.flags = 0;
 }
 
+KEEL_INLINE void keel_cq_append_chain(struct keel_cq *cq, struct keel_op *first,
+				      struct keel_op *last, size_t count)
+{
+	last->next = NULL;
+	*cq->end = first;
+	cq->end = &last->next;
+	cq->room -= (ssize_t)count;
+}
+
 KEEL_INLINE void keel_cq_append(struct keel_cq *cq, struct keel_op *op)
 {
-	op->next = NULL;
-	*cq->end = op;
-	cq->end = &op->next;
-	cq->room--;
+	keel_cq_append_chain(cq, op, op, 1);
 }
 
 KEEL_INLINE struct keel_op *keel_cq_take(struct keel_cq *cq)

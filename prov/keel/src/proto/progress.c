@@ -75,7 +75,7 @@ KEEL_INLINE enum keel_handling dispatch(struct keel_endpoint *endpoint,
 }
 
 /* Moves the CQ's queue to the sink, as later completions must not overtake it. */
-static KEEL_NOINLINE void flush_into(struct keel_cq *cq, struct keel_sink *sink)
+KEEL_INLINE void flush_into(struct keel_cq *cq, struct keel_sink *sink)
 {
 	size_t copied = keel_cq_copy_out(cq, sink->next, sink->end - sink->next,
 					 sizeof(*sink->next), sink->sources);
@@ -116,11 +116,11 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 	int others = 0;
 
 	do {
+		bool is_next = keel_poll_peek(source, queue, false, &packet);
+
 		keel_poll_fetch_ahead(source, queue);
-		if (!keel_poll_peek(source, queue, false, &packet)) {
-			keel_poll_other(source, queue);
-		} else if (direct &&
-			   keel_likely(keel_fast_deliver(false, endpoint, &packet, sink->next))) {
+		if (is_next && direct &&
+		    keel_likely(keel_fast_deliver(false, endpoint, &packet, sink->next))) {
 			++*endpoint->receive_count;
 			if (keel_unlikely(sink->sources))
 				*sink->sources++ = keel_endpoint_source(endpoint, packet.peer);
@@ -128,6 +128,9 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 			if (++sink->next == sink->end)
 				break;
 			continue;
+		}
+		if (!is_next || !keel_packet_is_sound(&packet)) {
+			keel_poll_other(source, queue);
 		} else if (!take_general(source, endpoint, queue, packet)) {
 			worked = others;
 			break;

@@ -6,8 +6,8 @@
 struct keel_endpoint keel_no_single_endpoint = {.worker.interface.pending = KEEL_PENDING_PROTOCOLS};
 
 /* Copies queued completions behind the first `done`. A read of none tells whether there are any. */
-static KEEL_NOINLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count,
-					 fi_addr_t *sources, size_t done)
+KEEL_INLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
+				size_t done)
 {
 	if (keel_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry) && !sources))
 		done += keel_cq_copy_out(cq, (struct fi_cq_tagged_entry *)entries + done,

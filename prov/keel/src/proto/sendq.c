@@ -226,18 +226,30 @@ bool keel_sendq_retry_blocked(struct keel_endpoint *endpoint)
 	return worked;
 }
 
+KEEL_INLINE bool is_acknowledged(const struct keel_endpoint_peer *peer, const struct keel_op *op)
+{
+	return op && keel_peer_has_acknowledged(&peer->core, op->position);
+}
+
 void keel_sendq_acknowledged(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	struct keel_op_queue *queue = &peer->unacknowledged;
-	bool plain = !endpoint->counters[KEEL_COUNT_SEND] && !endpoint->closing;
+	struct keel_op *first = queue->first, *last = NULL;
+	size_t count = 0;
 
-	while (queue->first && keel_peer_has_acknowledged(&peer->core, queue->first->position)) {
-		struct keel_op *op = keel_op_queue_take(queue);
-
-		if (plain && (op->flags & FI_COMPLETION))
-			keel_cq_append(endpoint->send_cq, op);
-		else
-			keel_op_complete(endpoint, op);
+	/* The CQ links its requests as the queue does, so those that want an entry move in one
+	 * step. */
+	for (struct keel_op *op = first; is_acknowledged(peer, op) && (op->flags & FI_COMPLETION);
+	     op = op->next) {
+		last = op;
+		count++;
 	}
+	if (last && endpoint->send_cq->domain && !endpoint->closing) {
+		queue->first = last->next;
+		*endpoint->send_count += count;
+		keel_cq_append_chain(endpoint->send_cq, first, last, count);
+	}
+	while (is_acknowledged(peer, queue->first))
+		keel_op_complete(endpoint, keel_op_queue_take(queue));
 	peer->core.session.awaits_ack = queue->first;
 }
