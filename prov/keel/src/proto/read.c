@@ -86,34 +86,43 @@ static KEEL_NOINLINE ssize_t wake_and_leave(struct keel_peer *sleeper, size_t do
 	return (ssize_t)done;
 }
 
+/* Ends a fast poll that has written entries. With `more`, the general poll goes on from there. */
+KEEL_INLINE ssize_t end_fast(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
+			     struct fi_cq_tagged_entry *next, size_t count, size_t done, bool more)
+{
+	struct keel_peer *sleeper = keel_poll_release(source, queue);
+	struct keel_domain *domain = endpoint->domain;
+
+	*endpoint->receive_count += done;
+	domain->worked = true;
+	if (keel_unlikely(sleeper))
+		return wake_and_leave(sleeper, done);
+	if (keel_unlikely(more))
+		return keel_read_general(endpoint->receive_cq, next - done, count, NULL, done);
+	keel_lock_leave_fast(keel_domain_lock(domain));
+	return (ssize_t)done;
+}
+
 /* The fast poll: takes short, expected messages from one queue, and passes anything else on. */
 KEEL_INLINE ssize_t read_fast(enum keel_source source, struct keel_endpoint *endpoint,
 			      struct fi_cq_tagged_entry *next, size_t count, void *queue)
 {
-	struct keel_peer *sleeper;
 	struct keel_packet packet;
 	size_t done = 0;
-	bool taken;
 
-	do {
-		taken = keel_poll_peek(source, queue, true, &packet) &&
-			keel_fast_deliver(true, endpoint, &packet, next);
-		if (keel_unlikely(!taken))
-			break;
+	while (keel_likely(keel_poll_peek(source, queue, true, &packet) &&
+			   keel_fast_deliver(true, endpoint, &packet, next))) {
 		keel_poll_consume(source, queue, true, &packet);
 		next++;
-	} while (++done != count && keel_poll_has_completion(source, queue));
-	if (keel_likely(done)) {
-		*endpoint->receive_count += done;
-		endpoint->domain->worked = true;
-		sleeper = keel_poll_release(source, queue);
-		if (keel_unlikely(sleeper))
-			return wake_and_leave(sleeper, done);
+		if (++done == count)
+			return end_fast(source, endpoint, queue, next, count, done, false);
+		if (!keel_poll_has_completion(source, queue))
+			return end_fast(source, endpoint, queue, next, count, done,
+					keel_poll_uses_rings(&endpoint->worker.interface));
 	}
-	if (!taken || (done != count && keel_poll_uses_rings(&endpoint->worker.interface)))
-		return keel_read_general(endpoint->receive_cq, next - done, count, NULL, done);
-	keel_lock_leave_fast(keel_domain_lock(endpoint->domain));
-	return (ssize_t)done;
+	if (done)
+		return end_fast(source, endpoint, queue, next, count, done, true);
+	return keel_read_general(endpoint->receive_cq, next, count, NULL, 0);
 }
 
 #define DEFINE_READ(source)                                                                       \

@@ -45,7 +45,7 @@ KEEL_INLINE ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, f
 		keel_lock_leave_fast(keel_domain_lock(domain));
 		return -FI_EAGAIN;
 	}
-	if (keel_likely(cq->takes_entries && count && !sources)) {
+	if (keel_likely(cq->takes_entries) && keel_likely(count) && !sources) {
 		KEEL_FAST_SOURCES(KEEL_TRY_READ)
 	}
 	return keel_read_general(cq, entries, count, sources, 0);
