@@ -38,11 +38,11 @@ Test(wire, addresses)
 	FIELD(keel_identity, host, 4);
 	FIELD(keel_identity, device, 48);
 
-	SIZE(keel_window, 24);
-	FIELD(keel_window, address, 0);
-	FIELD(keel_window, length, 8);
-	FIELD(keel_window, rkey, 16);
-	FIELD(keel_window, adapter, 20);
+	SIZE(keel_remote_iov, 24);
+	FIELD(keel_remote_iov, address, 0);
+	FIELD(keel_remote_iov, length, 8);
+	FIELD(keel_remote_iov, rkey, 16);
+	FIELD(keel_remote_iov, adapter, 20);
 }
 
 Test(wire, rc_link)

@@ -65,9 +65,9 @@ static json_t *list_pkeys(const struct keel_port *port, const struct ibv_port_at
 }
 
 /* What two ports must have in common to reach each other. */
-static json_t *describe_network(const struct keel_location *location)
+static json_t *describe_network(const struct keel_port_address *location)
 {
-	if (keel_location_is_infiniband(location))
+	if (keel_port_address_is_infiniband(location))
 		return text("InfiniBand partition 0x%04x", location->pkey);
 	if (location->kind == KEEL_PORT_ROCE_V1)
 		return text("RoCE v1");
@@ -78,9 +78,9 @@ static void add_provider_view(json_t *entry, const struct keel_port *port)
 {
 	struct keel_port variants[KEEL_MAX_PORTS];
 	const char *condition = "without SRQ support";
-	char location[KEEL_LOCATION_TEXT_SIZE];
+	char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 	bool usable =
-		port->adapter->limits.max_srq && keel_port_survey(*port, variants, &condition);
+		port->adapter->limits.max_srq && keel_port_variants(*port, variants, &condition);
 
 	json_object_update_new(entry,
 			       json_pack("{sb ss}", "usable", usable, "condition", condition));
@@ -89,10 +89,10 @@ static void add_provider_view(json_t *entry, const struct keel_port *port)
 			entry,
 			json_pack("{sf ss so si sb}", "rate_gbps",
 				  (double)variants->bits_per_second / 1e9, "location",
-				  keel_location_text(&variants->location, location), "network",
+				  keel_port_address_text(&variants->location, location), "network",
 				  describe_network(&variants->location), "gid_index",
 				  variants->gid_index, "limited_member",
-				  keel_location_is_infiniband(&variants->location) &&
+				  keel_port_address_is_infiniband(&variants->location) &&
 					  !keel_port_may_reach(variants, &variants->location)));
 }
 

@@ -73,11 +73,11 @@ static void check_driver(json_t *report, const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
 	uint64_t refills = 0;
-	struct keel_queues_shape shape = {.buffer_count = port->params->srq_size,
-					  .buffer_size = KEEL_BUFFER_SIZE,
-					  .refills = &refills,
-					  .force_verbs = port->params->force_verbs,
-					  .halvings = TRIAL_HALVINGS};
+	struct keel_queues_attr shape = {.buffer_count = port->params->srq_size,
+					 .buffer_size = KEEL_BUFFER_SIZE,
+					 .refills = &refills,
+					 .force_verbs = port->params->force_verbs,
+					 .halvings = TRIAL_HALVINGS};
 	struct keel_queues queues;
 	int error = keel_queues_open(&queues, port, &shape);
 	const char *complaint = complaints(), *driver;
@@ -118,7 +118,7 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 
 	for (unsigned int place = 0; place < hca->port_count; place++) {
 		const struct keel_port *port = &hca->ports[place];
-		char location[KEEL_LOCATION_TEXT_SIZE];
+		char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 		json_t *entry = entry_of(report, port);
 
 		if (!keel_address_add_port(&address,
@@ -129,7 +129,7 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 			json_object_set_new(entry, "rank", json_integer(rank));
 		find(report, "choice", VERDICT_OK, NULL, "%u. %s:%u (%s, %s, MTU %u): %s", rank,
 		     port->adapter->name, port->number,
-		     keel_location_text(&port->location, location),
+		     keel_port_address_text(&port->location, location),
 		     port->alternative ? "RoCE" : text_of(entry, "network"),
 		     keel_mtu_bytes(port->mtu), reason_for_place(hca, place));
 	}

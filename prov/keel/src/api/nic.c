@@ -15,7 +15,7 @@ struct nic {
 	struct fi_bus_attr bus;
 	struct fi_link_attr link;
 	char name[TEXT_SIZE], device_id[TEXT_SIZE], version[TEXT_SIZE], vendor_id[TEXT_SIZE];
-	char firmware[TEXT_SIZE], address[KEEL_LOCATION_TEXT_SIZE], network_type[TEXT_SIZE];
+	char firmware[TEXT_SIZE], address[KEEL_PORT_ADDRESS_TEXT_SIZE], network_type[TEXT_SIZE];
 };
 
 static int nic_close(struct fid *fid)
@@ -110,7 +110,7 @@ struct fid_nic *keel_nic_create(const struct keel_port *port)
 	snprintf(nic.vendor_id, TEXT_SIZE, "0x%04x", adapter->limits.vendor_id);
 	snprintf(nic.firmware, TEXT_SIZE, "%s", adapter->limits.fw_ver);
 	snprintf(nic.network_type, TEXT_SIZE, "%s",
-		 keel_location_is_infiniband(&port->location) ? "InfiniBand" : "Ethernet");
-	keel_location_text(&port->location, nic.address);
+		 keel_port_address_is_infiniband(&port->location) ? "InfiniBand" : "Ethernet");
+	keel_port_address_text(&port->location, nic.address);
 	return duplicate(&nic);
 }

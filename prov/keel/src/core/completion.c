@@ -52,11 +52,11 @@ KEEL_INLINE void handle(const struct keel_completion *completion)
 KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
 {
 	struct keel_completion completion;
-	struct keel_work work = {0};
+	struct keel_wc wc = {0};
 
-	if (!keel_driver_peek(driver, &rail->queues, &work))
+	if (!keel_driver_peek(driver, &rail->queues, &wc))
 		return;
-	keel_rc_take(driver, rail, &work, &completion);
+	keel_rc_take(driver, rail, &wc, &completion);
 	handle(&completion);
 }
 
@@ -129,7 +129,7 @@ static void check_watched_rings(struct keel_worker *worker)
 static bool poll_send_cqs(struct keel_interface *interface)
 {
 	struct keel_completion completion;
-	struct keel_work work = {0};
+	struct keel_wc wc = {0};
 	bool worked = false;
 
 	interface->pending &= ~KEEL_PENDING_SEND_CQ;
@@ -138,8 +138,8 @@ static bool poll_send_cqs(struct keel_interface *interface)
 
 		if (!rail)
 			continue;
-		for (; keel_driver_peek_send(&rail->queues, &work); worked = true) {
-			keel_rc_take(KEEL_DRIVER_VERBS, rail, &work, &completion);
+		for (; keel_driver_peek_send(&rail->queues, &wc); worked = true) {
+			keel_rc_take(KEEL_DRIVER_VERBS, rail, &wc, &completion);
 			handle(&completion);
 		}
 		keel_rc_watch_sends(rail->queues.driver, rail);

@@ -34,7 +34,7 @@ void keel_peer_free(struct keel_peer *peer)
 const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
 {
 	const struct keel_interface *interface = peer->lane.interface;
-	char location[KEEL_LOCATION_TEXT_SIZE];
+	char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 
 	snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", interface->self.identity.host,
 		 interface->self.identity.pid);
@@ -43,7 +43,8 @@ const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEE
 
 		if (!peer->failover.has_ports || i == peer->lane.ports.local)
 			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s:%u, %s", port->adapter->name,
-				    port->number, keel_location_text(&port->location, location));
+				    port->number,
+				    keel_port_address_text(&port->location, location));
 	}
 	keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
 	return text;
@@ -53,14 +54,14 @@ const char *keel_peer_text(const struct keel_peer *peer, char text[KEEL_PEER_TEX
 {
 	const struct keel_identity *identity = &peer->party.identity;
 	fi_addr_t index = keel_peer_worker(peer)->owner->index_of(peer);
-	char location[KEEL_LOCATION_TEXT_SIZE];
+	char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 
 	if (identity->pid) {
 		snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", identity->host, identity->pid);
 		if (peer->failover.has_ports)
-			keel_append(
-				text, KEEL_PEER_TEXT_SIZE, ", %s, %s", identity->device,
-				keel_location_text(&peer->lane.ports.contact.location, location));
+			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s, %s", identity->device,
+				    keel_port_address_text(&peer->lane.ports.contact.location,
+							   location));
 		keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
 	} else {
 		keel_address_text(&peer->party.address, text);

@@ -33,8 +33,8 @@ KEEL_INLINE bool keel_poll_has_completion(enum keel_source source, void *queue)
 		return keel_shm_has_record(queue);
 	if (source == KEEL_SOURCE_TABLE)
 		return ((struct keel_interface *)queue)->resources->fabric->has_completion(queue);
-	return keel_driver_has_work((enum keel_driver)source,
-				    &((struct keel_rc_rail *)queue)->queues);
+	return keel_driver_has_wc((enum keel_driver)source,
+				  &((struct keel_rc_rail *)queue)->queues);
 }
 
 KEEL_INLINE bool keel_poll_uses_rings(const struct keel_interface *interface)
@@ -90,7 +90,7 @@ KEEL_INLINE void keel_poll_end(enum keel_source source, struct keel_interface *i
 /* Whether the few queues that the fast poll reads are empty, and no doorbell bit is set. */
 KEEL_INLINE bool keel_poll_is_quiet(const struct keel_interface *interface)
 {
-	return !keel_direct_has_work(interface->fast_queues) && keel_shm_is_quiet(&interface->shm);
+	return !keel_direct_has_wc(interface->fast_queues) && keel_shm_is_quiet(&interface->shm);
 }
 
 /*
@@ -100,7 +100,7 @@ KEEL_INLINE bool keel_poll_is_quiet(const struct keel_interface *interface)
 KEEL_INLINE bool keel_poll_find_fast(struct keel_interface *interface, enum keel_source *source,
 				     void **queue)
 {
-	if (keel_direct_has_work(interface->fast_queues)) {
+	if (keel_direct_has_wc(interface->fast_queues)) {
 		*source = interface->fast_source == KEEL_SOURCE_MLX5 ? KEEL_SOURCE_MLX5
 								     : KEEL_SOURCE_MLX4;
 		*queue = interface->rc.primary;

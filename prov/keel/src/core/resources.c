@@ -23,7 +23,7 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 	}
 	resources->pid = getpid();
 	resources->fabric = &keel_rc_transport;
-	keel_registry_open(&resources->registry, &resources->hca, &resources->params,
+	keel_mr_cache_open(&resources->mr_cache, &resources->hca, &resources->params,
 			   &resources->service);
 	keel_lock_borrow(&resources->lock);
 	result = keel_rc_watch_adapters(resources);
@@ -36,7 +36,7 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 void keel_resources_close(struct keel_resources *resources)
 {
 	keel_service_stop(&resources->service);
-	keel_registry_close(&resources->registry);
+	keel_mr_cache_close(&resources->mr_cache);
 	keel_lock_destroy(&resources->lock);
 	keel_hca_close(&resources->hca);
 }

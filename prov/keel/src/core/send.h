@@ -125,7 +125,7 @@ KEEL_INLINE uint8_t *keel_peer_reserve_short(enum keel_datapath datapath,
 	if (datapath == KEEL_DATAPATH_SHM)
 		return keel_shm_reserve(&peer->lane, KEEL_CACHE_LINE);
 	if (datapath == KEEL_DATAPATH_TABLE ||
-	    keel_unlikely(!worker->inline_packets.free || !keel_qp_has_plain(&peer->lane.rc.qp)))
+	    keel_unlikely(!worker->inline_packets.free || !keel_qp_in_batch(&peer->lane.rc.qp)))
 		return NULL;
 	return (uint8_t *)keel_pool_take(&worker->inline_packets) +
 	       offsetof(struct keel_tx_packet, body);
@@ -190,8 +190,7 @@ static inline bool keel_peer_is_outstanding(struct keel_peer *peer, uint32_t pos
 
 /* Lets the peer read a buffer until the registration, which may be NULL, is released. */
 KEEL_INLINE bool keel_peer_expose(struct keel_peer *peer, struct iovec buffer,
-				  struct keel_remote_iov *iov,
-				  struct keel_registration **registration)
+				  struct keel_remote_iov *iov, struct keel_mr_entry **registration)
 {
 	struct keel_buffer_use use = {peer->lane.adapter, buffer.iov_base, buffer.iov_len,
 				      KEEL_USE_EXPOSE, true};
@@ -202,7 +201,7 @@ KEEL_INLINE bool keel_peer_expose(struct keel_peer *peer, struct iovec buffer,
 	if (keel_peer_shares_memory(peer))
 		return true;
 	*registration =
-		keel_registry_acquire(&interface->resources->registry, &use, &interface->stats);
+		keel_mr_cache_acquire(&interface->resources->mr_cache, &use, &interface->stats);
 	if (*registration)
 		iov->rkeys[use.adapter->index] = (*registration)->mr->rkey;
 	return *registration;

@@ -12,7 +12,7 @@ KEEL_INLINE void finish(struct keel_interface *interface, struct keel_transfer *
 			memcpy(transfer->local, transfer->bounce->body, transfer->remote.length);
 		keel_bounce_put(&interface->bounce, transfer->bounce);
 	}
-	keel_registry_release(&interface->resources->registry, transfer->registration);
+	keel_mr_cache_release(&interface->resources->mr_cache, transfer->registration);
 	transfer->error = error;
 	keel_transfer_finish(interface, transfer);
 }
@@ -61,7 +61,7 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 								 : KEEL_USE_TARGET,
 						 .may_copy = !transfer->whole};
 
-		transfer->registration = keel_registry_acquire(&interface->resources->registry,
+		transfer->registration = keel_mr_cache_acquire(&interface->resources->mr_cache,
 							       &buffer, &interface->stats);
 	}
 	if (!transfer->bounce && !transfer->registration) {

@@ -88,7 +88,7 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hc
 {
 	int result;
 
-	*datagrams = (struct keel_datagram_port){.port = port, .routes.hca = hca};
+	*datagrams = (struct keel_datagram_port){.port = port, .ah_cache.hca = hca};
 	if (create(datagrams, port->adapter))
 		return 0;
 	result = errno ? -errno : -EIO;
@@ -98,7 +98,7 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hc
 
 static void forget_sends(struct keel_datagram_port *datagrams)
 {
-	keel_routes_forget(&datagrams->routes);
+	keel_ah_cache_forget(&datagrams->ah_cache);
 	memset(datagrams->sends, 0, sizeof(datagrams->sends));
 }
 
@@ -171,12 +171,13 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 	return !datagrams->repair_error && !datagrams->sends[datagrams->next_send];
 }
 
-void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
-			uint32_t qp_number, const void *data, size_t length)
+void keel_datagram_send(struct keel_datagram_port *datagrams,
+			const struct keel_port_address *remote, uint32_t qp_number,
+			const void *data, size_t length)
 {
 	KEEL_UNCANCELLABLE;
 	unsigned int slot = datagrams->next_send;
-	struct keel_route *route;
+	struct keel_ah_entry *route;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);
 	struct ibv_send_wr *bad,
 		request = {
@@ -189,7 +190,7 @@ void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_
 
 	if (!keel_datagram_has_room(datagrams))
 		return;
-	route = keel_routes_find(&datagrams->routes, datagrams->port, remote);
+	route = keel_ah_cache_find(&datagrams->ah_cache, datagrams->port, remote);
 	if (!route)
 		return;
 	memcpy((void *)(uintptr_t)part.addr, data, length);

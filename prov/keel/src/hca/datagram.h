@@ -3,13 +3,13 @@
 #ifndef KEEL_HCA_DATAGRAM_H
 #define KEEL_HCA_DATAGRAM_H
 
-#include "hca/routes.h"
+#include "hca/ah_cache.h"
 
 /* Fits the smallest MTU. */
 #define KEEL_DATAGRAM_SIZE 256
 
 /* With room for a send, some route is not in use. */
-#define KEEL_DATAGRAM_SENDS KEEL_ROUTES
+#define KEEL_DATAGRAM_SENDS KEEL_AH_ENTRIES
 
 struct keel_datagram_port {
 	const struct keel_port *port;
@@ -18,8 +18,8 @@ struct keel_datagram_port {
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
 	uint8_t *buffers;
-	struct keel_routes routes;
-	struct keel_route *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
+	struct keel_ah_cache ah_cache;
+	struct keel_ah_entry *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
 	unsigned int next_send;
 	int repair_error; /* the errno of a repair that has to be tried again; nothing is sent
 			     meanwhile */
@@ -36,8 +36,9 @@ void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway);
 bool keel_datagram_has_room(struct keel_datagram_port *datagrams);
 
 /* A datagram that cannot be sent is dropped, like one that the fabric loses. */
-void keel_datagram_send(struct keel_datagram_port *datagrams, const struct keel_location *remote,
-			uint32_t qp_number, const void *data, size_t length);
+void keel_datagram_send(struct keel_datagram_port *datagrams,
+			const struct keel_port_address *remote, uint32_t qp_number,
+			const void *data, size_t length);
 
 /* Takes the channel's event and asks for the next. Then receive until nothing is left. */
 void keel_datagram_rearm(struct keel_datagram_port *datagrams);

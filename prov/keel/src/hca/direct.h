@@ -23,7 +23,7 @@ struct keel_srq_entry {
 	keel_segment buffer;
 } __attribute__((may_alias));
 
-/* Queues in which keel_direct_has_work() never finds any. */
+/* Queues in which keel_direct_has_wc() never finds any. */
 extern const struct keel_direct keel_direct_none;
 
 /* `first` is the ring's first byte. */
@@ -48,7 +48,7 @@ KEEL_INLINE uint8_t keel_direct_cqe_status(const struct keel_direct *direct)
 	return ((const volatile uint8_t *)direct->next_cqe)[KEEL_CQE_SIZE - 1];
 }
 
-KEEL_INLINE bool keel_direct_has_work(const struct keel_direct *direct)
+KEEL_INLINE bool keel_direct_has_wc(const struct keel_direct *direct)
 {
 	return !((keel_direct_cqe_status(direct) ^ direct->expected) & direct->owner_mask);
 }

@@ -90,8 +90,9 @@ static void survey_device(struct keel_hca *hca, struct survey *survey, struct ke
 			.adapter = adapter, .params = survey->params, .number = number};
 		struct keel_port variants[KEEL_MAX_PORTS];
 		const char *condition = "without SRQ support";
-		size_t count =
-			adapter->limits.max_srq ? keel_port_survey(port, variants, &condition) : 0;
+		size_t count = adapter->limits.max_srq
+				       ? keel_port_variants(port, variants, &condition)
+				       : 0;
 
 		keel_append(survey->inventory, sizeof(survey->inventory), "%s%s:%u (%s)",
 			    *survey->inventory ? ", " : "", adapter->name, number, condition);

@@ -44,48 +44,48 @@ KEEL_INLINE void keel_driver_post_rdma(struct keel_queues *queues, struct keel_q
 		keel_verbs_post_rdma(queues, qp, transfer);
 }
 
-KEEL_INLINE bool keel_driver_has_work(enum keel_driver driver, struct keel_queues *queues)
+KEEL_INLINE bool keel_driver_has_wc(enum keel_driver driver, struct keel_queues *queues)
 {
-	return driver == KEEL_DRIVER_VERBS ? keel_verbs_has_work(queues)
-					   : keel_direct_has_work(&queues->direct);
+	return driver == KEEL_DRIVER_VERBS ? keel_verbs_has_wc(queues)
+					   : keel_direct_has_wc(&queues->direct);
 }
 
 /* Both peeks show the same work again until it is consumed. */
 KEEL_INLINE bool keel_driver_peek(enum keel_driver driver, struct keel_queues *queues,
-				  struct keel_work *work)
+				  struct keel_wc *wc)
 {
 	if (driver == KEEL_DRIVER_MLX4)
-		return keel_mlx4_peek(queues, work);
-	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek(queues, work)
-					  : keel_verbs_peek(queues, work);
+		return keel_mlx4_peek(queues, wc);
+	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek(queues, wc)
+					  : keel_verbs_peek(queues, wc);
 }
 
 KEEL_INLINE bool keel_driver_peek_receive(enum keel_driver driver, struct keel_queues *queues,
-					  struct keel_work *work)
+					  struct keel_wc *wc)
 {
 	if (driver == KEEL_DRIVER_MLX4)
-		return keel_mlx4_peek_receive(queues, work);
-	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek_receive(queues, work)
-					  : keel_verbs_peek_receive(queues, work);
+		return keel_mlx4_peek_receive(queues, wc);
+	return driver == KEEL_DRIVER_MLX5 ? keel_mlx5_peek_receive(queues, wc)
+					  : keel_verbs_peek_receive(queues, wc);
 }
 
 /* For the sends that the others do not show, as they complete in a CQ of their own. */
-KEEL_INLINE bool keel_driver_peek_send(struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_driver_peek_send(struct keel_queues *queues, struct keel_wc *wc)
 {
-	return queues->awaited_qps && keel_verbs_peek(queues, work);
+	return queues->awaited_qps && keel_verbs_peek(queues, wc);
 }
 
 /* The position after the last slot of the send that completed or failed. */
 KEEL_INLINE uint16_t keel_driver_send_end(const struct keel_queues *queues,
-					  const struct keel_qp *qp, const struct keel_work *work)
+					  const struct keel_qp *qp, const struct keel_wc *wc)
 {
-	return queues->driver == KEEL_DRIVER_MLX5 ? keel_mlx5_request_end(qp, work->position)
-						  : work->position;
+	return queues->driver == KEEL_DRIVER_MLX5 ? keel_mlx5_request_end(qp, wc->position)
+						  : wc->position;
 }
 
-KEEL_INLINE bool keel_work_is_receive(const struct keel_work *work)
+KEEL_INLINE bool keel_wc_is_receive(const struct keel_wc *wc)
 {
-	return work->kind == KEEL_WORK_RECEIVED || work->kind == KEEL_WORK_RECEIVE_FAILED;
+	return wc->kind == KEEL_WC_RECEIVED || wc->kind == KEEL_WC_RECEIVE_FAILED;
 }
 
 /* Also gives a receive's buffer back to the SRQ. */

@@ -32,7 +32,7 @@ KEEL_INLINE const struct keel_mlx4_cqe *keel_mlx4_cqe(const struct keel_queues *
 }
 
 /* Looks at the next CQE if it is a good receive. */
-KEEL_INLINE bool keel_mlx4_peek_receive(const struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_mlx4_peek_receive(const struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct keel_mlx4_cqe *cqe = keel_mlx4_cqe(queues);
 
@@ -41,26 +41,26 @@ KEEL_INLINE bool keel_mlx4_peek_receive(const struct keel_queues *queues, struct
 		return false;
 	/* The owner bit before the rest of the CQE and the data. */
 	keel_observe_barrier();
-	work->kind = KEEL_WORK_RECEIVED;
-	work->qp_number = be32toh(cqe->qp_number) & 0xffffff;
-	work->length = be32toh(cqe->length);
-	work->data = keel_queues_buffer(queues, be16toh(cqe->index));
+	wc->kind = KEEL_WC_RECEIVED;
+	wc->qp_number = be32toh(cqe->qp_number) & 0xffffff;
+	wc->length = be32toh(cqe->length);
+	wc->data = keel_queues_buffer(queues, be16toh(cqe->index));
 	return true;
 }
 
-KEEL_INLINE bool keel_mlx4_peek(const struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_mlx4_peek(const struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct keel_mlx4_cqe *cqe = keel_mlx4_cqe(queues);
 
-	if (!keel_direct_has_work(&queues->direct))
+	if (!keel_direct_has_wc(&queues->direct))
 		return false;
-	if (keel_mlx4_peek_receive(queues, work))
+	if (keel_mlx4_peek_receive(queues, wc))
 		return true;
 	/* The owner bit before the rest of the CQE. */
 	keel_observe_barrier();
 	/* Receives of a kind that keel never sends count as failed too. */
-	*work = (struct keel_work){
-		.kind = KEEL_WORK_RECEIVE_FAILED,
+	*wc = (struct keel_wc){
+		.kind = KEEL_WC_RECEIVE_FAILED,
 		.qp_number = be32toh(cqe->qp_number) & 0xffffff,
 		.status = keel_direct_status(cqe->syndrome),
 		.vendor_code = cqe->vendor_code,

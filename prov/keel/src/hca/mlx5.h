@@ -109,7 +109,7 @@ KEEL_INLINE void keel_mlx5_send_inline(struct keel_queues *queues, struct keel_q
 				       uint32_t length, enum keel_signal signal)
 {
 	uint32_t size = KEEL_MLX5_SEGMENT + KEEL_INLINE_HEADROOM + length;
-	uint32_t blocks = signal == KEEL_SIGNAL_PLAIN ? 1 : howmany(size, KEEL_MLX5_BLOCK);
+	uint32_t blocks = signal == KEEL_SIGNAL_BATCHED ? 1 : howmany(size, KEEL_MLX5_BLOCK);
 	const keel_segment *source = frame;
 	__be32 byte_count = htobe32(length | KEEL_MLX5_INLINE);
 
@@ -151,7 +151,7 @@ KEEL_INLINE const struct keel_mlx5_cqe *keel_mlx5_cqe(const struct keel_queues *
 }
 
 /* Looks at the next CQE if it is a good receive. */
-KEEL_INLINE bool keel_mlx5_peek_receive(const struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_mlx5_peek_receive(const struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct keel_mlx5_cqe *cqe = keel_mlx5_cqe(queues);
 	uint8_t status = keel_direct_cqe_status(&queues->direct);
@@ -159,43 +159,42 @@ KEEL_INLINE bool keel_mlx5_peek_receive(const struct keel_queues *queues, struct
 	/* The owner bit before the rest of the CQE and the data. */
 	keel_observe_barrier();
 	if (keel_likely(status == queues->direct.expected))
-		work->data = cqe->data;
+		wc->data = cqe->data;
 	else if ((status ^ queues->direct.expected) & (KEEL_MLX5_KIND | KEEL_MLX5_OWNER))
 		return false;
 	else
-		work->data = status & KEEL_MLX5_HOLDS_DATA
-				     ? cqe->data
-				     : keel_queues_buffer(queues, be16toh(cqe->index));
-	work->kind = KEEL_WORK_RECEIVED;
-	work->qp_number = be32toh(cqe->qp_number) & 0xffffff;
-	work->length = be32toh(cqe->length);
+		wc->data = status & KEEL_MLX5_HOLDS_DATA
+				   ? cqe->data
+				   : keel_queues_buffer(queues, be16toh(cqe->index));
+	wc->kind = KEEL_WC_RECEIVED;
+	wc->qp_number = be32toh(cqe->qp_number) & 0xffffff;
+	wc->length = be32toh(cqe->length);
 	return true;
 }
 
-KEEL_INLINE bool keel_mlx5_peek(const struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_mlx5_peek(const struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct keel_mlx5_cqe *cqe = keel_mlx5_cqe(queues);
 	uint8_t kind;
 
-	if (!keel_direct_has_work(&queues->direct))
+	if (!keel_direct_has_wc(&queues->direct))
 		return false;
-	if (keel_mlx5_peek_receive(queues, work))
+	if (keel_mlx5_peek_receive(queues, wc))
 		return true;
 	/* The owner bit before the rest of the CQE. */
 	keel_observe_barrier();
 	kind = cqe->status & KEEL_MLX5_KIND;
-	*work = (struct keel_work){
-		.kind = KEEL_WORK_SENT,
+	*wc = (struct keel_wc){
+		.kind = KEEL_WC_SENT,
 		.qp_number = be32toh(cqe->qp_number) & 0xffffff,
 		.position = be16toh(cqe->index),
 	};
 	if (keel_likely(kind == KEEL_MLX5_SENT))
 		return true;
 	/* Receives of a kind that keel never sends count as failed too. */
-	work->kind =
-		kind == KEEL_MLX5_SEND_FAILED ? KEEL_WORK_SEND_FAILED : KEEL_WORK_RECEIVE_FAILED;
-	work->status = keel_direct_status(cqe->syndrome);
-	work->vendor_code = cqe->vendor_code;
+	wc->kind = kind == KEEL_MLX5_SEND_FAILED ? KEEL_WC_SEND_FAILED : KEEL_WC_RECEIVE_FAILED;
+	wc->status = keel_direct_status(cqe->syndrome);
+	wc->vendor_code = cqe->vendor_code;
 	return true;
 }
 

@@ -41,7 +41,7 @@ static uint64_t bits_per_second(const struct ibv_port_attr *attributes)
 }
 
 static enum gid_rank read_gid(const struct keel_port *port, size_t index,
-			      struct keel_location *location)
+			      struct keel_port_address *location)
 {
 	struct ibv_gid_entry entry;
 	struct in6_addr address;
@@ -49,7 +49,7 @@ static enum gid_rank read_gid(const struct keel_port *port, size_t index,
 	if ((port->params->gid_index != KEEL_AUTO && port->params->gid_index != index) ||
 	    ibv_query_gid_ex(port->adapter->context, port->number, index, &entry, 0))
 		return NO_GID;
-	*location = (struct keel_location){.kind = KEEL_PORT_ROCE_V1};
+	*location = (struct keel_port_address){.kind = KEEL_PORT_ROCE_V1};
 	memcpy(location->gid, entry.gid.raw, sizeof(location->gid));
 	memcpy(&address, entry.gid.raw, sizeof(address));
 	if (IN6_IS_ADDR_UNSPECIFIED(&address))
@@ -94,7 +94,7 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 /* Indexes move when addresses come and go. Ours is found by value, or else by kind. */
 static bool find_roce_gid(struct keel_port *port, int table_size)
 {
-	struct keel_location wanted = port->location, location;
+	struct keel_port_address wanted = port->location, location;
 	bool found = false;
 
 	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
@@ -163,8 +163,8 @@ static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attrib
 	return true;
 }
 
-size_t keel_port_survey(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
-			const char **condition)
+size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
+			  const char **condition)
 {
 	struct ibv_port_attr attributes;
 	uint64_t start = keel_now();
@@ -196,7 +196,7 @@ bool keel_port_refresh(struct keel_port *port)
 	struct ibv_port_attr attributes;
 
 	port->active = read_attributes(port, &attributes) &&
-		       (keel_location_is_infiniband(&port->location)
+		       (keel_port_address_is_infiniband(&port->location)
 				? locate_on_infiniband(port, &attributes)
 				: find_roce_gid(port, attributes.gid_tbl_len));
 	return memcmp(&port->location, &before.location, sizeof(port->location)) != 0 ||
@@ -204,30 +204,31 @@ bool keel_port_refresh(struct keel_port *port)
 	       port->mtu < before.mtu;
 }
 
-bool keel_port_may_reach(const struct keel_port *port, const struct keel_location *remote)
+bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote)
 {
-	if (!keel_location_is_infiniband(&port->location))
+	if (!keel_port_address_is_infiniband(&port->location))
 		return port->location.kind == remote->kind;
-	return keel_location_is_infiniband(remote) &&
+	return keel_port_address_is_infiniband(remote) &&
 	       !((port->location.pkey ^ remote->pkey) & PARTITION_MASK) &&
 	       ((port->location.pkey | remote->pkey) & FULL_MEMBER);
 }
 
 unsigned int keel_port_subnet_match(const struct keel_port *port,
-				    const struct keel_location *remote)
+				    const struct keel_port_address *remote)
 {
 	unsigned int limit =
 		remote->kind == KEEL_PORT_ROCE_V2_IPV4 ? IPV4_SUBNET_BYTES : IPV6_SUBNET_BYTES;
 	unsigned int bytes = 0;
 
-	if (keel_location_is_infiniband(remote))
+	if (keel_port_address_is_infiniband(remote))
 		return IPV4_SUBNET_BYTES;
 	while (bytes < limit && port->location.gid[bytes] == remote->gid[bytes])
 		bytes++;
 	return bytes;
 }
 
-struct ibv_ah_attr keel_port_route(const struct keel_port *port, const struct keel_location *remote)
+struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
+				     const struct keel_port_address *remote)
 {
 	struct ibv_ah_attr route = {
 		.dlid = remote->lid,
@@ -243,20 +244,20 @@ struct ibv_ah_attr keel_port_route(const struct keel_port *port, const struct ke
 	route.grh.traffic_class = port->params->traffic_class;
 	memcpy(route.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	/* Addresses leave out the subnet prefix: a LID only works within one subnet anyway. */
-	if (keel_location_is_infiniband(remote))
+	if (keel_port_address_is_infiniband(remote))
 		memcpy(route.grh.dgid.raw, port->location.gid, sizeof(remote->gid) / 2);
 	return route;
 }
 
-const char *keel_location_text(const struct keel_location *location,
-			       char text[KEEL_LOCATION_TEXT_SIZE])
+const char *keel_port_address_text(const struct keel_port_address *location,
+				   char text[KEEL_PORT_ADDRESS_TEXT_SIZE])
 {
 	char gid[INET6_ADDRSTRLEN];
 
-	if (keel_location_is_infiniband(location))
-		snprintf(text, KEEL_LOCATION_TEXT_SIZE, "LID %u", location->lid);
+	if (keel_port_address_is_infiniband(location))
+		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "LID %u", location->lid);
 	else
-		snprintf(text, KEEL_LOCATION_TEXT_SIZE, "GID %s",
+		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "GID %s",
 			 inet_ntop(AF_INET6, location->gid, gid, sizeof(gid)));
 	return text;
 }

@@ -21,7 +21,7 @@ enum keel_port_kind {
 };
 
 /* Where a port is on its fabric. */
-struct keel_location {
+struct keel_port_address {
 	uint8_t kind;
 	uint16_t lid;
 	uint16_t pkey;
@@ -51,7 +51,7 @@ struct keel_port {
 	const struct keel_params *params;
 	bool active;
 	bool alternative; /* not its port's first GID */
-	struct keel_location location;
+	struct keel_port_address location;
 	uint8_t number;
 	uint8_t gid_index;
 	uint16_t pkey_index;
@@ -66,7 +66,7 @@ struct keel_hca {
 	struct keel_port ports[KEEL_MAX_PORTS]; /* the best first */
 	unsigned int adapter_count;
 	unsigned int port_count;
-	uint64_t last_route_turn; /* see routes.c */
+	uint64_t last_ah_turn; /* see ah_cache.c */
 };
 
 /*
@@ -80,31 +80,31 @@ void keel_hca_close(struct keel_hca *hca);
  * Takes a port's adapter, number and parameters, and lists the ways to use it. Returns how many
  * there are, and the port's condition in words.
  */
-size_t keel_port_survey(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
-			const char **condition);
+size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
+			  const char **condition);
 
 /* Looks at it again. True if queue pairs on it have lost their route. */
 bool keel_port_refresh(struct keel_port *port);
 
 /* Higher for a location that looks more like a neighbour. */
 unsigned int keel_port_subnet_match(const struct keel_port *port,
-				    const struct keel_location *remote);
+				    const struct keel_port_address *remote);
 
 /* Whether a packet from this port could arrive there at all. Only an answer shows that it does. */
-bool keel_port_may_reach(const struct keel_port *port, const struct keel_location *remote);
-struct ibv_ah_attr keel_port_route(const struct keel_port *port,
-				   const struct keel_location *remote);
+bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote);
+struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
+				     const struct keel_port_address *remote);
 
-#define KEEL_LOCATION_TEXT_SIZE 64
-const char *keel_location_text(const struct keel_location *location,
-			       char text[KEEL_LOCATION_TEXT_SIZE]);
+#define KEEL_PORT_ADDRESS_TEXT_SIZE 64
+const char *keel_port_address_text(const struct keel_port_address *location,
+				   char text[KEEL_PORT_ADDRESS_TEXT_SIZE]);
 
 static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *adapter)
 {
 	return adapter->context->device->ibdev_path;
 }
 
-static inline bool keel_location_is_infiniband(const struct keel_location *location)
+static inline bool keel_port_address_is_infiniband(const struct keel_port_address *location)
 {
 	return location->kind == KEEL_PORT_IB || location->kind == KEEL_PORT_IB_GLOBAL;
 }

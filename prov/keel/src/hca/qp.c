@@ -33,7 +33,7 @@ static int modify(struct keel_qp *qp, struct ibv_qp_attr *attributes, int mask)
 static void share_credits(struct keel_queues *queues, int added_qps)
 {
 	queues->qp_count += added_qps;
-	queues->signal_interval = queues->spare_credits / (int32_t)MAX(queues->qp_count, 1);
+	queues->signal_interval = queues->spare_cq_slots / (int32_t)MAX(queues->qp_count, 1);
 }
 
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
@@ -82,7 +82,7 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 {
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_RTR,
-		.ah_attr = keel_port_route(port, &remote->location),
+		.ah_attr = keel_port_ah_attr(port, &remote->location),
 		.path_mtu = remote->mtu,
 		.dest_qp_num = remote->number,
 		.rq_psn = remote->first_psn,
@@ -133,8 +133,8 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 			continue;
 		share_credits(queues, -1);
 	}
-	keel_qp_favour(queues, qp, false);
-	keel_qp_end_plain(queues, qp);
+	keel_qp_moderate(queues, qp, false);
+	keel_qp_end_batch(queues, qp);
 	keel_qp_complete(queues, qp, qp->head);
 	*qp = (struct keel_qp){0};
 }

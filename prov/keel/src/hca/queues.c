@@ -32,9 +32,9 @@ static size_t buffers_size(const struct keel_queues *queues)
 /* Drivers round up to a power of two, less one entry. */
 static int cq_depth(const struct keel_queues *queues, unsigned int halvings)
 {
-	uint32_t credits = MAX(SEND_CREDITS >> halvings, FEWEST_SEND_CREDITS), depth = 1;
+	uint32_t cq_slots = MAX(SEND_CREDITS >> halvings, FEWEST_SEND_CREDITS), depth = 1;
 
-	while (depth < queues->buffer_count + credits)
+	while (depth < queues->buffer_count + cq_slots)
 		depth *= 2;
 	return MIN((int)depth - 1, queues->adapter->limits.max_cqe);
 }
@@ -73,10 +73,10 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 
 	int depth = cq_depth(queues, halvings);
 
-	queues->credits = depth - (int)queues->buffer_count - CQ_SLACK;
-	queues->scarce_credits = MAX(queues->credits / 8, FEWEST_SCARCE_CREDITS);
-	queues->spare_credits = queues->credits / 4 * 3;
-	queues->favours = queues->credits / 8 / LONGEST_SIGNAL_INTERVAL;
+	queues->cq_slots = depth - (int)queues->buffer_count - CQ_SLACK;
+	queues->scarce_cq_slots = MAX(queues->cq_slots / 8, FEWEST_SCARCE_CREDITS);
+	queues->spare_cq_slots = queues->cq_slots / 4 * 3;
+	queues->full_intervals_left = queues->cq_slots / 8 / LONGEST_SIGNAL_INTERVAL;
 	queues->buffers = keel_pages_map(buffers_size(queues));
 	if (!queues->buffers)
 		return false;
@@ -95,7 +95,7 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 }
 
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
-		       const struct keel_queues_shape *shape, enum keel_driver driver)
+		       const struct keel_queues_attr *shape, enum keel_driver driver)
 {
 	uint32_t most = MIN(adapter->limits.max_srq_wr, adapter->limits.max_cqe / 2);
 	int error;
@@ -165,7 +165,7 @@ static enum keel_driver best_driver(const struct keel_adapter *adapter)
 }
 
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
-		     const struct keel_queues_shape *shape)
+		     const struct keel_queues_attr *shape)
 {
 	struct keel_adapter *adapter = port->adapter;
 	enum keel_driver driver = shape->force_verbs ? KEEL_DRIVER_VERBS : best_driver(adapter);

@@ -71,13 +71,13 @@ struct keel_queues {
 	uintptr_t doorbell, blueflame_size;
 
 	/* Slots that all queue pairs may still post before a flush could overrun the CQ. */
-	int32_t credits;
-	int32_t scarce_credits;	 /* below this, every request is signalled */
-	int32_t spare_credits;	 /* what the queue pairs' unsignalled requests share */
+	int32_t cq_slots;
+	int32_t scarce_cq_slots; /* below this, every request is signalled */
+	int32_t spare_cq_slots;	 /* what the queue pairs' unsignalled requests share */
 	int32_t signal_interval; /* each one's share */
 	uint32_t qp_count;
-	uint32_t signals;      /* so far */
-	int32_t favours;       /* how many more queue pairs may exceed their share */
+	uint32_t signals;	     /* so far */
+	int32_t full_intervals_left; /* how many more queue pairs may exceed their share */
 	uint32_t awaited_qps;  /* those for which a send CQ of its own will have a completion */
 	uint32_t refill_batch; /* a power of two */
 	uint32_t buffer_size;
@@ -102,10 +102,10 @@ struct keel_qp {
 	uint16_t head;	    /* position of the next slot */
 	uint16_t tail;	    /* slots before it are complete */
 	uint16_t signalled; /* position after the last signalled request */
-	uint16_t plain_end; /* see keel_qp_grant_plain() */
+	uint16_t batch_end; /* see keel_qp_reserve_batch() */
 	uint16_t size;	    /* in slots */
 	bool awaited;
-	bool favoured;	      /* it is among the few that are busy */
+	bool full_interval;   /* it is among the few that are busy */
 	uint32_t last_signal; /* its place among all */
 
 	uint32_t completed_slots;
@@ -124,14 +124,14 @@ struct keel_qp {
 
 /* The other end of a queue pair, and what was agreed with it. */
 struct keel_qp_remote {
-	struct keel_location location;
+	struct keel_port_address location;
 	uint32_t number;
 	uint32_t first_psn;
 	enum ibv_mtu mtu;
 	uint8_t read_depth;
 };
 
-struct keel_queues_shape {
+struct keel_queues_attr {
 	uint32_t buffer_count; /* a power of two */
 	uint32_t buffer_size;
 	uint64_t *refills;
@@ -144,9 +144,9 @@ struct keel_queues_shape {
  * memory as the buffers take can still be pinned afterwards. The caller reports errors.
  */
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
-		     const struct keel_queues_shape *shape);
+		     const struct keel_queues_attr *shape);
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
-		       const struct keel_queues_shape *shape, enum keel_driver driver);
+		       const struct keel_queues_attr *shape, enum keel_driver driver);
 void keel_queues_close(struct keel_queues *queues);
 
 const char *keel_driver_name(enum keel_driver driver);
@@ -182,12 +182,12 @@ int32_t keel_qp_expected_psn(struct keel_qp *qp);
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);
 
 /* What a poll found. */
-struct keel_work {
+struct keel_wc {
 	enum {
-		KEEL_WORK_RECEIVED,
-		KEEL_WORK_SENT,
-		KEEL_WORK_RECEIVE_FAILED,
-		KEEL_WORK_SEND_FAILED
+		KEEL_WC_RECEIVED,
+		KEEL_WC_SENT,
+		KEEL_WC_RECEIVE_FAILED,
+		KEEL_WC_SEND_FAILED
 	} kind;
 	uint32_t qp_number;
 	uint32_t length;
@@ -214,7 +214,7 @@ KEEL_INLINE uint8_t *keel_queues_buffer(const struct keel_queues *queues, uint32
 enum keel_signal {
 	KEEL_SIGNAL_IF_DUE,
 	KEEL_SIGNAL_ALWAYS,
-	KEEL_SIGNAL_PLAIN, /* never, for a one-slot request that keel_qp_has_plain() allows */
+	KEEL_SIGNAL_BATCHED, /* never, for a one-slot request that keel_qp_in_batch() allows */
 };
 
 KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
@@ -243,14 +243,14 @@ KEEL_INLINE void keel_qp_count_packets(struct keel_qp *qp, uint32_t length)
 KEEL_INLINE int32_t keel_qp_signal_interval(const struct keel_queues *queues,
 					    const struct keel_qp *qp)
 {
-	return qp->favoured ? qp->size / 2 : MIN(qp->size / 2, queues->signal_interval);
+	return qp->full_interval ? qp->size / 2 : MIN(qp->size / 2, queues->signal_interval);
 }
 
-KEEL_INLINE void keel_qp_favour(struct keel_queues *queues, struct keel_qp *qp, bool busy)
+KEEL_INLINE void keel_qp_moderate(struct keel_queues *queues, struct keel_qp *qp, bool busy)
 {
-	queues->favours += qp->favoured;
-	qp->favoured = busy && queues->favours;
-	queues->favours -= qp->favoured;
+	queues->full_intervals_left += qp->full_interval;
+	qp->full_interval = busy && queues->full_intervals_left;
+	queues->full_intervals_left -= qp->full_interval;
 }
 
 KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_queues *queues, const struct keel_qp *qp)
@@ -259,10 +259,10 @@ KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_queues *queues, const
 }
 
 /* Gives back the credits of plain requests that were not made. */
-KEEL_INLINE void keel_qp_end_plain(struct keel_queues *queues, struct keel_qp *qp)
+KEEL_INLINE void keel_qp_end_batch(struct keel_queues *queues, struct keel_qp *qp)
 {
-	queues->credits += (uint16_t)(qp->plain_end - qp->head);
-	qp->plain_end = qp->head;
+	queues->cq_slots += (uint16_t)(qp->batch_end - qp->head);
+	qp->batch_end = qp->head;
 }
 
 /* Accounts for a request, and says whether it is to be signalled. */
@@ -271,23 +271,23 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
 {
 	bool busy;
 
-	if (signal == KEEL_SIGNAL_PLAIN) {
+	if (signal == KEEL_SIGNAL_BATCHED) {
 		qp->head++;
 		return false;
 	}
-	keel_qp_end_plain(queues, qp);
-	qp->plain_end = qp->head += slots;
-	queues->credits -= slots;
+	keel_qp_end_batch(queues, qp);
+	qp->batch_end = qp->head += slots;
+	queues->cq_slots -= slots;
 	/* Unsignalled requests hold their credits while a peer is idle, so not all may. */
 	if (keel_likely(signal == KEEL_SIGNAL_IF_DUE && keel_qp_until_signal(queues, qp) > 0 &&
-			queues->credits >= queues->scarce_credits))
+			queues->cq_slots >= queues->scarce_cq_slots))
 		return false;
 	qp->signalled = qp->head;
 	/* A job with a thousand connections mostly talks to a few neighbours. */
 	busy = ++queues->signals - qp->last_signal <= KEEL_FEW_QPS;
 	qp->last_signal = queues->signals;
-	if (keel_unlikely(busy != qp->favoured))
-		keel_qp_favour(queues, qp, busy);
+	if (keel_unlikely(busy != qp->full_interval))
+		keel_qp_moderate(queues, qp, busy);
 	return true;
 }
 
@@ -295,18 +295,18 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
  * Checks and charges once for a run of at most `limit` plain requests, which leaves `spare` slots
  * free. It follows another request, and any other ends it.
  */
-KEEL_INLINE void keel_qp_grant_plain(struct keel_queues *queues, struct keel_qp *qp, int32_t limit,
-				     int32_t spare)
+KEEL_INLINE void keel_qp_reserve_batch(struct keel_queues *queues, struct keel_qp *qp,
+				       int32_t limit, int32_t spare)
 {
 	limit = MIN(limit, MIN(keel_qp_room(qp) - spare, keel_qp_until_signal(queues, qp) - 1));
-	limit = MAX(MIN(limit, queues->credits - queues->scarce_credits), 0);
-	qp->plain_end = qp->head + limit;
-	queues->credits -= limit;
+	limit = MAX(MIN(limit, queues->cq_slots - queues->scarce_cq_slots), 0);
+	qp->batch_end = qp->head + limit;
+	queues->cq_slots -= limit;
 }
 
-KEEL_INLINE bool keel_qp_has_plain(const struct keel_qp *qp)
+KEEL_INLINE bool keel_qp_in_batch(const struct keel_qp *qp)
 {
-	return qp->head != qp->plain_end;
+	return qp->head != qp->batch_end;
 }
 
 /* Frees the slots before `end`. */
@@ -316,7 +316,7 @@ KEEL_INLINE void keel_qp_complete(struct keel_queues *queues, struct keel_qp *qp
 
 	qp->tail = end;
 	qp->completed_slots += slots;
-	queues->credits += slots;
+	queues->cq_slots += slots;
 	if (qp->awaited && (int16_t)(end - qp->signalled) >= 0) {
 		qp->awaited = false;
 		queues->awaited_qps--;

@@ -24,42 +24,41 @@ struct trial {
 	bool refused;	/* by the firmware */
 };
 
-static bool peek(struct keel_queues *queues, struct keel_work *work)
+static bool peek(struct keel_queues *queues, struct keel_wc *wc)
 {
-	return keel_driver_peek(queues->driver, queues, work) ||
-	       keel_driver_peek_send(queues, work);
+	return keel_driver_peek(queues->driver, queues, wc) || keel_driver_peek_send(queues, wc);
 }
 
 /* Waits for the last request's completion, and for its data to arrive unless `length` is 0. */
 static const char *await(struct trial *trial, const uint8_t *data, uint32_t length)
 {
 	struct keel_queues *queues = trial->queues;
-	struct keel_work work;
+	struct keel_wc wc;
 
 	while (length || trial->qp.tail != trial->qp.head) {
-		if (!peek(queues, &work)) {
+		if (!peek(queues, &wc)) {
 			if (keel_now() > trial->deadline)
 				return "no completion";
 			sched_yield();
 			continue;
 		}
-		if (work.kind != KEEL_WORK_SENT && work.kind != KEEL_WORK_RECEIVED) {
-			trial->disturbed = work.status == IBV_WC_WR_FLUSH_ERR ||
-					   work.status == IBV_WC_RETRY_EXC_ERR;
-			return ibv_wc_status_str(work.status);
+		if (wc.kind != KEEL_WC_SENT && wc.kind != KEEL_WC_RECEIVED) {
+			trial->disturbed = wc.status == IBV_WC_WR_FLUSH_ERR ||
+					   wc.status == IBV_WC_RETRY_EXC_ERR;
+			return ibv_wc_status_str(wc.status);
 		}
-		if (work.qp_number != trial->qp.verbs->qp_num)
+		if (wc.qp_number != trial->qp.verbs->qp_num)
 			return "wrong queue pair number";
-		if (work.kind == KEEL_WORK_SENT) {
-			if (keel_driver_send_end(queues, &trial->qp, &work) != trial->qp.head)
+		if (wc.kind == KEEL_WC_SENT) {
+			if (keel_driver_send_end(queues, &trial->qp, &wc) != trial->qp.head)
 				return "wrong send position";
 			keel_qp_complete(queues, &trial->qp, trial->qp.head);
-		} else if (work.length != length || memcmp(work.data, data, length) != 0) {
+		} else if (wc.length != length || memcmp(wc.data, data, length) != 0) {
 			return "wrong data received";
 		} else {
 			length = 0;
 		}
-		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
+		keel_driver_consume(queues->driver, queues, keel_wc_is_receive(&wc));
 	}
 	return NULL;
 }
@@ -127,7 +126,7 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	struct keel_queues *queues = trial->queues;
 	const char *fault = NO_LOOPBACK;
 	struct keel_qp_remote self;
-	struct keel_work work;
+	struct keel_wc wc;
 	int error;
 
 	error = keel_qp_create(queues, &trial->qp, port, NULL);
@@ -143,8 +142,8 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	if (!fault)
 		check_psn(trial);
 	keel_qp_destroy(queues, &trial->qp);
-	while (trial->disturbed && peek(queues, &work))
-		keel_driver_consume(queues->driver, queues, keel_work_is_receive(&work));
+	while (trial->disturbed && peek(queues, &wc))
+		keel_driver_consume(queues->driver, queues, keel_wc_is_receive(&wc));
 	return fault;
 }
 

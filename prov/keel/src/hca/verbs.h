@@ -50,7 +50,7 @@ KEEL_INLINE void keel_verbs_send(struct keel_queues *queues, struct keel_qp *qp,
 	keel_verbs_post(queues, qp, &request, signal);
 }
 
-KEEL_INLINE bool keel_verbs_has_work(struct keel_queues *queues)
+KEEL_INLINE bool keel_verbs_has_wc(struct keel_queues *queues)
 {
 	struct keel_verbs_queues *verbs = &queues->verbs;
 	int count;
@@ -66,40 +66,40 @@ KEEL_INLINE bool keel_verbs_has_work(struct keel_queues *queues)
 }
 
 /* Looks at the next completion if it is a good receive. */
-KEEL_INLINE bool keel_verbs_peek_receive(struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_verbs_peek_receive(struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct ibv_wc *completion;
 
-	if (!keel_verbs_has_work(queues))
+	if (!keel_verbs_has_wc(queues))
 		return false;
 	completion = queues->verbs.next;
 	if (completion->status != IBV_WC_SUCCESS || completion->opcode != IBV_WC_RECV)
 		return false;
-	work->kind = KEEL_WORK_RECEIVED;
-	work->qp_number = completion->qp_num;
-	work->length = completion->byte_len;
-	work->data = keel_queues_buffer(queues, (uint32_t)completion->wr_id);
+	wc->kind = KEEL_WC_RECEIVED;
+	wc->qp_number = completion->qp_num;
+	wc->length = completion->byte_len;
+	wc->data = keel_queues_buffer(queues, (uint32_t)completion->wr_id);
 	return true;
 }
 
-KEEL_INLINE bool keel_verbs_peek(struct keel_queues *queues, struct keel_work *work)
+KEEL_INLINE bool keel_verbs_peek(struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct ibv_wc *completion;
 
-	if (!keel_verbs_has_work(queues))
+	if (!keel_verbs_has_wc(queues))
 		return false;
-	if (keel_verbs_peek_receive(queues, work))
+	if (keel_verbs_peek_receive(queues, wc))
 		return true;
 	completion = queues->verbs.next;
-	*work = (struct keel_work){
-		.kind = completion->status ? KEEL_WORK_SEND_FAILED : KEEL_WORK_SENT,
+	*wc = (struct keel_wc){
+		.kind = completion->status ? KEEL_WC_SEND_FAILED : KEEL_WC_SENT,
 		.qp_number = completion->qp_num,
 		.position = completion->wr_id,
 		.status = completion->status,
 		.vendor_code = completion->vendor_err,
 	};
 	if (completion->wr_id & KEEL_VERBS_RECEIVE)
-		work->kind = KEEL_WORK_RECEIVE_FAILED;
+		wc->kind = KEEL_WC_RECEIVE_FAILED;
 	return true;
 }
 

@@ -3,20 +3,20 @@
 
 #include <utlist.h>
 
-static int compare(const struct keel_registration *one, const struct keel_registration *other)
+static int compare(const struct keel_mr_entry *one, const struct keel_mr_entry *other)
 {
 	return (one->range.start > other->range.start) - (one->range.start < other->range.start);
 }
 
 // NOLINTNEXTLINE: the analyser cannot know the tree's invariants
-RB_GENERATE_INTERNAL(keel_cache_tree, keel_registration, node, compare, KEEL_UNUSED static)
+RB_GENERATE_INTERNAL(keel_cache_tree, keel_mr_entry, node, compare, KEEL_UNUSED static)
 
 /* The lowest entry whose range starts and ends no lower than `least`'s. */
-static struct keel_registration *lowest(const struct keel_cache_tree *tree, struct keel_range least)
+static struct keel_mr_entry *lowest(const struct keel_cache_tree *tree, struct keel_range least)
 {
-	struct keel_registration *found = NULL;
+	struct keel_mr_entry *found = NULL;
 
-	for (struct keel_registration *entry = RB_ROOT(tree); entry;) {
+	for (struct keel_mr_entry *entry = RB_ROOT(tree); entry;) {
 		if (entry->range.start >= least.start && entry->range.end >= least.end) {
 			found = entry;
 			entry = RB_LEFT(entry, node);
@@ -27,24 +27,23 @@ static struct keel_registration *lowest(const struct keel_cache_tree *tree, stru
 	return found;
 }
 
-struct keel_registration *keel_cache_overlapping(const struct keel_cache_tree *tree,
-						 struct keel_range range)
+struct keel_mr_entry *keel_cache_overlapping(const struct keel_cache_tree *tree,
+					     struct keel_range range)
 {
-	struct keel_registration *entry = lowest(tree, (struct keel_range){0, range.start + 1});
+	struct keel_mr_entry *entry = lowest(tree, (struct keel_range){0, range.start + 1});
 
 	return entry && entry->range.start < range.end ? entry : NULL;
 }
 
-struct keel_registration *keel_cache_within(const struct keel_cache_tree *tree,
-					    struct keel_range range)
+struct keel_mr_entry *keel_cache_within(const struct keel_cache_tree *tree, struct keel_range range)
 {
-	struct keel_registration *entry = lowest(tree, (struct keel_range){range.start, 0});
+	struct keel_mr_entry *entry = lowest(tree, (struct keel_range){range.start, 0});
 
 	return entry && entry->range.end <= range.end ? entry : NULL;
 }
 
 void keel_cache_insert(struct keel_cache *cache, struct keel_cache_tree *tree,
-		       struct keel_registration *entry)
+		       struct keel_mr_entry *entry)
 {
 	RB_INSERT(keel_cache_tree, tree, entry);
 	entry->tree = tree;
@@ -52,7 +51,7 @@ void keel_cache_insert(struct keel_cache *cache, struct keel_cache_tree *tree,
 	cache->bytes += keel_range_length(entry->range);
 }
 
-void keel_cache_remove(struct keel_cache *cache, struct keel_registration *entry)
+void keel_cache_remove(struct keel_cache *cache, struct keel_mr_entry *entry)
 {
 	RB_REMOVE(keel_cache_tree, entry->tree, entry);
 	if (!entry->users)

@@ -21,11 +21,11 @@ enum keel_use {
 	KEEL_USES,
 };
 
-struct keel_registration {
+struct keel_mr_entry {
 	struct keel_range range;
-	RB_ENTRY(keel_registration) node;
-	struct keel_cache_tree *tree;	       /* NULL unless it is cached */
-	struct keel_registration *prev, *next; /* while it is cached and idle */
+	RB_ENTRY(keel_mr_entry) node;
+	struct keel_cache_tree *tree;	   /* NULL unless it is cached */
+	struct keel_mr_entry *prev, *next; /* while it is cached and idle */
 	size_t users;
 	bool of_region;
 	struct ibv_mr *mr;
@@ -34,11 +34,11 @@ struct keel_registration {
 	struct keel_pieces pieces; /* if it is cached */
 };
 
-RB_HEAD(keel_cache_tree, keel_registration);
+RB_HEAD(keel_cache_tree, keel_mr_entry);
 
 struct keel_cache {
 	struct keel_cache_tree trees[KEEL_MAX_PORTS * KEEL_USES];
-	struct keel_registration *idle; /* the longest first */
+	struct keel_mr_entry *idle; /* the longest first */
 	size_t entries, bytes;
 };
 
@@ -49,10 +49,10 @@ keel_cache_tree(struct keel_cache *cache, const struct keel_adapter *adapter, en
 }
 
 /* An entry that contains the range, or NULL. */
-KEEL_INLINE struct keel_registration *keel_cache_find(const struct keel_cache_tree *tree,
-						      struct keel_range range)
+KEEL_INLINE struct keel_mr_entry *keel_cache_find(const struct keel_cache_tree *tree,
+						  struct keel_range range)
 {
-	struct keel_registration *entry = RB_ROOT(tree);
+	struct keel_mr_entry *entry = RB_ROOT(tree);
 
 	while (entry) {
 		if (range.start < entry->range.start)
@@ -66,14 +66,14 @@ KEEL_INLINE struct keel_registration *keel_cache_find(const struct keel_cache_tr
 }
 
 /* The lowest entry that shares a byte with the range, or that lies within it; or NULL. */
-struct keel_registration *keel_cache_overlapping(const struct keel_cache_tree *tree,
-						 struct keel_range range);
-struct keel_registration *keel_cache_within(const struct keel_cache_tree *tree,
-					    struct keel_range range);
+struct keel_mr_entry *keel_cache_overlapping(const struct keel_cache_tree *tree,
+					     struct keel_range range);
+struct keel_mr_entry *keel_cache_within(const struct keel_cache_tree *tree,
+					struct keel_range range);
 
 /* The entry must have a user, and neither contain another nor lie within one. */
 void keel_cache_insert(struct keel_cache *cache, struct keel_cache_tree *tree,
-		       struct keel_registration *entry);
-void keel_cache_remove(struct keel_cache *cache, struct keel_registration *entry);
+		       struct keel_mr_entry *entry);
+void keel_cache_remove(struct keel_cache *cache, struct keel_mr_entry *entry);
 
 #endif

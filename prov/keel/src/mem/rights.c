@@ -44,7 +44,7 @@ static bool ends_early(const struct keel_mapping *mapping, struct keel_range ran
 	return !mapping->own && !try_word(MIN(mapping->range.end, range.end) - 1, false);
 }
 
-bool keel_rights_survey(struct keel_range range, struct keel_rights *rights)
+bool keel_rights_query(struct keel_range range, struct keel_rights *rights)
 {
 	struct keel_mappings mappings;
 	struct keel_mapping mapping;

@@ -12,7 +12,7 @@ struct keel_rights {
 };
 
 /* Looks at the mappings, and leaves their pages alone. False if they cannot be listed. */
-bool keel_rights_survey(struct keel_range range, struct keel_rights *rights);
+bool keel_rights_query(struct keel_range range, struct keel_rights *rights);
 
 /* For bytes that are about to be accessed: it faults their pages in. */
 bool keel_rights_try(struct keel_range range, bool writes);

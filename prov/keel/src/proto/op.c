@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "mem/registry.h"
+#include "mem/mr_cache.h"
 
 bool keel_op_grow_pool(struct keel_domain *domain)
 {
@@ -59,7 +59,7 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 	op->id = 0;
 	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.iov_count; i++)
 		if (op->send.registrations[i])
-			keel_registry_release(&domain->resources.registry,
+			keel_mr_cache_release(&domain->resources.mr_cache,
 					      op->send.registrations[i]);
 	if (op->copy)
 		free(op->copy);

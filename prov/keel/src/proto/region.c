@@ -25,9 +25,9 @@ static uint64_t register_with_adapters(struct keel_region *region)
 	uint64_t key = 0;
 
 	for (unsigned int i = 0; i < MIN(resources->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
-		region->registrations[i] = keel_registry_acquire_exact(
-			&resources->registry, &resources->hca.adapters[i], region->start,
-			region->length, access);
+		region->registrations[i] =
+			keel_mr_cache_register(&resources->mr_cache, &resources->hca.adapters[i],
+					       region->start, region->length, access);
 		if (region->registrations[i])
 			key |= (uint64_t)region->registrations[i]->mr->rkey << 32 * i;
 	}
@@ -37,7 +37,7 @@ static uint64_t register_with_adapters(struct keel_region *region)
 static void deregister(struct keel_region *region)
 {
 	for (size_t i = 0; i < KEEL_KEY_ADAPTERS; i++)
-		keel_registry_release(&region->domain->resources.registry,
+		keel_mr_cache_release(&region->domain->resources.mr_cache,
 				      region->registrations[i]);
 }
 
@@ -91,7 +91,7 @@ static int check_memory(struct keel_region *region)
 	if (range.end < range.start)
 		return -FI_EINVAL;
 	region->sure_access = 0;
-	if (!keel_rights_survey(range, &rights))
+	if (!keel_rights_query(range, &rights))
 		return 0;
 	region->sure_access = asked & access_of(rights.everywhere);
 	if (!rights.has_holes)

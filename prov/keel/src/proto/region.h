@@ -17,7 +17,7 @@ struct keel_region {
 	uint64_t access;
 	uint64_t sure_access; /* the part of it that all of the memory allowed when it was opened */
 	struct keel_counter *counter; /* of writes by peers */
-	struct keel_registration *registrations[KEEL_KEY_ADAPTERS];
+	struct keel_mr_entry *registrations[KEEL_KEY_ADAPTERS];
 };
 
 /* Gives a filled-in region its key. Returns 0 or a negative error. */

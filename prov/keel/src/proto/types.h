@@ -91,7 +91,7 @@ struct keel_op {
 			bool cancelling;
 			uint8_t iov_count;
 			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
-			struct keel_registration *registrations[KEEL_IOV_LIMIT];
+			struct keel_mr_entry *registrations[KEEL_IOV_LIMIT];
 		} send;
 		struct {
 			union {

@@ -66,7 +66,7 @@ int keel_address_init(struct keel_address *address)
 
 bool keel_address_add_port(struct keel_address *address, const struct keel_contact *contact)
 {
-	const struct keel_location *location = &contact->location;
+	const struct keel_port_address *location = &contact->location;
 	size_t gid_tail = record_shapes[location->kind].gid_tail;
 	size_t size = record_size(location->kind), used = 0;
 	uint32_t header = contact->qp_number << 8 | location->kind;
@@ -148,14 +148,14 @@ const char *keel_address_check(const struct keel_address *address,
 const char *keel_address_text(const struct keel_address *address, char text[KEEL_ADDRESS_TEXT_SIZE])
 {
 	struct keel_contact contacts[KEEL_MAX_PORTS];
-	char location[KEEL_LOCATION_TEXT_SIZE];
+	char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 	int count = keel_address_ports(address, contacts);
 
 	snprintf(text, KEEL_ADDRESS_TEXT_SIZE, "keel://%016jx/%06x", (uintmax_t)address->host,
 		 keel_address_socket(address));
 	for (int i = 0; i < count; i++)
 		keel_append(text, KEEL_ADDRESS_TEXT_SIZE, " [%s, QP %u]",
-			    keel_location_text(&contacts[i].location, location),
+			    keel_port_address_text(&contacts[i].location, location),
 			    contacts[i].qp_number);
 	return text;
 }

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/params.h"
 #include "hca/status.h"
-#include "mem/registry.h"
+#include "mem/mr_cache.h"
 #include "transport/datapaths.h"
 #include "transport/packet.h"
 #include "transport/rc/types.h"
@@ -23,7 +23,7 @@ struct keel_resources {
 	struct keel_params params;
 	struct keel_service service;
 	struct keel_hca hca;
-	struct keel_registry registry;
+	struct keel_mr_cache mr_cache;
 	pid_t pid;
 	bool keys_hold_rkeys;
 	const struct keel_transport *fabric; /* the transport to other nodes */
@@ -94,7 +94,7 @@ struct keel_transfer {
 	struct keel_lane *lane;
 	size_t posted, completed;
 	uint32_t psn; /* the first of its latest request */
-	struct keel_registration *registration;
+	struct keel_mr_entry *registration;
 	struct keel_tx_packet *bounce; /* stands in for a short buffer, which is not registered */
 };
 

@@ -22,14 +22,14 @@ static bool overlaps(struct keel_range one, struct keel_range other)
 
 Test(cache, agrees_with_a_list)
 {
-	struct keel_registration *entries = calloc(PLACES, sizeof(*entries)), *entry;
+	struct keel_mr_entry *entries = calloc(PLACES, sizeof(*entries)), *entry;
 	struct keel_cache cache = {0};
 	struct keel_cache_tree *tree = cache.trees;
 
 	for (int step = 0; step < 50000; step++) {
 		uintptr_t start = random_below(PLACES);
 		struct keel_range range = {start, start + 1 + random_below(12)};
-		struct keel_registration *overlapping = NULL, *within = NULL;
+		struct keel_mr_entry *overlapping = NULL, *within = NULL;
 		size_t count = 0, bytes = 0;
 		bool covered = false;
 
@@ -54,7 +54,7 @@ Test(cache, agrees_with_a_list)
 		}
 		while ((entry = keel_cache_within(tree, range)))
 			keel_cache_remove(&cache, entry);
-		entries[start] = (struct keel_registration){.range = range, .users = 1};
+		entries[start] = (struct keel_mr_entry){.range = range, .users = 1};
 		keel_cache_insert(&cache, tree, &entries[start]);
 	}
 	free(entries);
@@ -64,18 +64,18 @@ Test(cache, agrees_with_a_list)
 Test(cache, is_shallow_with_100000_entries)
 {
 	size_t count = 100000, deepest = 0;
-	struct keel_registration *entries = calloc(count, sizeof(*entries));
+	struct keel_mr_entry *entries = calloc(count, sizeof(*entries));
 	struct keel_cache cache = {0};
 
 	for (size_t i = 0; i < count; i++) {
-		entries[i] = (struct keel_registration){.range = {8 * i, 8 * i + 20}, .users = 1};
+		entries[i] = (struct keel_mr_entry){.range = {8 * i, 8 * i + 20}, .users = 1};
 		keel_cache_insert(&cache, cache.trees, &entries[i]);
 	}
 	for (size_t i = 0; i < count; i++) {
 		size_t depth = 0;
 
 		cr_assert(keel_cache_find(cache.trees, entries[i].range) == &entries[i], "%zu", i);
-		for (struct keel_registration *up = &entries[i]; up; up = RB_PARENT(up, node))
+		for (struct keel_mr_entry *up = &entries[i]; up; up = RB_PARENT(up, node))
 			depth++;
 		deepest = MAX(deepest, depth);
 	}

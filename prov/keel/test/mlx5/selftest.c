@@ -8,7 +8,7 @@
 #define BUFFER_SIZE 4096
 
 static uint64_t refills;
-static const struct keel_queues_shape shape = {
+static const struct keel_queues_attr shape = {
 	.buffer_count = BUFFERS, .buffer_size = BUFFER_SIZE, .refills = &refills};
 static struct keel_queues queues;
 
@@ -28,7 +28,7 @@ static void expect_direct(const char *device)
 	cr_expect_eq(queues.driver, KEEL_DRIVER_MLX5);
 	cr_expect_eq(port->adapter->direct, KEEL_DIRECT_WORKS);
 	cr_expect_gt(keel_direct_consumed(&queues.direct), 0, "the self-test has not run");
-	cr_expect_not(keel_direct_has_work(&queues.direct), "it has left a completion behind");
+	cr_expect_not(keel_direct_has_wc(&queues.direct), "it has left a completion behind");
 	cr_expect_str_empty(new_reports());
 }
 
@@ -102,7 +102,7 @@ Test(selftest, notices_a_queue_pair_with_another_register)
 Test(selftest, a_failure_falls_back_to_verbs_with_one_warning)
 {
 	struct keel_port *port = adapter_open(WITH_BLUEFLAME);
-	struct keel_queues_shape too_short = {
+	struct keel_queues_attr too_short = {
 		.buffer_count = BUFFERS, .buffer_size = 128, .refills = &refills};
 
 	for (int i = 0; i < 2; i++) {

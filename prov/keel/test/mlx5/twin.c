@@ -109,7 +109,7 @@ static void compare_srq_entries(void)
 
 void twin_open(const char *device, uint32_t buffer_count)
 {
-	struct keel_queues_shape shape = {
+	struct keel_queues_attr shape = {
 		.buffer_count = buffer_count, .buffer_size = TWIN_BUFFER_SIZE, .refills = &refills};
 	uint8_t *pages = keel_pages_map(MEMORY_SIZE);
 
@@ -156,7 +156,7 @@ static uint64_t next_twin_result(bool receive)
 	return kinds[receive].results[kinds[receive].taken++ % count_of(kinds->results)];
 }
 
-static void take_receive(const struct keel_work *work)
+static void take_receive(const struct keel_wc *work)
 {
 	__be32 record = *queues.direct.srq_record;
 	uint16_t held_back;
@@ -178,15 +178,15 @@ static void drain(void)
 	uint32_t held_back;
 
 	for (; completions_due; completions_due--) {
-		struct keel_work work;
+		struct keel_wc work;
 		uint16_t end;
 
 		while (!keel_mlx5_peek(&queues, &work))
 			keel_sleep(20 * KEEL_MICROSECOND);
-		cr_assert(work.kind == KEEL_WORK_SENT || work.kind == KEEL_WORK_RECEIVED,
-			  "keel: %s", ibv_wc_status_str(work.status));
+		cr_assert(work.kind == KEEL_WC_SENT || work.kind == KEEL_WC_RECEIVED, "keel: %s",
+			  ibv_wc_status_str(work.status));
 		cr_assert(work.qp_number == ours.verbs->qp_num, "the wrong queue pair completed");
-		if (work.kind == KEEL_WORK_RECEIVED) {
+		if (work.kind == KEEL_WC_RECEIVED) {
 			take_receive(&work);
 			continue;
 		}
@@ -218,12 +218,12 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 	} else if (request->inlined) {
 		memset(frame, 0xee, sizeof(frame));
 		memcpy(frame + KEEL_INLINE_HEADROOM, data, part->length);
-		if (!request->signal && part->length <= ONE_BLOCK && keel_qp_has_plain(&ours))
-			signal = KEEL_SIGNAL_PLAIN;
+		if (!request->signal && part->length <= ONE_BLOCK && keel_qp_in_batch(&ours))
+			signal = KEEL_SIGNAL_BATCHED;
 		keel_mlx5_send_inline(&queues, &ours, frame, part->length, signal);
-		twin_tally.plain += signal == KEEL_SIGNAL_PLAIN;
-		if (signal != KEEL_SIGNAL_PLAIN)
-			keel_qp_grant_plain(&queues, &ours, INT16_MAX, 0);
+		twin_tally.plain += signal == KEEL_SIGNAL_BATCHED;
+		if (signal != KEEL_SIGNAL_BATCHED)
+			keel_qp_reserve_batch(&queues, &ours, INT16_MAX, 0);
 	} else {
 		keel_mlx5_send_buffer(&queues, &ours, data, part->length, part->lkey, signal);
 	}

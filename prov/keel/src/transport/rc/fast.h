@@ -8,18 +8,18 @@
 
 /* What data leaves free, so that acknowledgements never wait behind it. */
 #define KEEL_RC_SPARE_SLOTS 4
-#define KEEL_RC_SPARE_CREDITS 16
+#define KEEL_RC_SPARE_CQ_SLOTS 16
 
 /* The longest body that fits one mlx5 WQE block. */
 #define KEEL_RC_SHORT_BODY \
 	(KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT - KEEL_INLINE_HEADROOM - sizeof(struct keel_header))
 
-KEEL_COLD void keel_rc_describe_failure(struct keel_work work, struct keel_completion *completion);
+KEEL_COLD void keel_rc_describe_failure(struct keel_wc wc, struct keel_completion *completion);
 
 KEEL_INLINE bool keel_rc_has_room(const struct keel_rc_lane *lane)
 {
 	return keel_qp_room(&lane->qp) >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS &&
-	       lane->rail->queues.credits >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_CREDITS;
+	       lane->rail->queues.cq_slots >= KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_CQ_SLOTS;
 }
 
 KEEL_INLINE bool keel_rc_has_room_for_two(const struct keel_rc_lane *lane)
@@ -56,8 +56,8 @@ KEEL_INLINE void keel_rc_post(enum keel_driver driver, struct keel_rc_lane *lane
 /* Checks the room once for up to `limit` short packets, which keel_rc_post_short() then sends. */
 KEEL_INLINE void keel_rc_reserve_batch(struct keel_rc_lane *lane, int32_t limit)
 {
-	keel_qp_grant_plain(&lane->rail->queues, &lane->qp, limit,
-			    KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS);
+	keel_qp_reserve_batch(&lane->rail->queues, &lane->qp, limit,
+			      KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS);
 }
 
 /* Ends an mlx5 batch that may have been cut short for lack of room. True if it has. */
@@ -65,10 +65,10 @@ KEEL_INLINE bool keel_rc_end_short_batch(struct keel_rc_lane *lane)
 {
 	struct keel_queues *queues = &lane->rail->queues;
 
-	if (!keel_qp_has_plain(&lane->qp) ||
+	if (!keel_qp_in_batch(&lane->qp) ||
 	    keel_qp_signal_interval(queues, &lane->qp) != lane->qp.size / 2)
 		return false;
-	keel_qp_end_plain(queues, &lane->qp);
+	keel_qp_end_batch(queues, &lane->qp);
 	return true;
 }
 
@@ -76,7 +76,7 @@ KEEL_INLINE void keel_rc_post_short(enum keel_driver driver, struct keel_rc_lane
 				    struct keel_tx_packet *packet, uint32_t length)
 {
 	keel_driver_send_inline(driver, &lane->rail->queues, &lane->qp, packet->frame, length,
-				KEEL_SIGNAL_PLAIN);
+				KEEL_SIGNAL_BATCHED);
 }
 
 /* NULL for a completion that is left over from a queue pair that has been destroyed. */
@@ -100,37 +100,37 @@ KEEL_INLINE struct keel_lane *keel_rc_peek_packet(enum keel_driver driver,
 						  const struct keel_header **header,
 						  uint32_t *length)
 {
-	struct keel_work work;
+	struct keel_wc wc;
 
-	if (!keel_driver_peek_receive(driver, &rail->queues, &work))
+	if (!keel_driver_peek_receive(driver, &rail->queues, &wc))
 		return NULL;
-	*header = (const struct keel_header *)work.data;
-	*length = work.length;
-	return keel_rc_lane_with(rail, work.qp_number);
+	*header = (const struct keel_header *)wc.data;
+	*length = wc.length;
+	return keel_rc_lane_with(rail, wc.qp_number);
 }
 
 /* Consumes a completion that a peek has shown, and frees its send slots or its SRQ buffer. */
 KEEL_INLINE void keel_rc_take(enum keel_driver driver, struct keel_rc_rail *rail,
-			      const struct keel_work *work, struct keel_completion *completion)
+			      const struct keel_wc *wc, struct keel_completion *completion)
 {
-	struct keel_lane *lane = keel_rc_lane_with(rail, work->qp_number);
+	struct keel_lane *lane = keel_rc_lane_with(rail, wc->qp_number);
 
 	completion->lane = lane;
 	if (!lane) {
 		completion->kind = KEEL_COMPLETION_IGNORED;
-	} else if (work->kind == KEEL_WORK_SENT) {
+	} else if (wc->kind == KEEL_WC_SENT) {
 		completion->kind = KEEL_COMPLETION_SENT;
-		completion->position = keel_driver_send_end(&rail->queues, &lane->rc.qp, work);
+		completion->position = keel_driver_send_end(&rail->queues, &lane->rc.qp, wc);
 		keel_qp_complete(&rail->queues, &lane->rc.qp, completion->position);
-	} else if (work->kind == KEEL_WORK_RECEIVED) {
+	} else if (wc->kind == KEEL_WC_RECEIVED) {
 		completion->kind = KEEL_COMPLETION_RECEIVED;
-		completion->header = work->length < sizeof(struct keel_header)
+		completion->header = wc->length < sizeof(struct keel_header)
 					     ? (struct keel_header){0}
-					     : *(const struct keel_header *)work->data;
+					     : *(const struct keel_header *)wc->data;
 	} else {
-		keel_rc_describe_failure(*work, completion);
+		keel_rc_describe_failure(*wc, completion);
 	}
-	keel_driver_consume(driver, &rail->queues, keel_work_is_receive(work));
+	keel_driver_consume(driver, &rail->queues, keel_wc_is_receive(wc));
 }
 
 #endif

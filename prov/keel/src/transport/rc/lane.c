@@ -20,7 +20,7 @@ static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 		return -ENOMEM;
 	lane->rc = (struct keel_rc_lane){.rail = rail};
 	result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane);
-	if (keel_is_shortage(-result) && keel_registry_shed(&interface->resources->registry))
+	if (keel_is_shortage(-result) && keel_mr_cache_flush(&interface->resources->mr_cache))
 		result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane);
 	return result;
 }
@@ -117,12 +117,12 @@ size_t keel_rc_backlog(struct keel_lane *lane)
 {
 	struct keel_queues *queues = &lane->rc.rail->queues;
 
-	return keel_driver_has_work(queues->driver, queues) ? (size_t)queues->cq->cqe : 0;
+	return keel_driver_has_wc(queues->driver, queues) ? (size_t)queues->cq->cqe : 0;
 }
 
 static bool has_spare_room(const struct keel_rc_lane *lane)
 {
-	return keel_qp_room(&lane->qp) > 0 && lane->rail->queues.credits > 0;
+	return keel_qp_room(&lane->qp) > 0 && lane->rail->queues.cq_slots > 0;
 }
 
 /* Must come before a request of one slot that the peer can do without. */
@@ -224,26 +224,26 @@ static int request_error(enum ibv_wc_status status)
 	}
 }
 
-void keel_rc_describe_failure(struct keel_work work, struct keel_completion *completion)
+void keel_rc_describe_failure(struct keel_wc wc, struct keel_completion *completion)
 {
 	struct keel_rc_lane *lane = &completion->lane->rc;
 	struct keel_queues *queues = &lane->rail->queues;
 
 	*completion =
 		(struct keel_completion){.kind = KEEL_COMPLETION_FAILED, .lane = completion->lane};
-	if (work.kind == KEEL_WORK_SEND_FAILED) {
-		completion->position = keel_driver_send_end(queues, &lane->qp, &work);
-		completion->error = request_error(work.status);
-		completion->timed_out = work.status == IBV_WC_RETRY_EXC_ERR;
+	if (wc.kind == KEEL_WC_SEND_FAILED) {
+		completion->position = keel_driver_send_end(queues, &lane->qp, &wc);
+		completion->error = request_error(wc.status);
+		completion->timed_out = wc.status == IBV_WC_RETRY_EXC_ERR;
 		keel_qp_complete(queues, &lane->qp, completion->position);
 		/* Requests fail in order, so those before the first have reached the peer. */
 		if (!lane->has_failed_request)
 			lane->delivered_end = lane->qp.completed_slots - 1;
 		lane->has_failed_request = true;
-	} else if (work.status == IBV_WC_REM_ABORT_ERR) {
+	} else if (wc.status == IBV_WC_REM_ABORT_ERR) {
 		/* The sender broke off a packet, and will send it again. */
 		completion->kind = KEEL_COMPLETION_IGNORED;
 	}
-	if (work.status != IBV_WC_WR_FLUSH_ERR && work.status != IBV_WC_REM_ACCESS_ERR)
-		keel_status_text(work.status, work.vendor_code, completion->fault);
+	if (wc.status != IBV_WC_WR_FLUSH_ERR && wc.status != IBV_WC_REM_ACCESS_ERR)
+		keel_status_text(wc.status, wc.vendor_code, completion->fault);
 }

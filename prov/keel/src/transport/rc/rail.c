@@ -74,7 +74,7 @@ bool keel_rc_add_bounce_slab(struct keel_interface *interface)
 
 	return interface->rc.slab_count < KEEL_RC_MAX_SLABS &&
 	       (add_slab(interface) ||
-		(keel_is_shortage(errno) && keel_registry_shed(&interface->resources->registry) &&
+		(keel_is_shortage(errno) && keel_mr_cache_flush(&interface->resources->mr_cache) &&
 		 add_slab(interface)));
 }
 
@@ -130,11 +130,11 @@ static int open_rail(struct keel_interface *interface, const struct keel_port *p
 		     unsigned int halvings)
 {
 	struct keel_resources *resources = interface->resources;
-	struct keel_queues_shape shape = {resources->params.srq_size, KEEL_BUFFER_SIZE,
-					  &interface->stats.srq_refills,
-					  resources->params.force_verbs, halvings};
+	struct keel_queues_attr attr = {resources->params.srq_size, KEEL_BUFFER_SIZE,
+					&interface->stats.srq_refills,
+					resources->params.force_verbs, halvings};
 	struct keel_rc_rail *rail = calloc(1, sizeof(*rail));
-	int result = rail ? keel_queues_open(&rail->queues, port, &shape) : -FI_ENOMEM;
+	int result = rail ? keel_queues_open(&rail->queues, port, &attr) : -FI_ENOMEM;
 
 	if (result) {
 		free(rail);
@@ -167,7 +167,7 @@ int keel_rc_open_rail(struct keel_interface *interface, const struct keel_port *
 		return attach_slabs(rail, 0);
 	while ((result = open_rail(interface, port, halvings))) {
 		if (keel_is_shortage(-result) &&
-		    keel_registry_shed(&interface->resources->registry))
+		    keel_mr_cache_flush(&interface->resources->mr_cache))
 			continue;
 		if (!keel_is_shortage(-result) || most_buffers >> halvings <= KEEL_FEWEST_BUFFERS)
 			return result;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Routes to neighbours that fall silent, with a mock kernel and a mock clock. */
-#include "hca/routes.h"
+#include "hca/ah_cache.h"
 
 #include <errno.h>
 
@@ -21,7 +21,7 @@ static struct keel_params params;
 static struct keel_adapter adapter = {.name = "mock0"};
 static const struct keel_port port = {.adapter = &adapter, .params = &params};
 static struct keel_hca hca;
-static struct keel_routes routes = {.hca = &hca};
+static struct keel_ah_cache ah_cache = {.hca = &hca};
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 struct ibv_ah *__wrap_ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attributes);
@@ -54,16 +54,16 @@ int __wrap_ibv_destroy_ah(struct ibv_ah *handle KEEL_UNUSED)
 	return 0;
 }
 
-static struct keel_location location_of(int neighbour)
+static struct keel_port_address location_of(int neighbour)
 {
-	return (struct keel_location){.kind = KEEL_PORT_ROCE_V2_IPV4, .gid = {neighbour}};
+	return (struct keel_port_address){.kind = KEEL_PORT_ROCE_V2_IPV4, .gid = {neighbour}};
 }
 
-static struct keel_route *find(int neighbour)
+static struct keel_ah_entry *find(int neighbour)
 {
-	struct keel_location remote = location_of(neighbour);
+	struct keel_port_address remote = location_of(neighbour);
 
-	return keel_routes_find(&routes, &port, &remote);
+	return keel_ah_cache_find(&routes, &port, &remote);
 }
 
 /* Returns how many can be reached. */
@@ -91,7 +91,7 @@ static void start_outage(void)
 
 static void check_no_handle_is_left(void)
 {
-	keel_routes_forget(&routes);
+	keel_ah_cache_forget(&routes);
 	cr_assert_eq(live_handles, 0);
 }
 
@@ -99,15 +99,15 @@ TestSuite(routes, .timeout = TIME_LIMIT, .fini = check_no_handle_is_left);
 
 Test(routes, a_handle_serves_for_a_second_and_stays_while_a_send_uses_it)
 {
-	struct keel_route *first = find(0);
+	struct keel_ah_entry *first = find(0);
 
 	first->sends++;
 	cr_assert_eq(find(0), first);
-	for (int i = 0; i < 2 * KEEL_ROUTES; i++) {
+	for (int i = 0; i < 2 * KEEL_AH_ENTRIES; i++) {
 		now += KEEL_SECOND;
 		cr_assert_neq(find(0), first);
 	}
-	cr_assert_eq(neighbours[0].tries, 1 + 2 * KEEL_ROUTES);
+	cr_assert_eq(neighbours[0].tries, 1 + 2 * KEEL_AH_ENTRIES);
 	cr_assert(first->handle && first->sends == 1);
 	cr_assert_eq(live_handles, 2);
 }
@@ -150,35 +150,35 @@ Test(routes, one_that_stays_silent_does_not_hold_the_others_up)
 Test(routes, one_that_calls_is_answered_out_of_turn)
 {
 	const int last = NEIGHBOURS - 1;
-	struct keel_location remote = location_of(last);
+	struct keel_port_address remote = location_of(last);
 
 	start_outage();
 	neighbours[last].silent = false;
 	cr_assert_null(find(last));
-	keel_routes_heard_from(&routes, &remote);
+	keel_ah_cache_heard_from(&routes, &remote);
 	cr_assert(find(last));
 }
 
 Test(routes, one_that_keeps_calling_but_cannot_be_reached_gets_one_extra_try)
 {
-	struct keel_location remote = location_of(0);
+	struct keel_port_address remote = location_of(0);
 
 	neighbours[0].silent = true;
 	for (int i = 0; i < 10; i++) {
 		cr_assert_null(find(0));
-		keel_routes_heard_from(&routes, &remote);
+		keel_ah_cache_heard_from(&routes, &remote);
 	}
 	cr_assert_eq(neighbours[0].tries, 2);
 }
 
 Test(routes, the_ports_of_a_domain_share_the_turns)
 {
-	struct keel_routes others = {.hca = &hca};
-	struct keel_location remote = location_of(NEIGHBOURS);
+	struct keel_ah_cache others = {.hca = &hca};
+	struct keel_port_address remote = location_of(NEIGHBOURS);
 
 	start_outage();
 	neighbours[NEIGHBOURS].silent = true;
 	for (; now < 3 * KEEL_SECOND * NEIGHBOURS; now += RETRY_INTERVAL)
-		cr_assert_null(keel_routes_find(&others, &port, &remote));
+		cr_assert_null(keel_ah_cache_find(&others, &port, &remote));
 	cr_assert_eq(neighbours[NEIGHBOURS].tries, 1);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "hca/routes.h"
+#include "hca/ah_cache.h"
 
 #include <string.h>
 
@@ -15,55 +15,55 @@
  */
 #define RETRY_SPACING 3
 
-static void forget(struct keel_route *route)
+static void forget(struct keel_ah_entry *route)
 {
 	if (route->handle)
 		ibv_destroy_ah(route->handle);
-	*route = (struct keel_route){0};
+	*route = (struct keel_ah_entry){0};
 }
 
-void keel_routes_forget(struct keel_routes *routes)
+void keel_ah_cache_forget(struct keel_ah_cache *routes)
 {
-	for (size_t i = 0; i < KEEL_ROUTES; i++)
+	for (size_t i = 0; i < KEEL_AH_ENTRIES; i++)
 		forget(&routes->table[i]);
 }
 
-static bool leads_to(const struct keel_route *route, const struct keel_location *remote)
+static bool leads_to(const struct keel_ah_entry *route, const struct keel_port_address *remote)
 {
 	return !memcmp(&route->remote, remote, sizeof(*remote));
 }
 
 /* Once between two turns, or a neighbour that is heard but cannot be reached would take all. */
-static void excuse(struct keel_route *route)
+static void excuse(struct keel_ah_entry *route)
 {
-	if (route->failed && route->turn == KEEL_ROUTE_WAITS)
-		route->turn = KEEL_ROUTE_EXCUSED;
+	if (route->failed && route->turn == KEEL_AH_WAITS)
+		route->turn = KEEL_AH_EXCUSED;
 }
 
-static void note_failure(struct keel_hca *hca, struct keel_route *route, uint64_t start)
+static void note_failure(struct keel_hca *hca, struct keel_ah_entry *route, uint64_t start)
 {
 	route->failed = true;
 	if (start < route->expiry) {
-		route->turn = KEEL_ROUTE_HAS_HAD_ITS_EXCUSE;
+		route->turn = KEEL_AH_HAS_HAD_ITS_EXCUSE;
 		return;
 	}
-	route->turn = KEEL_ROUTE_WAITS;
-	route->expiry = MAX(start, hca->last_route_turn) + RETRY_SPACING * (keel_now() - start);
-	hca->last_route_turn = route->expiry;
+	route->turn = KEEL_AH_WAITS;
+	route->expiry = MAX(start, hca->last_ah_turn) + RETRY_SPACING * (keel_now() - start);
+	hca->last_ah_turn = route->expiry;
 }
 
 /* Neighbours that fell silent together, behind one switch, also come back together. */
-static void note_return(struct keel_routes *routes)
+static void note_return(struct keel_ah_cache *routes)
 {
-	routes->hca->last_route_turn = 0;
-	for (size_t i = 0; i < KEEL_ROUTES; i++)
+	routes->hca->last_ah_turn = 0;
+	for (size_t i = 0; i < KEEL_AH_ENTRIES; i++)
 		excuse(&routes->table[i]);
 }
 
-static struct keel_route *make_handle(struct keel_routes *routes, struct keel_route *route,
-				      const struct keel_port *port)
+static struct keel_ah_entry *make_handle(struct keel_ah_cache *routes, struct keel_ah_entry *route,
+					 const struct keel_port *port)
 {
-	struct ibv_ah_attr attributes = keel_port_route(port, &route->remote);
+	struct ibv_ah_attr attributes = keel_port_ah_attr(port, &route->remote);
 	uint64_t start = keel_now();
 
 	route->handle = ibv_create_ah(port->adapter->pd, &attributes);
@@ -80,24 +80,24 @@ static struct keel_route *make_handle(struct keel_routes *routes, struct keel_ro
 }
 
 /* Expired handles count as empty places, so that the first is reused and they do not pile up. */
-static uint64_t worth(const struct keel_route *route, uint64_t now)
+static uint64_t worth(const struct keel_ah_entry *route, uint64_t now)
 {
 	if (route->sends)
 		return UINT64_MAX;
 	return route->failed || now < route->expiry ? route->expiry : 0;
 }
 
-struct keel_route *keel_routes_find(struct keel_routes *routes, const struct keel_port *port,
-				    const struct keel_location *remote)
+struct keel_ah_entry *keel_ah_cache_find(struct keel_ah_cache *routes, const struct keel_port *port,
+					 const struct keel_port_address *remote)
 {
-	struct keel_route *spare = routes->table;
+	struct keel_ah_entry *spare = routes->table;
 	uint64_t now = keel_now();
 
-	for (size_t i = 0; i < KEEL_ROUTES; i++) {
-		struct keel_route *route = &routes->table[i];
+	for (size_t i = 0; i < KEEL_AH_ENTRIES; i++) {
+		struct keel_ah_entry *route = &routes->table[i];
 
 		if (route->failed && leads_to(route, remote))
-			return now >= route->expiry || route->turn == KEEL_ROUTE_EXCUSED
+			return now >= route->expiry || route->turn == KEEL_AH_EXCUSED
 				       ? make_handle(routes, route, port)
 				       : NULL;
 		if (now < route->expiry && leads_to(route, remote))
@@ -110,9 +110,9 @@ struct keel_route *keel_routes_find(struct keel_routes *routes, const struct kee
 	return make_handle(routes, spare, port);
 }
 
-void keel_routes_heard_from(struct keel_routes *routes, const struct keel_location *remote)
+void keel_ah_cache_heard_from(struct keel_ah_cache *routes, const struct keel_port_address *remote)
 {
-	for (size_t i = 0; i < KEEL_ROUTES; i++)
+	for (size_t i = 0; i < KEEL_AH_ENTRIES; i++)
 		if (leads_to(&routes->table[i], remote))
 			excuse(&routes->table[i]);
 }

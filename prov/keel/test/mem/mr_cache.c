@@ -4,7 +4,7 @@
  * read through this file, which can hold the thread on either side of it, and which refuses the
  * child process that would otherwise read.
  */
-#include "mem/registry.h"
+#include "mem/mr_cache.h"
 
 #include <errno.h>
 #include <linux/userfaultfd.h>
@@ -42,7 +42,7 @@ static struct {
 static struct keel_hca hca = {.adapters = {{.name = "mock0", .limits.max_mr = 100}},
 			      .adapter_count = 1};
 static struct keel_service service = {.clock.fd = -1};
-static struct keel_registry registry;
+static struct keel_mr_cache mr_cache;
 static struct keel_stats stats;
 
 long __real_syscall(long number, ...);
@@ -120,13 +120,13 @@ static void open_registry(void)
 {
 	struct keel_params params = {.cache_entries = 16, .cache_size = 16 * SIZE};
 
-	keel_registry_open(&registry, &hca, &params, &service);
+	keel_mr_cache_open(&registry, &hca, &params, &service);
 	mock.calls = 0;
 }
 
 static void close_registry(void)
 {
-	keel_registry_close(&registry);
+	keel_mr_cache_close(&registry);
 }
 
 TestSuite(registry, .init = open_registry, .fini = close_registry, .timeout = TIME_LIMIT);
@@ -140,13 +140,13 @@ static char *map(void *address)
 	return bytes;
 }
 
-static bool use_in(struct keel_registry *which, const void *address, size_t length,
+static bool use_in(struct keel_mr_cache *which, const void *address, size_t length,
 		   enum keel_use kind)
 {
 	struct keel_buffer_use buffer = {hca.adapters, address, length, kind, false};
-	struct keel_registration *registration = keel_registry_acquire(which, &buffer, &stats);
+	struct keel_mr_entry *registration = keel_mr_cache_acquire(which, &buffer, &stats);
 
-	keel_registry_release(which, registration);
+	keel_mr_cache_release(which, registration);
 	return registration;
 }
 
@@ -281,15 +281,15 @@ Test(registry, every_domain_hears_of_a_change)
 	struct keel_params params = {.cache_entries = 1, .cache_size = SIZE};
 	char *buffer = cached_buffer();
 	struct keel_service other_service = {.clock.fd = -1};
-	struct keel_registry *other = malloc(sizeof(*other));
+	struct keel_mr_cache *other = malloc(sizeof(*other));
 
-	keel_registry_open(other, &hca, &params, &other_service);
+	keel_mr_cache_open(other, &hca, &params, &other_service);
 	use_in(other, buffer, SIZE, KEEL_USE_EXPOSE);
 	drop_pages(buffer, 1);
 	cr_assert(!hits(buffer));
 	use_in(other, buffer, SIZE, KEEL_USE_EXPOSE);
 	cr_assert_eq(stats.registration_invalidations, 2);
-	keel_registry_close(other);
+	keel_mr_cache_close(other);
 	free(other);
 	cr_assert(hits(buffer), "the monitor outlives the other domain");
 }
@@ -305,7 +305,7 @@ Test(registry, leaves_a_mapping_whole_for_mremap)
 Test(registry, grants_the_least_access)
 {
 	char *buffer = cached_buffer();
-	struct keel_registration *region;
+	struct keel_mr_entry *region;
 
 	cr_assert_eq(mock.access, IBV_ACCESS_REMOTE_READ);
 	use_in(&registry, buffer, SIZE, KEEL_USE_SOURCE);
@@ -313,10 +313,10 @@ Test(registry, grants_the_least_access)
 	use_in(&registry, buffer, SIZE, KEEL_USE_TARGET);
 	cr_assert_eq(mock.access, IBV_ACCESS_LOCAL_WRITE);
 
-	region = keel_registry_acquire_exact(&registry, hca.adapters, buffer + 3, 5,
-					     IBV_ACCESS_REMOTE_READ);
+	region = keel_mr_cache_register(&registry, hca.adapters, buffer + 3, 5,
+					IBV_ACCESS_REMOTE_READ);
 	cr_assert(region->mr->addr == buffer + 3 && region->mr->length == 5);
-	keel_registry_release(&registry, region);
+	keel_mr_cache_release(&registry, region);
 	cr_assert_eq(mock.live, 3, "a region is not cached");
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registrations of the application's memory: cached for transfers, exact for regions. */
-#ifndef KEEL_MEM_REGISTRY_H
-#define KEEL_MEM_REGISTRY_H
+#ifndef KEEL_MEM_MR_CACHE_H
+#define KEEL_MEM_MR_CACHE_H
 
 #include <utlist.h>
 
@@ -14,7 +14,7 @@
 #include "mem/tradeoff.h"
 
 /* A domain's registrations. Every function but open and close needs the domain's lock. */
-struct keel_registry {
+struct keel_mr_cache {
 	struct keel_monitor *monitor; /* without one, the cache stays empty */
 	const struct keel_changes *changes;
 	uint64_t place;	      /* in that log */
@@ -25,7 +25,7 @@ struct keel_registry {
 	struct keel_service *service;
 	struct keel_timer sweep;
 	enum keel_fork_policy fork_policy;
-	struct keel_registry_adapter {
+	struct keel_mr_cache_adapter {
 		bool failing; /* the last registration did, for all its retries */
 		uint64_t paused_until;
 		struct keel_room room;
@@ -45,44 +45,43 @@ struct keel_buffer_use {
 	bool may_copy; /* copying does just as well, so do what is faster */
 };
 
-void keel_registry_open(struct keel_registry *registry, struct keel_hca *hca,
+void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
 			const struct keel_params *params, struct keel_service *service);
 
 /* After the service has stopped and every registration has been released. */
-void keel_registry_close(struct keel_registry *registry);
+void keel_mr_cache_close(struct keel_mr_cache *mr_cache);
 
 /* Returns NULL if the buffer is to be copied instead. */
-struct keel_registration *keel_registry_acquire(struct keel_registry *registry,
-						const struct keel_buffer_use *buffer,
-						struct keel_stats *stats);
+struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
+					    const struct keel_buffer_use *buffer,
+					    struct keel_stats *stats);
 
 /*
  * Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. NULL if that is
  * refused, or would leave too little room for queues.
  */
-struct keel_registration *keel_registry_acquire_exact(struct keel_registry *registry,
-						      struct keel_adapter *adapter,
-						      const void *address, size_t length,
-						      unsigned int access);
+struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
+					     struct keel_adapter *adapter, const void *address,
+					     size_t length, unsigned int access);
 
 /*
  * Deregisters all that is idle, to make room for something else. False if nothing was. The other
  * domains of the process do the same within 250 ms, so a later attempt may still succeed.
  */
-bool keel_registry_shed(struct keel_registry *registry);
+bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache);
 
-void keel_registry_destroy(struct keel_registry *registry, struct keel_registration *registration);
+void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *registration);
 
 /* Takes NULL too. */
-static inline void keel_registry_release(struct keel_registry *registry,
-					 struct keel_registration *registration)
+static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
+					 struct keel_mr_entry *registration)
 {
 	if (!registration || --registration->users)
 		return;
 	if (keel_likely(registration->tree))
-		DL_APPEND(registry->cache.idle, registration);
+		DL_APPEND(mr_cache->cache.idle, registration);
 	else
-		keel_registry_destroy(registry, registration);
+		keel_mr_cache_destroy(mr_cache, registration);
 }
 
 #endif

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A port's address handles for datagrams. Making one is a system call, and on RoCE it takes a
+ * second, with the lock held, to learn that a neighbour does not answer.
+ */
+#ifndef KEEL_HCA_AH_CACHE_H
+#define KEEL_HCA_AH_CACHE_H
+
+#include "hca/port.h"
+
+#define KEEL_AH_ENTRIES 64
+
+struct keel_ah_entry {
+	struct ibv_ah *handle;
+	struct keel_port_address remote;
+	bool failed;
+	enum {
+		KEEL_AH_WAITS, /* until its expiry, if it has failed */
+		KEEL_AH_EXCUSED,
+		KEEL_AH_HAS_HAD_ITS_EXCUSE,
+	} turn;
+	unsigned int sends; /* in flight; the caller counts them */
+	uint64_t expiry;
+};
+
+struct keel_ah_cache {
+	struct keel_ah_entry table[KEEL_AH_ENTRIES];
+	struct keel_hca *hca;
+};
+
+/* NULL if there is no way for now. Some route must have no send in flight. */
+struct keel_ah_entry *keel_ah_cache_find(struct keel_ah_cache *routes, const struct keel_port *port,
+					 const struct keel_port_address *remote);
+
+/* Something has come from there, so a failed route is worth another try. */
+void keel_ah_cache_heard_from(struct keel_ah_cache *routes, const struct keel_port_address *remote);
+
+void keel_ah_cache_forget(struct keel_ah_cache *routes);
+
+#endif

@@ -1,0 +1,416 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "mem/mr_cache.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "hca/pinned.h"
+
+/* Pages that the application has freed stay pinned until the cache hears of it. */
+#define SWEEP_INTERVAL (250 * KEEL_MILLISECOND)
+
+/* Waiting longer for another thread's unmap would cost more than registering again. */
+#define SETTLING_PATIENCE (200 * KEEL_MICROSECOND)
+
+#define ATTEMPTS 8
+
+/* An adapter that takes this long to refuse is left alone for some times as long. */
+#define STALL KEEL_SECOND
+#define PAUSE_FACTOR 10
+
+/* Longer than the queues take to ask again. */
+#define FRUGAL_TIME (2 * KEEL_SECOND)
+
+/* How often queues have lacked room. Domains have separate locks, so each sheds for itself. */
+static _Atomic uint64_t shortages;
+
+static struct keel_range whole_pages(struct keel_range range)
+{
+	uintptr_t page = getpagesize();
+
+	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
+}
+
+void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *registration)
+{
+	KEEL_UNCANCELLABLE;
+	uint64_t start = keel_now();
+
+	ibv_dereg_mr(registration->mr);
+	if (registration->of_region)
+		keel_room_give_back(&mr_cache->adapters[registration->adapter->index].room,
+				    keel_range_length(whole_pages(registration->range)));
+	if (registration->cost)
+		keel_tradeoff_record(&mr_cache->tradeoff, keel_range_length(registration->range),
+				     registration->cost + keel_now() - start);
+	free(registration);
+}
+
+/* One that is in use is deregistered after its last user. */
+static void forget(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
+{
+	keel_cache_remove(&mr_cache->cache, entry);
+	if (!entry->users)
+		keel_mr_cache_destroy(mr_cache, entry);
+}
+
+static bool evict_one(struct keel_mr_cache *mr_cache)
+{
+	if (!mr_cache->cache.idle)
+		return false;
+	forget(mr_cache, mr_cache->cache.idle);
+	mr_cache->evictions++;
+	return true;
+}
+
+static bool evict_bytes(struct keel_mr_cache *mr_cache, size_t bytes)
+{
+	size_t before = mr_cache->cache.bytes;
+
+	while (before - mr_cache->cache.bytes < bytes && evict_one(mr_cache))
+		;
+	return mr_cache->cache.bytes < before;
+}
+
+bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache)
+{
+	mr_cache->shortages_seen = ++shortages;
+	return evict_bytes(mr_cache, SIZE_MAX);
+}
+
+static void give_way_to_other_domains(struct keel_mr_cache *mr_cache)
+{
+	if (mr_cache->shortages_seen == shortages)
+		return;
+	mr_cache->shortages_seen = shortages;
+	mr_cache->frugal_until = keel_now() + FRUGAL_TIME;
+	evict_bytes(mr_cache, SIZE_MAX);
+}
+
+static void catch_up(struct keel_mr_cache *mr_cache)
+{
+	struct keel_cache *cache = &mr_cache->cache;
+	struct keel_mr_entry *entry;
+	struct keel_range range;
+
+	while (keel_changes_next(mr_cache->changes, &mr_cache->place, &range)) {
+		for (size_t i = 0; i < count_of(cache->trees) && cache->entries; i++) {
+			while ((entry = keel_cache_overlapping(&cache->trees[i], range))) {
+				forget(mr_cache, entry);
+				mr_cache->invalidations++;
+			}
+		}
+	}
+}
+
+static void sweep(struct keel_timer *timer)
+{
+	struct keel_mr_cache *mr_cache = container_of(timer, struct keel_mr_cache, sweep);
+
+	catch_up(mr_cache);
+	give_way_to_other_domains(mr_cache);
+	if (mr_cache->cache.entries)
+		keel_timer_start(mr_cache->service, timer, SWEEP_INTERVAL);
+}
+
+void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
+			const struct keel_params *params, struct keel_service *service)
+{
+	*mr_cache = (struct keel_mr_cache){
+		.most_entries = params->cache_entries,
+		/* The other half is for queues, and for whoever else pins memory. */
+		.most_bytes = MIN(params->cache_size, keel_pinned_limit() / 2),
+		.service = service,
+		.sweep.expired = sweep,
+	};
+	if (!hca->adapter_count)
+		return;
+	mr_cache->fork_policy = keel_fork_prepare(&hca->adapters[0]);
+	if (!mr_cache->most_entries || !mr_cache->most_bytes)
+		return;
+	if (mr_cache->fork_policy > KEEL_FORK_UNHIDE) {
+		mr_cache->uncached =
+			"before Linux 5.12, fork() hides registered pages from a child";
+		return;
+	}
+	mr_cache->monitor = keel_monitor_open();
+	if (!mr_cache->monitor) {
+		mr_cache->uncached = keel_monitor_fault();
+		return;
+	}
+	mr_cache->changes = mr_cache->monitor->reader.changes;
+	mr_cache->place = keel_changes_end(mr_cache->changes);
+}
+
+void keel_mr_cache_close(struct keel_mr_cache *mr_cache)
+{
+	evict_bytes(mr_cache, SIZE_MAX);
+	if (mr_cache->monitor)
+		keel_monitor_close(mr_cache->monitor);
+}
+
+static bool may_register(const struct keel_mr_cache *mr_cache, const struct keel_adapter *adapter)
+{
+	static atomic_bool warned;
+
+	if (mr_cache->fork_policy != KEEL_FORK_COPY)
+		return !adapter->dead &&
+		       keel_now() >= mr_cache->adapters[adapter->index].paused_until;
+	if (!atomic_exchange(&warned, true))
+		keel_report(
+			"large transfers are copied, since fork() would corrupt registered memory "
+			"on a kernel older than 5.12; if no child of fork() uses its parent's "
+			"heap, RDMAV_FORK_SAFE=1 is faster");
+	return false;
+}
+
+/* Evicts for as long as that may help, and then retries. Returns NULL with errno set. */
+static struct ibv_mr *register_with_retries(struct keel_mr_cache *mr_cache,
+					    struct keel_adapter *adapter, struct keel_range range,
+					    unsigned int access)
+{
+	size_t length = keel_range_length(range), wanted = length;
+	struct keel_mr_cache_adapter *state = &mr_cache->adapters[adapter->index];
+	int attempts = state->failing ? 1 : ATTEMPTS;
+
+	for (;;) {
+		uint64_t start = keel_now(), end;
+		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, (void *)range.start, length, access);
+		int error = errno;
+
+		if (mr) {
+			state->failing = false;
+			return mr;
+		}
+		end = keel_now();
+		/* EFAULT is the mapping's fault, and can take long to find in a large one. */
+		if (!keel_is_shortage(error) && error != EFAULT && end - start >= STALL) {
+			state->paused_until = end + PAUSE_FACTOR * (end - start);
+			attempts = 1;
+		}
+		if (!keel_refusal_may_pass(error) ||
+		    (keel_is_shortage(error) && length > keel_pinned_limit()))
+			return NULL;
+		if (keel_is_shortage(error) && evict_bytes(mr_cache, wanted)) {
+			wanted *= 2;
+		} else if (!--attempts) {
+			state->failing = true;
+			errno = error;
+			return NULL;
+		}
+	}
+}
+
+static struct keel_mr_entry *create(struct keel_mr_cache *mr_cache, struct keel_adapter *adapter,
+				    struct keel_range range, unsigned int access)
+{
+	struct keel_mr_entry *registration = calloc(1, sizeof(*registration));
+	struct keel_range pages = whole_pages(range);
+
+	if (!registration)
+		return NULL;
+	registration->mr = register_with_retries(mr_cache, adapter, range, access);
+	if (!registration->mr) {
+		keel_warn_unregistered(adapter, keel_range_length(range));
+		free(registration);
+		return NULL;
+	}
+	if (mr_cache->fork_policy == KEEL_FORK_UNHIDE)
+		madvise((void *)pages.start, keel_range_length(pages), MADV_DOFORK);
+	registration->range = range;
+	registration->adapter = adapter;
+	registration->users = 1;
+	return registration;
+}
+
+struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
+					     struct keel_adapter *adapter, const void *address,
+					     size_t length, unsigned int access)
+{
+	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
+	struct keel_room *room = &mr_cache->adapters[adapter->index].room;
+	size_t bytes = keel_range_length(whole_pages(range));
+	struct keel_mr_entry *registration;
+
+	if (!may_register(mr_cache, adapter))
+		return NULL;
+	if (keel_room_may_fit(room, adapter, bytes)) {
+		registration = create(mr_cache, adapter, range, access);
+		if (!registration)
+			return NULL;
+		registration->of_region =
+			keel_room_take(room, adapter, bytes, mr_cache->cache.bytes);
+		if (registration->of_region)
+			return registration;
+		keel_mr_cache_destroy(mr_cache, registration);
+	}
+	errno = ENOMEM;
+	keel_warn_unregistered(adapter, length);
+	return NULL;
+}
+
+KEEL_INLINE struct keel_mr_entry *reuse(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry,
+					struct keel_stats *stats)
+{
+	if (!entry->users++)
+		DL_DELETE(mr_cache->cache.idle, entry);
+	stats->registration_hits++;
+	return entry;
+}
+
+/* The look-up for memory that has been changing, or lies in several mappings. */
+static struct keel_mr_entry *settle(struct keel_mr_cache *mr_cache,
+				    const struct keel_cache_tree *tree, struct keel_range range)
+{
+	uint64_t deadline = keel_now() + SETTLING_PATIENCE;
+
+	for (bool overdue = false;; overdue = keel_now() >= deadline) {
+		struct keel_mr_entry *entry;
+		enum keel_probe probe;
+
+		catch_up(mr_cache);
+		entry = keel_cache_find(tree, range);
+		if (!entry)
+			return NULL;
+		probe = keel_probe_pieces(mr_cache->monitor, &entry->pieces);
+		if (probe == KEEL_PROBE_WATCHED &&
+		    keel_changes_are_quiet(mr_cache->changes, mr_cache->place))
+			return entry;
+		/* Whatever stays in doubt is dropped. */
+		if (probe == KEEL_PROBE_UNWATCHED || overdue) {
+			forget(mr_cache, entry);
+			mr_cache->invalidations++;
+		} else {
+			sched_yield();
+		}
+	}
+}
+
+/*
+ * Entries are never merged into larger ones. madvise() raises its event before it drops the pages,
+ * so only pages that the caller is using are certain not to be on their way out.
+ */
+static bool make_room(struct keel_mr_cache *mr_cache, const struct keel_cache_tree *tree,
+		      struct keel_range pages)
+{
+	const struct keel_cache *cache = &mr_cache->cache;
+
+	for (struct keel_mr_entry *entry; (entry = keel_cache_within(tree, pages));)
+		forget(mr_cache, entry);
+	while (cache->entries >= mr_cache->most_entries ||
+	       cache->bytes + keel_range_length(pages) > mr_cache->most_bytes)
+		if (!evict_one(mr_cache))
+			return false;
+	return true;
+}
+
+/* The lack of a cache is reported here, so that a job on one node never hears of it. */
+static enum keel_watching watch(const struct keel_mr_cache *mr_cache, struct keel_range pages,
+				struct keel_pieces *pieces)
+{
+	static atomic_bool warned;
+	const char *reason = mr_cache->uncached;
+	enum keel_watching result = KEEL_WATCH_REFUSED;
+
+	if (mr_cache->monitor && keel_range_length(pages) <= mr_cache->most_bytes &&
+	    keel_now() >= mr_cache->frugal_until)
+		result = keel_watch_pages(mr_cache->monitor, pages, pieces);
+	if (result == KEEL_WATCH_CROWDED)
+		reason = "the process has too many mappings to watch more";
+	if (reason && !atomic_exchange(&warned, true))
+		keel_report("registrations are not cached, which slows large transfers: %s",
+			    reason);
+	return result;
+}
+
+static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cache_tree *tree,
+				 const struct keel_buffer_use *buffer, struct keel_range range,
+				 struct keel_stats *stats)
+{
+	static const unsigned int access[KEEL_USES] = {
+		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
+		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
+	};
+	struct keel_range pages = whole_pages(range);
+	struct keel_mr_entry *registration;
+	enum keel_watching watching;
+	struct keel_pieces pieces;
+	uint64_t start;
+	bool cached;
+
+	if (!may_register(mr_cache, buffer->adapter)) {
+		stats->registrations_avoided++;
+		return NULL;
+	}
+	/* Watched before it is pinned, so that no change falls between the two. */
+	watching = watch(mr_cache, pages, &pieces);
+	cached = watching == KEEL_WATCH_BEGUN;
+	if (cached) {
+		catch_up(mr_cache);
+		cached = make_room(mr_cache, tree, pages);
+	}
+	if (!cached && watching != KEEL_WATCH_PUT_OFF && buffer->may_copy &&
+	    keel_tradeoff_prefers_copy(&mr_cache->tradeoff, buffer->length)) {
+		stats->registrations_avoided++;
+		return NULL;
+	}
+	start = keel_now();
+	registration =
+		create(mr_cache, buffer->adapter, cached ? pages : range, access[buffer->use]);
+	if (!registration) {
+		stats->registration_failures++;
+		return NULL;
+	}
+	stats->registrations++;
+	if (!cached) {
+		registration->cost = keel_now() - start;
+		return registration;
+	}
+	registration->pieces = pieces;
+	keel_cache_insert(&mr_cache->cache, tree, registration);
+	if (!mr_cache->sweep.due) {
+		/* The cache was empty, so it was no cause of earlier shortages. */
+		mr_cache->shortages_seen = shortages;
+		keel_timer_start(mr_cache->service, &mr_cache->sweep, SWEEP_INTERVAL);
+	}
+	return registration;
+}
+
+static KEEL_NOINLINE struct keel_mr_entry *acquire_slowly(struct keel_mr_cache *mr_cache,
+							  const struct keel_buffer_use *buffer,
+							  struct keel_range range,
+							  struct keel_stats *stats)
+{
+	KEEL_UNCANCELLABLE;
+	struct keel_cache_tree *tree =
+		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use);
+	struct keel_mr_entry *entry = mr_cache->monitor ? settle(mr_cache, tree, range) : NULL;
+
+	entry = entry ? reuse(mr_cache, entry, stats) : add(mr_cache, tree, buffer, range, stats);
+	stats->registration_evictions += mr_cache->evictions;
+	stats->registration_invalidations += mr_cache->invalidations;
+	mr_cache->evictions = mr_cache->invalidations = 0;
+	return entry;
+}
+
+struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
+					    const struct keel_buffer_use *buffer,
+					    struct keel_stats *stats)
+{
+	uintptr_t start = (uintptr_t)buffer->address;
+	struct keel_range range = {start, start + buffer->length};
+	struct keel_mr_entry *entry = keel_cache_find(
+		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use), range);
+
+	/* The kernel first, then the log: see mem/monitor.h. */
+	if (keel_likely(entry && entry->pieces.count == 1 &&
+			keel_monitor_probe(mr_cache->monitor, keel_piece(&entry->pieces, 0)) ==
+				KEEL_PROBE_WATCHED &&
+			keel_changes_are_quiet(mr_cache->changes, mr_cache->place)))
+		return reuse(mr_cache, entry, stats);
+	return acquire_slowly(mr_cache, buffer, range, stats);
+}
