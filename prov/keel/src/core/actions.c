@@ -449,11 +449,9 @@ ACTION(abort)
 	return KEEL_CM_CLOSED;
 }
 
+/* Unless the peer is lost, one of the two has closed, and the DREQ or its acknowledgement was lost. */
 ACTION(refuse)
 {
-	bool closed_here = keel_peer_worker(peer)->closing && !keel_peer_is_lost(peer);
-
-	keel_handshake_send_on(peer, input->ports, closed_here ? KEEL_STEP_DREQ : KEEL_STEP_REJ,
-			       input->message->epoch);
+	keel_handshake_send_on(peer, input->ports, keel_peer_is_lost(peer) ? KEEL_STEP_REJ : KEEL_STEP_DREQ, input->message->epoch);
 	return KEEL_CM_STAY;
 }

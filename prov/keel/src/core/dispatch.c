@@ -111,12 +111,19 @@ static bool fits_epoch(const struct keel_peer *peer, const struct keel_cm_messag
 /* A peer that was given up and freed. Taken for a new one, it would deliver its messages again. */
 static void reject_if_forgotten(struct keel_peer *peer, const struct keel_cm_message *message)
 {
+	struct keel_cm_input violation = {KEEL_CM_VIOLATION, .error = FI_ECONNREFUSED};
+
 	if (!resumes(message) || peer->was_connected || peer->failover.has_ports ||
 	    keel_peer_is_gone(peer))
 		return;
+	/* One that has closed comes back if it missed the acknowledgement of its DREQ. */
+	for (size_t i = 0; i < KEEL_REMEMBERED_CLOSES; i++)
+		if (keel_peer_worker(peer)->closed_ids[i] == message->sender.id)
+			violation.error = FI_ECONNRESET;
 	keel_party_identify(&peer->party, &message->identity);
-	keel_peer_explain(peer, "it has come back after it was given up");
-	keel_cm_handle(peer, &(struct keel_cm_input){KEEL_CM_VIOLATION, .error = FI_ECONNREFUSED});
+	if (violation.error != FI_ECONNRESET)
+		keel_peer_explain(peer, "it has come back after it was given up");
+	keel_cm_handle(peer, &violation);
 }
 
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,

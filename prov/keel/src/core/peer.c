@@ -26,7 +26,11 @@ struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_ad
 
 void keel_peer_free(struct keel_peer *peer)
 {
-	keel_map_remove(&keel_peer_worker(peer)->peers_by_id, peer->party.address.id);
+	struct keel_worker *worker = keel_peer_worker(peer);
+
+	if (peer->failover.has_ports && !keel_peer_is_lost(peer))
+		worker->closed_ids[worker->closed_count++ % KEEL_REMEMBERED_CLOSES] = peer->party.address.id;
+	keel_map_remove(&worker->peers_by_id, peer->party.address.id);
 	free(peer->explanation);
 	free(peer);
 }

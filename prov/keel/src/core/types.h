@@ -7,6 +7,7 @@
 #include "transport/transport.h"
 
 #define KEEL_MAX_RDMA_REQUESTS 16
+#define KEEL_REMEMBERED_CLOSES 64
 
 struct keel_worker;
 
@@ -213,6 +214,8 @@ struct keel_worker {
 	const struct keel_owner *owner;
 	struct keel_peer *peers;
 	struct keel_map peers_by_id;
+	uint64_t closed_ids[KEEL_REMEMBERED_CLOSES]; /* of the last peers that closed and were freed */
+	unsigned int closed_count;
 	bool closing;
 	bool lacks_bounces; /* the service thread is to get some back */
 	uint64_t slab_retry_time;

@@ -1,0 +1,487 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The test transport's lanes. They behave as RC queue pairs do: requests reach the responder in
+ * order, acknowledgements can lag or be lost, a write lands MTU by MTU, and a request that is on the
+ * wire can still land after its queue pair has gone.
+ */
+#include <stdlib.h>
+
+#include "model.h"
+
+#define MOST_QPS 64
+#define SEND_QUEUE 16
+#define SPARE_SLOTS 3
+#define SIGNAL_INTERVAL 4
+#define RECEIVE_BUFFERS 12
+#define RETRY_TIME (400 * KEEL_MILLISECOND)
+
+struct request {
+	enum { SEND, WRITE, READ } opcode;
+	bool optional, signalled;
+	uint32_t psn, rkey, length, moved;
+	uint8_t *data; /* owned by the request, except a transfer's */
+	uint64_t remote;
+};
+
+/* Where a queue pair's requests go. */
+struct route {
+	int from, to;
+	uint32_t number, remote_number, mtu;
+};
+
+struct qp {
+	struct keel_lane *lane; /* NULL while the number is free */
+	struct route route;
+	enum { INITIAL, CONNECTED, FAILED } state;
+	uint32_t next_psn, expected_psn;
+	/* Requests count from 0. Each of these is at most the one before. */
+	uint32_t posted, delivered, completed, reaped;
+	uint32_t first_failed;
+	bool flushing;
+	uint64_t last_answer;
+	struct keel_timer turn;
+	struct request requests[SEND_QUEUE];
+};
+
+/* A request of a failed queue pair that is still on the wire. */
+struct straggler {
+	struct keel_timer arrival;
+	struct straggler *prev, *next;
+	struct route route;
+	struct request request;
+};
+
+struct cqe {
+	struct cqe *prev, *next;
+	int kind, error;
+	bool timed_out;
+	uint32_t number, end, length;
+	_Alignas(8) uint8_t data[];
+};
+
+static struct qp qps[MOST_QPS];
+static struct straggler *stragglers;
+static struct cqe *cqs[MOST_NODES];
+static int buffers_in_use[MOST_NODES];
+static bool corrupts[MOST_NODES][MOST_NODES];
+
+static struct node *node_at(int port)
+{
+	return &nodes[port / MOST_ADAPTERS];
+}
+
+static struct cqe *add_cqe(const struct qp *qp, int kind, uint32_t length)
+{
+	struct cqe *cqe = allocate(sizeof(*cqe) + length);
+	const struct node *node = node_at(qp->route.from);
+
+	*cqe = (struct cqe){.kind = kind, .number = qp->route.number, .length = length};
+	DL_APPEND(cqs[node->index], cqe);
+	application_wake(node);
+	return cqe;
+}
+
+static struct qp *responder_for(const struct route *route)
+{
+	struct qp *qp = &qps[route->remote_number];
+
+	return qp->lane && qp->state == CONNECTED && qp->route.from == route->to && qp->route.remote_number == route->number ? qp : NULL;
+}
+
+enum outcome { UNANSWERED, NOT_READY, REFUSED, PART, WHOLE };
+
+static enum outcome receive(struct qp *responder, const struct route *route, const struct request *request)
+{
+	int from = node_at(route->from)->index, to = node_at(route->to)->index;
+	struct cqe *cqe;
+
+	if (buffers_in_use[to] == RECEIVE_BUFFERS)
+		return NOT_READY;
+	buffers_in_use[to]++;
+	cqe = add_cqe(responder, KEEL_COMPLETION_RECEIVED, request->length);
+	memcpy(cqe->data, request->data, request->length);
+	if (corrupts[from][to])
+		cqe->data[offsetof(struct keel_header, type)] = KEEL_FIRST_SESSION_TYPE - 1;
+	responder->expected_psn++;
+	return WHOLE;
+}
+
+static uint32_t psns_for(const struct route *route, uint32_t length)
+{
+	return MAX(howmany(length, route->mtu), 1);
+}
+
+/* The responder carries out a send, or some packets of an RDMA request. */
+static enum outcome deliver(const struct route *route, struct request *request)
+{
+	struct qp *responder = responder_for(route);
+	uint32_t burst = route->mtu << random_below(5), length = MIN(request->length - request->moved, burst);
+	uint8_t *memory;
+
+	if (!responder || ((responder->expected_psn - request->psn - request->moved / route->mtu) & KEEL_PSN_MASK))
+		return UNANSWERED;
+	if (request->opcode == SEND)
+		return receive(responder, route, request);
+	if (length) {
+		memory = memory_at(responder->lane->adapter, request->rkey, request->remote + request->moved, length);
+		if (!memory)
+			return REFUSED;
+		if (request->opcode == READ) {
+			memcpy(request->data + request->moved, memory, length);
+		} else {
+			memcpy(memory, request->data + request->moved, length);
+			workload_write_landed(node_at(route->from), node_at(route->to));
+		}
+	}
+	responder->expected_psn += psns_for(route, length);
+	request->moved += length;
+	return request->moved == request->length ? WHOLE : PART;
+}
+
+static void free_straggler(struct straggler *straggler)
+{
+	event_cancel(&straggler->arrival);
+	DL_DELETE(stragglers, straggler);
+	free(straggler);
+}
+
+static void straggler_arrives(struct keel_timer *event)
+{
+	struct straggler *straggler = container_of(event, struct straggler, arrival);
+
+	if (fabric_carries(straggler->route.to, straggler->route.to))
+		deliver(&straggler->route, &straggler->request);
+	free_straggler(straggler);
+}
+
+static void leave_straggler(const struct qp *qp)
+{
+	const struct request *request = &qp->requests[qp->delivered % SEND_QUEUE];
+	struct straggler *straggler;
+
+	if (qp->state != CONNECTED || qp->delivered == qp->posted || request->opcode == READ || !request->length || one_in(2))
+		return;
+	straggler = allocate(sizeof(*straggler) + request->length);
+	*straggler = (struct straggler){.arrival.expired = straggler_arrives, .route = qp->route, .request = *request};
+	straggler->request.data = memcpy(straggler + 1, request->data, request->length);
+	DL_APPEND(stragglers, straggler);
+	event_start(&straggler->arrival, random_time(KEEL_MICROSECOND, KEEL_SECOND));
+}
+
+static void flush_requests(struct qp *qp, int error, bool timed_out)
+{
+	for (; qp->completed != qp->posted && !qp->lane->adapter->dead; error = timed_out = 0) {
+		struct cqe *cqe = add_cqe(qp, KEEL_COMPLETION_FAILED, 0);
+
+		cqe->end = ++qp->completed;
+		cqe->error = error;
+		cqe->timed_out = timed_out;
+	}
+}
+
+static void fail_qp(struct qp *qp, int error, bool timed_out)
+{
+	if (qp->state == FAILED)
+		return;
+	leave_straggler(qp);
+	qp->state = FAILED;
+	qp->first_failed = qp->completed;
+	event_cancel(&qp->turn);
+	flush_requests(qp, error, timed_out);
+	if (qp->lane->adapter->dead)
+		return;
+	qp->lane->fault = NULL;
+	keel_lane_raise(qp->lane, KEEL_LANE_FAILED);
+}
+
+static void complete_delivered(struct qp *qp)
+{
+	while (qp->completed != qp->delivered)
+		if (qp->requests[qp->completed++ % SEND_QUEUE].signalled)
+			add_cqe(qp, KEEL_COMPLETION_SENT, 0)->end = qp->completed;
+}
+
+static void take_turn(struct keel_timer *event)
+{
+	struct qp *qp = container_of(event, struct qp, turn);
+	struct request *request = &qp->requests[qp->delivered % SEND_QUEUE];
+	bool there = fabric_carries(qp->route.from, qp->route.to);
+	bool answered = there && fabric_carries(qp->route.to, qp->route.from) && responder_for(&qp->route);
+	enum outcome outcome = UNANSWERED;
+	uint64_t delay = random_time(KEEL_MICROSECOND, 16 * KEEL_MICROSECOND);
+
+	if (qp->delivered != qp->posted) {
+		if (request->opcode == READ ? answered : there)
+			outcome = deliver(&qp->route, request);
+		answered &= outcome != UNANSWERED;
+	}
+	qp->delivered += outcome == WHOLE;
+	if (answered) {
+		qp->last_answer = keel_now();
+		if (outcome == REFUSED || one_in(2))
+			complete_delivered(qp);
+	}
+	if (answered && outcome == REFUSED)
+		fail_qp(qp, FI_EACCES, false);
+	else if (keel_now() - qp->last_answer > RETRY_TIME)
+		fail_qp(qp, 0, true);
+	else if (qp->completed != qp->posted)
+		event_start(event, outcome == NOT_READY || (!answered && outcome < PART) ? 2000 * delay : delay);
+}
+
+static uint16_t post(const struct keel_lane *lane, struct request request)
+{
+	struct qp *qp = lane->state;
+	struct request *slot = &qp->requests[qp->posted % SEND_QUEUE];
+
+	CHECK(qp->posted - qp->reaped < SEND_QUEUE, "a send queue has overflowed");
+	CHECK(qp->state != INITIAL, "a request was posted on a lane that is not connected");
+	if (slot->opcode == SEND)
+		free(slot->data);
+	*slot = request;
+	slot->signalled |= qp->posted % SIGNAL_INTERVAL == SIGNAL_INTERVAL - 1;
+	slot->psn = qp->next_psn;
+	qp->next_psn += request.opcode == SEND ? 1 : psns_for(&qp->route, request.length);
+	if (qp->posted++ == qp->completed)
+		qp->last_answer = keel_now();
+	if (qp->state == FAILED)
+		flush_requests(qp, 0, false);
+	else if (!qp->turn.due)
+		event_start(&qp->turn, KEEL_MICROSECOND);
+	return qp->posted;
+}
+
+static void post_send(const struct keel_lane *lane, const struct keel_header *header, uint32_t length, bool optional)
+{
+	post(lane, (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ, .length = length, .data = memcpy(allocate(length), header, length)});
+}
+
+static uint32_t room(const struct keel_lane *lane)
+{
+	const struct qp *qp = lane->state;
+
+	return SEND_QUEUE - (qp->posted - qp->reaped);
+}
+
+static bool has_room(const struct keel_lane *lane)
+{
+	return room(lane) > SPARE_SLOTS;
+}
+
+static void post_packet(struct keel_lane *lane, const struct keel_tx_packet *packet)
+{
+	post_send(lane, &packet->header, packet->length, false);
+}
+
+static bool post_control(struct keel_lane *lane, struct keel_header header, bool optional)
+{
+	if (!room(lane))
+		return false;
+	post_send(lane, &header, sizeof(header), optional);
+	return true;
+}
+
+static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length, uint32_t rkey)
+{
+	uint8_t *local = transfer->bounce ? transfer->bounce->body : transfer->local;
+
+	transfer->psn = ((struct qp *)lane->state)->next_psn;
+	return post(lane, (struct request){transfer->write ? WRITE : READ, .signalled = true, .rkey = rkey, .length = length, .data = local + transfer->posted, .remote = transfer->remote.address + transfer->posted});
+}
+
+static void probe(struct keel_lane *lane)
+{
+	if (has_room(lane))
+		post(lane, (struct request){WRITE, .optional = true, .signalled = true});
+}
+
+static enum keel_delivery delivery(const struct keel_lane *lane)
+{
+	const struct qp *qp = lane->state;
+	uint32_t known = qp->state == FAILED ? MIN(qp->first_failed, qp->reaped) : qp->reaped;
+
+	if (known == qp->posted)
+		return KEEL_DELIVERED_ALL;
+	for (uint32_t i = known; i != qp->posted; i++)
+		if (qp->posted - i > SEND_QUEUE || !qp->requests[i % SEND_QUEUE].optional)
+			return KEEL_DELIVERED_PART;
+	return KEEL_DELIVERED_REQUIRED;
+}
+
+static uint32_t next_psn(const struct keel_lane *lane)
+{
+	return ((const struct qp *)lane->state)->next_psn;
+}
+
+/* As adapters may, it hands out a number again at once. PSNs start near their wrap-around. */
+static int lane_open(struct keel_lane *lane)
+{
+	struct qp *qp = qps;
+
+	if (keel_lane_port(lane)->adapter->dead)
+		return -ENODEV;
+	if (is_short(SHORT_OF_QUEUE_PAIRS))
+		return -ENOMEM;
+	while (qp->lane)
+		CHECK(++qp < qps + MOST_QPS, "queue pairs are leaking");
+	*qp = (struct qp){.lane = lane, .route = {port_number(running, lane->ports.local), lane->ports.contact.location.lid - 1, qp - qps, 0, 0}, .next_psn = KEEL_PSN_MASK - random_below(one_in(16) ? 64 : KEEL_PSN_MASK), .turn.expired = take_turn};
+	lane->state = qp;
+	lane->datapath = KEEL_DATAPATH_TABLE;
+	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn};
+	return 0;
+}
+
+static int lane_connect(struct keel_lane *lane, const struct keel_lane_address *theirs)
+{
+	struct qp *qp = lane->state;
+
+	if (is_short(SHORT_OF_FIRMWARE))
+		return -EBUSY;
+	if (qp->state != INITIAL)
+		return -EINVAL;
+	qp->state = CONNECTED;
+	qp->route.remote_number = theirs->qp_number;
+	qp->route.mtu = keel_mtu_bytes(lane->mtu);
+	qp->expected_psn = theirs->first_psn;
+	return 0;
+}
+
+static enum keel_flush lane_flush(struct keel_lane *lane, uint32_t *expected_psn)
+{
+	struct qp *qp = lane->state;
+	bool started = qp->flushing;
+
+	*expected_psn = KEEL_UNKNOWN_PSN;
+	if (lane->adapter->dead)
+		return KEEL_FLUSH_DONE;
+	if (is_short(SHORT_OF_FIRMWARE))
+		return KEEL_FLUSH_REFUSED;
+	fail_qp(qp, 0, false);
+	flush_requests(qp, 0, false);
+	qp->flushing = true;
+	*expected_psn = qp->expected_psn & KEEL_PSN_MASK;
+	return started ? KEEL_FLUSH_DONE : KEEL_FLUSH_UNDER_WAY;
+}
+
+static void lane_close(struct keel_lane *lane)
+{
+	struct qp *qp = lane->state;
+
+	leave_straggler(qp);
+	event_cancel(&qp->turn);
+	for (size_t i = 0; i < SEND_QUEUE; i++)
+		if (qp->requests[i].opcode == SEND)
+			free(qp->requests[i].data);
+	qp->lane = NULL;
+}
+
+static struct cqe **cq_of(const struct keel_interface *interface)
+{
+	return &cqs[((struct node *)interface->state)->index];
+}
+
+static bool has_completion(struct keel_interface *interface)
+{
+	return *cq_of(interface);
+}
+
+static size_t backlog(struct keel_lane *lane)
+{
+	return has_completion(lane->interface) ? RECEIVE_BUFFERS + MOST_NODES * SEND_QUEUE : 0;
+}
+
+/* NULL for a completion that is left over from a queue pair that has gone. */
+static struct keel_lane *lane_for(const struct keel_interface *interface, const struct cqe *cqe)
+{
+	struct keel_lane *lane = qps[cqe->number].lane;
+
+	return lane && lane->interface == interface ? lane : NULL;
+}
+
+static struct keel_lane *peek_packet(struct keel_interface *interface, const struct keel_header **header, uint32_t *length)
+{
+	const struct cqe *cqe = *cq_of(interface);
+
+	*header = (const void *)cqe->data;
+	*length = cqe->length;
+	return cqe->kind == KEEL_COMPLETION_RECEIVED ? lane_for(interface, cqe) : NULL;
+}
+
+static void consume(struct keel_interface *interface)
+{
+	struct cqe **cq = cq_of(interface), *cqe = *cq;
+
+	buffers_in_use[cq - cqs] -= cqe->kind == KEEL_COMPLETION_RECEIVED;
+	DL_DELETE(*cq, cqe);
+	free(cqe);
+}
+
+static void take_completion(struct keel_interface *interface, struct keel_completion *completion)
+{
+	const struct cqe *cqe = *cq_of(interface);
+
+	*completion = (struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end, .error = cqe->error, .timed_out = cqe->timed_out};
+	if (!completion->lane)
+		completion->kind = KEEL_COMPLETION_IGNORED;
+	else if (cqe->kind == KEEL_COMPLETION_RECEIVED)
+		memcpy(&completion->header, cqe->data, sizeof(completion->header));
+	else
+		qps[cqe->number].reaped = cqe->end;
+	if (cqe->timed_out)
+		strcpy(completion->fault, "transport retry counter exceeded");
+	consume(interface);
+}
+
+void lanes_close_cq(const struct node *node)
+{
+	struct straggler *straggler, *next;
+
+	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
+		CHECK(!qp->lane || qp->lane->interface != node->interface, "node %d has leaked a queue pair", node->index);
+	while (cqs[node->index])
+		consume(node->interface);
+	DL_FOREACH_SAFE(stragglers, straggler, next)
+		if (node_at(straggler->route.to) == node || !node_at(straggler->route.to)->interface)
+			free_straggler(straggler);
+	for (int from = 0; from < MOST_NODES; from++)
+		corrupts[from][node->index] = false;
+}
+
+void lanes_fail_between(const struct node *node, const struct node *peer)
+{
+	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
+		if (qp->lane && node_at(qp->route.from) == node && node_at(qp->route.to) == peer)
+			fail_qp(qp, 0, false);
+}
+
+void lanes_fail_on(const struct node *node, unsigned int adapter)
+{
+	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
+		if (qp->lane && qp->route.from == port_number(node, adapter))
+			fail_qp(qp, 0, false);
+}
+
+void lanes_corrupt(const struct node *from, const struct node *to)
+{
+	corrupts[from->index][to->index] = true;
+}
+
+void lanes_add_functions(struct keel_transport *transport)
+{
+	transport->lane_open = lane_open;
+	transport->lane_connect = lane_connect;
+	transport->lane_flush = lane_flush;
+	transport->lane_close = lane_close;
+	transport->backlog = backlog;
+	transport->probe = probe;
+	transport->delivery = delivery;
+	transport->next_psn = next_psn;
+	transport->post_control = post_control;
+	transport->post_rdma = post_rdma;
+	transport->has_room = has_room;
+	transport->post = post_packet;
+	transport->has_completion = has_completion;
+	transport->peek_packet = peek_packet;
+	transport->consume_packet = consume;
+	transport->take_completion = take_completion;
+}
