@@ -385,7 +385,7 @@ ACTION(answer_evict)
 	return peer->cm.state == KEEL_CM_QUEUED ? KEEL_CM_STAY : finish_eviction(peer);
 }
 
-/* The peer has closed, died, given this side up, or broken the protocol. */
+/* Either side has closed, or the peer has died, given this side up, or broken the protocol. */
 ACTION(end)
 {
 	bool closing = keel_peer_worker(peer)->closing;
@@ -397,6 +397,8 @@ ACTION(end)
 	case KEEL_CM_DREQ:
 		/* A DREQ that turns up during a drain explains whatever went wrong before. */
 		return give_up(peer, peer->error == FI_EIO ? FI_EIO : FI_ECONNRESET);
+	case KEEL_CM_UNUSED:
+		return give_up(peer, FI_ECONNRESET);
 	case KEEL_CM_REJ:
 		if (!closing)
 			keel_peer_explain(peer, "it has given this endpoint up");
@@ -449,9 +451,12 @@ ACTION(abort)
 	return KEEL_CM_CLOSED;
 }
 
-/* Unless the peer is lost, one of the two has closed, and the DREQ or its acknowledgement was lost. */
+/* Unless the peer is lost, one of the two has closed, and the DREQ or its acknowledgement was lost.
+ */
 ACTION(refuse)
 {
-	keel_handshake_send_on(peer, input->ports, keel_peer_is_lost(peer) ? KEEL_STEP_REJ : KEEL_STEP_DREQ, input->message->epoch);
+	keel_handshake_send_on(peer, input->ports,
+			       keel_peer_is_lost(peer) ? KEEL_STEP_REJ : KEEL_STEP_DREQ,
+			       input->message->epoch);
 	return KEEL_CM_STAY;
 }

@@ -61,7 +61,8 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 		IN(REP_SENT,		hurry,		0),
 		IN(EVICT_SENT,		hurry,		0)},
 	ON(UNUSED) = {
-		IN(CONNECTED,		evict,		TO(DRAIN_EVICT))},
+		IN(CONNECTED,		evict,		TO(DRAIN_EVICT)),
+		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE))},
 	ON(VIOLATION) = {
 		IN(IDLE,		end,		TO(CLOSED)),
 		IN(SHM_CONNECTING,	end,		TO(CLOSED)),
@@ -69,9 +70,7 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 		IN(SOLICIT_SENT,	end,		TO(CLOSED)),
 		IN(DISCONNECTED,	end,		TO(CLOSED)),
 		IN(SHM_CONNECTED,	end,		TO(DRAIN_CLOSE)),
-		IN(REP_SENT,		end,		TO(DRAIN_CLOSE)),
-		IN(CONNECTED,		end,		TO(DRAIN_CLOSE)),
-		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE)),
+		WITH_LANE(		end,		TO(DRAIN_CLOSE)),
 		DRAINING(		end,		TO(DRAIN_CLOSE))},
 	ON(SHUTDOWN) = {
 		IN(CONNECTED,		shut_down,	TO(DREQ_SENT)),

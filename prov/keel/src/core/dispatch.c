@@ -91,12 +91,6 @@ static bool is_valid(const struct keel_interface *interface, unsigned int port,
 	       !keel_address_check(&message->sender, text);
 }
 
-static bool resumes(const struct keel_cm_message *message)
-{
-	return (message->features & KEEL_FEATURE_RESUMES) &&
-	       (message->step == KEEL_STEP_SOLICIT || message->step == KEEL_STEP_REQ);
-}
-
 /* REJ and DREQ hold in any epoch, and SOLICIT and EVICT start a new one. The rest are answers. */
 static bool fits_epoch(const struct keel_peer *peer, const struct keel_cm_message *message)
 {
@@ -108,15 +102,21 @@ static bool fits_epoch(const struct keel_peer *peer, const struct keel_cm_messag
 	return message->epoch == peer->cm.epoch;
 }
 
-/* A peer that was given up and freed. Taken for a new one, it would deliver its messages again. */
-static void reject_if_forgotten(struct keel_peer *peer, const struct keel_cm_message *message)
+/*
+ * The message goes on with a session that has ended here, and whose peer was freed. Taken for the
+ * start of a new one, it would have the peer's packets delivered again.
+ */
+static bool is_for_old_session(const struct keel_peer *peer, const struct keel_cm_message *message)
+{
+	return message->target_session && message->target_session != peer->session.number &&
+	       !keel_peer_is_gone(peer);
+}
+
+static void refuse_old_session(struct keel_peer *peer, const struct keel_cm_message *message)
 {
 	struct keel_cm_input violation = {KEEL_CM_VIOLATION, .error = FI_ECONNREFUSED};
 
-	if (!resumes(message) || peer->was_connected || peer->failover.has_ports ||
-	    keel_peer_is_gone(peer))
-		return;
-	/* One that has closed comes back if it missed the acknowledgement of its DREQ. */
+	/* A peer that has closed comes back if it has missed the acknowledgement of its DREQ. */
 	for (size_t i = 0; i < KEEL_REMEMBERED_CLOSES; i++)
 		if (keel_peer_worker(peer)->closed_ids[i] == message->sender.id)
 			violation.error = FI_ECONNRESET;
@@ -142,11 +142,17 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	struct keel_port_pair ports;
 
 	if (is_valid(interface, port, message, length))
-		peer = message->step == KEEL_STEP_SOLICIT || resumes(message)
+		peer = message->step == KEEL_STEP_SOLICIT ||
+				       (message->step == KEEL_STEP_REQ && message->target_session)
 			       ? keel_peer_get(worker, &message->sender)
 			       : keel_peer_find(worker, message->sender.id);
-	if (peer)
-		reject_if_forgotten(peer, message);
+	if (peer && is_for_old_session(peer, message)) {
+		/* If the peer has begun a new session too, this message is only late. */
+		if (peer->was_connected || peer->session.peers_number)
+			peer = NULL;
+		else
+			refuse_old_session(peer, message);
+	}
 	if (!peer || !fits_epoch(peer, message)) {
 		interface->stats.dropped_packets++;
 		if (peer && message->step == KEEL_STEP_SOLICIT && !peer->lane.transport) {

@@ -23,7 +23,6 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.target_id = peer->party.address.id,
 		.epoch = epoch,
 		.features = (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
-			    (peer->was_connected ? KEEL_FEATURE_RESUMES : 0) |
 			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0),
 		.lane = peer->lane.address,
 		.mtu = local->mtu,
@@ -34,6 +33,8 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.sender = interface->self.address,
 		.identity = interface->self.identity,
 		.receipt = peer->cm.receipt,
+		.session = peer->session.number,
+		.target_session = peer->session.peers_number,
 	};
 
 	keel_append(message.identity.device, sizeof(message.identity.device), "%.18s:%u",
@@ -168,6 +169,7 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 			keel_liveness_note_fault(peer, "the queue pair could not be connected");
 		return false;
 	}
+	peer->session.peers_number = message->session;
 	cm->receive_epoch = cm->epoch;
 	cm->remote_first_psn = message->lane.first_psn;
 	keel_peer_worker(peer)->shortage = (struct keel_shortage){0};

@@ -20,6 +20,7 @@ struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_ad
 	peer->lane.remote = &peer->party;
 	peer->party.address = *address;
 	peer->session.retransmit_end = &peer->session.retransmit;
+	peer->session.number = ++worker->session_count;
 	LL_PREPEND(worker->peers, peer);
 	return peer;
 }
@@ -29,7 +30,8 @@ void keel_peer_free(struct keel_peer *peer)
 	struct keel_worker *worker = keel_peer_worker(peer);
 
 	if (peer->failover.has_ports && !keel_peer_is_lost(peer))
-		worker->closed_ids[worker->closed_count++ % KEEL_REMEMBERED_CLOSES] = peer->party.address.id;
+		worker->closed_ids[worker->closed_count++ % KEEL_REMEMBERED_CLOSES] =
+			peer->party.address.id;
 	keel_map_remove(&worker->peers_by_id, peer->party.address.id);
 	free(peer->explanation);
 	free(peer);

@@ -168,6 +168,9 @@ bool keel_policy_may_evict(const struct keel_peer *peer, bool idle)
 	const struct keel_usage *usage = &peer->usage;
 	uint64_t age = keel_now() - usage->connected_since;
 
+	/* A closing endpoint needs the place for peers that it still has something for. */
+	if (peer->cm.state == KEEL_CM_DREQ_SENT)
+		return !keel_session_owes(peer);
 	if (!peer->session.open || peer->pipeline.transfers)
 		return false;
 	if (keel_session_activity(&peer->session) != usage->activity_at_start)

@@ -30,6 +30,7 @@ struct keel_session {
 	bool scheduled; /* in the worker's list of that name */
 	bool watched;	/* likewise */
 	uint32_t watched_until;
+	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
 	struct keel_tx_packet *replay;			     /* the next of them to send again */
 	struct keel_peer *next; /* among the scheduled, or among the watched */
@@ -214,8 +215,9 @@ struct keel_worker {
 	const struct keel_owner *owner;
 	struct keel_peer *peers;
 	struct keel_map peers_by_id;
-	uint64_t closed_ids[KEEL_REMEMBERED_CLOSES]; /* of the last peers that closed and were freed */
-	unsigned int closed_count;
+	uint64_t closed_ids[KEEL_REMEMBERED_CLOSES]; /* of the last peers that closed and were freed
+						      */
+	uint32_t closed_count, session_count;
 	bool closing;
 	bool lacks_bounces; /* the service thread is to get some back */
 	uint64_t slab_retry_time;

@@ -70,8 +70,7 @@ enum keel_cm_step {
 
 enum {
 	KEEL_FEATURE_RKEYS = 1 << 0,	    /* RMA keys are keel's own, and may hold rkeys */
-	KEEL_FEATURE_RESUMES = 1 << 1,	    /* the sender has been connected to the target before */
-	KEEL_FEATURE_TAKES_WRITES = 1 << 2, /* the sender's adapter can tell which have landed */
+	KEEL_FEATURE_TAKES_WRITES = 1 << 1, /* the sender's adapter can tell which have landed */
 };
 
 #define KEEL_UNKNOWN_PSN UINT32_MAX
@@ -106,11 +105,14 @@ struct keel_cm_message {
 	struct keel_identity identity;
 	struct keel_contact contact; /* where the answer goes */
 	struct keel_receipt receipt;
-	uint8_t lane_index; /* 0, the lane for packets; the others are kept for bulk lanes */
+	uint32_t session;	 /* the sender's number for its session with the target */
+	uint32_t target_session; /* the target's, once a lane between the two could receive; else 0
+				  */
+	uint8_t lane_index;	 /* 0, the lane for packets; the others are kept for bulk lanes */
 	uint32_t sender_id; /* 0; kept for transports whose completions do not name the sender */
 } KEEL_PACKED;
 
 _Static_assert(sizeof(struct keel_header) == 8, "wire format");
-_Static_assert(sizeof(struct keel_cm_message) == 214, "wire format");
+_Static_assert(sizeof(struct keel_cm_message) == 222, "wire format");
 
 #endif

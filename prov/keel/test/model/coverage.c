@@ -25,13 +25,21 @@ void keel_cm_trace(const struct keel_peer *peer, enum keel_cm_event event, enum 
 	struct node *node = peer->lane.interface->state, *other = node_with(peer->party.address.id);
 	enum keel_cm_state state = peer->cm.state;
 
-	note("node %d to node %d, epoch %u: %s in %s -> %s", node->index, other->index, peer->cm.epoch, events[event], states[state], next == KEEL_CM_STAY ? "stays" : states[next]);
+	note("node %d to node %d, epoch %u: %s in %s -> %s", node->index, other->index,
+	     peer->cm.epoch, events[event], states[state],
+	     next == KEEL_CM_STAY ? "stays" : states[next]);
 	visits[event][state]++;
-	step_digest = keel_hash(step_digest + keel_now()) + ((event * KEEL_CM_STATE_COUNT + state) << 8) + next;
+	step_digest = keel_hash(step_digest + keel_now()) +
+		      ((event * KEEL_CM_STATE_COUNT + state) << 8) + next;
 	if (next == KEEL_CM_STAY)
 		return;
-	CHECK(keel_cm_table[event][state].next & 1U << next, "%s in %s leads to %s, which the table forbids", events[event], states[state], states[next]);
-	CHECK(!peer->error || (peer->error == FI_ECONNRESET && node->life == CLOSING) || may_be_lost(node, other) || other->life != RUNNING, "node %d gives up node %d, which lives: %s", node->index, other->index, fi_strerror(peer->error));
+	CHECK(keel_cm_table[event][state].next & 1U << next,
+	      "%s in %s leads to %s, which the table forbids", events[event], states[state],
+	      states[next]);
+	CHECK(!peer->error || (peer->error == FI_ECONNRESET && node->life == CLOSING) ||
+		      may_be_lost(node, other) || other->life != RUNNING,
+	      "node %d gives up node %d, which lives: %s", node->index, other->index,
+	      fi_strerror(peer->error));
 	episode_state_entered(node, other);
 }
 

@@ -52,7 +52,8 @@ static bool is_alive(const struct node *node)
 static void cut_between(const struct node *from, const struct node *to, uint64_t time)
 {
 	for (unsigned int i = 0; i < MOST_ADAPTERS * MOST_ADAPTERS; i++)
-		fabric_cut(port_number(from, i / MOST_ADAPTERS), port_number(to, i % MOST_ADAPTERS), time);
+		fabric_cut(port_number(from, i / MOST_ADAPTERS), port_number(to, i % MOST_ADAPTERS),
+			   time);
 }
 
 static void repair_port(struct keel_timer *event)
@@ -103,7 +104,8 @@ static void schedule_close(const struct node *node, uint64_t delay)
 /* A ring cannot be corrupted on its way, so the protocols' own complaint stands in for that. */
 static void corrupt(struct node *node, const struct node *peer)
 {
-	struct keel_peer *victim = keel_peer_find(container_of(node->interface, struct keel_worker, interface), peer->id);
+	struct keel_peer *victim = keel_peer_find(
+		container_of(node->interface, struct keel_worker, interface), peer->id);
 
 	losable[node->index][peer->index] = true;
 	lanes_corrupt(peer, node);
@@ -151,7 +153,8 @@ static const char *inject_harsh_fault(struct node *node, struct node *peer)
 /* Returns the fault's name, or NULL if there was none. */
 static const char *inject_fault(struct node *node, struct node *peer)
 {
-	uint64_t time = random_time(20 * KEEL_MICROSECOND, LONGEST_FAULT), until = keel_now() + time;
+	uint64_t time = random_time(20 * KEEL_MICROSECOND, LONGEST_FAULT),
+		 until = keel_now() + time;
 
 	if (!is_alive(node))
 		return NULL;
@@ -164,7 +167,8 @@ static const char *inject_fault(struct node *node, struct node *peer)
 		lanes_fail_between(node, peer);
 		return "lane error";
 	case 3:
-		fabric_cut(port_number(node, random_below(MOST_ADAPTERS)), port_number(peer, random_below(MOST_ADAPTERS)), time);
+		fabric_cut(port_number(node, random_below(MOST_ADAPTERS)),
+			   port_number(peer, random_below(MOST_ADAPTERS)), time);
 		return "one path down";
 	case 4:
 		cut_between(node, peer, LONGEST_FAULT / 4 + time / 2);
@@ -267,7 +271,8 @@ static void report_hang(struct keel_timer *event KEEL_UNUSED)
 static void finish_work(void)
 {
 	event_start(&watchdog, HANG_TIME);
-	for (uint64_t pause = KEEL_MILLISECOND; storming || !workload_is_done(); pause = MIN(2 * pause, KEEL_SECOND))
+	for (uint64_t pause = KEEL_MILLISECOND; storming || !workload_is_done();
+	     pause = MIN(2 * pause, KEEL_SECOND))
 		run_for(pause);
 }
 
@@ -301,9 +306,13 @@ static void open_nodes(void)
 	FOR_EACH_NODE(node) {
 		int index = (int)(node - nodes);
 
-		*node = (struct node){.index = index, .host = shares_hosts ? (int)random_below(2) : index, .params = params, .adapter_count = 1 + random_below(MOST_ADAPTERS)};
+		*node = (struct node){.index = index,
+				      .host = shares_hosts ? (int)random_below(2) : index,
+				      .params = params,
+				      .adapter_count = 1 + random_below(MOST_ADAPTERS)};
 		if (shares_hosts && one_in(4))
-			node->short_until[WITHOUT_SOCKETS] = keel_now() + random_time(KEEL_SECOND, 4 * PEER_TIMEOUT);
+			node->short_until[WITHOUT_SOCKETS] =
+				keel_now() + random_time(KEEL_SECOND, 4 * PEER_TIMEOUT);
 		/* A node without an adapter reaches no other host, and none without a socket. */
 		if (shares_hosts && one_in(16)) {
 			node->adapter_count = 0;

@@ -33,7 +33,8 @@ static bool is_up(int port)
 {
 	const struct node *node = node_of(port);
 
-	return node->interface && node->life != DEAD && node->interface->ports[port % MOST_ADAPTERS]->active;
+	return node->interface && node->life != DEAD &&
+	       node->interface->ports[port % MOST_ADAPTERS]->active;
 }
 
 bool fabric_carries(int from, int to)
@@ -81,7 +82,8 @@ void fabric_reset(void)
 	drop_all(&in_flight);
 	memset(cut_until, 0, sizeof(cut_until));
 	for (int i = 0; i < MOST_NODES * MOST_NODES * KEEL_STEPS; i++)
-		last_sent[i / KEEL_STEPS / MOST_NODES][i / KEEL_STEPS % MOST_NODES][i % KEEL_STEPS].message.step = 0;
+		last_sent[i / KEEL_STEPS / MOST_NODES][i / KEEL_STEPS % MOST_NODES][i % KEEL_STEPS]
+			.message.step = 0;
 	spoilt_until = 0;
 }
 
@@ -129,10 +131,13 @@ static struct keel_contact contact_of(const struct keel_port *port)
 	return (struct keel_contact){port->location, 1};
 }
 
-static void send_message(struct keel_interface *interface, const struct keel_port_pair *ports, struct keel_cm_message *message)
+static void send_message(struct keel_interface *interface, const struct keel_port_pair *ports,
+			 struct keel_cm_message *message)
 {
-	int from = interface->ports[ports->local]->location.lid - 1, to = ports->contact.location.lid - 1;
-	struct datagram *datagram = &last_sent[from / MOST_ADAPTERS][to / MOST_ADAPTERS][message->step];
+	int from = interface->ports[ports->local]->location.lid - 1,
+	    to = ports->contact.location.lid - 1;
+	struct datagram *datagram =
+		&last_sent[from / MOST_ADAPTERS][to / MOST_ADAPTERS][message->step];
 	bool spoilt = keel_now() < spoilt_until;
 
 	message->contact = contact_of(interface->ports[ports->local]);
@@ -144,7 +149,8 @@ static void send_message(struct keel_interface *interface, const struct keel_por
 	while (spoilt && one_in(4));
 }
 
-static ssize_t receive_message(struct keel_interface *interface, unsigned int port, struct keel_cm_message *message)
+static ssize_t receive_message(struct keel_interface *interface, unsigned int port,
+			       struct keel_cm_message *message)
 {
 	struct datagram **list = &waiting[port_number(interface->state, port)], *datagram = *list;
 
@@ -156,7 +162,8 @@ static ssize_t receive_message(struct keel_interface *interface, unsigned int po
 	return sizeof(*message);
 }
 
-static bool has_message_room(struct keel_interface *interface KEEL_UNUSED, unsigned int port KEEL_UNUSED)
+static bool has_message_room(struct keel_interface *interface KEEL_UNUSED,
+			     unsigned int port KEEL_UNUSED)
 {
 	return !is_short(SHORT_OF_QUEUE_PAIRS);
 }
@@ -183,7 +190,8 @@ static int open_interface(struct keel_interface *interface)
 	node->id = interface->self.address.id;
 	interface->self.address.host = node->host;
 	for (; interface->port_count < node->adapter_count; interface->port_count++) {
-		const struct keel_port *port = &interface->resources->hca.ports[interface->port_count];
+		const struct keel_port *port =
+			&interface->resources->hca.ports[interface->port_count];
 		struct keel_contact contact = contact_of(port);
 
 		interface->ports[interface->port_count] = port;
@@ -211,7 +219,8 @@ static void close_interface(struct keel_interface *interface)
 }
 
 /* The model has no address handles and no firmware that hangs. */
-static void heard_from(struct keel_interface *interface KEEL_UNUSED, const struct keel_port_pair *ports KEEL_UNUSED)
+static void heard_from(struct keel_interface *interface KEEL_UNUSED,
+		       const struct keel_port_pair *ports KEEL_UNUSED)
 {
 }
 
@@ -241,7 +250,11 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 	keel_lock_init(&resources->lock, shared_by_threads);
 	hca->adapter_count = hca->port_count = running->adapter_count;
 	for (unsigned int i = 0; i < hca->port_count; i++) {
-		hca->adapters[i] = (struct keel_adapter){.name = "model", .index = i, .reports_psn = true, .limits = {.max_qp_rd_atom = 4, .max_qp_init_rd_atom = 4}};
+		hca->adapters[i] = (struct keel_adapter){
+			.name = "model",
+			.index = i,
+			.reports_psn = true,
+			.limits = {.max_qp_rd_atom = 4, .max_qp_init_rd_atom = 4}};
 		hca->ports[i] = (struct keel_port){
 			.adapter = &hca->adapters[i],
 			.params = &resources->params,
@@ -257,7 +270,8 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 
 void keel_resources_close(struct keel_resources *resources)
 {
-	CHECK(RB_EMPTY(&resources->service.timers), "a timer of node %d outlives its endpoint", running->index);
+	CHECK(RB_EMPTY(&resources->service.timers), "a timer of node %d outlives its endpoint",
+	      running->index);
 	keel_lock_destroy(&resources->lock);
 	running->resources = NULL;
 }

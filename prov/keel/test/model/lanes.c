@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The test transport's lanes. They behave as RC queue pairs do: requests reach the responder in
- * order, acknowledgements can lag or be lost, a write lands MTU by MTU, and a request that is on the
- * wire can still land after its queue pair has gone.
+ * order, acknowledgements can lag or be lost, a write lands MTU by MTU, and a request that is on
+ * the wire can still land after its queue pair has gone.
  */
 #include <stdlib.h>
 
@@ -16,7 +16,11 @@
 #define RETRY_TIME (400 * KEEL_MILLISECOND)
 
 struct request {
-	enum { SEND, WRITE, READ } opcode;
+	enum {
+		SEND,
+		WRITE,
+		READ
+	} opcode;
 	bool optional, signalled;
 	uint32_t psn, rkey, length, moved;
 	uint8_t *data; /* owned by the request, except a transfer's */
@@ -32,7 +36,11 @@ struct route {
 struct qp {
 	struct keel_lane *lane; /* NULL while the number is free */
 	struct route route;
-	enum { INITIAL, CONNECTED, FAILED } state;
+	enum {
+		INITIAL,
+		CONNECTED,
+		FAILED
+	} state;
 	uint32_t next_psn, expected_psn;
 	/* Requests count from 0. Each of these is at most the one before. */
 	uint32_t posted, delivered, completed, reaped;
@@ -85,12 +93,22 @@ static struct qp *responder_for(const struct route *route)
 {
 	struct qp *qp = &qps[route->remote_number];
 
-	return qp->lane && qp->state == CONNECTED && qp->route.from == route->to && qp->route.remote_number == route->number ? qp : NULL;
+	return qp->lane && qp->state == CONNECTED && qp->route.from == route->to &&
+			       qp->route.remote_number == route->number
+		       ? qp
+		       : NULL;
 }
 
-enum outcome { UNANSWERED, NOT_READY, REFUSED, PART, WHOLE };
+enum outcome {
+	UNANSWERED,
+	NOT_READY,
+	REFUSED,
+	PART,
+	WHOLE
+};
 
-static enum outcome receive(struct qp *responder, const struct route *route, const struct request *request)
+static enum outcome receive(struct qp *responder, const struct route *route,
+			    const struct request *request)
 {
 	int from = node_at(route->from)->index, to = node_at(route->to)->index;
 	struct cqe *cqe;
@@ -115,15 +133,18 @@ static uint32_t psns_for(const struct route *route, uint32_t length)
 static enum outcome deliver(const struct route *route, struct request *request)
 {
 	struct qp *responder = responder_for(route);
-	uint32_t burst = route->mtu << random_below(5), length = MIN(request->length - request->moved, burst);
+	uint32_t burst = route->mtu << random_below(5),
+		 length = MIN(request->length - request->moved, burst);
 	uint8_t *memory;
 
-	if (!responder || ((responder->expected_psn - request->psn - request->moved / route->mtu) & KEEL_PSN_MASK))
+	if (!responder || ((responder->expected_psn - request->psn - request->moved / route->mtu) &
+			   KEEL_PSN_MASK))
 		return UNANSWERED;
 	if (request->opcode == SEND)
 		return receive(responder, route, request);
 	if (length) {
-		memory = memory_at(responder->lane->adapter, request->rkey, request->remote + request->moved, length);
+		memory = memory_at(responder->lane->adapter, request->rkey,
+				   request->remote + request->moved, length);
 		if (!memory)
 			return REFUSED;
 		if (request->opcode == READ) {
@@ -159,10 +180,12 @@ static void leave_straggler(const struct qp *qp)
 	const struct request *request = &qp->requests[qp->delivered % SEND_QUEUE];
 	struct straggler *straggler;
 
-	if (qp->state != CONNECTED || qp->delivered == qp->posted || request->opcode == READ || !request->length || one_in(2))
+	if (qp->state != CONNECTED || qp->delivered == qp->posted || request->opcode == READ ||
+	    !request->length || one_in(2))
 		return;
 	straggler = allocate(sizeof(*straggler) + request->length);
-	*straggler = (struct straggler){.arrival.expired = straggler_arrives, .route = qp->route, .request = *request};
+	*straggler = (struct straggler){
+		.arrival.expired = straggler_arrives, .route = qp->route, .request = *request};
 	straggler->request.data = memcpy(straggler + 1, request->data, request->length);
 	DL_APPEND(stragglers, straggler);
 	event_start(&straggler->arrival, random_time(KEEL_MICROSECOND, KEEL_SECOND));
@@ -206,7 +229,8 @@ static void take_turn(struct keel_timer *event)
 	struct qp *qp = container_of(event, struct qp, turn);
 	struct request *request = &qp->requests[qp->delivered % SEND_QUEUE];
 	bool there = fabric_carries(qp->route.from, qp->route.to);
-	bool answered = there && fabric_carries(qp->route.to, qp->route.from) && responder_for(&qp->route);
+	bool answered =
+		there && fabric_carries(qp->route.to, qp->route.from) && responder_for(&qp->route);
 	enum outcome outcome = UNANSWERED;
 	uint64_t delay = random_time(KEEL_MICROSECOND, 16 * KEEL_MICROSECOND);
 
@@ -226,7 +250,9 @@ static void take_turn(struct keel_timer *event)
 	else if (keel_now() - qp->last_answer > RETRY_TIME)
 		fail_qp(qp, 0, true);
 	else if (qp->completed != qp->posted)
-		event_start(event, outcome == NOT_READY || (!answered && outcome < PART) ? 2000 * delay : delay);
+		event_start(event, outcome == NOT_READY || (!answered && outcome < PART)
+					   ? 2000 * delay
+					   : delay);
 }
 
 static uint16_t post(const struct keel_lane *lane, struct request request)
@@ -251,9 +277,12 @@ static uint16_t post(const struct keel_lane *lane, struct request request)
 	return qp->posted;
 }
 
-static void post_send(const struct keel_lane *lane, const struct keel_header *header, uint32_t length, bool optional)
+static void post_send(const struct keel_lane *lane, const struct keel_header *header,
+		      uint32_t length, bool optional)
 {
-	post(lane, (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ, .length = length, .data = memcpy(allocate(length), header, length)});
+	post(lane,
+	     (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ, .length = length,
+			      .data = memcpy(allocate(length), header, length)});
 }
 
 static uint32_t room(const struct keel_lane *lane)
@@ -281,12 +310,16 @@ static bool post_control(struct keel_lane *lane, struct keel_header header, bool
 	return true;
 }
 
-static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length, uint32_t rkey)
+static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length,
+			  uint32_t rkey)
 {
 	uint8_t *local = transfer->bounce ? transfer->bounce->body : transfer->local;
 
 	transfer->psn = ((struct qp *)lane->state)->next_psn;
-	return post(lane, (struct request){transfer->write ? WRITE : READ, .signalled = true, .rkey = rkey, .length = length, .data = local + transfer->posted, .remote = transfer->remote.address + transfer->posted});
+	return post(lane, (struct request){transfer->write ? WRITE : READ, .signalled = true,
+					   .rkey = rkey, .length = length,
+					   .data = local + transfer->posted,
+					   .remote = transfer->remote.address + transfer->posted});
 }
 
 static void probe(struct keel_lane *lane)
@@ -324,7 +357,11 @@ static int lane_open(struct keel_lane *lane)
 		return -ENOMEM;
 	while (qp->lane)
 		CHECK(++qp < qps + MOST_QPS, "queue pairs are leaking");
-	*qp = (struct qp){.lane = lane, .route = {port_number(running, lane->ports.local), lane->ports.contact.location.lid - 1, qp - qps, 0, 0}, .next_psn = KEEL_PSN_MASK - random_below(one_in(16) ? 64 : KEEL_PSN_MASK), .turn.expired = take_turn};
+	*qp = (struct qp){.lane = lane,
+			  .route = {port_number(running, lane->ports.local),
+				    lane->ports.contact.location.lid - 1, qp - qps, 0, 0},
+			  .next_psn = KEEL_PSN_MASK - random_below(one_in(16) ? 64 : KEEL_PSN_MASK),
+			  .turn.expired = take_turn};
 	lane->state = qp;
 	lane->datapath = KEEL_DATAPATH_TABLE;
 	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn};
@@ -398,7 +435,8 @@ static struct keel_lane *lane_for(const struct keel_interface *interface, const 
 	return lane && lane->interface == interface ? lane : NULL;
 }
 
-static struct keel_lane *peek_packet(struct keel_interface *interface, const struct keel_header **header, uint32_t *length)
+static struct keel_lane *peek_packet(struct keel_interface *interface,
+				     const struct keel_header **header, uint32_t *length)
 {
 	const struct cqe *cqe = *cq_of(interface);
 
@@ -420,7 +458,9 @@ static void take_completion(struct keel_interface *interface, struct keel_comple
 {
 	const struct cqe *cqe = *cq_of(interface);
 
-	*completion = (struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end, .error = cqe->error, .timed_out = cqe->timed_out};
+	*completion =
+		(struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end,
+					 .error = cqe->error, .timed_out = cqe->timed_out};
 	if (!completion->lane)
 		completion->kind = KEEL_COMPLETION_IGNORED;
 	else if (cqe->kind == KEEL_COMPLETION_RECEIVED)
@@ -437,11 +477,13 @@ void lanes_close_cq(const struct node *node)
 	struct straggler *straggler, *next;
 
 	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
-		CHECK(!qp->lane || qp->lane->interface != node->interface, "node %d has leaked a queue pair", node->index);
+		CHECK(!qp->lane || qp->lane->interface != node->interface,
+		      "node %d has leaked a queue pair", node->index);
 	while (cqs[node->index])
 		consume(node->interface);
 	DL_FOREACH_SAFE(stragglers, straggler, next)
-		if (node_at(straggler->route.to) == node || !node_at(straggler->route.to)->interface)
+		if (node_at(straggler->route.to) == node ||
+		    !node_at(straggler->route.to)->interface)
 			free_straggler(straggler);
 	for (int from = 0; from < MOST_NODES; from++)
 		corrupts[from][node->index] = false;

@@ -8,12 +8,13 @@
 
 #include "model.h"
 
-static const char usage[] = "arguments: [OPTION]...\n"
-			    "  --faults N    run until N faults have been injected; 100000 by default\n"
-			    "  --seed N      the first episode; 1 by default\n"
-			    "  --all-cells   fail unless every legal cell of the state table is reached\n"
-			    "  --episode N   run only this episode, and print each step\n"
-			    "  --plant NAME  repeats-writes, closes-early or gives-up-idle-peers";
+static const char usage[] =
+	"arguments: [OPTION]...\n"
+	"  --faults N    run until N faults have been injected; 100000 by default\n"
+	"  --seed N      the first episode; 1 by default\n"
+	"  --all-cells   fail unless every legal cell of the state table is reached\n"
+	"  --episode N   run only this episode, and print each step\n"
+	"  --plant NAME  repeats-writes, closes-early or gives-up-idle-peers";
 
 static uint64_t number(const char *text)
 {
@@ -53,6 +54,8 @@ int main(int argc, char **argv)
 	do
 		run_episode(seed + episodes++);
 	while (!verbose && faults_injected < faults);
-	printf("%ju faults in %ju episodes, %ju operations checked, digest %016jx\n", (uintmax_t)faults_injected, (uintmax_t)episodes, (uintmax_t)operations_checked, (uintmax_t)step_digest);
+	printf("%ju faults in %ju episodes, %ju operations checked, digest %016jx\n",
+	       (uintmax_t)faults_injected, (uintmax_t)episodes, (uintmax_t)operations_checked,
+	       (uintmax_t)step_digest);
 	return coverage_report() && all_cells ? EXIT_FAILURE : EXIT_SUCCESS;
 }

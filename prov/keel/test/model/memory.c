@@ -12,7 +12,9 @@ struct entry {
 static struct keel_map by_rkey;
 static uint32_t last_rkey;
 
-struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *cache KEEL_UNUSED, struct keel_adapter *adapter, const void *address, size_t length, unsigned int access KEEL_UNUSED)
+struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *cache KEEL_UNUSED,
+					     struct keel_adapter *adapter, const void *address,
+					     size_t length, unsigned int access KEEL_UNUSED)
 {
 	struct entry *new;
 
@@ -27,7 +29,9 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *cache KEEL_UN
 	return &new->entry;
 }
 
-struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *cache, const struct keel_buffer_use *buffer, struct keel_stats *stats KEEL_UNUSED)
+struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *cache,
+					    const struct keel_buffer_use *buffer,
+					    struct keel_stats *stats KEEL_UNUSED)
 {
 	return keel_mr_cache_register(cache, buffer->adapter, buffer->address, buffer->length, 0);
 }
@@ -50,7 +54,9 @@ void *memory_at(const struct keel_adapter *adapter, uint32_t rkey, uint64_t addr
 	if (!found)
 		return NULL;
 	CHECK(found->entry.adapter == adapter, "an rkey was used on another adapter");
-	CHECK(address >= (uintptr_t)found->mr.addr && address + length <= (uintptr_t)found->mr.addr + found->mr.length, "an RDMA request is out of its region");
+	CHECK(address >= (uintptr_t)found->mr.addr &&
+		      address + length <= (uintptr_t)found->mr.addr + found->mr.length,
+	      "an RDMA request is out of its region");
 	return (void *)(uintptr_t)address;
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The model: several nodes in one process, each with the real api/, proto/, core/ and shm transport,
- * over a test transport and a virtual clock. docs/testing.md says what it checks.
+ * The model: several nodes in one process, each with the real api/, proto/, core/ and shm
+ * transport, over a test transport and a virtual clock. docs/testing.md says what it checks.
  */
 #ifndef KEEL_TEST_MODEL_H
 #define KEEL_TEST_MODEL_H
@@ -33,7 +33,12 @@ enum shortage {
 
 struct node {
 	int index, host;
-	enum { RUNNING, CLOSING, CLOSED, DEAD } life;
+	enum {
+		RUNNING,
+		CLOSING,
+		CLOSED,
+		DEAD
+	} life;
 	struct keel_params params;
 	unsigned int adapter_count;
 	struct keel_resources *resources; /* while its domain is open */

@@ -18,13 +18,22 @@
 
 #define MUST(call) CHECK(!(call), "%s has failed", #call)
 
-enum kind { RECEIVE, SEND, INJECT, WRITE, READ, FETCH_ADD, KINDS };
+enum kind {
+	RECEIVE,
+	SEND,
+	INJECT,
+	WRITE,
+	READ,
+	FETCH_ADD,
+	KINDS
+};
 
 struct operation {
 	struct operation *prev, *next;
 	enum kind kind;
 	const struct node *peer;
-	uint64_t number; /* of a message or a fetch in its pair, of a receive in its node, or a slot */
+	uint64_t number; /* of a message or a fetch in its pair, of a receive in its node, or a slot
+			  */
 	size_t words;
 	uint64_t data[];
 };
@@ -49,7 +58,7 @@ static struct flow {
 	uint32_t matched_by[MOST_MESSAGES]; /* the number of its receive, which counts from 1 */
 	uint64_t fetches;
 	struct write writes[WRITE_SLOTS];
-} *flows[MOST_NODES][MOST_NODES];
+} * flows[MOST_NODES][MOST_NODES];
 
 static struct application {
 	struct node *node;
@@ -117,7 +126,9 @@ void workload_write_landed(const struct node *from, const struct node *to)
 		for (size_t i = 0; i < write->words; i++) {
 			if (!words[i])
 				continue;
-			CHECK(!write->seen[i] && words[i] == word_of(write->seed, i), "word %zu of a write from node %d has landed twice on node %d", i, from->index, to->index);
+			CHECK(!write->seen[i] && words[i] == word_of(write->seed, i),
+			      "word %zu of a write from node %d has landed twice on node %d", i,
+			      from->index, to->index);
 			write->seen[i] = true;
 			write->landed++;
 			words[i] = 0;
@@ -125,22 +136,33 @@ void workload_write_landed(const struct node *from, const struct node *to)
 	}
 }
 
-static void check_receive(const struct node *node, const struct operation *receive, const struct fi_cq_err_entry *entry)
+static void check_receive(const struct node *node, const struct operation *receive,
+			  const struct fi_cq_err_entry *entry)
 {
 	uint64_t number = (uint32_t)(entry->tag >> 16);
 	const struct node *from = &nodes[(entry->tag >> 56) % node_count];
 	struct flow *flow = flow_of(from, node);
 
-	CHECK(entry->tag == tag_of(from, node, number) && number < flow->sent, "node %d got a message that nobody sent", node->index);
-	CHECK(!flow->matched_by[number], "message %ju from node %d reached node %d twice", (uintmax_t)number, from->index, node->index);
+	CHECK(entry->tag == tag_of(from, node, number) && number < flow->sent,
+	      "node %d got a message that nobody sent", node->index);
+	CHECK(!flow->matched_by[number], "message %ju from node %d reached node %d twice",
+	      (uintmax_t)number, from->index, node->index);
 	flow->matched_by[number] = receive->number;
 	flow->received++;
-	for (uint32_t other = MAX(number, MOST_OPERATIONS) - MOST_OPERATIONS; other < flow->sent; other++)
-		CHECK(!flow->matched_by[other] || (other < number) == (flow->matched_by[other] < receive->number), "messages from node %d to node %d are out of order", from->index, node->index);
+	for (uint32_t other = MAX(number, MOST_OPERATIONS) - MOST_OPERATIONS; other < flow->sent;
+	     other++)
+		CHECK(!flow->matched_by[other] ||
+			      (other < number) == (flow->matched_by[other] < receive->number),
+		      "messages from node %d to node %d are out of order", from->index,
+		      node->index);
 	if (entry->err)
-		CHECK(may_be_lost(from, node), "a message from node %d to node %d is lost: %s", from->index, node->index, fi_strerror(entry->err));
+		CHECK(may_be_lost(from, node), "a message from node %d to node %d is lost: %s",
+		      from->index, node->index, fi_strerror(entry->err));
 	else
-		CHECK(entry->len == flow->words[number] * sizeof(uint64_t) && holds(receive->data, flow->words[number], entry->tag), "a message from node %d to node %d has wrong bytes", from->index, node->index);
+		CHECK(entry->len == flow->words[number] * sizeof(uint64_t) &&
+			      holds(receive->data, flow->words[number], entry->tag),
+		      "a message from node %d to node %d has wrong bytes", from->index,
+		      node->index);
 }
 
 static void check_success(const struct node *node, const struct operation *operation)
@@ -151,12 +173,17 @@ static void check_success(const struct node *node, const struct operation *opera
 		struct write *write = &flow->writes[operation->number];
 
 		workload_write_landed(node, operation->peer);
-		CHECK(write->landed == write->words || !applications[operation->peer->index].region, "a write of node %d has completed before it had landed", node->index);
+		CHECK(write->landed == write->words || !applications[operation->peer->index].region,
+		      "a write of node %d has completed before it had landed", node->index);
 		write->seed = 0;
 	} else if (operation->kind == READ) {
-		CHECK(holds(operation->data, operation->words, operation->peer->index), "node %d has read wrong bytes", node->index);
+		CHECK(holds(operation->data, operation->words, operation->peer->index),
+		      "node %d has read wrong bytes", node->index);
 	} else if (operation->kind == FETCH_ADD) {
-		CHECK(operation->data[0] == operation->number || (operation->data[0] < operation->number && may_be_lost(node, operation->peer)), "an atomic of node %d was applied twice, or out of order", node->index);
+		CHECK(operation->data[0] == operation->number ||
+			      (operation->data[0] < operation->number &&
+			       may_be_lost(node, operation->peer)),
+		      "an atomic of node %d was applied twice, or out of order", node->index);
 	}
 }
 
@@ -182,7 +209,12 @@ static void complete(struct application *application, const struct fi_cq_err_ent
 	else if (!entry->err)
 		check_success(node, operation);
 	else
-		CHECK(may_fail(node, operation->peer) || (operation->kind == WRITE && entry->err == FI_EIO && has_lost_an_adapter(operation->peer)), "an operation of kind %d from node %d to node %d has failed: %s", operation->kind, node->index, operation->peer->index, fi_strerror(entry->err));
+		CHECK(may_fail(node, operation->peer) ||
+			      (operation->kind == WRITE && entry->err == FI_EIO &&
+			       has_lost_an_adapter(operation->peer)),
+		      "an operation of kind %d from node %d to node %d has failed: %s",
+		      operation->kind, node->index, operation->peer->index,
+		      fi_strerror(entry->err));
 	--*(operation->kind == RECEIVE ? &application->receives : &application->others);
 	operations_checked++;
 	DL_DELETE(application->operations, operation);
@@ -210,7 +242,8 @@ static bool read_completions(struct application *application)
 
 static struct operation *new_operation(enum kind kind, const struct node *peer, size_t words)
 {
-	struct operation *operation = reallocarray(NULL, 1, sizeof(*operation) + words * sizeof(uint64_t));
+	struct operation *operation =
+		reallocarray(NULL, 1, sizeof(*operation) + words * sizeof(uint64_t));
 
 	CHECK(operation, "out of memory");
 	*operation = (struct operation){.kind = kind, .peer = peer, .words = words};
@@ -222,7 +255,8 @@ static bool post_receive(struct application *application)
 	struct operation *receive = new_operation(RECEIVE, NULL, MOST_WORDS);
 
 	receive->number = ++application->receives_posted;
-	if (fi_trecv(application->ep, receive->data, MOST_WORDS * sizeof(uint64_t), NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX, receive)) {
+	if (fi_trecv(application->ep, receive->data, MOST_WORDS * sizeof(uint64_t), NULL,
+		     FI_ADDR_UNSPEC, 0, UINT64_MAX, receive)) {
 		free(receive);
 		return false;
 	}
@@ -231,9 +265,11 @@ static bool post_receive(struct application *application)
 	return true;
 }
 
-static ssize_t post_message(struct application *application, struct operation *send, fi_addr_t address)
+static ssize_t post_message(struct application *application, struct operation *send,
+			    fi_addr_t address)
 {
-	static const uint64_t levels[] = {0, 0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE};
+	static const uint64_t levels[] = {0, 0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
+					  FI_MATCH_COMPLETE};
 	struct flow *flow = flow_of(application->node, send->peer);
 	uint64_t tag = tag_of(application->node, send->peer, flow->sent);
 	struct iovec buffer = {send->data, send->words * sizeof(uint64_t)};
@@ -244,14 +280,19 @@ static ssize_t post_message(struct application *application, struct operation *s
 	if (send->kind == INJECT)
 		result = fi_tinject(application->ep, send->data, buffer.iov_len, address, tag);
 	else if (one_in(2))
-		result = fi_tsend(application->ep, send->data, buffer.iov_len, NULL, address, tag, send);
+		result = fi_tsend(application->ep, send->data, buffer.iov_len, NULL, address, tag,
+				  send);
 	else
-		result = fi_tsendmsg(application->ep, &(struct fi_msg_tagged){&buffer, NULL, 1, address, tag, 0, send, 0}, FI_COMPLETION | levels[random_below(count_of(levels))]);
+		result = fi_tsendmsg(
+			application->ep,
+			&(struct fi_msg_tagged){&buffer, NULL, 1, address, tag, 0, send, 0},
+			FI_COMPLETION | levels[random_below(count_of(levels))]);
 	flow->sent += !result;
 	return result;
 }
 
-static ssize_t post_access(struct application *application, struct operation *access, fi_addr_t address)
+static ssize_t post_access(struct application *application, struct operation *access,
+			   fi_addr_t address)
 {
 	static const uint64_t one = 1;
 	const struct application *target = &applications[access->peer->index];
@@ -262,10 +303,13 @@ static ssize_t post_access(struct application *application, struct operation *ac
 	ssize_t result;
 
 	if (access->kind == READ)
-		return fi_read(application->ep, access->data, length, NULL, address, base, target->key, access);
+		return fi_read(application->ep, access->data, length, NULL, address, base,
+			       target->key, access);
 	if (access->kind == FETCH_ADD) {
 		access->number = flow->fetches;
-		result = fi_fetch_atomic(application->ep, &one, 1, NULL, access->data, NULL, address, base + offsetof(struct region, counters[from]), target->key, FI_UINT64, FI_SUM, access);
+		result = fi_fetch_atomic(application->ep, &one, 1, NULL, access->data, NULL,
+					 address, base + offsetof(struct region, counters[from]),
+					 target->key, FI_UINT64, FI_SUM, access);
 		flow->fetches += !result;
 		return result;
 	}
@@ -275,7 +319,9 @@ static ssize_t post_access(struct application *application, struct operation *ac
 		return -FI_EAGAIN;
 	*write = (struct write){.seed = 1 + random_below(UINT64_MAX), .words = access->words};
 	fill(access->data, access->words, write->seed);
-	result = fi_write(application->ep, access->data, length, NULL, address, base + offsetof(struct region, slots[from][access->number]), target->key, access);
+	result = fi_write(application->ep, access->data, length, NULL, address,
+			  base + offsetof(struct region, slots[from][access->number]), target->key,
+			  access);
 	write->seed = result ? 0 : write->seed;
 	return result;
 }
@@ -285,18 +331,23 @@ static bool start_operation(struct application *application, const struct node *
 {
 	static const size_t most_words[] = {2, 2, 24, 512, 1200, MOST_WORDS};
 	enum kind kind = one_in(4) ? SEND : SEND + random_below(KINDS - SEND);
-	size_t words = 1 + random_below(most_words[random_below(kind == INJECT ? 4 : count_of(most_words))]);
+	size_t words =
+		1 +
+		random_below(most_words[random_below(kind == INJECT ? 4 : count_of(most_words))]);
 	struct operation *operation = new_operation(kind, peer, words);
 	fi_addr_t *address = &application->peers[peer->index];
 	ssize_t result;
 
 	if (*address == FI_ADDR_NOTAVAIL)
-		fi_av_insert(application->av, &applications[peer->index].address, 1, address, 0, NULL);
+		fi_av_insert(application->av, &applications[peer->index].address, 1, address, 0,
+			     NULL);
 	if (*address == FI_ADDR_NOTAVAIL)
 		result = -FI_ENOMEM;
 	else
-		result = (kind <= INJECT ? post_message : post_access)(application, operation, *address);
-	note("node %d starts kind %d of %zu words to node %d: %zd", application->node->index, kind, words, peer->index, result);
+		result = (kind <= INJECT ? post_message : post_access)(application, operation,
+								       *address);
+	note("node %d starts kind %d of %zu words to node %d: %zd", application->node->index, kind,
+	     words, peer->index, result);
 	if (result || kind == INJECT) {
 		free(operation);
 	} else {
@@ -305,7 +356,8 @@ static bool start_operation(struct application *application, const struct node *
 	}
 	if (result == -FI_EAGAIN || result == -FI_ENOMEM)
 		return false;
-	CHECK(!result || may_fail(application->node, peer), "node %d cannot reach node %d: %s", application->node->index, peer->index, fi_strerror(-result));
+	CHECK(!result || may_fail(application->node, peer), "node %d cannot reach node %d: %s",
+	      application->node->index, peer->index, fi_strerror(-result));
 	application->wanted[peer->index]--;
 	return true;
 }
@@ -314,7 +366,8 @@ static void take_turn(struct keel_timer *event)
 {
 	struct application *application = container_of(event, struct application, turn);
 	struct node *node = application->node;
-	uint64_t now = keel_now(), away_until = MAX(node->stopped_until, application->computes_until);
+	uint64_t now = keel_now(),
+		 away_until = MAX(node->stopped_until, application->computes_until);
 	bool worked = false;
 
 	if (away_until > now) {
@@ -333,7 +386,8 @@ static void take_turn(struct keel_timer *event)
 	FOR_EACH_NODE(peer)
 		if (worked && peer->host == node->host)
 			application_wake(peer);
-	application->pause = worked ? KEEL_MICROSECOND : MIN(application->pause * 8, 2 * KEEL_SECOND);
+	application->pause =
+		worked ? KEEL_MICROSECOND : MIN(application->pause * 8, 2 * KEEL_SECOND);
 	event_start(event, random_time(application->pause, 4 * application->pause));
 }
 
@@ -341,7 +395,8 @@ void application_wake(const struct node *node)
 {
 	struct application *application = &applications[node->index];
 
-	if (application->turn.due <= keel_now() + 32 * KEEL_MICROSECOND || keel_now() < MAX(node->stopped_until, application->computes_until))
+	if (application->turn.due <= keel_now() + 32 * KEEL_MICROSECOND ||
+	    keel_now() < MAX(node->stopped_until, application->computes_until))
 		return;
 	application->pause = 64 * KEEL_MICROSECOND;
 	event_start(&application->turn, random_time(KEEL_MICROSECOND, 32 * KEEL_MICROSECOND));
@@ -376,24 +431,32 @@ void application_forget(struct node *node, const struct node *peer)
 void application_open(struct node *node)
 {
 	struct application *application = &applications[node->index];
-	struct fi_domain_attr domain = {.threading = FI_THREAD_SAFE, .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY};
+	struct fi_domain_attr domain = {.threading = FI_THREAD_SAFE,
+					.mr_mode =
+						FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY};
 	struct fi_info info = {.caps = FI_TAGGED | FI_RMA | FI_ATOMIC, .domain_attr = &domain};
 	size_t length = sizeof(application->address);
 
-	*application = (struct application){.node = node, .region = allocate(sizeof(struct region)), .most_receives = 1 << random_below(4), .turn.expired = take_turn, .pause = KEEL_MICROSECOND};
+	*application = (struct application){.node = node,
+					    .region = allocate(sizeof(struct region)),
+					    .most_receives = 1 << random_below(4),
+					    .turn.expired = take_turn,
+					    .pause = KEEL_MICROSECOND};
 	memset(application->peers, 0xff, sizeof(application->peers));
 	fill(application->region->constants, MOST_WORDS, node->index);
 	running = node;
 	MUST(keel_fabric_open(&(struct fi_fabric_attr){0}, &application->fabric, NULL));
 	MUST(fi_domain(application->fabric, &info, &application->domain, NULL));
 	MUST(fi_av_open(application->domain, &(struct fi_av_attr){0}, &application->av, NULL));
-	MUST(fi_cq_open(application->domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED}, &application->cq, NULL));
+	MUST(fi_cq_open(application->domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED},
+			&application->cq, NULL));
 	MUST(fi_endpoint(application->domain, &info, &application->ep, NULL));
 	MUST(fi_ep_bind(application->ep, &application->av->fid, 0));
 	MUST(fi_ep_bind(application->ep, &application->cq->fid, FI_TRANSMIT | FI_RECV));
 	MUST(fi_enable(application->ep));
 	MUST(fi_getname(&application->ep->fid, &application->address, &length));
-	MUST(fi_mr_reg(application->domain, application->region, sizeof(struct region), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &application->mr, NULL));
+	MUST(fi_mr_reg(application->domain, application->region, sizeof(struct region),
+		       FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &application->mr, NULL));
 	running = NULL;
 	application->key = fi_mr_key(application->mr);
 	application->region_address = (uintptr_t)application->region;
@@ -417,7 +480,8 @@ void application_close(struct node *node)
 	result = fi_close(&application->ep->fid);
 	FOR_EACH_NODE(peer)
 		may_lose |= peer != node && may_fail(node, peer);
-	CHECK(!result || may_lose || may_be_lost(node, node), "closing node %d has failed: %s", node->index, fi_strerror(-result));
+	CHECK(!result || may_lose || may_be_lost(node, node), "closing node %d has failed: %s",
+	      node->index, fi_strerror(-result));
 	MUST(fi_close(&application->mr->fid));
 	MUST(fi_close(&application->cq->fid));
 	MUST(fi_close(&application->av->fid));
@@ -476,7 +540,8 @@ void workload_report_hang(void)
 		const char *what = node->life == RUNNING ? awaited_by(node, &other) : NULL;
 
 		if (what)
-			fail("node %d waits for ever for %s node %d", node->index, what, other->index);
+			fail("node %d waits for ever for %s node %d", node->index, what,
+			     other->index);
 	}
 	fail("a close never ends");
 }

@@ -12,6 +12,7 @@
 #include "transport/shm/shm.h"
 
 #define MOST_WATCHES 256
+#define MOST_STEPS 5000000
 
 struct node nodes[MOST_NODES], *running;
 int node_count;
@@ -23,7 +24,8 @@ static struct {
 	struct keel_watch *watch;
 	struct node *node;
 } watches[MOST_WATCHES];
-static size_t watch_count;
+static size_t watch_count, steps;
+static bool sockets_changed; /* since a poll found none readable */
 
 void note(const char *format, ...)
 {
@@ -80,6 +82,7 @@ void world_reset(uint64_t seed)
 	episode_seed = seed;
 	random_state = keel_hash(seed);
 	now = KEEL_SECOND;
+	steps = 0;
 }
 
 static int compare_timers(const struct keel_timer *one, const struct keel_timer *other)
@@ -118,6 +121,7 @@ void event_cancel(struct keel_timer *event)
 int keel_service_watch(struct keel_service *service KEEL_UNUSED, struct keel_watch *watch)
 {
 	CHECK(watch_count < MOST_WATCHES, "too many sockets");
+	sockets_changed = true;
 	watches[watch_count].watch = watch;
 	watches[watch_count++].node = running;
 	return fcntl(watch->fd, F_SETFL, O_NONBLOCK);
@@ -128,6 +132,7 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 	for (size_t i = 0; i < watch_count; i++)
 		if (watches[i].watch == watch)
 			watches[i] = watches[--watch_count];
+	sockets_changed = true;
 }
 
 void hang_up_sockets(const struct node *node)
@@ -135,11 +140,14 @@ void hang_up_sockets(const struct node *node)
 	for (size_t i = 0; i < watch_count; i++)
 		if (watches[i].node == node)
 			shutdown(watches[i].watch->fd, SHUT_RDWR);
+	sockets_changed = true;
 }
 
 static uint64_t service_time(const struct node *node)
 {
-	return node->life == DEAD || !node->resources ? UINT64_MAX : MAX(node->stopped_until, node->service_ready);
+	return node->life == DEAD || !node->resources
+		       ? UINT64_MAX
+		       : MAX(node->stopped_until, node->service_ready);
 }
 
 static void enter_service(struct node *node)
@@ -153,29 +161,32 @@ static void leave_service(struct node *node)
 {
 	keel_lock_release(&node->resources->lock);
 	running = NULL;
-	node->service_ready = now + (one_in(200) ? random_time(KEEL_MICROSECOND, 20 * KEEL_MILLISECOND) : 0);
+	node->service_ready =
+		now + (one_in(200) ? random_time(KEEL_MICROSECOND, 20 * KEEL_MILLISECOND) : 0);
 	application_wake(node);
 }
 
 static bool serve_a_socket(void)
 {
 	struct pollfd sockets[MOST_WATCHES];
-	size_t count = watch_count, first = random_below(count + 1);
+	size_t count = watch_count, first;
 
 	for (size_t i = 0; i < count; i++)
-		sockets[i] = (struct pollfd){service_time(watches[i].node) <= now ? watches[i].watch->fd : -1, POLLIN, 0};
-	if (poll(sockets, count, 0) <= 0)
-		return false;
-	for (size_t i = first % count;; i = (i + 1) % count) {
-		struct node *node = watches[i].node;
+		sockets[i] = (struct pollfd){watches[i].watch->fd, POLLIN, 0};
+	sockets_changed = poll(sockets, count, 0) > 0;
+	first = sockets_changed ? random_below(count) : 0;
+	for (size_t i = 0; i < count && sockets_changed; i++) {
+		size_t each = (first + i) % count;
+		struct node *node = watches[each].node;
 
-		if (!sockets[i].revents)
+		if (!sockets[each].revents || service_time(node) > now)
 			continue;
 		enter_service(node);
-		watches[i].watch->readable(watches[i].watch);
+		watches[each].watch->readable(watches[each].watch);
 		leave_service(node);
 		return true;
 	}
+	return false;
 }
 
 /* Runs the next timer or event, if one is due by `end`. */
@@ -185,10 +196,13 @@ static bool step(uint64_t end)
 	uint64_t due = timer ? timer->due : UINT64_MAX;
 	struct node *owner = NULL;
 
-	if (watch_count && serve_a_socket())
+	CHECK(++steps < MOST_STEPS, "the episode goes round in circles");
+	if (sockets_changed && serve_a_socket())
 		return true;
 	FOR_EACH_NODE(node) {
-		struct keel_timer *first = node->resources ? RB_MIN(keel_timers, &node->resources->service.timers) : NULL;
+		struct keel_timer *first =
+			node->resources ? RB_MIN(keel_timers, &node->resources->service.timers)
+					: NULL;
 
 		if (first && MAX(first->due, service_time(node)) < due) {
 			due = MAX(first->due, service_time(node));
@@ -300,9 +314,17 @@ void *__wrap_keel_shm_map_segment(int fd, size_t size)
 	return NULL;
 }
 
+WRAP(send);
+ssize_t __wrap_send(int fd, const void *bytes, size_t size, int flags)
+{
+	sockets_changed = true;
+	return __real_send(fd, bytes, size, flags);
+}
+
 WRAP(keel_shm_dial);
 int __wrap_keel_shm_dial(const struct keel_address *address)
 {
+	sockets_changed = true;
 	return is_short(WITHOUT_SOCKETS) ? -ECONNREFUSED : __real_keel_shm_dial(address);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
