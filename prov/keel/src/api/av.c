@@ -58,7 +58,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return inserted;
 }
 
-/* The connection stays: operations under way finish, and the address may come back. */
+/* The peer's session stays: operations under way finish, and the address may come back. */
 static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint64_t flags)
 {
 	KEEL_UNCANCELLABLE;

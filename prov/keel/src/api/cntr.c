@@ -18,7 +18,7 @@ static struct keel_counter *counter_of(struct fid_cntr *fid)
 	return container_of(fid, struct keel_counter, fid);
 }
 
-/* What the descriptor compares this field of the counter with. */
+/* The value of this field when it was last read. The descriptor signals any other. */
 static uint64_t *last_read(struct keel_counter *counter, const uint64_t *field)
 {
 	return field == &counter->value ? &counter->descriptor.value : &counter->descriptor.errors;
@@ -33,7 +33,7 @@ static struct reading take_reading(struct keel_counter *counter, const uint64_t 
 	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
 	struct reading reading = {counter->value, counter->errors};
 
-	/* An armed descriptor still has to hear of a change that this call brought about. */
+	/* An armed descriptor must still be signalled for a change that this poll has made. */
 	if (shown && !counter->descriptor.armed)
 		*last_read(counter, shown) = *shown;
 	keel_lock_leave(lock, fast);
@@ -58,7 +58,7 @@ static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool ad
 	bool fast = keel_lock_enter(lock);
 
 	*field = value + (add ? *field : 0);
-	/* The count may climb back to what was read last, and must be news all the same. */
+	/* The count may climb back to what was read last, and must signal all the same. */
 	if (!add)
 		*last_read(counter_of(fid), field) = value ^ UINT64_C(1) << 63;
 	keel_lock_leave(lock, fast);

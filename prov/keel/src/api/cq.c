@@ -68,8 +68,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
 	if (found) {
 		struct keel_op *op = keel_cq_take(cq);
 
-		/* An entry that is used twice still points at the text that is about to be freed.
-		 */
+		/* A reused entry still points at the text that is about to be freed. */
 		if (cq->explanation && entry->err_data == cq->explanation)
 			entry->err_data = NULL;
 		describe_error(cq, op, entry);
@@ -89,7 +88,7 @@ static bool has_news(const struct keel_waiter *waiter)
 	       atomic_load(&cq->signals) != waiter->value;
 }
 
-/* The count is read first and raised last, so that a wait that it ends also takes the flag. */
+/* `signals` is read first and raised last, so that a wait that it ends also clears `signalled`. */
 static bool is_signalled(struct keel_cq *cq, const struct keel_waiter *waiter)
 {
 	bool counted = atomic_load(&cq->signals) != waiter->value;
@@ -139,7 +138,7 @@ static int cq_signal(struct fid_cq *fid)
 	return 0;
 }
 
-/* A signal wakes the descriptor, or fails a try, once. */
+/* One fi_cq_signal() wakes the descriptor once, or fails one fi_trywait(). */
 static bool descriptor_has_news(const struct keel_waiter *waiter)
 {
 	struct keel_cq *cq = waiter->object;
@@ -213,7 +212,7 @@ static struct fi_ops_cq cq_ops = {
 	.strerror = cq_strerror,
 };
 
-void keel_cq_choose_path(struct keel_cq *cq)
+void keel_cq_find_single_endpoint(struct keel_cq *cq)
 {
 	struct keel_endpoint *endpoint;
 	size_t count = 0;

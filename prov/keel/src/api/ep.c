@@ -113,10 +113,10 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return result;
 }
 
-static void choose_poll_path(struct keel_cq *cq)
+static void update_cq(struct keel_cq *cq)
 {
 	if (cq != &no_cq)
-		keel_cq_choose_path(cq);
+		keel_cq_find_single_endpoint(cq);
 }
 
 static void apply_op_flags(struct keel_ep *ep)
@@ -124,7 +124,7 @@ static void apply_op_flags(struct keel_ep *ep)
 	ep->endpoint.send_flags = ep->send_op_flags | ep->send_completion;
 	ep->endpoint.receive_flags = ep->receive_op_flags | ep->receive_completion;
 	if (ep->enabled)
-		keel_endpoint_choose_paths(&ep->endpoint);
+		keel_endpoint_set_fast_limits(&ep->endpoint);
 }
 
 /* fi_endpoint(3) asks for a CQ in any case. Programs that bind only counters are served too. */
@@ -155,8 +155,8 @@ static int enable(struct keel_ep *ep)
 	endpoint->av_table = &ep->av->av_table;
 	keel_endpoint_enable(endpoint);
 	apply_op_flags(ep);
-	choose_poll_path(endpoint->send_cq);
-	choose_poll_path(endpoint->receive_cq);
+	update_cq(endpoint->send_cq);
+	update_cq(endpoint->receive_cq);
 	return 0;
 }
 
@@ -197,7 +197,7 @@ static int ep_control(struct fid *fid, int command, void *argument)
 
 static void unbind_cq(struct keel_cq *cq)
 {
-	choose_poll_path(cq);
+	update_cq(cq);
 	if (cq != &no_cq)
 		atomic_fetch_sub(&cq->users, 1);
 }
@@ -235,12 +235,12 @@ static int ep_close(struct fid *fid)
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct keel_ep *ep = ep_of(fid);
-	bool biased = keel_lock_enter(lock_of(ep));
+	bool fast = keel_lock_enter(lock_of(ep));
 	int result = keel_receive_cancel(&ep->endpoint, context)
 			     ? 0
 			     : keel_cancel_send(&ep->endpoint, context);
 
-	keel_lock_leave(lock_of(ep), biased);
+	keel_lock_leave(lock_of(ep), fast);
 	return result;
 }
 
@@ -385,7 +385,7 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
 	follow_info(ep, info);
 	keel_lock_borrow(lock_of(ep));
-	error = ep->caps & FI_RMA_EVENT ? keel_region_watch_access(endpoint->domain) : 0;
+	error = ep->caps & FI_RMA_EVENT ? keel_region_disable_rdma(endpoint->domain) : 0;
 	if (!error)
 		error = keel_endpoint_open(endpoint);
 	keel_lock_release(lock_of(ep));

@@ -39,8 +39,7 @@ static uint64_t choose_caps(const struct fi_info *hints)
 {
 	uint64_t caps = hints ? hints->caps : 0;
 
-	/* The MPICH family asks for all of this, and FI_RMA_EVENT would keep RMA off the adapter.
-	 */
+	/* The MPICH family asks for all of this. FI_RMA_EVENT would keep RMA off the adapter. */
 	if (!caps)
 		caps = (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS) & ~FI_RMA_EVENT;
 	if (!(caps & KEEL_PRIMARY_CAPS))

@@ -19,7 +19,7 @@ ssize_t keel_message_send_vector(struct keel_endpoint *endpoint, const struct io
 ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec *parts,
 			     size_t count, struct keel_request *request);
 
-/* Entered after keel_lock_try_enter(), and leaves the lock. Returns 0. */
+/* Wakes a peer, and leaves the lock that keel_lock_try_enter() has taken. Returns 0. */
 ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper);
 
 /* Tries the fast send without a call. False leaves the rest to keel_message_send_buffer(). */
@@ -68,8 +68,7 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
 	return keel_message_send(endpoint, &request);
 }
 
-/* Defines a call that sends one buffer, as a leaf function and another for all that needs a call.
- */
+/* Defines a call that sends one buffer: a leaf function, and a second for what that refuses. */
 #define KEEL_DEFINE_SEND(name, parameters, arguments, ...)                                     \
 	static KEEL_NOINLINE ssize_t name##_rest parameters                                    \
 	{                                                                                      \

@@ -57,8 +57,8 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context);
 
-/* After an endpoint that feeds it has been enabled or closed. */
-void keel_cq_choose_path(struct keel_cq *cq);
+/* Sets cq->single, after an endpoint that is bound to the CQ has been enabled or closed. */
+void keel_cq_find_single_endpoint(struct keel_cq *cq);
 
 /* Points *place at the event queue behind `fid`, or at none for NULL, and counts its users. */
 void keel_eq_bind(struct keel_eq **place, struct fid *fid);

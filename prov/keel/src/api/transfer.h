@@ -10,7 +10,7 @@
 
 #define KEEL_SEND_FLAGS (KEEL_SEND_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
 
-/* Takes the lock and runs the call. One that has to wait is tried again after some progress. */
+/* Returns the call's result, got under the lock. After -FI_EAGAIN it makes progress and retries. */
 #define KEEL_TRANSFER(endpoint, call)                                                          \
 	do {                                                                                   \
 		struct keel_lock *lock_ = keel_domain_lock((endpoint)->domain);                \

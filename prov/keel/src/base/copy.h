@@ -27,8 +27,7 @@ KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, s
 	if (__builtin_constant_p(length)) {
 		memcpy(to, from, length);
 	} else if (length > KEEL_SHORT_PAYLOAD) {
-		/* A compiler that knows a bound would use string instructions, which are slow to
-		 * start. */
+		/* Hide the bound, or the compiler would use slow-starting string instructions. */
 		__asm__("" : "+r"(length));
 		memcpy(to, from, length);
 	} else if (keel_likely(length >= 8)) {

@@ -17,7 +17,7 @@ void keel_lock_init(struct keel_lock *lock, bool shared)
 		shared = true;
 	atomic_init(&lock->inside, false);
 	atomic_init(&lock->taken, false);
-	atomic_init(&lock->diverted, shared ? KEEL_LOCK_SHARED : 0);
+	atomic_init(&lock->slow_reasons, shared ? KEEL_LOCK_SHARED : 0);
 	atomic_init(&lock->waiting, 0);
 	pthread_mutex_init(&lock->mutex, NULL);
 }
@@ -29,11 +29,10 @@ void keel_lock_destroy(struct keel_lock *lock)
 
 static unsigned char reasons(struct keel_lock *lock)
 {
-	return atomic_load_explicit(&lock->diverted, memory_order_relaxed);
+	return atomic_load_explicit(&lock->slow_reasons, memory_order_relaxed);
 }
 
-/* The holder may be in a long call, or have a lower real-time priority, so yields turn into naps.
- */
+/* The holder may be in a long call, or of lower real-time priority, so yields turn into naps. */
 static void wait_for_holder(unsigned int round)
 {
 	if (round < YIELDS)
@@ -51,10 +50,10 @@ void keel_lock_borrow(struct keel_lock *lock)
 		pthread_mutex_lock(&lock->mutex);
 		atomic_fetch_sub(&lock->waiting, 1);
 	}
-	/* While the lock is watched, the data path stays shut out between two borrowers. */
+	/* While the lock is watched, the data path stays shut out between two holders. */
 	if (reasons(lock) & KEEL_LOCK_WATCHED)
 		return;
-	if (atomic_fetch_or(&lock->diverted, KEEL_LOCK_BORROWED) & KEEL_LOCK_SHARED) {
+	if (atomic_fetch_or(&lock->slow_reasons, KEEL_LOCK_BORROWED) & KEEL_LOCK_SHARED) {
 		while (atomic_exchange_explicit(&lock->taken, true, memory_order_acquire))
 			wait_for_holder(round++);
 		return;
@@ -70,7 +69,7 @@ void keel_lock_release(struct keel_lock *lock)
 		lock->before_release(lock);
 	if (!(reasons(lock) & KEEL_LOCK_WATCHED))
 		atomic_store_explicit(&lock->taken, false, memory_order_release);
-	atomic_store_explicit(&lock->diverted, reasons(lock) & ~KEEL_LOCK_BORROWED,
+	atomic_store_explicit(&lock->slow_reasons, reasons(lock) & ~KEEL_LOCK_BORROWED,
 			      memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }
@@ -79,6 +78,6 @@ void keel_lock_watch(struct keel_lock *lock, bool watched)
 {
 	unsigned char others = (reasons(lock) & ~KEEL_LOCK_WATCHED) | KEEL_LOCK_BORROWED;
 
-	atomic_store_explicit(&lock->diverted, others | (watched ? KEEL_LOCK_WATCHED : 0),
+	atomic_store_explicit(&lock->slow_reasons, others | (watched ? KEEL_LOCK_WATCHED : 0),
 			      memory_order_relaxed);
 }

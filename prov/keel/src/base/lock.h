@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A domain's lock. It is biased towards the one thread that the application lets use the data path:
- * that thread only raises a flag. Everyone else borrows: takes the mutex, diverts the data path to
- * the mutex, and has the kernel run the fence that the data path left out.
+ * that thread only raises a flag. Everyone else calls keel_lock_borrow(), which takes the mutex,
+ * revokes the bias, and has the kernel run the fence that the data path left out.
  *
  * Where several threads share the data path there is no bias. A thread that finds the lock free
- * takes it with one atomic exchange, and the others borrow.
+ * takes it with one atomic exchange, and the others take the mutex.
  */
 #ifndef KEEL_BASE_LOCK_H
 #define KEEL_BASE_LOCK_H
@@ -23,10 +23,10 @@ enum {
 };
 
 struct keel_lock {
-	atomic_bool inside;
-	atomic_bool taken;     /* if it is shared: by a thread, or on behalf of the mutex */
-	atomic_uchar diverted; /* written under the mutex */
-	atomic_uint waiting;   /* for the mutex */
+	atomic_bool inside;	   /* the flag of the thread that has the bias */
+	atomic_bool taken;	   /* if it is shared: by a thread, or on behalf of the mutex */
+	atomic_uchar slow_reasons; /* written under the mutex */
+	atomic_uint waiting;	   /* for the mutex */
 	pthread_mutex_t mutex;
 	void (*before_release)(struct keel_lock *lock); /* called while watched */
 };
@@ -38,12 +38,12 @@ void keel_lock_destroy(struct keel_lock *lock);
 void keel_lock_borrow(struct keel_lock *lock);
 void keel_lock_release(struct keel_lock *lock);
 
-/* For a holder of the mutex. */
+/* Needs the mutex. While the lock is watched, every release first calls `before_release`. */
 void keel_lock_watch(struct keel_lock *lock, bool watched);
 
 static inline bool keel_lock_is_shared(const struct keel_lock *lock)
 {
-	return atomic_load_explicit(&lock->diverted, memory_order_relaxed) & KEEL_LOCK_SHARED;
+	return atomic_load_explicit(&lock->slow_reasons, memory_order_relaxed) & KEEL_LOCK_SHARED;
 }
 
 static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
@@ -55,12 +55,13 @@ static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
 KEEL_INLINE bool keel_lock_try_enter(struct keel_lock *lock)
 {
 	atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
-	/* The borrower's membarrier() makes this a full fence when it matters. */
+	/* The membarrier() in keel_lock_borrow() makes this a full fence when it matters. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (keel_likely(!atomic_load_explicit(&lock->diverted, memory_order_acquire)))
+	if (keel_likely(!atomic_load_explicit(&lock->slow_reasons, memory_order_acquire)))
 		return true;
 	atomic_store_explicit(&lock->inside, false, memory_order_release);
-	return atomic_load_explicit(&lock->diverted, memory_order_relaxed) == KEEL_LOCK_SHARED &&
+	return atomic_load_explicit(&lock->slow_reasons, memory_order_relaxed) ==
+		       KEEL_LOCK_SHARED &&
 	       !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);
 }
 

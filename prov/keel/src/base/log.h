@@ -20,7 +20,7 @@ extern struct fi_provider keel_provider;
 		FI_INFO(&keel_provider, FI_LOG_CORE, __VA_ARGS__); \
 	} while (0)
 
-/* One line on standard error, whatever the log level. Repeats and floods are held back. */
+/* One line on standard error, whatever the log level. Repeats and floods are dropped. */
 KEEL_COLD KEEL_PRINTF(1, 2) void keel_report(const char *format, ...);
 
 /* Replaces what a terminal or a log parser could take for a command. */

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-/* The application waits while the lock is borrowed, so it is handed back now and then. */
+/* The application waits while this thread has the lock, so it is released now and then. */
 #define EVENTS_PER_TURN 16
 #define LONGEST_TURN (100 * KEEL_MILLISECOND)
 #define LONGEST_PAUSE (20 * KEEL_MILLISECOND)
@@ -24,7 +24,7 @@ static int compare_timers(const struct keel_timer *one, const struct keel_timer 
 }
 
 // NOLINTNEXTLINE: the analyser cannot know the tree's invariants
-RB_GENERATE_INTERNAL(keel_timers, keel_timer, place, compare_timers, KEEL_UNUSED static)
+RB_GENERATE_INTERNAL(keel_timers, keel_timer, node, compare_timers, KEEL_UNUSED static)
 
 static struct keel_timer *earliest(struct keel_service *service)
 {
@@ -107,17 +107,16 @@ static void *serve(void *argument)
 
 	while (!stopping) {
 		uint64_t start;
-		bool in_the_way;
+		bool contended;
 
 		poll(&any, 1, -1);
 		keel_lock_borrow(service->lock);
 		start = keel_now();
-		in_the_way = take_turn(service, start) && keel_lock_is_wanted(service->lock);
+		contended = take_turn(service, start) && keel_lock_is_wanted(service->lock);
 		stopping = service->stopping;
 		keel_lock_release(service->lock);
-		/* A mutex is not fair: in a storm we would have it back before its waiter woke up.
-		 */
-		if (in_the_way)
+		/* A mutex is not fair: we could have it back before its waiter woke up. */
+		if (contended)
 			keel_sleep(MIN((keel_now() - start) / 4, LONGEST_PAUSE));
 	}
 	return NULL;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A domain's service thread. It sleeps on descriptors and timers with all signals blocked, and
- * runs their callbacks with the domain's lock borrowed. Every function but start and stop needs
+ * runs their callbacks under the domain's lock. Every function but start and stop needs
  * that lock.
  */
 #ifndef KEEL_BASE_SERVICE_H
@@ -17,7 +17,7 @@ struct keel_watch {
 };
 
 struct keel_timer {
-	RB_ENTRY(keel_timer) place;
+	RB_ENTRY(keel_timer) node;
 	uint64_t due;	   /* 0 while it is not running */
 	uint64_t lateness; /* of its last expiry */
 	void (*expired)(struct keel_timer *timer);

@@ -61,7 +61,7 @@ struct keel_stats {
 #undef KEEL_COUNTER_FIELD
 };
 
-/* What one ring or adapter has carried. Short messages count only here until someone asks. */
+/* What one ring or adapter has carried. keel_worker_stats() adds it to the counters. */
 struct keel_traffic {
 	uint64_t short_messages, short_bytes;
 	uint64_t other_bytes;

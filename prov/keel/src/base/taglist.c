@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The indexes hold numbers, not pointers. Removing an entry only clears its number's place in one
+ * The indexes hold numbers, not pointers. Removing an entry only clears its number's slot in one
  * array, and an index takes in new entries and drops removed ones when a search next uses it. So an
  * index that is no longer needed costs no time.
  */
@@ -27,7 +27,7 @@ struct chain {
 };
 
 struct index {
-	uint64_t keep;
+	uint64_t tag_mask;
 	uintptr_t source_mask;
 	uint64_t multiplier;
 	uint64_t last_use;
@@ -47,7 +47,7 @@ struct keel_taglist_indexes {
 };
 
 struct search {
-	uint64_t tag, keep;
+	uint64_t tag, tag_mask;
 	uintptr_t source, source_mask;
 };
 
@@ -132,8 +132,8 @@ KEEL_INLINE size_t chain_count(const struct keel_taglist_indexes *indexes)
 KEEL_INLINE struct chain *chain_of(const struct keel_taglist_indexes *indexes,
 				   const struct index *index, uint64_t tag, uintptr_t source)
 {
-	uint64_t hash =
-		keel_hash_pair(tag & index->keep, source & index->source_mask, index->multiplier);
+	uint64_t hash = keel_hash_pair(tag & index->tag_mask, source & index->source_mask,
+				       index->multiplier);
 
 	return &index->chains[hash & (chain_count(indexes) - 1)];
 }
@@ -169,17 +169,18 @@ static KEEL_NOINLINE bool take_in_new_entries(struct keel_taglist *list, struct 
 /* Whether all that the search could find is in one of the index's chains. */
 KEEL_INLINE bool serves(const struct index *index, const struct search *search)
 {
-	return !(index->keep & ~search->keep) && !(index->source_mask & ~search->source_mask);
+	return !(index->tag_mask & ~search->tag_mask) &&
+	       !(index->source_mask & ~search->source_mask);
 }
 
 KEEL_INLINE bool is_exact(const struct index *index, const struct search *search)
 {
-	return index->keep == search->keep && index->source_mask == search->source_mask;
+	return index->tag_mask == search->tag_mask && index->source_mask == search->source_mask;
 }
 
 static int kept_bits(const struct index *index)
 {
-	return __builtin_popcountll(index->keep) + !!index->source_mask;
+	return __builtin_popcountll(index->tag_mask) + !!index->source_mask;
 }
 
 KEEL_INLINE struct index *best_index(struct keel_taglist_indexes *indexes,
@@ -199,14 +200,14 @@ KEEL_INLINE struct index *best_index(struct keel_taglist_indexes *indexes,
 /* The bits that the search has in common with the similar indexes that do not serve it. */
 static uint64_t common_bits(const struct keel_taglist_indexes *indexes, const struct search *search)
 {
-	uint64_t common = search->keep;
+	uint64_t common = search->tag_mask;
 
 	for (const struct index *index = indexes->all; index < indexes->all + indexes->count;
 	     index++)
 		if (index->source_mask == search->source_mask && !serves(index, search) &&
-		    __builtin_popcountll(search->keep & ~(common & index->keep)) <=
+		    __builtin_popcountll(search->tag_mask & ~(common & index->tag_mask)) <=
 			    MOST_BITS_GIVEN_UP)
-			common &= index->keep;
+			common &= index->tag_mask;
 	return common;
 }
 
@@ -228,7 +229,7 @@ static struct index *least_needed(struct keel_taglist_indexes *indexes)
  */
 static KEEL_COLD void add_index(struct keel_taglist *list, struct search search, struct index *used)
 {
-	uint64_t keep = search.keep, multiplier = KEEL_HASH_MULTIPLIER;
+	uint64_t tag_mask = search.tag_mask, multiplier = KEEL_HASH_MULTIPLIER;
 	struct index *index;
 
 	list->waste = 0;
@@ -241,20 +242,20 @@ static KEEL_COLD void add_index(struct keel_taglist *list, struct search search,
 		multiplier = keel_hash_next_multiplier(used->multiplier);
 	} else {
 		if (!used || !used->shared)
-			keep = common_bits(list->indexes, &search);
+			tag_mask = common_bits(list->indexes, &search);
 		index = least_needed(list->indexes);
 	}
 	free(index->chains);
-	*index = (struct index){.keep = keep,
+	*index = (struct index){.tag_mask = tag_mask,
 				.source_mask = search.source_mask,
 				.multiplier = multiplier,
 				.last_use = ++list->indexes->uses,
-				.shared = keep != search.keep};
+				.shared = tag_mask != search.tag_mask};
 }
 
 KEEL_INLINE bool fits(const struct keel_taglist_entry *entry, const struct search *search)
 {
-	return !((entry->tag ^ search->tag) & search->keep) &&
+	return !((entry->tag ^ search->tag) & search->tag_mask) &&
 	       ((uintptr_t)entry->source & search->source_mask) == search->source;
 }
 
@@ -284,10 +285,10 @@ KEEL_INLINE struct keel_taglist_entry *look_up(struct keel_taglist_indexes *inde
 	return NULL;
 }
 
-struct keel_taglist_entry *keel_taglist_find(struct keel_taglist *list, uint64_t tag, uint64_t keep,
-					     const void *source)
+struct keel_taglist_entry *keel_taglist_find(struct keel_taglist *list, uint64_t tag,
+					     uint64_t tag_mask, const void *source)
 {
-	const struct search search = {tag, keep, (uintptr_t)source, source ? UINTPTR_MAX : 0};
+	const struct search search = {tag, tag_mask, (uintptr_t)source, source ? UINTPTR_MAX : 0};
 	struct keel_taglist_indexes *indexes = list->indexes;
 	struct keel_taglist_entry *entry = list->oldest;
 	struct index *index = NULL;

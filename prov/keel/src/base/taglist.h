@@ -44,8 +44,8 @@ KEEL_INLINE void keel_taglist_add(struct keel_taglist *list, struct keel_taglist
 
 void keel_taglist_remove(struct keel_taglist *list, struct keel_taglist_entry *entry);
 
-/* The oldest entry that has the bits `keep` of `tag`, and this source unless that is NULL. */
-struct keel_taglist_entry *keel_taglist_find(struct keel_taglist *list, uint64_t tag, uint64_t keep,
-					     const void *source);
+/* The oldest entry that has the bits `tag_mask` of `tag`, and this source unless that is NULL. */
+struct keel_taglist_entry *keel_taglist_find(struct keel_taglist *list, uint64_t tag,
+					     uint64_t tag_mask, const void *source);
 
 #endif

@@ -30,7 +30,7 @@
 /* Enough polls that a few in quick succession, between pieces of work, do not pass for waiting. */
 #define FAIR_SAMPLE 256
 
-/* Work too short to tell from a waiting loop still gets one step for each such time away. */
+/* After a costly yield, a thread gets one poll for each such time lost before it yields again. */
 #define TIME_AWAY_PER_POLL (2 * KEEL_MICROSECOND)
 
 /* A slow poller pauses for longer after each yield that has brought nothing. */
@@ -91,8 +91,7 @@ bool keel_yield_is_due(bool idle, int *next_run)
 	}
 	poller->polls += poller->run;
 	if (!idle) {
-		/* A rank that always has work never yields, and would never learn that it need not.
-		 */
+		/* A busy rank never yields, so its runs cannot wait for a yield to grow. */
 		poller->run = MIN(poller->run + poller->run / 8, LONGEST_RUN);
 		poller->fewest_polls = MIN(poller->fewest_polls, FAIR_SAMPLE);
 		poller->pause = 0;

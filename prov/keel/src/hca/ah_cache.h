@@ -15,10 +15,10 @@ struct keel_ah_entry {
 	struct keel_port_address remote;
 	bool failed;
 	enum {
-		KEEL_AH_WAITS, /* until its expiry, if it has failed */
-		KEEL_AH_EXCUSED,
-		KEEL_AH_HAS_HAD_ITS_EXCUSE,
-	} turn;
+		KEEL_AH_RETRY_NONE,
+		KEEL_AH_RETRY_ALLOWED,
+		KEEL_AH_RETRY_USED,
+	} early_retry;	    /* of a failed entry, before its expiry */
 	unsigned int sends; /* in flight; the caller counts them */
 	uint64_t expiry;
 };
@@ -28,13 +28,13 @@ struct keel_ah_cache {
 	struct keel_hca *hca;
 };
 
-/* NULL if there is no way for now. Some route must have no send in flight. */
-struct keel_ah_entry *keel_ah_cache_find(struct keel_ah_cache *routes, const struct keel_port *port,
+/* NULL if no handle can be made for now. Some entry must have no send in flight. */
+struct keel_ah_entry *keel_ah_cache_find(struct keel_ah_cache *cache, const struct keel_port *port,
 					 const struct keel_port_address *remote);
 
-/* Something has come from there, so a failed route is worth another try. */
-void keel_ah_cache_heard_from(struct keel_ah_cache *routes, const struct keel_port_address *remote);
+/* A datagram has come from this port, so a failed handle to it is worth an early retry. */
+void keel_ah_cache_heard_from(struct keel_ah_cache *cache, const struct keel_port_address *remote);
 
-void keel_ah_cache_forget(struct keel_ah_cache *routes);
+void keel_ah_cache_forget(struct keel_ah_cache *cache);
 
 #endif

@@ -51,7 +51,7 @@ static int bring_up(struct keel_datagram_port *datagrams)
 
 static bool create(struct keel_datagram_port *datagrams, struct keel_adapter *adapter)
 {
-	struct ibv_qp_init_attr shape = {
+	struct ibv_qp_init_attr init_attr = {
 		.qp_type = IBV_QPT_UD,
 		.sq_sig_all = 1,
 		.cap = {KEEL_DATAGRAM_SENDS, RECEIVES, 1, 1, 0},
@@ -74,9 +74,9 @@ static bool create(struct keel_datagram_port *datagrams, struct keel_adapter *ad
 		ibv_create_cq(adapter->context, RECEIVES, NULL, datagrams->channel, 0);
 	if (!datagrams->receive_cq)
 		return false;
-	shape.send_cq = datagrams->send_cq;
-	shape.recv_cq = datagrams->receive_cq;
-	datagrams->qp = ibv_create_qp(adapter->pd, &shape);
+	init_attr.send_cq = datagrams->send_cq;
+	init_attr.recv_cq = datagrams->receive_cq;
+	datagrams->qp = ibv_create_qp(adapter->pd, &init_attr);
 	if (!datagrams->qp)
 		return false;
 	errno = bring_up(datagrams);
@@ -121,9 +121,9 @@ void keel_datagram_close(struct keel_datagram_port *datagrams)
 static int restart(struct keel_datagram_port *datagrams, bool anyway)
 {
 	struct ibv_qp_attr attributes;
-	struct ibv_qp_init_attr shape;
+	struct ibv_qp_init_attr init_attr;
 	struct ibv_wc stale;
-	int error = ibv_query_qp(datagrams->qp, &attributes, IBV_QP_STATE, &shape);
+	int error = ibv_query_qp(datagrams->qp, &attributes, IBV_QP_STATE, &init_attr);
 
 	if (error || (attributes.qp_state == IBV_QPS_RTS && !anyway))
 		return error;
@@ -177,7 +177,7 @@ void keel_datagram_send(struct keel_datagram_port *datagrams,
 {
 	KEEL_UNCANCELLABLE;
 	unsigned int slot = datagrams->next_send;
-	struct keel_ah_entry *route;
+	struct keel_ah_entry *ah;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);
 	struct ibv_send_wr *bad,
 		request = {
@@ -190,15 +190,15 @@ void keel_datagram_send(struct keel_datagram_port *datagrams,
 
 	if (!keel_datagram_has_room(datagrams))
 		return;
-	route = keel_ah_cache_find(&datagrams->ah_cache, datagrams->port, remote);
-	if (!route)
+	ah = keel_ah_cache_find(&datagrams->ah_cache, datagrams->port, remote);
+	if (!ah)
 		return;
 	memcpy((void *)(uintptr_t)part.addr, data, length);
-	request.wr.ud.ah = route->handle;
+	request.wr.ud.ah = ah->handle;
 	if (ibv_post_send(datagrams->qp, &request, &bad))
 		return;
-	route->sends++;
-	datagrams->sends[slot] = route;
+	ah->sends++;
+	datagrams->sends[slot] = ah;
 	datagrams->next_send = (slot + 1) % KEEL_DATAGRAM_SENDS;
 }
 

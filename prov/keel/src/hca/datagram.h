@@ -8,7 +8,7 @@
 /* Fits the smallest MTU. */
 #define KEEL_DATAGRAM_SIZE 256
 
-/* With room for a send, some route is not in use. */
+/* No more than handles, so that a send that has room also finds an entry that is not in use. */
 #define KEEL_DATAGRAM_SENDS KEEL_AH_ENTRIES
 
 struct keel_datagram_port {
@@ -21,8 +21,7 @@ struct keel_datagram_port {
 	struct keel_ah_cache ah_cache;
 	struct keel_ah_entry *sends[KEEL_DATAGRAM_SENDS]; /* NULL unless in flight */
 	unsigned int next_send;
-	int repair_error; /* the errno of a repair that has to be tried again; nothing is sent
-			     meanwhile */
+	int repair_error; /* the errno of a failed repair; nothing is sent until one succeeds */
 };
 
 /* The caller reports errors. */
@@ -30,7 +29,7 @@ int keel_datagram_open(struct keel_datagram_port *datagrams, struct keel_hca *hc
 		       const struct keel_port *port);
 void keel_datagram_close(struct keel_datagram_port *datagrams);
 
-/* Starts it afresh under the same number, if it has failed or `anyway`. */
+/* Resets the queue pair and brings it up under the same number, if it has failed or `anyway`. */
 void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway);
 
 bool keel_datagram_has_room(struct keel_datagram_port *datagrams);

@@ -23,7 +23,7 @@ struct keel_srq_entry {
 	keel_segment buffer;
 } __attribute__((may_alias));
 
-/* Queues in which keel_direct_has_wc() never finds any. */
+/* Queues in which keel_direct_has_wc() never finds a completion. */
 extern const struct keel_direct keel_direct_none;
 
 /* `first` is the ring's first byte. */

@@ -14,7 +14,7 @@
 
 #define MAX_DEVICES 64
 
-struct survey {
+struct discovery {
 	const struct keel_params *params;
 	struct keel_selection selection;
 	struct keel_adapter adapters[MAX_DEVICES];
@@ -45,22 +45,22 @@ static bool is_better(const struct keel_port *port, const struct keel_port *othe
 	return port->adapter->near > other->adapter->near;
 }
 
-/* Among equals the first stays ahead. */
+/* Inserts the port by rank, behind its equals, and drops the worst if there are too many. */
 static void consider_port(struct keel_hca *hca, const struct keel_port *port)
 {
-	unsigned int place = hca->port_count;
+	unsigned int rank = hca->port_count;
 
-	while (place && is_better(port, &hca->ports[place - 1]))
-		place--;
-	if (place == KEEL_MAX_PORTS)
+	while (rank && is_better(port, &hca->ports[rank - 1]))
+		rank--;
+	if (rank == KEEL_MAX_PORTS)
 		return;
 	hca->port_count = MIN(hca->port_count + 1, KEEL_MAX_PORTS);
-	memmove(&hca->ports[place + 1], &hca->ports[place],
-		(hca->port_count - 1 - place) * sizeof(*port));
-	hca->ports[place] = *port;
+	memmove(&hca->ports[rank + 1], &hca->ports[rank],
+		(hca->port_count - 1 - rank) * sizeof(*port));
+	hca->ports[rank] = *port;
 }
 
-/* Returns an errno. */
+/* Returns 0 or an errno. */
 static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
 {
 	if (!adapter->context)
@@ -68,8 +68,8 @@ static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
 	return adapter->context ? ibv_query_device(adapter->context, &adapter->limits) : errno;
 }
 
-static void survey_device(struct keel_hca *hca, struct survey *survey, struct keel_adapter *adapter,
-			  struct ibv_device *device)
+static void discover_device(struct keel_hca *hca, struct discovery *discovery,
+			    struct keel_adapter *adapter, struct ibv_device *device)
 {
 	uint64_t start = keel_now();
 	int error;
@@ -87,16 +87,16 @@ static void survey_device(struct keel_hca *hca, struct survey *survey, struct ke
 	adapter->near = is_near(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
 		struct keel_port port = {
-			.adapter = adapter, .params = survey->params, .number = number};
+			.adapter = adapter, .params = discovery->params, .number = number};
 		struct keel_port variants[KEEL_MAX_PORTS];
 		const char *condition = "without SRQ support";
 		size_t count = adapter->limits.max_srq
 				       ? keel_port_variants(port, variants, &condition)
 				       : 0;
 
-		keel_append(survey->inventory, sizeof(survey->inventory), "%s%s:%u (%s)",
-			    *survey->inventory ? ", " : "", adapter->name, number, condition);
-		if (!keel_selection_allows(&survey->selection, adapter->name,
+		keel_append(discovery->inventory, sizeof(discovery->inventory), "%s%s:%u (%s)",
+			    *discovery->inventory ? ", " : "", adapter->name, number, condition);
+		if (!keel_selection_allows(&discovery->selection, adapter->name,
 					   be64toh(adapter->limits.node_guid), number))
 			continue;
 		for (size_t i = 0; i < count; i++)
@@ -104,19 +104,19 @@ static void survey_device(struct keel_hca *hca, struct survey *survey, struct ke
 	}
 }
 
-/* Moves the adapters of the chosen ports from the survey into the result. */
+/* Moves the adapters of the chosen ports from the discovery into the result. */
 static int adopt_adapters(struct keel_hca *hca)
 {
 	for (unsigned int i = 0; i < hca->port_count; i++) {
-		struct keel_adapter *surveyed = hca->ports[i].adapter;
+		struct keel_adapter *found = hca->ports[i].adapter;
 
-		if (surveyed->context) {
+		if (found->context) {
 			struct keel_adapter *adapter = &hca->adapters[hca->adapter_count];
 			uint64_t start = keel_now();
 
-			surveyed->index = hca->adapter_count++;
-			*adapter = *surveyed;
-			surveyed->context = NULL;
+			found->index = hca->adapter_count++;
+			*adapter = *found;
+			found->context = NULL;
 			do
 				adapter->pd = ibv_alloc_pd(adapter->context);
 			while (!adapter->pd && keel_command_again_at_start(errno, start));
@@ -126,20 +126,20 @@ static int adopt_adapters(struct keel_hca *hca)
 				return -FI_ENOMEM;
 			}
 		}
-		hca->ports[i].adapter = &hca->adapters[surveyed->index];
+		hca->ports[i].adapter = &hca->adapters[found->index];
 	}
 	return 0;
 }
 
 /* A list may name adapters that only other nodes have, as long as one of them is here. */
-static int check_selection(const struct keel_hca *hca, const struct survey *survey,
+static int check_selection(const struct keel_hca *hca, const struct discovery *discovery,
 			   const char *text)
 {
-	const struct keel_selection *selection = &survey->selection;
-	const char *inventory = *survey->inventory ? survey->inventory : "no adapter";
+	const struct keel_selection *selection = &discovery->selection;
+	const char *inventory = *discovery->inventory ? discovery->inventory : "no adapter";
 
-	if (!hca->port_count && *survey->inventory &&
-	    (survey->params->pkey != KEEL_AUTO || survey->params->gid_index != KEEL_AUTO)) {
+	if (!hca->port_count && *discovery->inventory &&
+	    (discovery->params->pkey != KEEL_AUTO || discovery->params->gid_index != KEEL_AUTO)) {
 		keel_report("no active port has the FI_KEEL_PKEY or FI_KEEL_GID_INDEX that is set; "
 			    "this node has %s",
 			    inventory);
@@ -162,29 +162,30 @@ static int check_selection(const struct keel_hca *hca, const struct survey *surv
 int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 {
 	const char *selection = params->device;
-	struct survey *survey = calloc(1, sizeof(*survey));
+	struct discovery *discovery = calloc(1, sizeof(*discovery));
 	struct ibv_device **devices;
 	int result;
 
 	memset(hca, 0, sizeof(*hca));
-	if (!survey)
+	if (!discovery)
 		return -FI_ENOMEM;
-	survey->params = params;
-	result = keel_selection_parse(&survey->selection, selection);
+	discovery->params = params;
+	result = keel_selection_parse(&discovery->selection, selection);
 	devices = result ? NULL : ibv_get_device_list(NULL);
 	for (int i = 0; devices && devices[i] && i < MAX_DEVICES; i++)
-		survey_device(hca, survey, &survey->adapters[i], devices[i]);
-	KEEL_INFO("ports on this node: %s\n", *survey->inventory ? survey->inventory : "none");
+		discover_device(hca, discovery, &discovery->adapters[i], devices[i]);
+	KEEL_INFO("ports on this node: %s\n",
+		  *discovery->inventory ? discovery->inventory : "none");
 	if (!result)
-		result = check_selection(hca, survey, selection);
+		result = check_selection(hca, discovery, selection);
 	if (!result)
 		result = adopt_adapters(hca);
 	for (int i = 0; i < MAX_DEVICES; i++)
-		if (survey->adapters[i].context)
-			ibv_close_device(survey->adapters[i].context);
+		if (discovery->adapters[i].context)
+			ibv_close_device(discovery->adapters[i].context);
 	if (devices)
 		ibv_free_device_list(devices);
-	free(survey);
+	free(discovery);
 	if (result)
 		keel_hca_close(hca);
 	return result;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The data path of any driver. With a constant `driver`, only that one's code is left.
- * Before posting, the caller checks for room in the queue pair and for credits.
+ * Before posting, the caller checks for room in the queue pair and for CQ slots.
  */
 #ifndef KEEL_HCA_DRIVER_H
 #define KEEL_HCA_DRIVER_H
@@ -50,7 +50,7 @@ KEEL_INLINE bool keel_driver_has_wc(enum keel_driver driver, struct keel_queues 
 					   : keel_direct_has_wc(&queues->direct);
 }
 
-/* Both peeks show the same work again until it is consumed. */
+/* Both peeks show the same completion again until it is consumed. */
 KEEL_INLINE bool keel_driver_peek(enum keel_driver driver, struct keel_queues *queues,
 				  struct keel_wc *wc)
 {
@@ -69,7 +69,7 @@ KEEL_INLINE bool keel_driver_peek_receive(enum keel_driver driver, struct keel_q
 					  : keel_verbs_peek_receive(queues, wc);
 }
 
-/* For the sends that the others do not show, as they complete in a CQ of their own. */
+/* For the mlx4 driver, whose sends complete in a CQ that the other peeks do not read. */
 KEEL_INLINE bool keel_driver_peek_send(struct keel_queues *queues, struct keel_wc *wc)
 {
 	return queues->awaited_qps && keel_verbs_peek(queues, wc);
@@ -95,7 +95,7 @@ KEEL_INLINE void keel_driver_consume(enum keel_driver driver, struct keel_queues
 	if (driver == KEEL_DRIVER_MLX5 && receive) {
 		keel_direct_consume_receive(driver, queues, keel_mlx5_cqe(queues)->index);
 	} else if (driver == KEEL_DRIVER_MLX5) {
-		/* At once, as the credits that it brings back stand for free entries. */
+		/* Release it at once, as the CQ slots that it returns must be free entries. */
 		keel_direct_advance(driver, &queues->direct);
 		keel_direct_release_cqes(&queues->direct);
 	} else if (driver == KEEL_DRIVER_MLX4 && receive) {

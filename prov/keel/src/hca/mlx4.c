@@ -12,15 +12,15 @@
 
 #include "hca/dv.h"
 
-#define SAME_PLACE(ours, type, theirs)           \
+#define SAME_OFFSET(ours, type, theirs)          \
 	(offsetof(struct keel_mlx4_cqe, ours) == \
 	 KEEL_CQE_SIZE - sizeof(struct type) + offsetof(struct type, theirs))
 
-_Static_assert(SAME_PLACE(qp_number, mlx4_cqe, vlan_my_qpn) &&
-		       SAME_PLACE(length, mlx4_cqe, byte_cnt) &&
-		       SAME_PLACE(index, mlx4_cqe, wqe_index) &&
-		       SAME_PLACE(syndrome, mlx4_err_cqe, syndrome) &&
-		       SAME_PLACE(status, mlx4_cqe, owner_sr_opcode) &&
+_Static_assert(SAME_OFFSET(qp_number, mlx4_cqe, vlan_my_qpn) &&
+		       SAME_OFFSET(length, mlx4_cqe, byte_cnt) &&
+		       SAME_OFFSET(index, mlx4_cqe, wqe_index) &&
+		       SAME_OFFSET(syndrome, mlx4_err_cqe, syndrome) &&
+		       SAME_OFFSET(status, mlx4_cqe, owner_sr_opcode) &&
 		       KEEL_MLX4_OWNER == MLX4_CQE_OWNER_MASK &&
 		       KEEL_MLX4_KIND == (MLX4_CQE_IS_SEND_MASK | MLX4_CQE_OPCODE_MASK) &&
 		       KEEL_MLX4_RECEIVED == MLX4_RECV_OPCODE_SEND,

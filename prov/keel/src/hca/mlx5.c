@@ -16,7 +16,7 @@
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
 
-/* Ours on no lap that starts with owner 0. */
+/* The initial op_own: an invalid opcode and owner bit 1, the adapter's on the first lap. */
 #define UNWRITTEN_CQE (MLX5_CQE_INVALID << 4 | MLX5_CQE_OWNER_MASK)
 
 /* The words of a CQ's doorbell record. */
@@ -25,15 +25,15 @@ enum {
 	CQ_ARMED
 };
 
-#define SAME_PLACE(ours, type, theirs) \
+#define SAME_OFFSET(ours, type, theirs) \
 	(offsetof(struct keel_mlx5_cqe, ours) == offsetof(struct type, theirs))
 
 /* The WQEs are compared with libmlx5's in tests. */
-_Static_assert(SAME_PLACE(length, mlx5_cqe64, byte_cnt) &&
-		       SAME_PLACE(qp_number, mlx5_cqe64, sop_drop_qpn) &&
-		       SAME_PLACE(index, mlx5_cqe64, wqe_counter) &&
-		       SAME_PLACE(status, mlx5_cqe64, op_own) &&
-		       SAME_PLACE(syndrome, mlx5_err_cqe, syndrome) &&
+_Static_assert(SAME_OFFSET(length, mlx5_cqe64, byte_cnt) &&
+		       SAME_OFFSET(qp_number, mlx5_cqe64, sop_drop_qpn) &&
+		       SAME_OFFSET(index, mlx5_cqe64, wqe_counter) &&
+		       SAME_OFFSET(status, mlx5_cqe64, op_own) &&
+		       SAME_OFFSET(syndrome, mlx5_err_cqe, syndrome) &&
 		       KEEL_MLX5_RECEIVED == MLX5_CQE_RESP_SEND << 4 &&
 		       KEEL_MLX5_SEND_FAILED == MLX5_CQE_REQ_ERR << 4 &&
 		       (int)KEEL_MLX5_HOLDS_DATA == MLX5_INLINE_SCATTER_32,
@@ -71,22 +71,22 @@ bool keel_mlx5_is_supported(const struct keel_adapter *adapter)
 
 struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth)
 {
-	struct ibv_cq_init_attr_ex shape = {.cqe = depth, .channel = queues->channel};
+	struct ibv_cq_init_attr_ex init_attr = {.cqe = depth, .channel = queues->channel};
 	struct mlx5dv_cq_init_attr layout = {
 		.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
 		.cqe_size = sizeof(struct mlx5_cqe64),
 	};
 
-	return ibv_cq_ex_to_cq(libmlx5()->create_cq(queues->adapter->context, &shape, &layout));
+	return ibv_cq_ex_to_cq(libmlx5()->create_cq(queues->adapter->context, &init_attr, &layout));
 }
 
 /* The thread domain's BlueFlame register is ours alone: libmlx5 never posts through it. */
 static int create_thread_domain(struct keel_queues *queues)
 {
-	struct ibv_td_init_attr shape = {0};
+	struct ibv_td_init_attr init_attr = {0};
 	struct ibv_parent_domain_init_attr parent = {.pd = queues->adapter->pd};
 
-	parent.td = queues->thread_domain = ibv_alloc_td(queues->adapter->context, &shape);
+	parent.td = queues->thread_domain = ibv_alloc_td(queues->adapter->context, &init_attr);
 	if (parent.td)
 		queues->parent_domain = ibv_alloc_parent_domain(queues->adapter->context, &parent);
 	return queues->parent_domain ? 0 : errno;
@@ -135,19 +135,19 @@ static bool blueflame_is_off(void)
 }
 
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
-			struct ibv_qp_init_attr_ex *shape)
+			struct ibv_qp_init_attr_ex *init_attr)
 {
 	struct mlx5dv_qp layout = {0};
 	struct mlx5dv_obj object = {.qp.out = &layout};
 	int error;
 
-	shape->pd = queues->parent_domain;
-	shape->cap.max_send_wr = RING_REQUESTS;
+	init_attr->pd = queues->parent_domain;
+	init_attr->cap.max_send_wr = RING_REQUESTS;
 	/* Without this list, libmlx5 leaves room for memory window binds in every request. */
-	shape->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	shape->send_ops_flags =
+	init_attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	init_attr->send_ops_flags =
 		IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
-	object.qp.in = qp->verbs = ibv_create_qp_ex(queues->adapter->context, shape);
+	object.qp.in = qp->verbs = ibv_create_qp_ex(queues->adapter->context, init_attr);
 	error = qp->verbs ? libmlx5()->init_obj(&object, MLX5DV_OBJ_QP) : errno;
 	if (error || !qp->verbs)
 		return error;
@@ -185,7 +185,7 @@ int keel_mlx5_start(struct keel_queues *queues KEEL_UNUSED)
 }
 
 int keel_mlx5_create_qp(struct keel_queues *queues KEEL_UNUSED, struct keel_qp *qp KEEL_UNUSED,
-			struct ibv_qp_init_attr_ex *shape KEEL_UNUSED)
+			struct ibv_qp_init_attr_ex *init_attr KEEL_UNUSED)
 {
 	return EOPNOTSUPP;
 }

@@ -46,7 +46,7 @@ bool keel_mlx5_is_supported(const struct keel_adapter *adapter);
 struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth);
 int keel_mlx5_start(struct keel_queues *queues);
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
-			struct ibv_qp_init_attr_ex *shape);
+			struct ibv_qp_init_attr_ex *init_attr);
 
 KEEL_INLINE keel_segment *keel_mlx5_block(const struct keel_qp *qp, uint32_t position)
 {

@@ -15,12 +15,12 @@
 
 #define ATTEMPTS 24
 #define RETRY_DELAY (100 * KEEL_MICROSECOND)
-#define COMMAND_PATIENCE (5 * KEEL_MILLISECOND)
-#define START_UP_PATIENCE (10 * KEEL_SECOND)
+#define COMMAND_TIMEOUT (5 * KEEL_MILLISECOND)
+#define START_UP_TIMEOUT (10 * KEEL_SECOND)
 #define START_UP_PAUSE (20 * KEEL_MILLISECOND)
 
 /* A firmware command that times out takes a minute, and is not worth many more. */
-#define PATIENCE (10 * KEEL_SECOND)
+#define REGISTER_TIMEOUT (10 * KEEL_SECOND)
 
 /* In KiB, as for ulimit: what an endpoint needs for queues of full size. */
 #define AMPLE_LIMIT 8192
@@ -51,7 +51,7 @@ void keel_pages_unmap(void *pages, size_t size)
 
 bool keel_command_again(int error, uint64_t since)
 {
-	if (!keel_firmware_is_busy(error) || keel_now() - since >= COMMAND_PATIENCE)
+	if (!keel_firmware_is_busy(error) || keel_now() - since >= COMMAND_TIMEOUT)
 		return false;
 	keel_sleep(RETRY_DELAY);
 	return true;
@@ -59,7 +59,7 @@ bool keel_command_again(int error, uint64_t since)
 
 bool keel_command_again_at_start(int error, uint64_t since)
 {
-	if (!keel_firmware_is_busy(error) || keel_now() - since >= START_UP_PATIENCE)
+	if (!keel_firmware_is_busy(error) || keel_now() - since >= START_UP_TIMEOUT)
 		return false;
 	keel_sleep(START_UP_PAUSE);
 	return true;
@@ -68,7 +68,7 @@ bool keel_command_again_at_start(int error, uint64_t since)
 struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
 				   unsigned int access)
 {
-	uint64_t deadline = keel_now() + PATIENCE;
+	uint64_t deadline = keel_now() + REGISTER_TIMEOUT;
 
 	for (int attempt = 1;; attempt++) {
 		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, pages, size, access);

@@ -11,11 +11,11 @@
 void *keel_pages_map(size_t size);
 void keel_pages_unmap(void *pages, size_t size);
 
-/* For keel's own buffers, which nothing can stand in for: it retries. NULL with errno set. */
+/* Registers keel's own buffers, with retries, as they have no fallback. NULL with errno set. */
 struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
 				   unsigned int access);
 
-/* Whether as much again could be pinned as these pages of keel's. Sets errno if not. */
+/* Whether `size` more bytes could be pinned, tried on these pages. Sets errno if not. */
 bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size);
 
 /* The bytes that the process may pin, or SIZE_MAX. */
@@ -28,7 +28,7 @@ static inline unsigned int keel_remote_rights(bool read, bool write)
 	       (write ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
 }
 
-/* Of locked memory or of room in the adapter's tables. A limit of 0 gives EPERM. */
+/* Whether locked memory or the adapter's tables are full. A limit of 0 gives EPERM. */
 static inline bool keel_is_shortage(int error)
 {
 	return error == ENOMEM || error == EPERM || error == ENOSPC;

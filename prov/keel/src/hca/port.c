@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One port: its attributes, its GID and partition, and routes from it. */
+/* One port: its attributes, its GID and partition, and address handles' attributes. */
 #include "hca/port.h"
 
 #include <arpa/inet.h>
@@ -41,27 +41,27 @@ static uint64_t bits_per_second(const struct ibv_port_attr *attributes)
 }
 
 static enum gid_rank read_gid(const struct keel_port *port, size_t index,
-			      struct keel_port_address *location)
+			      struct keel_port_address *address)
 {
 	struct ibv_gid_entry entry;
-	struct in6_addr address;
+	struct in6_addr ip;
 
 	if ((port->params->gid_index != KEEL_AUTO && port->params->gid_index != index) ||
 	    ibv_query_gid_ex(port->adapter->context, port->number, index, &entry, 0))
 		return NO_GID;
-	*location = (struct keel_port_address){.kind = KEEL_PORT_ROCE_V1};
-	memcpy(location->gid, entry.gid.raw, sizeof(location->gid));
-	memcpy(&address, entry.gid.raw, sizeof(address));
-	if (IN6_IS_ADDR_UNSPECIFIED(&address))
+	*address = (struct keel_port_address){.kind = KEEL_PORT_ROCE_V1};
+	memcpy(address->gid, entry.gid.raw, sizeof(address->gid));
+	memcpy(&ip, entry.gid.raw, sizeof(ip));
+	if (IN6_IS_ADDR_UNSPECIFIED(&ip))
 		return NO_GID;
 	if (entry.gid_type != IBV_GID_TYPE_ROCE_V2)
 		return V1;
-	if (IN6_IS_ADDR_V4MAPPED(&address)) {
-		location->kind = KEEL_PORT_ROCE_V2_IPV4;
+	if (IN6_IS_ADDR_V4MAPPED(&ip)) {
+		address->kind = KEEL_PORT_ROCE_V2_IPV4;
 		return V2_IPV4;
 	}
-	location->kind = KEEL_PORT_ROCE_V2_IPV6;
-	return IN6_IS_ADDR_LINKLOCAL(&address) ? V2_LINK_LOCAL : V2_IPV6;
+	address->kind = KEEL_PORT_ROCE_V2_IPV6;
+	return IN6_IS_ADDR_LINKLOCAL(&ip) ? V2_LINK_LOCAL : V2_IPV6;
 }
 
 /* Every GID of the best kind, as each may be on another subnet, and one for peers with only v1. */
@@ -94,17 +94,17 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 /* Indexes move when addresses come and go. Ours is found by value, or else by kind. */
 static bool find_roce_gid(struct keel_port *port, int table_size)
 {
-	struct keel_port_address wanted = port->location, location;
+	struct keel_port_address wanted = port->location, address;
 	bool found = false;
 
 	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
-		if (!read_gid(port, index, &location) || location.kind != wanted.kind ||
-		    (found && memcmp(&location, &wanted, sizeof(wanted)) != 0))
+		if (!read_gid(port, index, &address) || address.kind != wanted.kind ||
+		    (found && memcmp(&address, &wanted, sizeof(wanted)) != 0))
 			continue;
 		found = true;
-		port->location = location;
+		port->location = address;
 		port->gid_index = index;
-		if (!memcmp(&location, &wanted, sizeof(wanted)))
+		if (!memcmp(&address, &wanted, sizeof(wanted)))
 			break;
 	}
 	return found;
@@ -230,34 +230,34 @@ unsigned int keel_port_subnet_match(const struct keel_port *port,
 struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
 				     const struct keel_port_address *remote)
 {
-	struct ibv_ah_attr route = {
+	struct ibv_ah_attr attr = {
 		.dlid = remote->lid,
 		.sl = port->params->service_level,
 		.port_num = port->number,
 	};
 
 	if (remote->kind == KEEL_PORT_IB && port->location.kind == KEEL_PORT_IB)
-		return route;
-	route.is_global = 1;
-	route.grh.sgid_index = port->gid_index;
-	route.grh.hop_limit = HOP_LIMIT;
-	route.grh.traffic_class = port->params->traffic_class;
-	memcpy(route.grh.dgid.raw, remote->gid, sizeof(remote->gid));
+		return attr;
+	attr.is_global = 1;
+	attr.grh.sgid_index = port->gid_index;
+	attr.grh.hop_limit = HOP_LIMIT;
+	attr.grh.traffic_class = port->params->traffic_class;
+	memcpy(attr.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	/* Addresses leave out the subnet prefix: a LID only works within one subnet anyway. */
 	if (keel_port_address_is_infiniband(remote))
-		memcpy(route.grh.dgid.raw, port->location.gid, sizeof(remote->gid) / 2);
-	return route;
+		memcpy(attr.grh.dgid.raw, port->location.gid, sizeof(remote->gid) / 2);
+	return attr;
 }
 
-const char *keel_port_address_text(const struct keel_port_address *location,
+const char *keel_port_address_text(const struct keel_port_address *address,
 				   char text[KEEL_PORT_ADDRESS_TEXT_SIZE])
 {
 	char gid[INET6_ADDRSTRLEN];
 
-	if (keel_port_address_is_infiniband(location))
-		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "LID %u", location->lid);
+	if (keel_port_address_is_infiniband(address))
+		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "LID %u", address->lid);
 	else
 		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "GID %s",
-			 inet_ntop(AF_INET6, location->gid, gid, sizeof(gid)));
+			 inet_ntop(AF_INET6, address->gid, gid, sizeof(gid)));
 	return text;
 }

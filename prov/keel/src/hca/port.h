@@ -41,11 +41,10 @@ struct keel_adapter {
 		KEEL_DIRECT_WORKS,
 		KEEL_DIRECT_UNUSABLE
 	} direct;
-	bool reports_psn; /* the self-test has shown that a stopped queue pair tells how far it got
-			   */
+	bool reports_psn; /* by the self-test: a stopped queue pair tells its expected PSN */
 };
 
-/* A RoCE port with several useful GIDs stands here once for each. */
+/* A RoCE port with several useful GIDs is listed once for each. */
 struct keel_port {
 	struct keel_adapter *adapter;
 	const struct keel_params *params;
@@ -66,7 +65,7 @@ struct keel_hca {
 	struct keel_port ports[KEEL_MAX_PORTS]; /* the best first */
 	unsigned int adapter_count;
 	unsigned int port_count;
-	uint64_t last_ah_turn; /* see ah_cache.c */
+	uint64_t last_ah_retry; /* when the last failed address handle is due for its retry */
 };
 
 /*
@@ -83,10 +82,10 @@ void keel_hca_close(struct keel_hca *hca);
 size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
 			  const char **condition);
 
-/* Looks at it again. True if queue pairs on it have lost their route. */
+/* Queries the port again. True if its address or MTU has changed under its queue pairs. */
 bool keel_port_refresh(struct keel_port *port);
 
-/* Higher for a location that looks more like a neighbour. */
+/* Higher for a remote port that is more likely to be on this one's subnet. */
 unsigned int keel_port_subnet_match(const struct keel_port *port,
 				    const struct keel_port_address *remote);
 
@@ -96,7 +95,7 @@ struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
 				     const struct keel_port_address *remote);
 
 #define KEEL_PORT_ADDRESS_TEXT_SIZE 64
-const char *keel_port_address_text(const struct keel_port_address *location,
+const char *keel_port_address_text(const struct keel_port_address *address,
 				   char text[KEEL_PORT_ADDRESS_TEXT_SIZE]);
 
 static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *adapter)
@@ -104,9 +103,9 @@ static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *ada
 	return adapter->context->device->ibdev_path;
 }
 
-static inline bool keel_port_address_is_infiniband(const struct keel_port_address *location)
+static inline bool keel_port_address_is_infiniband(const struct keel_port_address *address)
 {
-	return location->kind == KEEL_PORT_IB || location->kind == KEEL_PORT_IB_GLOBAL;
+	return address->kind == KEEL_PORT_IB || address->kind == KEEL_PORT_IB_GLOBAL;
 }
 
 static inline uint32_t keel_mtu_bytes(enum ibv_mtu mtu)

@@ -30,7 +30,7 @@ static int modify(struct keel_qp *qp, struct ibv_qp_attr *attributes, int mask)
 	return error;
 }
 
-static void share_credits(struct keel_queues *queues, int added_qps)
+static void share_cq_slots(struct keel_queues *queues, int added_qps)
 {
 	queues->qp_count += added_qps;
 	queues->signal_interval = queues->spare_cq_slots / (int32_t)MAX(queues->qp_count, 1);
@@ -39,7 +39,7 @@ static void share_credits(struct keel_queues *queues, int added_qps)
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
 		   void *context)
 {
-	struct ibv_qp_init_attr_ex shape = {
+	struct ibv_qp_init_attr_ex init_attr = {
 		.qp_context = context,
 		.send_cq = queues->send_cq,
 		.recv_cq = queues->cq,
@@ -58,10 +58,10 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 
 	*qp = (struct keel_qp){.last_signal = queues->signals - KEEL_FEW_QPS};
 	if (queues->driver == KEEL_DRIVER_MLX5)
-		error = keel_mlx5_create_qp(queues, qp, &shape);
+		error = keel_mlx5_create_qp(queues, qp, &init_attr);
 	else
-		error = keel_verbs_create_qp(queues, qp, &shape);
-	share_credits(queues, qp->verbs ? 1 : 0);
+		error = keel_verbs_create_qp(queues, qp, &init_attr);
+	share_cq_slots(queues, qp->verbs ? 1 : 0);
 	/* Packets of an earlier queue pair with the same number may still be on their way. */
 	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
 		error = errno;
@@ -117,9 +117,9 @@ int keel_qp_stop(struct keel_qp *qp)
 
 int32_t keel_qp_expected_psn(struct keel_qp *qp)
 {
-	struct ibv_qp_init_attr shape;
+	struct ibv_qp_init_attr init_attr;
 	struct ibv_qp_attr attributes;
-	int error = ibv_query_qp(qp->verbs, &attributes, IBV_QP_RQ_PSN, &shape);
+	int error = ibv_query_qp(qp->verbs, &attributes, IBV_QP_RQ_PSN, &init_attr);
 
 	return error ? -error : (int32_t)(attributes.rq_psn & KEEL_PSN_MASK);
 }
@@ -131,7 +131,7 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 
 		while (keel_command_again(ibv_destroy_qp(qp->verbs), start))
 			continue;
-		share_credits(queues, -1);
+		share_cq_slots(queues, -1);
 	}
 	keel_qp_moderate(queues, qp, false);
 	keel_qp_end_batch(queues, qp);

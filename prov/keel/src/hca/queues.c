@@ -9,9 +9,9 @@
 #include "hca/verbs.h"
 
 /* Enough that a thousand busy peers still leave most sends unsignalled. */
-#define SEND_CREDITS 15360
-#define FEWEST_SEND_CREDITS 192
-#define FEWEST_SCARCE_CREDITS 64
+#define SEND_CQ_SLOTS 15360
+#define FEWEST_SEND_CQ_SLOTS 192
+#define FEWEST_SCARCE_CQ_SLOTS 64
 #define LONGEST_SIGNAL_INTERVAL 64
 #define CQ_SLACK 8
 
@@ -30,9 +30,9 @@ static size_t buffers_size(const struct keel_queues *queues)
 }
 
 /* Drivers round up to a power of two, less one entry. */
-static int cq_depth(const struct keel_queues *queues, unsigned int halvings)
+static int cq_depth(const struct keel_queues *queues, unsigned int size_shift)
 {
-	uint32_t cq_slots = MAX(SEND_CREDITS >> halvings, FEWEST_SEND_CREDITS), depth = 1;
+	uint32_t cq_slots = MAX(SEND_CQ_SLOTS >> size_shift, FEWEST_SEND_CQ_SLOTS), depth = 1;
 
 	while (depth < queues->buffer_count + cq_slots)
 		depth *= 2;
@@ -66,15 +66,15 @@ static int start(struct keel_queues *queues)
 						  : keel_mlx4_start(queues);
 }
 
-static bool create(struct keel_queues *queues, unsigned int halvings)
+static bool create(struct keel_queues *queues, unsigned int size_shift)
 {
 	struct keel_adapter *adapter = queues->adapter;
-	struct ibv_srq_init_attr srq_shape = {.attr = {queues->buffer_count - 1, 1, 0}};
+	struct ibv_srq_init_attr srq_attr = {.attr = {queues->buffer_count - 1, 1, 0}};
 
-	int depth = cq_depth(queues, halvings);
+	int depth = cq_depth(queues, size_shift);
 
 	queues->cq_slots = depth - (int)queues->buffer_count - CQ_SLACK;
-	queues->scarce_cq_slots = MAX(queues->cq_slots / 8, FEWEST_SCARCE_CREDITS);
+	queues->scarce_cq_slots = MAX(queues->cq_slots / 8, FEWEST_SCARCE_CQ_SLOTS);
 	queues->spare_cq_slots = queues->cq_slots / 4 * 3;
 	queues->full_intervals_left = queues->cq_slots / 8 / LONGEST_SIGNAL_INTERVAL;
 	queues->buffers = keel_pages_map(buffers_size(queues));
@@ -87,7 +87,7 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 	queues->channel = ibv_create_comp_channel(adapter->context);
 	if (!queues->channel || !create_cqs(queues, depth))
 		return false;
-	queues->srq = ibv_create_srq(adapter->pd, &srq_shape);
+	queues->srq = ibv_create_srq(adapter->pd, &srq_attr);
 	if (!queues->srq || !keel_queues_have_headroom(queues))
 		return false;
 	errno = start(queues);
@@ -95,7 +95,7 @@ static bool create(struct keel_queues *queues, unsigned int halvings)
 }
 
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
-		       const struct keel_queues_attr *shape, enum keel_driver driver)
+		       const struct keel_queues_attr *attr, enum keel_driver driver)
 {
 	uint32_t most = MIN(adapter->limits.max_srq_wr, adapter->limits.max_cqe / 2);
 	int error;
@@ -103,15 +103,15 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	*queues = (struct keel_queues){
 		.adapter = adapter,
 		.driver = driver,
-		.buffer_count = MAX(shape->buffer_count >> shape->halvings, KEEL_FEWEST_BUFFERS),
-		.buffer_size = shape->buffer_size,
-		.refills = shape->refills,
+		.buffer_count = MAX(attr->buffer_count >> attr->halvings, KEEL_FEWEST_BUFFERS),
+		.buffer_size = attr->buffer_size,
+		.refills = attr->refills,
 	};
 	while (queues->buffer_count > KEEL_FEWEST_BUFFERS && queues->buffer_count - 1 > most)
 		queues->buffer_count /= 2;
 	/* Fewer than this wait to be posted again, so the SRQ cannot run dry for good. */
 	queues->refill_batch = MIN(KEEL_VERBS_BATCH, queues->buffer_count / 4);
-	if (create(queues, shape->halvings))
+	if (create(queues, attr->halvings))
 		return 0;
 	error = errno;
 	keel_queues_close(queues);
@@ -119,7 +119,7 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	return -error;
 }
 
-/* Returns -EIO if the driver fails it, and -EBUSY if the firmware does not let it run. */
+/* Returns -EIO if the driver fails the self-test, and -EBUSY if the firmware is too busy. */
 static int test_driver(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
@@ -165,14 +165,14 @@ static enum keel_driver best_driver(const struct keel_adapter *adapter)
 }
 
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
-		     const struct keel_queues_attr *shape)
+		     const struct keel_queues_attr *attr)
 {
 	struct keel_adapter *adapter = port->adapter;
-	enum keel_driver driver = shape->force_verbs ? KEEL_DRIVER_VERBS : best_driver(adapter);
+	enum keel_driver driver = attr->force_verbs ? KEEL_DRIVER_VERBS : best_driver(adapter);
 	int direct_result = 0, result;
 
 	if (driver != KEEL_DRIVER_VERBS) {
-		direct_result = keel_queues_create(queues, adapter, shape, driver);
+		direct_result = keel_queues_create(queues, adapter, attr, driver);
 		/* The caller tries again, and need not give the direct driver up for that. */
 		if (keel_firmware_is_busy(-direct_result))
 			return direct_result;
@@ -185,7 +185,7 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 				return result;
 		}
 	}
-	result = keel_queues_create(queues, adapter, shape, KEEL_DRIVER_VERBS);
+	result = keel_queues_create(queues, adapter, attr, KEEL_DRIVER_VERBS);
 	/* If both fail, the driver was not to blame. */
 	if (direct_result && !result) {
 		errno = -direct_result;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * One endpoint's queues on one adapter: a CQ and an SRQ that all its RC queue pairs share.
+ * One worker's queues on one adapter: a CQ and an SRQ that all its RC queue pairs share.
  * This file has their state and control path; hca/driver.h has the data path.
  *
  * Send queues are measured in slots: 64-byte blocks for the mlx5 driver, requests for verbs.
@@ -73,13 +73,13 @@ struct keel_queues {
 	/* Slots that all queue pairs may still post before a flush could overrun the CQ. */
 	int32_t cq_slots;
 	int32_t scarce_cq_slots; /* below this, every request is signalled */
-	int32_t spare_cq_slots;	 /* what the queue pairs' unsignalled requests share */
-	int32_t signal_interval; /* each one's share */
+	int32_t spare_cq_slots;	 /* for all queue pairs' unsignalled requests */
+	int32_t signal_interval; /* one queue pair's share of the spare slots */
 	uint32_t qp_count;
-	uint32_t signals;	     /* so far */
+	uint32_t signals;	     /* signalled requests so far */
 	int32_t full_intervals_left; /* how many more queue pairs may exceed their share */
-	uint32_t awaited_qps;  /* those for which a send CQ of its own will have a completion */
-	uint32_t refill_batch; /* a power of two */
+	uint32_t awaited_qps;	     /* those that will get a completion in a separate send_cq */
+	uint32_t refill_batch;	     /* a power of two */
 	uint32_t buffer_size;
 	uint32_t buffer_count;
 	uint8_t *buffers;
@@ -99,14 +99,14 @@ struct keel_queues {
 };
 
 struct keel_qp {
-	uint16_t head;	    /* position of the next slot */
-	uint16_t tail;	    /* slots before it are complete */
-	uint16_t signalled; /* position after the last signalled request */
-	uint16_t batch_end; /* see keel_qp_reserve_batch() */
-	uint16_t size;	    /* in slots */
-	bool awaited;
-	bool full_interval;   /* it is among the few that are busy */
-	uint32_t last_signal; /* its place among all */
+	uint16_t head;	      /* position of the next slot */
+	uint16_t tail;	      /* slots before it are complete */
+	uint16_t signalled;   /* position after the last signalled request */
+	uint16_t batch_end;   /* see keel_qp_reserve_batch() */
+	uint16_t size;	      /* in slots */
+	bool awaited;	      /* it counts among `awaited_qps` */
+	bool full_interval;   /* it is busy, so it signals only once in half its size */
+	uint32_t last_signal; /* the queues' `signals` at its last signalled request */
 
 	uint32_t completed_slots;
 	uint32_t psn_surplus; /* the PSNs that requests have taken, less their slots */
@@ -115,8 +115,7 @@ struct keel_qp {
 	uint8_t *ring;
 	volatile __be32 *record;
 	uint32_t ring_mask;
-	uint64_t
-		control_base; /* the start of a send's control segment, without position and size */
+	uint64_t control_base; /* a send's control word, without position and size */
 
 	struct ibv_qp *verbs;
 	uint32_t first_psn;
@@ -136,7 +135,7 @@ struct keel_queues_attr {
 	uint32_t buffer_size;
 	uint64_t *refills;
 	bool force_verbs;
-	unsigned int halvings; /* of the buffers and the send credits, where memory is short */
+	unsigned int halvings; /* of the buffers and the CQ slots, where memory is short */
 };
 
 /*
@@ -144,14 +143,14 @@ struct keel_queues_attr {
  * memory as the buffers take can still be pinned afterwards. The caller reports errors.
  */
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
-		     const struct keel_queues_attr *shape);
+		     const struct keel_queues_attr *attr);
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
-		       const struct keel_queues_attr *shape, enum keel_driver driver);
+		       const struct keel_queues_attr *attr, enum keel_driver driver);
 void keel_queues_close(struct keel_queues *queues);
 
 const char *keel_driver_name(enum keel_driver driver);
 
-/* Whether locked memory still has that room, which is for queue pairs. Sets errno if not. */
+/* Whether the buffers' size could be pinned once more, for queue pairs. Sets errno if not. */
 bool keel_queues_have_headroom(struct keel_queues *queues);
 
 /* Makes the channel readable at the next completion; poll once more afterwards. */
@@ -173,12 +172,12 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote);
 
-/* Moves it to the error state, which flushes its requests. Returns 0 or a negative errno. */
+/* Moves the queue pair to the error state, which flushes it. Returns 0 or a negative errno. */
 int keel_qp_stop(struct keel_qp *qp);
 /* The PSN that a stopped queue pair would have accepted next, or a negative errno. */
 int32_t keel_qp_expected_psn(struct keel_qp *qp);
 
-/* Completions of it may remain in the CQ: poll that empty before creating another. */
+/* Its completions may remain in the CQ: poll that empty before creating another queue pair. */
 void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);
 
 /* What a poll found. */
@@ -191,7 +190,7 @@ struct keel_wc {
 	} kind;
 	uint32_t qp_number;
 	uint32_t length;
-	const uint8_t *data;	   /* valid until the work is consumed */
+	const uint8_t *data;	   /* valid until the completion is consumed */
 	uint16_t position;	   /* of a send; see keel_driver_send_end() */
 	enum ibv_wc_status status; /* this and the next only after a failure */
 	uint32_t vendor_code;
@@ -258,7 +257,7 @@ KEEL_INLINE int32_t keel_qp_until_signal(const struct keel_queues *queues, const
 	return keel_qp_signal_interval(queues, qp) - (uint16_t)(qp->head - qp->signalled);
 }
 
-/* Gives back the credits of plain requests that were not made. */
+/* Gives back the CQ slots of the batch's requests that were not posted. */
 KEEL_INLINE void keel_qp_end_batch(struct keel_queues *queues, struct keel_qp *qp)
 {
 	queues->cq_slots += (uint16_t)(qp->batch_end - qp->head);
@@ -278,7 +277,7 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
 	keel_qp_end_batch(queues, qp);
 	qp->batch_end = qp->head += slots;
 	queues->cq_slots -= slots;
-	/* Unsignalled requests hold their credits while a peer is idle, so not all may. */
+	/* Unsignalled requests keep their CQ slots while a peer is idle, so they are rationed. */
 	if (keel_likely(signal == KEEL_SIGNAL_IF_DUE && keel_qp_until_signal(queues, qp) > 0 &&
 			queues->cq_slots >= queues->scarce_cq_slots))
 		return false;
@@ -292,8 +291,8 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
 }
 
 /*
- * Checks and charges once for a run of at most `limit` plain requests, which leaves `spare` slots
- * free. It follows another request, and any other ends it.
+ * Reserves room for up to `limit` unsignalled one-slot requests, leaving `spare` slots free. It
+ * must directly follow a request that was not batched, and the next such request ends the batch.
  */
 KEEL_INLINE void keel_qp_reserve_batch(struct keel_queues *queues, struct keel_qp *qp,
 				       int32_t limit, int32_t spare)

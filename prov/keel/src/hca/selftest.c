@@ -6,7 +6,7 @@
 #include "hca/driver.h"
 #include "hca/pinned.h"
 
-#define PATIENCE (10 * KEEL_SECOND)
+#define TIMEOUT (10 * KEEL_SECOND)
 #define NO_LOOPBACK "no loopback queue pair"
 #define ATTEMPTS 4
 #define PAUSE (10 * KEEL_MILLISECOND)
@@ -149,7 +149,7 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port)
 {
-	struct trial trial = {.queues = queues, .deadline = keel_now() + PATIENCE};
+	struct trial trial = {.queues = queues, .deadline = keel_now() + TIMEOUT};
 	const char *fault = NO_LOOPBACK;
 
 	if (!keel_port_may_reach(port, &port->location))

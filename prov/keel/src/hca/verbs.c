@@ -49,12 +49,13 @@ int keel_verbs_start(struct keel_queues *queues)
 }
 
 int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
-			 struct ibv_qp_init_attr_ex *shape)
+			 struct ibv_qp_init_attr_ex *init_attr)
 {
 	queues->verbs.post = keel_post_for(queues->adapter);
-	shape->pd = queues->adapter->pd;
-	shape->cap.max_send_wr = qp->size = MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);
-	qp->verbs = ibv_create_qp_ex(queues->adapter->context, shape);
+	init_attr->pd = queues->adapter->pd;
+	init_attr->cap.max_send_wr = qp->size =
+		MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);
+	qp->verbs = ibv_create_qp_ex(queues->adapter->context, init_attr);
 	return qp->verbs ? 0 : errno;
 }
 

@@ -10,7 +10,7 @@
 
 int keel_verbs_start(struct keel_queues *queues);
 int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
-			 struct ibv_qp_init_attr_ex *shape);
+			 struct ibv_qp_init_attr_ex *init_attr);
 int keel_verbs_refill(struct keel_queues *queues);
 void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
 			  const struct keel_rdma *transfer);

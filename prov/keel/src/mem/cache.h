@@ -3,7 +3,7 @@
  * Finds registrations by address, and knows which has been idle longest. It makes no verbs call.
  *
  * There is a tree for each adapter and use. No entry of a tree contains another, so they are in
- * order of both start and end, and a plain search tree answers questions about ranges.
+ * order of both start and end, and an ordinary search tree answers questions about ranges.
  */
 #ifndef KEEL_MEM_CACHE_H
 #define KEEL_MEM_CACHE_H
@@ -38,7 +38,7 @@ RB_HEAD(keel_cache_tree, keel_mr_entry);
 
 struct keel_cache {
 	struct keel_cache_tree trees[KEEL_MAX_PORTS * KEEL_USES];
-	struct keel_mr_entry *idle; /* the longest first */
+	struct keel_mr_entry *idle; /* the least recently used first */
 	size_t entries, bytes;
 };
 

@@ -33,7 +33,7 @@ static bool starts_a_mapping(uintptr_t address)
 	return found && mapping.range.start == address;
 }
 
-/* libibverbs may call its cure unneeded and still apply it. Hiding a page splits its mapping. */
+/* libibverbs may report IBV_FORK_UNNEEDED and still use MADV_DONTFORK, which splits a mapping. */
 static bool verbs_hides_pages(struct keel_adapter *adapter)
 {
 	size_t size = getpagesize();

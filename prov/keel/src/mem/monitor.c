@@ -20,7 +20,7 @@
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 
-#define TEST_PATIENCE (10 * KEEL_SECOND)
+#define TEST_TIMEOUT (10 * KEEL_SECOND)
 #define TEST_NAP (10 * KEEL_MICROSECOND)
 
 #define NEEDS_LINUX "; it needs Linux 5.15 (6.10 on Arm)"
@@ -101,18 +101,20 @@ static bool map_test_page(struct keel_range *range)
 	return true;
 }
 
-static bool is_logged(const struct keel_changes *changes, uint64_t *place, struct keel_range page)
+static bool is_logged(const struct keel_changes *changes, uint64_t *position,
+		      struct keel_range page)
 {
-	uint64_t deadline = keel_now() + TEST_PATIENCE;
+	uint64_t deadline = keel_now() + TEST_TIMEOUT;
 	struct keel_range range;
 
 	while ((atomic_load(&changes->state) & KEEL_CHANGES_READING) && keel_now() < deadline)
 		keel_sleep(TEST_NAP);
-	return keel_changes_next(changes, place, &range) && range.start == page.start &&
+	return keel_changes_next(changes, position, &range) && range.start == page.start &&
 	       range.end == page.end;
 }
 
-static bool test_page(const struct keel_monitor *monitor, uint64_t *place, struct keel_range page)
+static bool test_page(const struct keel_monitor *monitor, uint64_t *position,
+		      struct keel_range page)
 {
 	if (keel_monitor_probe(monitor, page) != KEEL_PROBE_UNWATCHED)
 		return fail("userfaultfd cannot tell what is watched" NEEDS_LINUX);
@@ -123,7 +125,7 @@ static bool test_page(const struct keel_monitor *monitor, uint64_t *place, struc
 		return fail_with("getrandom() fails on memory that userfaultfd watches", errno);
 	if (madvise((void *)page.start, keel_range_length(page), MADV_DONTNEED))
 		return fail_with("madvise() fails in the test of userfaultfd", errno);
-	if (!is_logged(monitor->reader.changes, place, page))
+	if (!is_logged(monitor->reader.changes, position, page))
 		return fail("madvise() raises no userfaultfd event");
 	return monitor->reader.changes->saw_changing ||
 	       fail("userfaultfd hides events that are under way" NEEDS_LINUX);
@@ -133,14 +135,14 @@ static bool test_page(const struct keel_monitor *monitor, uint64_t *place, struc
 static bool self_test(const struct keel_monitor *monitor)
 {
 	struct keel_range page;
-	uint64_t place = 0;
+	uint64_t position = 0;
 	bool passed;
 
 	if (!map_test_page(&page))
 		return false;
-	passed = test_page(monitor, &place, page);
+	passed = test_page(monitor, &position, page);
 	munmap((void *)page.start, keel_range_length(page));
-	return passed && (is_logged(monitor->reader.changes, &place, page) ||
+	return passed && (is_logged(monitor->reader.changes, &position, page) ||
 			  fail("munmap() raises no userfaultfd event"));
 }
 
@@ -177,11 +179,11 @@ static void *unmap_page(void *argument)
 	return NULL;
 }
 
-/* Has both unmap their pages, reads one of the two events, and probes. */
+/* Has two threads unmap a page each, reads one event, and probes for the other. */
 static bool sees_second_event(const struct keel_monitor *trial, struct unmapper *unmappers)
 {
 	struct pollfd events = {trial->reader.fd, POLLIN, 0};
-	uint64_t deadline = keel_now() + TEST_PATIENCE;
+	uint64_t deadline = keel_now() + TEST_TIMEOUT;
 	struct uffd_msg message;
 
 	if (!keel_monitor_subscribe(trial, unmappers[0].page) ||

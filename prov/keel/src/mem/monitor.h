@@ -27,7 +27,7 @@ struct keel_monitor {
 	unsigned int watch_count;
 	bool crowded;
 	unsigned int seen_count;
-	uint64_t seen[512]; /* a Bloom filter of the buffers whose watch was put off */
+	uint64_t seen[512]; /* a Bloom filter of the buffers whose watch was deferred */
 };
 
 /* Starts and tests the monitor, or shares it. NULL if it is refused or fails the test. */
@@ -46,7 +46,7 @@ enum keel_probe {
 	KEEL_PROBE_UNWATCHED,
 };
 
-/* One system call. A range of whole pages is watched only if it lies in a single mapping. */
+/* Takes one system call. A range of whole pages is watched only if it lies in a single mapping. */
 enum keel_probe keel_monitor_probe(const struct keel_monitor *monitor, struct keel_range range);
 
 #endif

@@ -14,18 +14,18 @@
 #define SWEEP_INTERVAL (250 * KEEL_MILLISECOND)
 
 /* Waiting longer for another thread's unmap would cost more than registering again. */
-#define SETTLING_PATIENCE (200 * KEEL_MICROSECOND)
+#define UNMAP_TIMEOUT (200 * KEEL_MICROSECOND)
 
 #define ATTEMPTS 8
 
-/* An adapter that takes this long to refuse is left alone for some times as long. */
+/* After a refusal that took STALL or more, the adapter is left alone PAUSE_FACTOR times as long. */
 #define STALL KEEL_SECOND
 #define PAUSE_FACTOR 10
 
-/* Longer than the queues take to ask again. */
-#define FRUGAL_TIME (2 * KEEL_SECOND)
+/* Nothing is cached for this long after a shortage, so that the queues' next attempt finds room. */
+#define UNCACHED_TIME (2 * KEEL_SECOND)
 
-/* How often queues have lacked room. Domains have separate locks, so each sheds for itself. */
+/* How often queues have lacked room. Domains have separate locks, so each flushes itself. */
 static _Atomic uint64_t shortages;
 
 static struct keel_range whole_pages(struct keel_range range)
@@ -35,27 +35,27 @@ static struct keel_range whole_pages(struct keel_range range)
 	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
 }
 
-void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *registration)
+void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
 {
 	KEEL_UNCANCELLABLE;
 	uint64_t start = keel_now();
 
-	ibv_dereg_mr(registration->mr);
-	if (registration->of_region)
-		keel_room_give_back(&mr_cache->adapters[registration->adapter->index].room,
-				    keel_range_length(whole_pages(registration->range)));
-	if (registration->cost)
-		keel_tradeoff_record(&mr_cache->tradeoff, keel_range_length(registration->range),
-				     registration->cost + keel_now() - start);
-	free(registration);
+	ibv_dereg_mr(entry->mr);
+	if (entry->of_region)
+		keel_room_give_back(&mr_cache->adapters[entry->adapter->index].room,
+				    keel_range_length(whole_pages(entry->range)));
+	if (entry->cost)
+		keel_tradeoff_record(&mr_cache->tradeoff, keel_range_length(entry->range),
+				     entry->cost + keel_now() - start);
+	free(entry);
 }
 
-/* One that is in use is deregistered after its last user. */
+/* Takes an entry out of the cache. If it is in use, it is deregistered after its last user. */
 static void forget(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
 {
 	keel_cache_remove(&mr_cache->cache, entry);
 	if (!entry->users)
-		keel_mr_cache_destroy(mr_cache, entry);
+		keel_mr_entry_destroy(mr_cache, entry);
 }
 
 static bool evict_one(struct keel_mr_cache *mr_cache)
@@ -82,12 +82,12 @@ bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache)
 	return evict_bytes(mr_cache, SIZE_MAX);
 }
 
-static void give_way_to_other_domains(struct keel_mr_cache *mr_cache)
+static void flush_for_other_domains(struct keel_mr_cache *mr_cache)
 {
 	if (mr_cache->shortages_seen == shortages)
 		return;
 	mr_cache->shortages_seen = shortages;
-	mr_cache->frugal_until = keel_now() + FRUGAL_TIME;
+	mr_cache->uncached_until = keel_now() + UNCACHED_TIME;
 	evict_bytes(mr_cache, SIZE_MAX);
 }
 
@@ -97,7 +97,7 @@ static void catch_up(struct keel_mr_cache *mr_cache)
 	struct keel_mr_entry *entry;
 	struct keel_range range;
 
-	while (keel_changes_next(mr_cache->changes, &mr_cache->place, &range)) {
+	while (keel_changes_next(mr_cache->changes, &mr_cache->position, &range)) {
 		for (size_t i = 0; i < count_of(cache->trees) && cache->entries; i++) {
 			while ((entry = keel_cache_overlapping(&cache->trees[i], range))) {
 				forget(mr_cache, entry);
@@ -112,7 +112,7 @@ static void sweep(struct keel_timer *timer)
 	struct keel_mr_cache *mr_cache = container_of(timer, struct keel_mr_cache, sweep);
 
 	catch_up(mr_cache);
-	give_way_to_other_domains(mr_cache);
+	flush_for_other_domains(mr_cache);
 	if (mr_cache->cache.entries)
 		keel_timer_start(mr_cache->service, timer, SWEEP_INTERVAL);
 }
@@ -121,16 +121,16 @@ void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
 			const struct keel_params *params, struct keel_service *service)
 {
 	*mr_cache = (struct keel_mr_cache){
-		.most_entries = params->cache_entries,
+		.max_entries = params->cache_entries,
 		/* The other half is for queues, and for whoever else pins memory. */
-		.most_bytes = MIN(params->cache_size, keel_pinned_limit() / 2),
+		.max_bytes = MIN(params->cache_size, keel_pinned_limit() / 2),
 		.service = service,
 		.sweep.expired = sweep,
 	};
 	if (!hca->adapter_count)
 		return;
 	mr_cache->fork_policy = keel_fork_prepare(&hca->adapters[0]);
-	if (!mr_cache->most_entries || !mr_cache->most_bytes)
+	if (!mr_cache->max_entries || !mr_cache->max_bytes)
 		return;
 	if (mr_cache->fork_policy > KEEL_FORK_UNHIDE) {
 		mr_cache->uncached =
@@ -143,7 +143,7 @@ void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
 		return;
 	}
 	mr_cache->changes = mr_cache->monitor->reader.changes;
-	mr_cache->place = keel_changes_end(mr_cache->changes);
+	mr_cache->position = keel_changes_end(mr_cache->changes);
 }
 
 void keel_mr_cache_close(struct keel_mr_cache *mr_cache)
@@ -208,23 +208,23 @@ static struct ibv_mr *register_with_retries(struct keel_mr_cache *mr_cache,
 static struct keel_mr_entry *create(struct keel_mr_cache *mr_cache, struct keel_adapter *adapter,
 				    struct keel_range range, unsigned int access)
 {
-	struct keel_mr_entry *registration = calloc(1, sizeof(*registration));
+	struct keel_mr_entry *entry = calloc(1, sizeof(*entry));
 	struct keel_range pages = whole_pages(range);
 
-	if (!registration)
+	if (!entry)
 		return NULL;
-	registration->mr = register_with_retries(mr_cache, adapter, range, access);
-	if (!registration->mr) {
+	entry->mr = register_with_retries(mr_cache, adapter, range, access);
+	if (!entry->mr) {
 		keel_warn_unregistered(adapter, keel_range_length(range));
-		free(registration);
+		free(entry);
 		return NULL;
 	}
 	if (mr_cache->fork_policy == KEEL_FORK_UNHIDE)
 		madvise((void *)pages.start, keel_range_length(pages), MADV_DOFORK);
-	registration->range = range;
-	registration->adapter = adapter;
-	registration->users = 1;
-	return registration;
+	entry->range = range;
+	entry->adapter = adapter;
+	entry->users = 1;
+	return entry;
 }
 
 struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
@@ -234,19 +234,18 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
 	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
 	struct keel_room *room = &mr_cache->adapters[adapter->index].room;
 	size_t bytes = keel_range_length(whole_pages(range));
-	struct keel_mr_entry *registration;
+	struct keel_mr_entry *entry;
 
 	if (!may_register(mr_cache, adapter))
 		return NULL;
 	if (keel_room_may_fit(room, adapter, bytes)) {
-		registration = create(mr_cache, adapter, range, access);
-		if (!registration)
+		entry = create(mr_cache, adapter, range, access);
+		if (!entry)
 			return NULL;
-		registration->of_region =
-			keel_room_take(room, adapter, bytes, mr_cache->cache.bytes);
-		if (registration->of_region)
-			return registration;
-		keel_mr_cache_destroy(mr_cache, registration);
+		entry->of_region = keel_room_take(room, adapter, bytes, mr_cache->cache.bytes);
+		if (entry->of_region)
+			return entry;
+		keel_mr_entry_destroy(mr_cache, entry);
 	}
 	errno = ENOMEM;
 	keel_warn_unregistered(adapter, length);
@@ -263,10 +262,10 @@ KEEL_INLINE struct keel_mr_entry *reuse(struct keel_mr_cache *mr_cache, struct k
 }
 
 /* The look-up for memory that has been changing, or lies in several mappings. */
-static struct keel_mr_entry *settle(struct keel_mr_cache *mr_cache,
-				    const struct keel_cache_tree *tree, struct keel_range range)
+static struct keel_mr_entry *find_valid(struct keel_mr_cache *mr_cache,
+					const struct keel_cache_tree *tree, struct keel_range range)
 {
-	uint64_t deadline = keel_now() + SETTLING_PATIENCE;
+	uint64_t deadline = keel_now() + UNMAP_TIMEOUT;
 
 	for (bool overdue = false;; overdue = keel_now() >= deadline) {
 		struct keel_mr_entry *entry;
@@ -278,7 +277,7 @@ static struct keel_mr_entry *settle(struct keel_mr_cache *mr_cache,
 			return NULL;
 		probe = keel_probe_pieces(mr_cache->monitor, &entry->pieces);
 		if (probe == KEEL_PROBE_WATCHED &&
-		    keel_changes_are_quiet(mr_cache->changes, mr_cache->place))
+		    keel_changes_are_quiet(mr_cache->changes, mr_cache->position))
 			return entry;
 		/* Whatever stays in doubt is dropped. */
 		if (probe == KEEL_PROBE_UNWATCHED || overdue) {
@@ -301,8 +300,8 @@ static bool make_room(struct keel_mr_cache *mr_cache, const struct keel_cache_tr
 
 	for (struct keel_mr_entry *entry; (entry = keel_cache_within(tree, pages));)
 		forget(mr_cache, entry);
-	while (cache->entries >= mr_cache->most_entries ||
-	       cache->bytes + keel_range_length(pages) > mr_cache->most_bytes)
+	while (cache->entries >= mr_cache->max_entries ||
+	       cache->bytes + keel_range_length(pages) > mr_cache->max_bytes)
 		if (!evict_one(mr_cache))
 			return false;
 	return true;
@@ -316,8 +315,8 @@ static enum keel_watching watch(const struct keel_mr_cache *mr_cache, struct kee
 	const char *reason = mr_cache->uncached;
 	enum keel_watching result = KEEL_WATCH_REFUSED;
 
-	if (mr_cache->monitor && keel_range_length(pages) <= mr_cache->most_bytes &&
-	    keel_now() >= mr_cache->frugal_until)
+	if (mr_cache->monitor && keel_range_length(pages) <= mr_cache->max_bytes &&
+	    keel_now() >= mr_cache->uncached_until)
 		result = keel_watch_pages(mr_cache->monitor, pages, pieces);
 	if (result == KEEL_WATCH_CROWDED)
 		reason = "the process has too many mappings to watch more";
@@ -336,7 +335,7 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
 	};
 	struct keel_range pages = whole_pages(range);
-	struct keel_mr_entry *registration;
+	struct keel_mr_entry *entry;
 	enum keel_watching watching;
 	struct keel_pieces pieces;
 	uint64_t start;
@@ -346,38 +345,37 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 		stats->registrations_avoided++;
 		return NULL;
 	}
-	/* Watched before it is pinned, so that no change falls between the two. */
+	/* Watch the pages before pinning them, so that no change falls between the two. */
 	watching = watch(mr_cache, pages, &pieces);
 	cached = watching == KEEL_WATCH_BEGUN;
 	if (cached) {
 		catch_up(mr_cache);
 		cached = make_room(mr_cache, tree, pages);
 	}
-	if (!cached && watching != KEEL_WATCH_PUT_OFF && buffer->may_copy &&
+	if (!cached && watching != KEEL_WATCH_DEFERRED && buffer->may_copy &&
 	    keel_tradeoff_prefers_copy(&mr_cache->tradeoff, buffer->length)) {
 		stats->registrations_avoided++;
 		return NULL;
 	}
 	start = keel_now();
-	registration =
-		create(mr_cache, buffer->adapter, cached ? pages : range, access[buffer->use]);
-	if (!registration) {
+	entry = create(mr_cache, buffer->adapter, cached ? pages : range, access[buffer->use]);
+	if (!entry) {
 		stats->registration_failures++;
 		return NULL;
 	}
 	stats->registrations++;
 	if (!cached) {
-		registration->cost = keel_now() - start;
-		return registration;
+		entry->cost = keel_now() - start;
+		return entry;
 	}
-	registration->pieces = pieces;
-	keel_cache_insert(&mr_cache->cache, tree, registration);
+	entry->pieces = pieces;
+	keel_cache_insert(&mr_cache->cache, tree, entry);
 	if (!mr_cache->sweep.due) {
 		/* The cache was empty, so it was no cause of earlier shortages. */
 		mr_cache->shortages_seen = shortages;
 		keel_timer_start(mr_cache->service, &mr_cache->sweep, SWEEP_INTERVAL);
 	}
-	return registration;
+	return entry;
 }
 
 static KEEL_NOINLINE struct keel_mr_entry *acquire_slowly(struct keel_mr_cache *mr_cache,
@@ -388,7 +386,7 @@ static KEEL_NOINLINE struct keel_mr_entry *acquire_slowly(struct keel_mr_cache *
 	KEEL_UNCANCELLABLE;
 	struct keel_cache_tree *tree =
 		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use);
-	struct keel_mr_entry *entry = mr_cache->monitor ? settle(mr_cache, tree, range) : NULL;
+	struct keel_mr_entry *entry = mr_cache->monitor ? find_valid(mr_cache, tree, range) : NULL;
 
 	entry = entry ? reuse(mr_cache, entry, stats) : add(mr_cache, tree, buffer, range, stats);
 	stats->registration_evictions += mr_cache->evictions;
@@ -406,11 +404,11 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
 	struct keel_mr_entry *entry = keel_cache_find(
 		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use), range);
 
-	/* The kernel first, then the log: see mem/monitor.h. */
+	/* Ask the kernel before the log, or an unmap could be missed: see mem/monitor.h. */
 	if (keel_likely(entry && entry->pieces.count == 1 &&
 			keel_monitor_probe(mr_cache->monitor, keel_piece(&entry->pieces, 0)) ==
 				KEEL_PROBE_WATCHED &&
-			keel_changes_are_quiet(mr_cache->changes, mr_cache->place)))
+			keel_changes_are_quiet(mr_cache->changes, mr_cache->position)))
 		return reuse(mr_cache, entry, stats);
 	return acquire_slowly(mr_cache, buffer, range, stats);
 }

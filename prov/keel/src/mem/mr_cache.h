@@ -17,21 +17,21 @@
 struct keel_mr_cache {
 	struct keel_monitor *monitor; /* without one, the cache stays empty */
 	const struct keel_changes *changes;
-	uint64_t place;	      /* in that log */
+	uint64_t position;    /* in that log */
 	const char *uncached; /* why there is no monitor, unless the user wants none */
 	struct keel_cache cache;
-	size_t most_entries, most_bytes;
+	size_t max_entries, max_bytes;
 
 	struct keel_service *service;
 	struct keel_timer sweep;
 	enum keel_fork_policy fork_policy;
 	struct keel_mr_cache_adapter {
-		bool failing; /* the last registration did, for all its retries */
+		bool failing; /* the last registration failed despite its retries */
 		uint64_t paused_until;
 		struct keel_room room;
 	} adapters[KEEL_MAX_PORTS];
-	uint64_t shortages_seen; /* of the process's queues */
-	uint64_t frugal_until;	 /* another domain's queues need the room, so nothing is cached */
+	uint64_t shortages_seen; /* the process's count of flushes, at our last one */
+	uint64_t uncached_until; /* another domain's queues need the room, so nothing is cached */
 	uint64_t evictions, invalidations; /* that no endpoint has counted yet */
 	struct keel_tradeoff tradeoff;
 };
@@ -70,18 +70,18 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
  */
 bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache);
 
-void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *registration);
+void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry);
 
-/* Takes NULL too. */
+/* The entry may be NULL. */
 static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
-					 struct keel_mr_entry *registration)
+					 struct keel_mr_entry *entry)
 {
-	if (!registration || --registration->users)
+	if (!entry || --entry->users)
 		return;
-	if (keel_likely(registration->tree))
-		DL_APPEND(mr_cache->cache.idle, registration);
+	if (keel_likely(entry->tree))
+		DL_APPEND(mr_cache->cache.idle, entry);
 	else
-		keel_mr_cache_destroy(mr_cache, registration);
+		keel_mr_entry_destroy(mr_cache, entry);
 }
 
 #endif

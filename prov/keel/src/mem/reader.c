@@ -127,7 +127,7 @@ static BARE bool read_events(const struct keel_reader *reader, system_call *call
 			return !(fds[0].revents & POLLNVAL);
 		if (!atomic_load(&changes->state))
 			changes->saw_changing = sees_changing(reader, call, page);
-		/* Before the read, which lets the thread that raised the event go on. */
+		/* Set the flag before the read, which releases the event's thread. */
 		atomic_fetch_or(&changes->state, KEEL_CHANGES_READING);
 		if (call(SYS_read, reader->fd, (long)&message, sizeof(message)) == sizeof(message))
 			log_event(changes, &message);

@@ -9,12 +9,12 @@
 /* Enough for small queues on a second adapter after a failover, or for dozens of queue pairs. */
 #define RESERVE ((int64_t)2 << 20)
 
-/* Twice the reserve is tried, so that small regions seldom need a trial. */
+/* A trial pins up to twice the reserve, so that its result serves many small regions. */
 #define TRIAL_PIECE ((size_t)512 << 10)
 #define TRIAL_PIECES 8
 #define TRIAL_LIFETIME KEEL_SECOND
 
-/* The limit is the process's, whatever its domains. */
+/* The locked-memory limit is the process's, so this counts all domains. */
 static atomic_size_t pinned_by_regions;
 
 /* Pages count each time they are registered. Trying also sees what other libraries have pinned. */
@@ -34,7 +34,7 @@ static size_t measure(struct keel_adapter *adapter)
 	return count * TRIAL_PIECE;
 }
 
-/* Larger limits serve larger jobs, so a share is kept too. The tables serve the whole node. */
+/* Regions get at most 3/4 of locked memory, and 1/4 of the MR table, which the node shares. */
 bool keel_room_may_fit(const struct keel_room *room, const struct keel_adapter *adapter,
 		       size_t bytes)
 {

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Keeps regions from taking the locked memory and table entries that queues need. Peers hold a
- * region's rkey, so it cannot give way later as the cache does.
+ * region's rkey, so it cannot be evicted later as a cache entry can.
  */
 #ifndef KEEL_MEM_ROOM_H
 #define KEEL_MEM_ROOM_H
 
 #include "hca/port.h"
 
-/* A domain's, for one adapter. */
+/* What one domain's regions may still take of one adapter. */
 struct keel_room {
 	size_t regions;
 	int64_t spare;	/* the bytes that regions may still pin, as last measured */

@@ -47,8 +47,8 @@ static enum keel_probe probe_mapping(const struct keel_monitor *monitor, struct 
 }
 
 /*
- * What was at these addresses may have gone without an event. Only the probe keeps its entries from
- * being used, and it would stop doing so, so a mapping that is new to us is logged as a change.
+ * An earlier mapping at these addresses may have gone without an event. Its cache entries fail the
+ * probe only while the range is unwatched, so a `fresh` mapping is logged as a change first.
  */
 static bool adopt(struct keel_monitor *monitor, struct keel_range mapping, bool fresh)
 {
@@ -118,10 +118,11 @@ static uint64_t *seen_word(struct keel_monitor *monitor, uintptr_t address, uint
 
 /*
  * The kernel makes no huge page out of a partly filled one in a watched mapping, and does not join
- * to it what is later mapped over its reserve. That is only worth it for a buffer that comes back.
+ * to it what is later mapped over its reserve. So such a mapping is watched only for a buffer's
+ * second use.
  */
-static bool puts_off(struct keel_monitor *monitor, struct keel_mappings *mappings,
-		     struct keel_range mapping, struct keel_range buffer)
+static bool defers_watch(struct keel_monitor *monitor, struct keel_mappings *mappings,
+			 struct keel_range mapping, struct keel_range buffer)
 {
 	uint64_t bit, *word = seen_word(monitor, buffer.start, &bit);
 
@@ -155,8 +156,8 @@ static enum keel_watching watch_pages(struct keel_monitor *monitor, struct keel_
 	for (size_t i = 0; i < count; i++) {
 		if (probe_mapping(monitor, found[i].range) == KEEL_PROBE_WATCHED)
 			continue;
-		if (puts_off(monitor, mappings, found[i].range, pages))
-			return KEEL_WATCH_PUT_OFF;
+		if (defers_watch(monitor, mappings, found[i].range, pages))
+			return KEEL_WATCH_DEFERRED;
 		fresh = true;
 	}
 	for (size_t i = 0; i < count; i++)

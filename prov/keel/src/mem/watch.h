@@ -15,8 +15,8 @@ struct keel_pieces {
 
 enum keel_watching {
 	KEEL_WATCH_BEGUN,
-	KEEL_WATCH_PUT_OFF, /* until the buffer is used again */
-	KEEL_WATCH_CROWDED, /* the process has too many mappings */
+	KEEL_WATCH_DEFERRED, /* until the buffer is used again */
+	KEEL_WATCH_CROWDED,  /* the process has too many mappings */
 	KEEL_WATCH_REFUSED,
 };
 

@@ -60,12 +60,12 @@ enum keel_handling keel_first_fragment_arrived(struct keel_endpoint *endpoint,
 enum keel_handling keel_rts_arrived(struct keel_endpoint *endpoint,
 				    const struct keel_packet *packet)
 {
-	const struct keel_rts *rendezvous = (const void *)packet->body;
-	struct keel_message message = {keel_endpoint_peer_of(packet->peer), rendezvous->envelope,
-				       (const uint8_t *)(rendezvous + 1),
-				       packet->length - sizeof(*rendezvous), rendezvous->id};
+	const struct keel_rts *rts = (const void *)packet->body;
+	struct keel_message message = {keel_endpoint_peer_of(packet->peer), rts->envelope,
+				       (const uint8_t *)(rts + 1), packet->length - sizeof(*rts),
+				       rts->id};
 
-	if (!rendezvous->id || message.content_size % sizeof(struct keel_remote_iov) ||
+	if (!rts->id || message.content_size % sizeof(struct keel_remote_iov) ||
 	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov))
 		return KEEL_MALFORMED;
 	if (keel_unlikely(message.envelope.flags & KEEL_FENCED) &&

@@ -86,7 +86,7 @@ static uint64_t rights_for(const struct keel_access *access)
 	       (access->operation != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
 }
 
-/* A served atomic's `copy` holds the values that it fetches, and then those that it awaits. */
+/* A served atomic's `copy` holds the values that it fetches, and then the incoming ones. */
 static size_t fetched_size(const struct keel_access *access, size_t total)
 {
 	return access->has & KEEL_FETCHES ? total : 0;
@@ -107,8 +107,8 @@ static void apply(const struct keel_op *op, const uint8_t *values)
 				      previous ? previous + offset : NULL);
 }
 
-static void apply_and_answer(struct keel_endpoint *endpoint, struct keel_op *op,
-			     const uint8_t *values)
+static void apply_and_respond(struct keel_endpoint *endpoint, struct keel_op *op,
+			      const uint8_t *values)
 {
 	if (!op->status) {
 		apply(op, values);
@@ -117,7 +117,7 @@ static void apply_and_answer(struct keel_endpoint *endpoint, struct keel_op *op,
 						op->rma.access.target_count);
 		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->rma.access, op->end));
 	}
-	keel_rma_answer(endpoint, op, op->rma.access.has & KEEL_FETCHES);
+	keel_rma_respond(endpoint, op, op->rma.access.has & KEEL_FETCHES);
 }
 
 void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
@@ -133,7 +133,7 @@ void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const
 	/* The application may have closed a region meanwhile. */
 	if (!op->status)
 		keel_rma_resolve(endpoint->domain, op, rights_for(&op->rma.access));
-	apply_and_answer(endpoint, op, values);
+	apply_and_respond(endpoint, op, values);
 }
 
 static bool is_well_formed(const struct keel_packet *packet, size_t *total)
@@ -181,7 +181,7 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 		keel_op_expect_fragments(op, expected - KEEL_MAX_PAYLOAD);
 		keel_atomic_store(endpoint, op, values, KEEL_MAX_PAYLOAD);
 	} else {
-		apply_and_answer(endpoint, op, values);
+		apply_and_respond(endpoint, op, values);
 	}
 	return KEEL_HANDLED;
 }

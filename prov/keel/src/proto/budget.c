@@ -35,7 +35,7 @@ void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 	stats->senders_held++;
 }
 
-bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_paused)
+bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool from_paused)
 {
 	struct keel_budget *budget = &endpoint->budget;
 	size_t setting = endpoint->domain->resources.params.unexpected_limit;
@@ -45,10 +45,8 @@ bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_
 		budget->limit = setting;
 	if (keel_likely(!budget->full))
 		return false;
-	/*
-	 * Only a held sender's message or a new low ends a stall: others may come and go for ever.
-	 */
-	budget->drained |= helps_paused || budget->used < budget->lowest;
+	/* Only a paused sender's message or a new low ends a stall: others may flow for ever. */
+	budget->drained |= from_paused || budget->used < budget->lowest;
 	budget->lowest = MIN(budget->lowest, budget->used);
 	return budget->used <= budget->limit - budget->limit / 4;
 }

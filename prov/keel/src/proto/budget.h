@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Accounts for the memory of unexpected messages. Past the limit their senders are held back: they
+ * Accounts for the memory of unexpected messages. Past the limit their senders are paused: they
  * send only an RTS for each message, so a receive can still take any of them.
  */
 #ifndef KEEL_PROTO_BUDGET_H
@@ -14,8 +14,8 @@
 void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
 			size_t size);
 
-/* `helps_paused`: the payload was a held sender's. True if keel_prefetch_resume() is due. */
-bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool helps_paused);
+/* `from_paused`: the payload was a paused sender's. True if keel_prefetch_resume() is due. */
+bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool from_paused);
 
 /* Treats the limit as reached, until messages are taken or a stall has passed. */
 void keel_budget_exhaust(struct keel_endpoint *endpoint);

@@ -52,7 +52,7 @@ static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *co
 }
 
 /* A cancel must end in bounded time, also if the receiver does not poll. */
-static void urge_receivers(struct keel_timer *timer)
+static void request_progress(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, cancels.timer);
 	struct keel_peer *peer;
@@ -99,7 +99,7 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 	keel_reply_send_notice(endpoint, op->peer,
 			       keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id));
 	cancels->since = keel_now();
-	cancels->timer.expired = urge_receivers;
+	cancels->timer.expired = request_progress;
 	keel_timer_start(&endpoint->domain->resources.service, &cancels->timer,
 			 keel_progress_request_interval(0));
 	return 0;
@@ -111,15 +111,15 @@ enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,
 	const struct keel_status *status = (const void *)packet->body;
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	struct keel_stored_rts *rts = keel_prefetch_find(endpoint, peer, status->id, UINT64_MAX);
-	struct keel_op *done;
+	struct keel_op *fin;
 
 	if (!rts || rts->claimed)
 		return KEEL_HANDLED;
-	done = keel_reply_new_notice(endpoint, KEEL_FIN, status->id);
-	if (!done)
+	fin = keel_reply_new_notice(endpoint, KEEL_FIN, status->id);
+	if (!fin)
 		return KEEL_RETRY;
-	done->status = FI_ECANCELED;
-	keel_reply_send_notice(endpoint, peer, done);
+	fin->status = FI_ECANCELED;
+	keel_reply_send_notice(endpoint, peer, fin);
 	keel_prefetch_remove(endpoint, rts);
 	keel_taglist_remove(&keel_matcher_for(endpoint, rts->stored->envelope.has)->arrived,
 			    &rts->stored->entry);

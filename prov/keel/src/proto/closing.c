@@ -11,11 +11,11 @@
 #include "proto/reply.h"
 
 #define NAP (100 * KEEL_MICROSECOND)
-/* How long a DREQ is waited for when all before it has arrived. */
-#define COURTESY KEEL_SECOND
+/* How long to wait for a DREQ to arrive, once all packets before it have. */
+#define DREQ_TIMEOUT KEEL_SECOND
 #define LONG_WAIT (10 * KEEL_SECOND)
 
-/* Accesses that arrive from now on are served but not waited for, or they might never end. */
+/* The close waits only for the peer's present requests, or new ones could delay it for ever. */
 static void mark_owed(struct keel_endpoint_peer *peer)
 {
 	struct keel_op *op;
@@ -30,7 +30,7 @@ static bool has_work_left(const struct keel_endpoint_peer *peer)
 
 	if (peer->initiated)
 		return true;
-	/* A sender that helps writes into the receive buffer, so it is waited for in any case. */
+	/* After an RTR the sender writes into the receive buffer, so its ATP is always awaited. */
 	DL_FOREACH2(peer->served, op, peer_next)
 		if (op->owed || op->state == KEEL_OP_WAIT_ATP ||
 		    op->state == KEEL_OP_WAIT_TRANSFER_AND_ATP)
@@ -66,8 +66,10 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 		tell_of_closing(endpoint, peer);
 		if (peer->lacks_data && peer->core.error && peer->core.error != FI_ECONNRESET)
 			error = -peer->core.error;
-		/* Only what may have completed counts: the application knows about the rest. */
-		peer->lacks_data = has_work_left(peer) ? peer->deferred_sends || peer->core.session.retransmit : !keel_peer_shut_down(&peer->core, false);
+		/* Only sends that may have completed count: the others were never promised. */
+		peer->lacks_data = has_work_left(peer)
+					   ? peer->deferred_sends || peer->core.session.retransmit
+					   : !keel_peer_shut_down(&peer->core, false);
 		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
@@ -76,7 +78,7 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 	return error;
 }
 
-/* Returns whether anything happened. */
+/* Makes progress, and lets go of the lock for a moment. True if anything happened. */
 static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 {
 	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
@@ -95,7 +97,7 @@ static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 	return worked;
 }
 
-static void name_awaited(const struct keel_endpoint_peer *unfinished)
+static void report_long_wait(const struct keel_endpoint_peer *unfinished)
 {
 	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
 
@@ -108,7 +110,7 @@ static void name_awaited(const struct keel_endpoint_peer *unfinished)
 static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *unfinished)
 {
 	uint64_t start = keel_now(), last_work = start, last_request = start;
-	bool named = false;
+	bool reported = false;
 	int error = 0, lost;
 	struct keel_endpoint_peer *peer;
 
@@ -120,13 +122,13 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 			keel_peer_request_progress(&peer->core);
 			last_request = now;
 		}
-		if (!named && now - start >= LONG_WAIT) {
-			name_awaited(unfinished);
-			named = true;
+		if (!reported && now - start >= LONG_WAIT) {
+			report_long_wait(unfinished);
+			reported = true;
 		}
-		if (linger(endpoint, quiet < COURTESY ? NAP : 10 * NAP))
+		if (linger(endpoint, quiet < DREQ_TIMEOUT ? NAP : 10 * NAP))
 			last_work = now;
-		lost = shut_down_peers(endpoint, &unfinished, now - start < COURTESY);
+		lost = shut_down_peers(endpoint, &unfinished, now - start < DREQ_TIMEOUT);
 		error = error ? error : lost;
 	}
 	return error;
@@ -141,7 +143,7 @@ int keel_endpoint_flush(struct keel_endpoint *endpoint)
 	endpoint->closing = endpoint->worker.closing = true;
 	keel_timer_cancel(service, &endpoint->sweep_timer);
 	keel_timer_cancel(service, &endpoint->departure_timer);
-	keel_overcommit_without_bound(endpoint);
+	keel_overcommit_lift_limit(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->av_table)
 		return 0;

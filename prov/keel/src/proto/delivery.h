@@ -25,7 +25,7 @@ void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
 void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 			 const struct keel_message *message);
 
-/* Makes a receive for the next part of a multi-receive buffer, which closes when nearly full. */
+/* Makes a receive for the next part of a multi-receive buffer, and retires a full buffer. */
 struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
 				    size_t length);
 void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op *parent);

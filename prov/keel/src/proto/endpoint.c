@@ -19,7 +19,7 @@ static bool progress(struct keel_worker *worker)
 
 static fi_addr_t index_of(const struct keel_peer *peer)
 {
-	const struct keel_av_table *av_table = keel_endpoint_with(peer)->av_table;
+	const struct keel_av_table *av_table = keel_peer_endpoint(peer)->av_table;
 
 	return av_table ? keel_av_table_find(av_table, peer->party.address.id) : FI_ADDR_NOTAVAIL;
 }
@@ -58,7 +58,7 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint)
 	keel_sweep_start(endpoint);
 }
 
-void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
+void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint)
 {
 	size_t longest = MIN(endpoint->domain->resources.params.eager_limit, KEEL_MAX_PAYLOAD);
 	uint64_t special = FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE | FI_MULTI_RECV;

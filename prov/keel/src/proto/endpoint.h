@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Starts and stops an endpoint's protocols. Every function needs the lock borrowed. */
+/* Starts and stops an endpoint's protocols. Each function needs keel_lock_borrow(). */
 #ifndef KEEL_PROTO_ENDPOINT_H
 #define KEEL_PROTO_ENDPOINT_H
 
 #include "proto/types.h"
 
-/* Opens the resources, which gives the endpoint its address. */
+/* Opens the worker, which gives the endpoint its address. */
 int keel_endpoint_open(struct keel_endpoint *endpoint);
 
-/* From now on it is progressed. */
+/* Adds the endpoint to those that the domain's polls make progress on. */
 void keel_endpoint_enable(struct keel_endpoint *endpoint);
 
 /*
@@ -18,7 +18,7 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint);
 int keel_endpoint_flush(struct keel_endpoint *endpoint);
 void keel_endpoint_close(struct keel_endpoint *endpoint);
 
-/* After a change of the default flags or the counters. */
-void keel_endpoint_choose_paths(struct keel_endpoint *endpoint);
+/* Decides from the default flags and the CQs which calls may take the fast path. */
+void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint);
 
 #endif

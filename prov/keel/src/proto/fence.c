@@ -13,7 +13,7 @@ static void report_if_due(struct keel_endpoint *endpoint, struct keel_endpoint_p
 	keel_reply_send_notice(endpoint, peer, report);
 }
 
-/* One MATCHED for each peer is enough: an earlier fenced send has ended or was cancelled. */
+/* A peer needs only one pending MATCHED, as its earlier fenced send has ended or was cancelled. */
 bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
 			uint64_t id)
 {

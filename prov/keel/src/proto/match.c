@@ -14,7 +14,7 @@
 #define FREE_STEPS 8
 #define LOOK_AHEAD 32
 
-/* A roster takes receives off the fast path, so it is only for repeated scans of many. */
+/* A roster indexes receives by context. It turns the fast path off, so it must save long scans. */
 #define FEW_RECEIVES 128
 #define SCANS_PER_ROSTER 2
 
@@ -62,7 +62,7 @@ KEEL_INLINE struct keel_bucket *bucket_in(const struct keel_pattern *pattern, ui
 						pattern->multiplier));
 }
 
-static void choose_message_path(struct keel_matcher *matcher)
+static void update_searches(struct keel_matcher *matcher)
 {
 	matcher->searches =
 		matcher->patterns.count > 1 || matcher->context_of || matcher->recent->surplus < 0;
@@ -76,12 +76,12 @@ static void publish(struct keel_matcher *matcher)
 	matcher->buckets = recent->buckets;
 	matcher->mask = recent->mask;
 	matcher->multiplier = recent->multiplier;
-	matcher->keep = recent->entry.tag;
+	matcher->tag_mask = recent->entry.tag;
 	matcher->source_mask = recent->source_mask;
 	matcher->routine = recent->source_mask ? KEEL_ROUTINE_DIRECTED : KEEL_ROUTINE_ANY_SOURCE;
 	if (matcher->context_of)
 		matcher->routine = KEEL_ROUTINE_NONE;
-	choose_message_path(matcher);
+	update_searches(matcher);
 }
 
 /* Empties the table into one list, which keeps each bucket's order. */
@@ -168,8 +168,8 @@ static void retire(struct keel_matcher *matcher, struct keel_pattern *pattern)
 		free_pattern(pattern);
 }
 
-/* Starts a new run of receives. There must be a spare. */
-static void switch_pattern(struct keel_matcher *matcher, uint64_t keep, bool directed)
+/* Makes this pattern the recent one, which starts a new run of receives. There must be a spare. */
+static void switch_pattern(struct keel_matcher *matcher, uint64_t tag_mask, bool directed)
 {
 	static const char kinds[2];
 	struct keel_pattern *pattern;
@@ -178,11 +178,11 @@ static void switch_pattern(struct keel_matcher *matcher, uint64_t keep, bool dir
 		retire(matcher, matcher->recent);
 	matcher->run++;
 	pattern = pattern_of(
-		keel_taglist_find(&matcher->patterns, keep, UINT64_MAX, &kinds[directed]));
+		keel_taglist_find(&matcher->patterns, tag_mask, UINT64_MAX, &kinds[directed]));
 	if (!pattern) {
 		pattern = matcher->spares;
 		matcher->spares = pattern->next_spare;
-		pattern->entry.tag = keep;
+		pattern->entry.tag = tag_mask;
 		pattern->entry.source = &kinds[directed];
 		pattern->source_mask = directed ? UINTPTR_MAX : 0;
 		pattern->first_run = matcher->run;
@@ -239,12 +239,12 @@ static bool add_to_roster(struct keel_matcher *matcher, struct keel_posted *rece
 }
 
 void keel_match_post(struct keel_matcher *matcher, struct keel_posted *receive, uint64_t tag,
-		     uint64_t keep, const void *source)
+		     uint64_t tag_mask, const void *source)
 {
 	struct keel_pattern *pattern;
 
-	if (keep != matcher->keep || !source != !matcher->source_mask)
-		switch_pattern(matcher, keep, source);
+	if (tag_mask != matcher->tag_mask || !source != !matcher->source_mask)
+		switch_pattern(matcher, tag_mask, source);
 	pattern = matcher->recent;
 	matcher->collisions_left = COLLISIONS_PER_CHECK;
 	if (keel_pattern_count(pattern) >= bucket_count(pattern))
@@ -271,7 +271,7 @@ void keel_match_remove_posted(struct keel_posted *receive)
 		if (!--matcher->roster_lease || !matcher->roster.count)
 			drop_roster(matcher);
 	}
-	choose_message_path(matcher);
+	update_searches(matcher);
 }
 
 KEEL_INLINE struct keel_posted *probe(struct keel_pattern *pattern, uint64_t tag,

@@ -27,7 +27,7 @@ struct keel_pattern {
 	uint64_t multiplier;
 	uintptr_t source_mask;
 	struct keel_taglist_entry entry; /* its tag is the pattern's tag mask */
-	uint64_t first_run;		 /* none of its receives is older */
+	uint64_t first_run;		 /* none of its receives has a lower `run` */
 	size_t waste;			 /* receives that probes have passed over */
 	struct keel_matcher *matcher;
 	struct keel_pattern *next_spare;
@@ -40,7 +40,7 @@ struct keel_posted {
 	struct keel_posted *prev; /* unless it is its bucket's first */
 	uint64_t tag;
 	const void *source; /* NULL for any */
-	uint64_t run;	    /* numbers the runs of receives that were posted with one pattern */
+	uint64_t run;	    /* counts changes of pattern, so it orders receives across patterns */
 	struct keel_pattern *pattern;
 	struct keel_roster_entry *listed; /* while there is a roster */
 };
@@ -60,7 +60,7 @@ struct keel_matcher {
 	struct keel_bucket *buckets;
 	size_t mask;
 	uint64_t multiplier;
-	uint64_t keep;
+	uint64_t tag_mask;
 	uintptr_t source_mask;
 
 	uint64_t run;
@@ -94,7 +94,7 @@ KEEL_INLINE bool keel_match_may_post(struct keel_matcher *matcher)
 }
 
 void keel_match_post(struct keel_matcher *matcher, struct keel_posted *receive, uint64_t tag,
-		     uint64_t keep, const void *source);
+		     uint64_t tag_mask, const void *source);
 
 /* This may free the receive's pattern. */
 void keel_match_remove_posted(struct keel_posted *receive);
@@ -126,10 +126,10 @@ KEEL_INLINE bool keel_match_has_posted(const struct keel_matcher *matcher)
 }
 
 KEEL_INLINE struct keel_taglist_entry *keel_match_find_arrived(struct keel_matcher *matcher,
-							       uint64_t tag, uint64_t keep,
+							       uint64_t tag, uint64_t tag_mask,
 							       const void *source)
 {
-	return matcher->arrived.oldest ? keel_taglist_find(&matcher->arrived, tag, keep, source)
+	return matcher->arrived.oldest ? keel_taglist_find(&matcher->arrived, tag, tag_mask, source)
 				       : NULL;
 }
 
@@ -142,18 +142,18 @@ KEEL_INLINE struct keel_bucket *keel_match_bucket(struct keel_bucket *buckets, s
 
 /* The bucket for keel_match_insert(), or NULL if the receive needs keel_match_post(). */
 KEEL_INLINE struct keel_bucket *keel_match_routine_bucket(struct keel_matcher *matcher,
-							  uint64_t tag, uint64_t keep,
+							  uint64_t tag, uint64_t tag_mask,
 							  const void *source)
 {
 	struct keel_bucket *bucket;
 
-	if (keel_unlikely(matcher->keep != keep ||
+	if (keel_unlikely(matcher->tag_mask != tag_mask ||
 			  matcher->routine !=
 				  (source ? KEEL_ROUTINE_DIRECTED : KEEL_ROUTINE_ANY_SOURCE)))
 		return NULL;
 	bucket = keel_match_bucket(
 		matcher->buckets, matcher->mask,
-		keel_hash_pair(tag & keep, (uintptr_t)source, matcher->multiplier));
+		keel_hash_pair(tag & tag_mask, (uintptr_t)source, matcher->multiplier));
 	KEEL_ASSUME(bucket);
 	/* A table that is too small shows itself in collisions. */
 	return keel_unlikely(bucket->first) && keel_unlikely(--matcher->collisions_left < 0)
@@ -201,7 +201,7 @@ KEEL_INLINE struct keel_bucket *keel_match_recent_bucket(const struct keel_match
 							 uint64_t tag, const void *source)
 {
 	return keel_match_bucket(matcher->buckets, matcher->mask,
-				 keel_hash_pair(tag & matcher->keep,
+				 keel_hash_pair(tag & matcher->tag_mask,
 						(uintptr_t)source & matcher->source_mask,
 						matcher->multiplier));
 }
@@ -211,7 +211,7 @@ KEEL_INLINE bool keel_match_fits_recent(const struct keel_matcher *matcher,
 					const void *source)
 {
 	return (uintptr_t)receive->source == ((uintptr_t)source & matcher->source_mask) &&
-	       !((receive->tag ^ tag) & matcher->keep);
+	       !((receive->tag ^ tag) & matcher->tag_mask);
 }
 
 /* Tries the next three receives. keel_match_search() handles longer chains, and rehashes. */

@@ -29,7 +29,7 @@ bool keel_op_grow_pool(struct keel_domain *domain)
 	return true;
 }
 
-bool keel_op_own_data(struct keel_op *op)
+bool keel_op_copy_buffers(struct keel_op *op)
 {
 	size_t length = op->buffers.length;
 

@@ -5,9 +5,9 @@
 
 #include "proto/types.h"
 
-/* Makes sure that the next keel_op_new() finds a free request. False if memory is short. */
 KEEL_COLD bool keel_op_grow_pool(struct keel_domain *domain);
 
+/* Makes sure that the next keel_op_new() finds a free request. False if memory is short. */
 KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
 {
 	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
@@ -91,9 +91,9 @@ static inline struct keel_op *keel_op_find(struct keel_endpoint *endpoint,
 }
 
 /* Replaces the application's buffers by a copy. False if memory is short. */
-bool keel_op_own_data(struct keel_op *op);
+bool keel_op_copy_buffers(struct keel_op *op);
 
-/* Frees what the request holds, and completes it. It must be extended, and in no queue. */
+/* Frees what an unqueued request holds, and completes it. It must have had keel_op_extend(). */
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Updates the request's counter, and puts the request in its CQ or back in the pool. */
@@ -150,7 +150,7 @@ KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, void *entries, size_t co
 	return copied;
 }
 
-/* Completions are never dropped, so a full queue only holds new operations back. */
+/* Completions are never dropped, so a full CQ only refuses new operations. */
 KEEL_INLINE bool keel_cq_is_full(const struct keel_cq *cq)
 {
 	return cq->room <= 0;

@@ -9,7 +9,7 @@
 /* The limit grows by its setting, but by at least this, or a job with a small one would crawl. */
 #define SMALLEST_STEP ((size_t)4 << 20)
 
-void keel_overcommit_without_bound(struct keel_endpoint *endpoint)
+void keel_overcommit_lift_limit(struct keel_endpoint *endpoint)
 {
 	endpoint->budget.limit = SIZE_MAX;
 	keel_prefetch_resume(endpoint);
@@ -42,11 +42,11 @@ static void check_for_stall(struct keel_timer *timer)
 	bool polls = domain->ticks != budget->ticks || domain->polls_until_tick != budget->polls ||
 		     domain->waiters;
 
-	budget->closer_waits &= !!endpoint->to_prefetch.oldest;
-	if (budget->drained || (!endpoint->to_prefetch.oldest && !endpoint->announced.oldest))
+	budget->closing_peer_waits &= !!endpoint->to_prefetch.oldest;
+	if (budget->drained || (!endpoint->to_prefetch.oldest && !endpoint->unmatched_rts.oldest))
 		budget->stalls = 0;
 	else
-		budget->stalls += polls || budget->closer_waits;
+		budget->stalls += polls || budget->closing_peer_waits;
 	budget->drained = false;
 	budget->ticks = domain->ticks;
 	budget->polls = domain->polls_until_tick;

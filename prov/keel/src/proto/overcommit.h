@@ -8,6 +8,6 @@
 void keel_overcommit_init(struct keel_endpoint *endpoint);
 
 /* For an endpoint that closes: its senders must not wait for room. */
-void keel_overcommit_without_bound(struct keel_endpoint *endpoint);
+void keel_overcommit_lift_limit(struct keel_endpoint *endpoint);
 
 #endif

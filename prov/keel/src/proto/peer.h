@@ -28,7 +28,7 @@ static inline void keel_op_expect_fragments(struct keel_op *op, size_t missing)
 	op->peer->incoming_missing = missing;
 }
 
-static inline struct keel_endpoint *keel_endpoint_with(const struct keel_peer *peer)
+static inline struct keel_endpoint *keel_peer_endpoint(const struct keel_peer *peer)
 {
 	return container_of(keel_peer_worker(peer), struct keel_endpoint, worker);
 }

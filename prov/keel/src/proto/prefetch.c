@@ -74,7 +74,7 @@ size_t keel_prefetch_next_size(const struct keel_endpoint *endpoint)
 	return rts && !endpoint->closing ? rts->stored->envelope.length : 0;
 }
 
-/* A message of the size of an eager one may cross the limit, as those do. */
+/* A small prefetch may cross the limit, as an eager message does. */
 static bool next_fits(const struct keel_endpoint *endpoint)
 {
 	const struct keel_budget *budget = &endpoint->budget;
@@ -91,7 +91,7 @@ static void start_all(struct keel_endpoint *endpoint)
 			keel_budget_exhaust(endpoint);
 			return;
 		}
-	endpoint->budget.closer_waits &= !!endpoint->to_prefetch.oldest;
+	endpoint->budget.closing_peer_waits &= !!endpoint->to_prefetch.oldest;
 }
 
 void keel_prefetch_resume(struct keel_endpoint *endpoint)
@@ -113,11 +113,11 @@ void keel_prefetch_add(struct keel_endpoint *endpoint, struct keel_unexpected *s
 	*rts = (struct keel_stored_rts){.entry = {.tag = stored->remote_id, .source = peer},
 					.stored = stored};
 	if (keel_likely(!peer->closing && !(stored->envelope.flags & KEEL_DEFERRED))) {
-		move_to(&endpoint->announced, rts);
+		move_to(&endpoint->unmatched_rts, rts);
 		return;
 	}
 	move_to(&endpoint->to_prefetch, rts);
-	endpoint->budget.closer_waits |= peer->closing;
+	endpoint->budget.closing_peer_waits |= peer->closing;
 	start_all(endpoint);
 }
 
@@ -133,7 +133,7 @@ struct keel_stored_rts *keel_prefetch_find(struct keel_endpoint *endpoint,
 					   uint64_t mask)
 {
 	struct keel_stored_rts *rts =
-		rts_of(keel_taglist_find(&endpoint->announced, id, mask, peer));
+		rts_of(keel_taglist_find(&endpoint->unmatched_rts, id, mask, peer));
 
 	return rts ? rts : rts_of(keel_taglist_find(&endpoint->to_prefetch, id, mask, peer));
 }
@@ -153,9 +153,9 @@ enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,
 	struct keel_stored_rts *rts;
 
 	peer->closing = true;
-	while ((rts = rts_of(keel_taglist_find(&endpoint->announced, 0, 0, peer))))
+	while ((rts = rts_of(keel_taglist_find(&endpoint->unmatched_rts, 0, 0, peer))))
 		move_to(&endpoint->to_prefetch, rts);
-	endpoint->budget.closer_waits = true;
+	endpoint->budget.closing_peer_waits = true;
 	start_all(endpoint);
 	return KEEL_HANDLED;
 }

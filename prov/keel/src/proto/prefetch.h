@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An unexpected RTS normally waits for its receive. If its sender is closing, or is held and would
- * have sent it eagerly, its data is fetched into the heap as soon as the limit allows.
+ * An unexpected RTS normally waits for its receive. If its sender is closing, or is paused and
+ * would have sent it eagerly, its data is fetched into the heap as soon as the limit allows.
  */
 #ifndef KEEL_PROTO_PREFETCH_H
 #define KEEL_PROTO_PREFETCH_H
@@ -22,7 +22,7 @@ struct keel_stored_rts *keel_prefetch_find(struct keel_endpoint *endpoint,
 /* The room that the next prefetch needs. */
 size_t keel_prefetch_next_size(const struct keel_endpoint *endpoint);
 
-/* There is room again: prefetches use it, the oldest first, and then held senders are released. */
+/* There is room again: prefetches use it, the oldest first, and then paused senders resume. */
 void keel_prefetch_resume(struct keel_endpoint *endpoint);
 
 /* The `finish` function of a prefetch. */

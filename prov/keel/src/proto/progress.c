@@ -74,7 +74,7 @@ KEEL_INLINE enum keel_handling dispatch(struct keel_endpoint *endpoint,
 	return handling;
 }
 
-/* Moves the CQ's queue to the sink, as later completions must not overtake it. */
+/* Copies the CQ's queued completions to the sink, as later ones must not overtake them. */
 KEEL_INLINE void flush_into(struct keel_cq *cq, struct keel_sink *sink)
 {
 	size_t copied = keel_cq_copy_out(cq, sink->next, sink->end - sink->next,
@@ -93,7 +93,7 @@ KEEL_INLINE bool has_room(const struct keel_endpoint *endpoint, struct keel_sink
 	return sink->next != sink->end;
 }
 
-/* Takes the queue's next completion by the packet handlers. False if it has to stay for now. */
+/* Gives the queue's next packet to its handler. False if it must stay in the queue for now. */
 KEEL_INLINE bool take_general(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
 			      struct keel_packet packet)
 {

@@ -5,8 +5,7 @@
 
 #include "proto/fast.h"
 
-/* What is left of the array of a CQ read. Expected messages of one packet complete straight in it.
- */
+/* The unfilled part of a CQ read's array. Expected one-packet messages complete straight in it. */
 struct keel_sink {
 	struct fi_cq_tagged_entry *next, *end;
 	fi_addr_t *sources; /* beside `next`; may be NULL */
@@ -19,8 +18,8 @@ bool keel_progress(struct keel_endpoint *endpoint);
 bool keel_progress_into(struct keel_endpoint *endpoint, struct keel_sink *sink);
 
 /*
- * Progresses the endpoints that feed a CQ or counter, or all for NULL, and on a tick all anyway. If
- * it returns true, call keel_yield() once the lock is released.
+ * Makes progress on the endpoints that feed the CQ or counter `consumer`; on all if that is NULL or
+ * a tick is due. If it returns true, call keel_yield() once the lock is released.
  */
 bool keel_progress_domain(struct keel_domain *domain, const void *consumer);
 

@@ -5,7 +5,7 @@
 
 struct keel_endpoint keel_no_single_endpoint = {.worker.interface.pending = KEEL_PENDING_PROTOCOLS};
 
-/* Copies queued completions behind the first `done`. A read of none tells whether there are any. */
+/* Appends queued completions to the first `done` entries. The CQ's queue must not be empty. */
 KEEL_INLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 				size_t done)
 {

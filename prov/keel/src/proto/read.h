@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reads a completion queue: by the fast poll if one endpoint feeds it, and else by the general one.
- */
+/* Reads a CQ: by the fast poll if one endpoint feeds it, and otherwise by the general one. */
 #ifndef KEEL_PROTO_READ_H
 #define KEEL_PROTO_READ_H
 
@@ -12,8 +11,10 @@ extern struct keel_endpoint keel_no_single_endpoint;
 /* For a thread that keel_lock_try_enter() has turned down, and for a tick. */
 ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources);
 
-/* These are entered after keel_lock_try_enter(), and leave the lock. The fast poll may have written
- * `done` entries already; then there are no `sources`. */
+/*
+ * These must be called after a successful keel_lock_try_enter(), and leave the lock. If the fast
+ * poll has written `done` entries already, `sources` is NULL.
+ */
 ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			  size_t done);
 #define KEEL_DECLARE_READ(source)                                  \

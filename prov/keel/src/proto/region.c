@@ -54,7 +54,7 @@ static uint64_t choose_key(struct keel_region *region)
 	return key;
 }
 
-int keel_region_watch_access(struct keel_domain *domain)
+int keel_region_disable_rdma(struct keel_domain *domain)
 {
 	if (domain->adapter_access && domain->resources.hca.adapter_count &&
 	    domain->regions.count) {
@@ -150,7 +150,7 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
 		uint64_t offset;
 
-		/* As for an adapter, no bytes need no key. */
+		/* As with RDMA, an empty target needs no valid key. */
 		parts[i] = (struct iovec){0};
 		if (!targets[i].length)
 			continue;

@@ -15,7 +15,7 @@ struct keel_region {
 	size_t length;
 	uint64_t base; /* the address by which peers name `start` */
 	uint64_t access;
-	uint64_t sure_access; /* the part of it that all of the memory allowed when it was opened */
+	uint64_t sure_access; /* what all of its memory allowed of `access` when it was opened */
 	struct keel_counter *counter; /* of writes by peers */
 	struct keel_mr_entry *registrations[KEEL_KEY_ADAPTERS];
 };
@@ -24,8 +24,8 @@ struct keel_region {
 int keel_region_open(struct keel_region *region, uint64_t requested_key);
 void keel_region_close(struct keel_region *region);
 
-/* Keeps the adapter from carrying out peers' accesses unseen. Returns 0 or a negative error. */
-int keel_region_watch_access(struct keel_domain *domain);
+/* Has peers' RMA come as packets, so that it can be counted. Returns 0 or a negative error. */
+int keel_region_disable_rdma(struct keel_domain *domain);
 
 /* Turns targets into local buffers. Returns 0, or the positive error for the peer. */
 int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
@@ -35,7 +35,7 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
 			     size_t count);
 
-/* The part of a provider key that the owner's adapter takes, or 0. */
+/* The rkey that a provider key holds for one of its owner's adapters, or 0. */
 uint32_t keel_region_rkey(uint64_t key, unsigned int adapter);
 
 #endif

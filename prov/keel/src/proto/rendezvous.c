@@ -6,7 +6,7 @@
 /* The halves of a cooperative rendezvous meet at a page boundary, so that they share no page. */
 #define PAGE 4096
 
-/* Adds a iov for one part of the send buffer. False if the part cannot be registered. */
+/* Adds a remote iov for one part of the send buffer. False if the part cannot be registered. */
 KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t iov)
 {
 	bool exposed = keel_peer_expose(&op->peer->core, op->buffers.parts[part],
@@ -16,7 +16,7 @@ KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t iov)
 	return exposed;
 }
 
-/* The receiver asks with CTS for whatever gets no iov here. */
+/* Lets the receiver read the send buffer. It asks with CTS for whatever gets no remote iov. */
 KEEL_INLINE void expose(struct keel_op *op)
 {
 	if (op->buffers.length <= KEEL_MAX_PAYLOAD && !keel_peer_shares_memory(&op->peer->core) &&
@@ -88,7 +88,7 @@ KEEL_INLINE void start_transfer(struct keel_op *op, void *local, struct keel_rem
 	keel_peer_transfer(&op->peer->core, &op->transfer);
 }
 
-/* Reads the bytes from op->offset on that are contiguous at both ends. False without a iov. */
+/* Reads the next bytes that are contiguous at both ends. False if no iov has them. */
 KEEL_INLINE bool read_next(struct keel_op *op, size_t end)
 {
 	struct iovec local = keel_buffers_at(&op->buffers, op->offset);
@@ -124,7 +124,7 @@ KEEL_INLINE void advance(struct keel_endpoint *endpoint, struct keel_op *op)
 	}
 }
 
-/* Sends RTR for the second half and reads the first. A sender that is late loses the ticket. */
+/* Sends RTR for the second half and reads the first. If the sender is late, we read both. */
 static KEEL_NOINLINE void cooperate(struct keel_op *op)
 {
 	struct keel_peer *peer = &op->peer->core;

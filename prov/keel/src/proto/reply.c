@@ -16,7 +16,7 @@ bool keel_reply_send_data(struct keel_op *op)
 			return false;
 		if (!keel_packet_send_part(op, KEEL_DATA, &data, sizeof(data), false))
 			return false;
-		/* Only other packets count towards the half window that gives it priority. */
+		/* The response's own DATA must not count towards keel_sendq_is_due(). */
 		if (is_long)
 			peer->streams.waiting_since +=
 				keel_peer_position(peer->core.lane.datapath, &peer->core) -

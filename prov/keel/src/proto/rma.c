@@ -88,7 +88,7 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 	struct keel_endpoint_peer *peer = op->peer;
 	bool writes = op->entry.flags & FI_WRITE, injects = op->flags & FI_INJECT;
 
-	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_own_data(op))) {
+	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_copy_buffers(op))) {
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_packets;
 		return transmit_packets(endpoint, op);
@@ -151,7 +151,8 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	return 0;
 }
 
-static enum keel_outcome transmit_instead(struct keel_endpoint *endpoint, struct keel_op *op)
+/* Sends as packets what RDMA could not carry. */
+static enum keel_outcome transmit_fallback(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	enum keel_outcome outcome = transmit_packets(endpoint, op);
 
@@ -169,7 +170,7 @@ void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *
 		op->offset = op->rma.access.written = op->transfer.completed;
 	if (op->transfer.error == FI_EOPNOTSUPP) {
 		endpoint->worker.interface.stats.rma_by_packets++;
-		op->transmit = transmit_instead;
+		op->transmit = transmit_fallback;
 		keel_sendq_resubmit(endpoint, op);
 		return;
 	}
@@ -245,7 +246,7 @@ static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct
 	return keel_reply_send_data(op) ? KEEL_FINISHED : KEEL_BLOCKED;
 }
 
-void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches)
+void keel_rma_respond(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches)
 {
 	struct keel_endpoint_peer *peer = op->peer;
 
@@ -270,7 +271,7 @@ void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const vo
 	if (!op->status)
 		keel_region_count_write(endpoint->domain, op->rma.targets,
 					op->rma.access.target_count);
-	keel_rma_answer(endpoint, op, false);
+	keel_rma_respond(endpoint, op, false);
 }
 
 enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
@@ -306,7 +307,7 @@ enum keel_handling keel_rma_read_arrived(struct keel_endpoint *endpoint,
 		return KEEL_MALFORMED;
 	if (!keel_op_available(endpoint->domain))
 		return KEEL_RETRY;
-	keel_rma_answer(
+	keel_rma_respond(
 		endpoint,
 		keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ),
 		true);

@@ -53,6 +53,6 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights);
 
 /* Responds with DATA if the request fetches and has not failed, and with FIN otherwise. */
-void keel_rma_answer(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
+void keel_rma_respond(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
 
 #endif

@@ -44,11 +44,11 @@ static void serve_deferred(struct keel_timer *timer)
 		keel_timer_start(&endpoint->domain->resources.service, timer, DEFERRED_INTERVAL);
 }
 
-/* Turns an eager send to a peer that holds us back into a rendezvous. False if memory is short. */
+/* Turns an eager send to a peer that has paused us into a rendezvous. False if memory is short. */
 static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	if (op->flags & FI_INJECT) {
-		if (!keel_op_own_data(op))
+		if (!keel_op_copy_buffers(op))
 			return false;
 		endpoint->deferred_timer.expired = serve_deferred;
 		if (!endpoint->deferred_timer.due)
@@ -148,7 +148,7 @@ static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
 		return error;
 	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->domain, peer, length);
 	op = new_send(endpoint, rendezvous, request);
-	if (rendezvous && (flags & FI_INJECT) && !keel_op_own_data(op)) {
+	if (rendezvous && (flags & FI_INJECT) && !keel_op_copy_buffers(op)) {
 		keel_pool_put(&endpoint->domain->ops, op);
 		return -FI_ENOMEM;
 	}
@@ -162,7 +162,7 @@ static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
 	return 0;
 }
 
-/* An ordinary RTS to a peer for which nothing is queued needs no admission, and no turn. */
+/* A long send to a peer with empty send queues skips the admission, and sends its RTS at once. */
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_at(endpoint, request->address);

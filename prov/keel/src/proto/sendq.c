@@ -10,7 +10,7 @@ static bool is_fenced_off(const struct keel_endpoint_peer *peer, uint64_t flags,
 	return (flags & FI_FENCE) && (peer->initiated != op || peer->unacknowledged.first);
 }
 
-/* A deferred send takes memory at both ends, so a held sender may have only so many. */
+/* A deferred send takes memory at both ends, so a paused sender may have only so many. */
 static bool has_too_many_deferred(const struct keel_endpoint *endpoint,
 				  const struct keel_endpoint_peer *peer, uint64_t flags)
 {
@@ -20,7 +20,7 @@ static bool has_too_many_deferred(const struct keel_endpoint *endpoint,
 }
 
 /* Overdue responses go first, or short packets would take all room as it comes free. */
-static bool must_give_way(struct keel_endpoint_peer *peer, const struct keel_op_queue *queue)
+static bool must_yield(struct keel_endpoint_peer *peer, const struct keel_op_queue *queue)
 {
 	bool to_reply = queue == &peer->requests && keel_sendq_is_due(peer, &peer->replies);
 	bool to_stream = queue != &peer->streams && keel_sendq_is_due(peer, &peer->streams);
@@ -66,7 +66,7 @@ int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t
 			       : 0;
 	/* An inject must leave now: MPIs take it as sent, and may not call again for hours. */
 	if (!keel_peer_is_open(&peer->core) || peer->requests.first ||
-	    is_fenced_off(peer, flags, NULL) || must_give_way(peer, &peer->requests) ||
+	    is_fenced_off(peer, flags, NULL) || must_yield(peer, &peer->requests) ||
 	    !keel_packet_reserve(peer, length))
 		return -FI_EAGAIN;
 	return 0;
@@ -81,7 +81,7 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 		keel_peer_need(&peer->core);
 		return KEEL_BLOCKED;
 	}
-	if (must_give_way(peer, queue))
+	if (must_yield(peer, queue))
 		return KEEL_BLOCKED;
 	if (queue != &peer->requests || op->state == KEEL_OP_SENDING)
 		return op->transmit(endpoint, op);
@@ -190,7 +190,7 @@ static bool drain_all(struct keel_endpoint *endpoint, struct keel_endpoint_peer 
 {
 	bool worked = false, again;
 
-	/* A queue that gave way may find room left, and no event would announce that. */
+	/* A queue that yielded to another may find room left, and no event would report that. */
 	do {
 		again = drain(endpoint, peer, &peer->replies);
 		again |= drain(endpoint, peer, &peer->requests);
@@ -237,8 +237,7 @@ void keel_sendq_acknowledged(struct keel_endpoint *endpoint, struct keel_endpoin
 	struct keel_op *first = queue->first, *last = NULL;
 	size_t count = 0;
 
-	/* The CQ links its requests as the queue does, so those that want an entry move in one
-	 * step. */
+	/* The CQ links requests as this queue does, so those that want an entry move at once. */
 	for (struct keel_op *op = first; is_acknowledged(peer, op) && (op->flags & FI_COMPLETION);
 	     op = op->next) {
 		last = op;

@@ -16,7 +16,7 @@ int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t
 void keel_sendq_submit(struct keel_endpoint *endpoint, struct keel_op_queue *queue,
 		       struct keel_op *op);
 
-/* Queues an RMA that the adapter gave back, ahead of all requests that have not started. */
+/* Queues an RMA that RDMA could not carry, ahead of all requests that have not started. */
 void keel_sendq_resubmit(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Takes the request out of its peer's `requests`, in which it must be. */

@@ -20,8 +20,8 @@ static void mark_awaited(struct keel_endpoint *endpoint)
 	}
 }
 
-/* One that is still in the address vector stays, so that calls which name it keep failing. */
-static bool is_forgotten(const struct keel_endpoint *endpoint,
+/* A peer that is still in the address vector stays, so that calls which name it keep failing. */
+static bool can_be_freed(const struct keel_endpoint *endpoint,
 			 const struct keel_endpoint_peer *peer)
 {
 	return keel_peer_is_gone(&peer->core) && keel_peer_is_unlisted(&peer->core) &&
@@ -41,7 +41,7 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 		struct keel_endpoint_peer *peer = keel_endpoint_peer_of(*place);
 		bool awaited = peer->awaited || peer->initiated || peer->served;
 
-		if (!awaited && is_forgotten(endpoint, peer)) {
+		if (!awaited && can_be_freed(endpoint, peer)) {
 			*place = peer->core.next;
 			keel_peer_free(&peer->core);
 			endpoint->worker.interface.stats.peers_reclaimed++;
@@ -56,7 +56,7 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 	}
 }
 
-static void sweep_in_time(struct keel_timer *timer)
+static void sweep_periodically(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, sweep_timer);
 	struct keel_resources *resources = &endpoint->domain->resources;
@@ -78,15 +78,15 @@ enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact)
 	    keel_sendq_has_queued(peer))
 		return KEEL_NEED_OPERATION;
 	if (exact)
-		mark_awaited(keel_endpoint_with(core));
+		mark_awaited(keel_peer_endpoint(core));
 	return peer->awaited ? KEEL_NEED_RECEIVE : KEEL_NEED_NONE;
 }
 
 void keel_sweep_start(struct keel_endpoint *endpoint)
 {
-	endpoint->sweep_timer.expired = sweep_in_time;
+	endpoint->sweep_timer.expired = sweep_periodically;
 	endpoint->departure_timer.expired = sweep_departures;
-	sweep_in_time(&endpoint->sweep_timer);
+	sweep_periodically(&endpoint->sweep_timer);
 }
 
 void keel_sweep_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Goes through an endpoint's peers now and then, so that nothing waits for ever on one that has
- * no connection to show its death, and so that departed ones take no memory.
+ * no lane to show its death, and so that departed ones take no memory.
  */
 #ifndef KEEL_PROTO_SWEEP_H
 #define KEEL_PROTO_SWEEP_H
@@ -10,7 +10,7 @@
 
 void keel_sweep_start(struct keel_endpoint *endpoint);
 
-/* See struct keel_owner. */
+/* The `need_for` of struct keel_owner. */
 enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact);
 
 /* An address has been removed from the address vector. */

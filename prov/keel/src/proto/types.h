@@ -24,7 +24,7 @@ enum keel_op_kind {
 	KEEL_OP_RENDEZVOUS_RECEIVE,
 	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
 	KEEL_OP_REMOTE_ATOMIC,
-	KEEL_OP_NOTICE, /* one control packet, without a completion */
+	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED or CLOSING, without a completion */
 };
 
 enum keel_op_state {
@@ -50,7 +50,7 @@ enum keel_outcome {
 	KEEL_FINISHED,
 };
 
-/* An operation from its acceptance until the application has read its completion. */
+/* A request: one operation, from its acceptance until the application has read its completion. */
 struct keel_op {
 	union {
 		struct keel_posted posted; /* first, so that converting a match costs nothing */
@@ -62,7 +62,7 @@ struct keel_op {
 	/* A posted receive's length + 1 if the fast path may fill entry.buf, and 0 otherwise. */
 	size_t fast_limit;
 	int error;
-	uint32_t position; /* of a send's last packet, while it awaits the acknowledgement */
+	uint32_t position; /* keel_peer_position() after a send's last packet, until its ack */
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
@@ -119,7 +119,7 @@ struct keel_op {
 
 struct keel_op_queue {
 	struct keel_op *first, *last;
-	uint32_t waiting_since; /* the transport's position when the queue began to wait for room */
+	uint32_t waiting_since; /* keel_peer_position() when the queue began to wait for room */
 };
 
 /* A message that came before its receive. */
@@ -128,8 +128,8 @@ struct keel_unexpected {
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
 	size_t content_size; /* bytes of `content` that have arrived */
-	uint64_t fences;     /* its peer's `fences` when it arrived */
-	uint8_t content[];   /* the payload, or an RTS's iovs and then a keel_rts */
+	uint64_t fences;     /* its peer's count of fenced sends when it arrived */
+	uint8_t content[];   /* the payload, or an RTS's iovs and then a keel_stored_rts */
 };
 
 /* What is stored behind an unexpected RTS. */
@@ -143,23 +143,24 @@ struct keel_stored_rts {
 	bool prefetched, claimed;
 };
 
+/* The protocols' state for one peer, behind the core's. */
 struct keel_endpoint_peer {
 	struct keel_peer core;
 
-	/* The send queues, by priority: short responses, our own in order, long responses. */
+	/* The send queues, by priority: short responses, our requests in order, long responses. */
 	struct keel_op_queue replies, requests, streams;
 	struct keel_op_queue unacknowledged;
 	struct keel_op *initiated, *served; /* our requests, and those for the peer; oldest first */
 	struct keel_endpoint_peer *next_blocked;
-	bool blocked;
+	bool blocked; /* in the endpoint's list of that name */
 	bool awaited; /* by a directed receive, at the last sweep */
-	bool fenced;  /* RMA by the adapter could overtake the packets before fence_position */
+	bool fenced;  /* RDMA could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t rma_in_flight;
-	uint32_t deferred_sends; /* sent as RTS while the peer held us back */
+	uint32_t deferred_sends; /* sent as RTS while the peer had paused us */
 	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
-	bool lacks_data; /* that our closing endpoint still has to deliver */
+	bool lacks_data; /* it may lack a completed send of our closing endpoint */
 	size_t stored;	 /* unexpected messages */
 	uint64_t fences; /* fenced sends that have come from it */
 	size_t stored_before_fence;
@@ -173,7 +174,7 @@ struct keel_endpoint_peer {
 	size_t incoming_missing;
 };
 
-/* Someone who sleeps until a CQ or counter has news. */
+/* A thread or a wait descriptor that waits for a CQ or counter to change. */
 struct keel_waiter {
 	struct keel_waiter *prev, *next;
 	bool (*ready)(const struct keel_waiter *waiter);
@@ -187,7 +188,7 @@ struct keel_waiter {
 struct keel_domain {
 	struct fid_domain fid;
 	int polls_until_tick;
-	bool worked; /* since the last tick */
+	bool worked; /* a poll has found something since the last tick */
 	unsigned int ticks;
 	uint64_t activity; /* of its workers at the last tick */
 	struct keel_pool ops;
@@ -215,7 +216,7 @@ struct keel_cq {
 	struct keel_domain *domain;
 	struct keel_op *first, **end;
 	ssize_t room;		      /* may go negative, as no completion is dropped */
-	struct keel_endpoint *single; /* that feeds it, or keel_no_single_endpoint */
+	struct keel_endpoint *single; /* the only one bound to it, or keel_no_single_endpoint */
 	bool takes_entries; /* it is that endpoint's receive CQ, and has the tagged format */
 	size_t entry_size;
 
@@ -247,10 +248,11 @@ enum keel_counted {
 	KEEL_COUNTED_KINDS,
 };
 
+/* The memory that unexpected messages take. See proto/budget.h. */
 struct keel_budget {
 	size_t used, limit;
-	bool full;	   /* from the limit until a quarter of it is free again */
-	bool closer_waits; /* a closing peer has a message among `to_prefetch` */
+	bool full;		 /* from the limit until a quarter of it is free again */
+	bool closing_peer_waits; /* a closing peer has a message among `to_prefetch` */
 	struct keel_endpoint_peer *paused;
 	size_t lowest; /* of `used`, since `full` was set */
 
@@ -264,8 +266,8 @@ struct keel_budget {
 /* What fi_cancel() needs for sends. */
 struct keel_cancels {
 	struct keel_taglist index; /* our requests by context; filled on demand */
-	uint64_t sends_at_index;
-	uint64_t since;
+	uint64_t sends_at_index; /* the endpoint's count of sends when the index was last filled */
+	uint64_t since;		 /* the time of the last CANCEL */
 	struct keel_timer timer;
 };
 
@@ -279,7 +281,7 @@ struct keel_endpoint {
 	struct keel_domain *domain;
 	struct keel_endpoint_peer **peers; /* by address; NULL until used, and again once lost */
 	size_t peer_capacity;
-	struct keel_cq *send_cq, *receive_cq; /* where none is bound, one without a domain */
+	struct keel_cq *send_cq, *receive_cq; /* if unbound, a dummy whose domain is NULL */
 
 	/* Default flags, for the calls that take none. */
 	uint64_t send_flags, receive_flags;
@@ -291,12 +293,12 @@ struct keel_endpoint {
 	struct keel_matcher matchers[2]; /* untagged, tagged */
 	struct keel_worker worker;
 
-	struct keel_endpoint_peer *blocked;
-	size_t queued_requests; /* in all peers' `requests`, plus RMA in flight */
+	struct keel_endpoint_peer *blocked; /* the peers that have something in a send queue */
+	size_t queued_requests;		    /* in all peers' `requests`, plus RMA in flight */
 	size_t deferred_sends;
 	struct keel_timer deferred_timer;
 	/* Each unexpected RTS waits for a receive, or for room to prefetch its data. */
-	struct keel_taglist announced, to_prefetch;
+	struct keel_taglist unmatched_rts, to_prefetch;
 	struct keel_budget budget;
 	struct keel_cancels cancels;
 	struct keel_timer sweep_timer, departure_timer;
@@ -305,7 +307,7 @@ struct keel_endpoint {
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
 	bool reports_source;
-	bool orders_rma;
+	bool orders_rma; /* all RMA goes as packets, which keep their order */
 	bool closing;
 	struct keel_endpoint *prev, *next;
 };

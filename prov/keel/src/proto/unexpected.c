@@ -122,6 +122,6 @@ void keel_unexpected_drop_all(struct keel_endpoint *endpoint)
 		drop(&endpoint->matchers[i].arrived);
 		drop(&endpoint->matchers[i].claimed);
 	}
-	keel_taglist_destroy(&endpoint->announced);
+	keel_taglist_destroy(&endpoint->unmatched_rts);
 	keel_taglist_destroy(&endpoint->to_prefetch);
 }

@@ -12,7 +12,7 @@
 /* About what falling asleep and being woken costs. */
 #define SPIN_TIME (50 * KEEL_MICROSECOND)
 
-/* Then the lock is let go, though traffic that wakes nobody keeps coming. */
+/* After so many rounds of progress the lock is released, even if traffic keeps coming. */
 #define ROUNDS_PER_TURN 64
 
 void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter)
@@ -39,8 +39,8 @@ static void wake_ready(struct keel_domain *domain)
 	}
 }
 
-/* Leaves the domain with nothing to do but what the links will announce. */
-static void settle(struct keel_lock *lock)
+/* Before the lock is released: makes progress until all that is left will raise an event. */
+static void progress_for_waiters(struct keel_lock *lock)
 {
 	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(lock, struct keel_domain, resources.lock);
@@ -64,14 +64,14 @@ static void settle(struct keel_lock *lock)
 	}
 }
 
-/* The service thread settles as it releases the lock. */
+/* It only wakes the service thread, which runs progress_for_waiters() as it releases the lock. */
 static void resume(struct keel_timer *timer KEEL_UNUSED)
 {
 }
 
 void keel_wait_init(struct keel_domain *domain)
 {
-	keel_domain_lock(domain)->before_release = settle;
+	keel_domain_lock(domain)->before_release = progress_for_waiters;
 	domain->resume_waiting.expired = resume;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Sleeping until a CQ or counter has news. While anyone sleeps, the links wake the service
+ * Sleeping until a CQ or counter changes. While anyone sleeps, the transports wake the service
  * thread, and whoever releases the domain's lock makes progress and wakes those that are ready.
  */
 #ifndef KEEL_PROTO_WAIT_H

@@ -17,15 +17,15 @@ enum keel_packet_type {
 	KEEL_FIRST_FRAGMENT,  /* envelope, payload */
 	KEEL_MIDDLE_FRAGMENT, /* payload that continues the last first fragment, WRITE or ATOMIC */
 	KEEL_RTS,	      /* envelope, id, iovs */
-	KEEL_RTR,
-	KEEL_ATP, /* status */
-	KEEL_CTS,
-	KEEL_DATA,   /* data, payload */
-	KEEL_FIN,    /* status */
-	KEEL_WRITE,  /* access, targets, payload */
-	KEEL_READ,   /* access, targets */
-	KEEL_ATOMIC, /* access, targets, operands, comparands */
-	KEEL_CANCEL, /* status, of which only the id counts; also for the next two */
+	KEEL_RTR,	      /* rtr */
+	KEEL_ATP,	      /* status of the write that an RTR asked for */
+	KEEL_CTS,	      /* cts */
+	KEEL_DATA,	      /* data, payload */
+	KEEL_FIN,	      /* status */
+	KEEL_WRITE,	      /* access, targets, payload */
+	KEEL_READ,	      /* access, targets */
+	KEEL_ATOMIC,	      /* access, targets, operands, comparands */
+	KEEL_CANCEL,	      /* status, of which only the id counts; also for the next two */
 	KEEL_MATCHED,
 	KEEL_CLOSING,
 	KEEL_PACKET_TYPES,
@@ -33,8 +33,9 @@ enum keel_packet_type {
 
 /* The flags of an RTS. */
 enum {
-	KEEL_DEFERRED = 1 << 0, /* an eager send of a held sender: prefetch it when there is room */
-	KEEL_FENCED = 1 << 1,	/* MATCHED is due once all earlier messages have been received */
+	KEEL_DEFERRED =
+		1 << 0,	      /* an eager send of a paused sender: prefetch it when there is room */
+	KEEL_FENCED = 1 << 1, /* MATCHED is due once all earlier messages have been received */
 };
 
 struct keel_envelope {
@@ -82,6 +83,7 @@ enum {
 	KEEL_FETCHES = 1 << 2
 };
 
+/* Starts a WRITE, a READ or an ATOMIC. */
 struct keel_access {
 	uint64_t id;
 	uint64_t data;
