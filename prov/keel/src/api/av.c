@@ -129,13 +129,7 @@ static int av_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops av_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = av_close,
-	.bind = keel_no_bind,
-	.control = keel_no_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops av_fid_ops = KEEL_FID_OPS(av_close, keel_no_bind, keel_no_control);
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(struct fi_ops_av),

@@ -168,13 +168,7 @@ static int counter_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops counter_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = counter_close,
-	.bind = keel_no_bind,
-	.control = counter_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops counter_fid_ops = KEEL_FID_OPS(counter_close, keel_no_bind, counter_control);
 
 static struct fi_ops_cntr counter_ops = {
 	.size = sizeof(struct fi_ops_cntr),

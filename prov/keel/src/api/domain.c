@@ -61,13 +61,8 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return 0;
 }
 
-static struct fi_ops domain_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = domain_close,
-	.bind = domain_bind,
-	.control = keel_mr_domain_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops domain_fid_ops =
+	KEEL_FID_OPS(domain_close, domain_bind, keel_mr_domain_control);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -104,7 +99,6 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fid = (struct fid_domain){
 		{FI_CLASS_DOMAIN, context, &domain_fid_ops}, &domain_ops, &keel_mr_ops};
 	keel_pool_init(&domain->ops, sizeof(struct keel_op));
-
 	keel_map_init(&domain->regions);
 	keel_wait_init(domain);
 

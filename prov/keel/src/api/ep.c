@@ -65,16 +65,16 @@ static int bind_cq(struct keel_ep *ep, struct keel_cq *cq, uint64_t flags)
 
 static int bind_counter(struct keel_ep *ep, struct keel_counter *counter, uint64_t flags)
 {
-	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
 	struct keel_counter **counters = ep->endpoint.counters;
 
 	if (flags & ~(KEEL_SEND_MODIFIERS | KEEL_RECEIVE_MODIFIERS))
 		return -FI_EBADFLAGS;
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
-		if (counter->domain != ep->endpoint.domain || ((flags & counted[i]) && counters[i]))
+		if (counter->domain != ep->endpoint.domain ||
+		    ((flags & keel_counted_flags[i]) && counters[i]))
 			return -FI_EINVAL;
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++) {
-		if (flags & counted[i]) {
+		if (flags & keel_counted_flags[i]) {
 			counters[i] = counter;
 			ep->endpoint.counts = true;
 			atomic_fetch_add(&counter->users, 1);
@@ -130,14 +130,13 @@ static void apply_op_flags(struct keel_ep *ep)
 /* fi_endpoint(3) asks for a CQ in any case. Programs that bind only counters are served too. */
 static bool reports_completions(const struct keel_ep *ep)
 {
-	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
 	const struct keel_endpoint *endpoint = &ep->endpoint;
 	uint64_t unreported = (endpoint->send_cq == &no_cq ? KEEL_SEND_MODIFIERS : 0) |
 			      (endpoint->receive_cq == &no_cq ? FI_RECV : 0);
 
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
 		if (endpoint->counters[i])
-			unreported &= ~counted[i];
+			unreported &= ~keel_counted_flags[i];
 	return !(ep->caps & unreported);
 }
 

@@ -57,13 +57,7 @@ int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *a
 	return 0;
 }
 
-static struct fi_ops fabric_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = fabric_close,
-	.bind = keel_no_bind,
-	.control = keel_no_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops fabric_fid_ops = KEEL_FID_OPS(fabric_close, keel_no_bind, keel_no_control);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),

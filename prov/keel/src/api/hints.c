@@ -12,7 +12,7 @@
 #define MANY 65536
 #define ECN_BITS 2
 
-const struct fi_tx_attr keel_offered_tx = {
+const struct fi_tx_attr keel_offered_tx_attr = {
 	.msg_order = KEEL_ORDERS,
 	.inject_size = KEEL_INJECT_SIZE,
 	.size = KEEL_SEND_QUEUE_SIZE,
@@ -20,13 +20,13 @@ const struct fi_tx_attr keel_offered_tx = {
 	.rma_iov_limit = KEEL_IOV_LIMIT,
 };
 
-const struct fi_rx_attr keel_offered_rx = {
+const struct fi_rx_attr keel_offered_rx_attr = {
 	.msg_order = KEEL_ORDERS,
 	.size = KEEL_SEND_QUEUE_SIZE,
 	.iov_limit = KEEL_IOV_LIMIT,
 };
 
-const struct fi_ep_attr keel_offered_ep = {
+const struct fi_ep_attr keel_offered_ep_attr = {
 	.type = FI_EP_RDM,
 	.protocol = PROTOCOL,
 	.protocol_version = KEEL_WIRE_VERSION,
@@ -39,7 +39,7 @@ const struct fi_ep_attr keel_offered_ep = {
 	.rx_ctx_cnt = 1,
 };
 
-const struct fi_domain_attr keel_offered_domain = {
+const struct fi_domain_attr keel_offered_domain_attr = {
 	.threading = FI_THREAD_SAFE,
 	.control_progress = FI_PROGRESS_AUTO,
 	.data_progress = FI_PROGRESS_MANUAL,
@@ -86,31 +86,27 @@ static bool size_fits(const char *name, size_t wanted, size_t offered)
 	return wanted <= offered;
 }
 
-#define FITS(hint, offer, field) size_fits(#hint "->" #field, (hint)->field, (offer).field)
+/* These check one field of the hints' attributes, and name it in the log. */
+#define FITS(attr, field) size_fits(#attr "->" #field, (attr)->field, keel_offered_##attr.field)
+#define BITS_FIT(attr, field, offered, type) \
+	bits_fit(#attr "->" #field, (attr)->field, offered, type)
 
 static bool tx_fits(const struct fi_tx_attr *tx_attr)
 {
-	return bits_fit("tx_attr->caps", tx_attr->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
-	       bits_fit("tx_attr->op_flags", tx_attr->op_flags, KEEL_SEND_OP_FLAGS,
-			FI_TYPE_OP_FLAGS) &&
-	       bits_fit("tx_attr->msg_order", tx_attr->msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS,
-			FI_TYPE_MSG_ORDER) &&
-	       bits_fit("tx_attr->comp_order", tx_attr->comp_order, 0, FI_TYPE_MSG_ORDER) &&
-	       FITS(tx_attr, keel_offered_tx, inject_size) &&
-	       FITS(tx_attr, keel_offered_tx, size) && FITS(tx_attr, keel_offered_tx, iov_limit) &&
-	       FITS(tx_attr, keel_offered_tx, rma_iov_limit);
+	return BITS_FIT(tx_attr, caps, KEEL_CAPS, FI_TYPE_CAPS) &&
+	       BITS_FIT(tx_attr, op_flags, KEEL_SEND_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
+	       BITS_FIT(tx_attr, msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS, FI_TYPE_MSG_ORDER) &&
+	       BITS_FIT(tx_attr, comp_order, 0, FI_TYPE_MSG_ORDER) && FITS(tx_attr, inject_size) &&
+	       FITS(tx_attr, size) && FITS(tx_attr, iov_limit) && FITS(tx_attr, rma_iov_limit);
 }
 
 /* Receives are limited by memory alone, so any size will do. */
 static bool rx_fits(const struct fi_rx_attr *rx_attr)
 {
-	return bits_fit("rx_attr->caps", rx_attr->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
-	       bits_fit("rx_attr->op_flags", rx_attr->op_flags, KEEL_RECEIVE_OP_FLAGS,
-			FI_TYPE_OP_FLAGS) &&
-	       bits_fit("rx_attr->msg_order", rx_attr->msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS,
-			FI_TYPE_MSG_ORDER) &&
-	       bits_fit("rx_attr->comp_order", rx_attr->comp_order, 0, FI_TYPE_MSG_ORDER) &&
-	       FITS(rx_attr, keel_offered_rx, iov_limit);
+	return BITS_FIT(rx_attr, caps, KEEL_CAPS, FI_TYPE_CAPS) &&
+	       BITS_FIT(rx_attr, op_flags, KEEL_RECEIVE_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
+	       BITS_FIT(rx_attr, msg_order, KEEL_ORDERS | KEEL_PACKET_ORDERS, FI_TYPE_MSG_ORDER) &&
+	       BITS_FIT(rx_attr, comp_order, 0, FI_TYPE_MSG_ORDER) && FITS(rx_attr, iov_limit);
 }
 
 static bool ep_fits(const struct fi_ep_attr *ep_attr)
@@ -119,14 +115,10 @@ static bool ep_fits(const struct fi_ep_attr *ep_attr)
 		return keel_hints_refuse("ep_attr->type must be FI_EP_RDM");
 	if (ep_attr->protocol && ep_attr->protocol != PROTOCOL)
 		return keel_hints_refuse("ep_attr->protocol is another provider's");
-	return FITS(ep_attr, keel_offered_ep, protocol_version) &&
-	       FITS(ep_attr, keel_offered_ep, max_msg_size) &&
-	       FITS(ep_attr, keel_offered_ep, max_order_raw_size) &&
-	       FITS(ep_attr, keel_offered_ep, max_order_war_size) &&
-	       FITS(ep_attr, keel_offered_ep, max_order_waw_size) &&
-	       FITS(ep_attr, keel_offered_ep, tx_ctx_cnt) &&
-	       FITS(ep_attr, keel_offered_ep, rx_ctx_cnt) &&
-	       FITS(ep_attr, keel_offered_ep, auth_key_size);
+	return FITS(ep_attr, protocol_version) && FITS(ep_attr, max_msg_size) &&
+	       FITS(ep_attr, max_order_raw_size) && FITS(ep_attr, max_order_war_size) &&
+	       FITS(ep_attr, max_order_waw_size) && FITS(ep_attr, tx_ctx_cnt) &&
+	       FITS(ep_attr, rx_ctx_cnt) && FITS(ep_attr, auth_key_size);
 }
 
 static bool name_fits(const char *name)
@@ -161,11 +153,12 @@ static bool open_domain_fits(const struct fi_info *hints)
 /* The caller's structure has only the fields that its version of the API knows. */
 static bool additions_fit(uint32_t version, const struct fi_domain_attr *attr)
 {
-	static const struct keel_domain_additions none;
-	const struct keel_domain_additions *domain_attr = keel_additions_of(attr);
+	const struct keel_domain_additions *added = keel_additions_of(attr);
 
-	return (version < FI_VERSION(1, 20) || FITS(domain_attr, none, max_ep_auth_key)) &&
-	       (version < FI_VERSION(2, 0) || FITS(domain_attr, none, max_group_id));
+	return (version < FI_VERSION(1, 20) ||
+		size_fits("domain_attr->max_ep_auth_key", added->max_ep_auth_key, 0)) &&
+	       (version < FI_VERSION(2, 0) ||
+		size_fits("domain_attr->max_group_id", added->max_group_id, 0));
 }
 
 /* Regions are limited by memory alone, so any mr_cnt will do. */
@@ -176,21 +169,14 @@ static bool domain_fits(const struct fi_domain_attr *domain_attr)
 			"the only domain is named keel; FI_KEEL_DEVICE chooses adapters");
 	if (domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return keel_hints_refuse("domain_attr->data_progress must be FI_PROGRESS_MANUAL");
-	return bits_fit("domain_attr->caps", domain_attr->caps, KEEL_DOMAIN_CAPS, FI_TYPE_CAPS) &&
-	       FITS(domain_attr, keel_offered_domain, mr_key_size) &&
-	       FITS(domain_attr, keel_offered_domain, cq_data_size) &&
-	       FITS(domain_attr, keel_offered_domain, cq_cnt) &&
-	       FITS(domain_attr, keel_offered_domain, ep_cnt) &&
-	       FITS(domain_attr, keel_offered_domain, cntr_cnt) &&
-	       FITS(domain_attr, keel_offered_domain, tx_ctx_cnt) &&
-	       FITS(domain_attr, keel_offered_domain, rx_ctx_cnt) &&
-	       FITS(domain_attr, keel_offered_domain, max_err_data) &&
-	       FITS(domain_attr, keel_offered_domain, max_ep_tx_ctx) &&
-	       FITS(domain_attr, keel_offered_domain, max_ep_rx_ctx) &&
-	       FITS(domain_attr, keel_offered_domain, max_ep_stx_ctx) &&
-	       FITS(domain_attr, keel_offered_domain, max_ep_srx_ctx) &&
-	       FITS(domain_attr, keel_offered_domain, mr_iov_limit) &&
-	       FITS(domain_attr, keel_offered_domain, auth_key_size);
+	return BITS_FIT(domain_attr, caps, KEEL_DOMAIN_CAPS, FI_TYPE_CAPS) &&
+	       FITS(domain_attr, mr_key_size) && FITS(domain_attr, cq_data_size) &&
+	       FITS(domain_attr, cq_cnt) && FITS(domain_attr, ep_cnt) &&
+	       FITS(domain_attr, cntr_cnt) && FITS(domain_attr, tx_ctx_cnt) &&
+	       FITS(domain_attr, rx_ctx_cnt) && FITS(domain_attr, max_err_data) &&
+	       FITS(domain_attr, max_ep_tx_ctx) && FITS(domain_attr, max_ep_rx_ctx) &&
+	       FITS(domain_attr, max_ep_stx_ctx) && FITS(domain_attr, max_ep_srx_ctx) &&
+	       FITS(domain_attr, mr_iov_limit) && FITS(domain_attr, auth_key_size);
 }
 
 static bool address_fits(const void *address, size_t length)

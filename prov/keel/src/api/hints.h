@@ -20,10 +20,10 @@ static inline struct keel_domain_additions *keel_additions_of(const struct fi_do
 	return (void *)((char *)attr + offsetof(struct fi_domain_attr, tclass) + sizeof(uint64_t));
 }
 
-extern const struct fi_tx_attr keel_offered_tx;
-extern const struct fi_rx_attr keel_offered_rx;
-extern const struct fi_ep_attr keel_offered_ep;
-extern const struct fi_domain_attr keel_offered_domain;
+extern const struct fi_tx_attr keel_offered_tx_attr;
+extern const struct fi_rx_attr keel_offered_rx_attr;
+extern const struct fi_ep_attr keel_offered_ep_attr;
+extern const struct fi_domain_attr keel_offered_domain_attr;
 
 /* Logs the reason, and returns false. */
 bool keel_hints_refuse(const char *reason);

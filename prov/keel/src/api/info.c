@@ -187,10 +187,11 @@ static struct fi_info *create_info(const struct fi_info *hints, const void *dest
 
 	if (!info)
 		return NULL;
-	info->tx_attr = copy_with_room(&keel_offered_tx, sizeof(keel_offered_tx));
-	info->rx_attr = copy_with_room(&keel_offered_rx, sizeof(keel_offered_rx));
-	info->ep_attr = copy_with_room(&keel_offered_ep, sizeof(keel_offered_ep));
-	info->domain_attr = copy_with_room(&keel_offered_domain, sizeof(keel_offered_domain));
+	info->tx_attr = copy_with_room(&keel_offered_tx_attr, sizeof(keel_offered_tx_attr));
+	info->rx_attr = copy_with_room(&keel_offered_rx_attr, sizeof(keel_offered_rx_attr));
+	info->ep_attr = copy_with_room(&keel_offered_ep_attr, sizeof(keel_offered_ep_attr));
+	info->domain_attr =
+		copy_with_room(&keel_offered_domain_attr, sizeof(keel_offered_domain_attr));
 	info->fabric_attr = copy_with_room(&offered_fabric, sizeof(offered_fabric));
 	if (destination) {
 		info->dest_addrlen = sizeof(struct keel_address);

@@ -104,13 +104,7 @@ int keel_mr_domain_control(struct fid *fid KEEL_UNUSED, int command, void *argum
 	return 0;
 }
 
-static struct fi_ops mr_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = mr_close,
-	.bind = mr_bind,
-	.control = mr_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops mr_fid_ops = KEEL_FID_OPS(mr_close, mr_bind, mr_control);
 
 static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,
 		  uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,

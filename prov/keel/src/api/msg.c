@@ -57,12 +57,10 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts,
 			 void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct keel_request request = {
+		.address = address, .context = context, .flags = FI_MSG | endpoint->receive_flags};
 
-	return keel_message_receive(
-		endpoint, parts, count,
-		&(struct keel_request){.address = address,
-				       .context = context,
-				       .flags = FI_MSG | endpoint->receive_flags});
+	return keel_message_receive(endpoint, parts, count, &request);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length,
@@ -93,12 +91,10 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *parts,
 			 void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct keel_request request = {
+		.address = address, .context = context, .flags = FI_MSG | endpoint->send_flags};
 
-	return keel_message_send_vector(
-		endpoint, parts, count,
-		&(struct keel_request){.address = address,
-				       .context = context,
-				       .flags = FI_MSG | endpoint->send_flags});
+	return keel_message_send_vector(endpoint, parts, count, &request);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)

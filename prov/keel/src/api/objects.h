@@ -8,11 +8,16 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
-#include "api/opened.h"
 #include "base/thread.h"
 #include "proto/types.h"
 
 #define KEEL_NAME "keel"
+
+/* An entry in the process's list of open fabrics and domains. */
+struct keel_opened {
+	struct keel_opened *next;
+	struct fid *fid;
+};
 
 struct keel_fabric {
 	struct fid_fabric fid;
@@ -56,6 +61,16 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 		 void *context);
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context);
+
+void keel_opened_add(struct keel_opened *entry, struct fid *fid);
+void keel_opened_remove(struct keel_opened *entry);
+
+/* The oldest open object that `matches` accepts, or NULL. */
+struct fid *keel_opened_find(bool (*matches)(struct fid *fid, const void *argument),
+			     const void *argument);
+
+/* Safe for a pointer to another provider's object, or to one that has been closed. */
+bool keel_is_open(const void *object, size_t fclass);
 
 /* Sets cq->single, after an endpoint that is bound to the CQ has been enabled or closed. */
 void keel_cq_find_single_endpoint(struct keel_cq *cq);

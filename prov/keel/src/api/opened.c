@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "api/opened.h"
-
-#include <pthread.h>
+/* The process's open fabrics and domains, which fi_getinfo reports and which hints may name. */
+#include "api/objects.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct keel_opened *oldest;
@@ -26,32 +25,20 @@ static void lock(void)
 	pthread_mutex_lock(&mutex);
 }
 
-/* The link that points at the entry, or the list's end if it is not there. */
-static struct keel_opened **place_of(const struct keel_opened *entry)
-{
-	struct keel_opened **place = &oldest;
-
-	while (*place && *place != entry)
-		place = &(*place)->next;
-	return place;
-}
-
 void keel_opened_add(struct keel_opened *entry, struct fid *fid)
 {
 	*entry = (struct keel_opened){.fid = fid};
 	lock();
-	*place_of(entry) = entry;
+	LL_APPEND(oldest, entry);
 	pthread_mutex_unlock(&mutex);
 }
 
 void keel_opened_remove(struct keel_opened *entry)
 {
-	struct keel_opened **place;
-
 	lock();
-	place = place_of(entry);
-	if (*place)
-		*place = entry->next;
+	/* In a child of fork(), the parent's objects are not listed. */
+	if (oldest)
+		LL_DELETE(oldest, entry);
 	pthread_mutex_unlock(&mutex);
 }
 

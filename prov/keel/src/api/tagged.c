@@ -9,15 +9,14 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *parts,
 			    uint64_t tag, uint64_t ignore, void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
-
-	return keel_message_receive(
-		endpoint, parts, count,
-		&(struct keel_request){.address = address,
+	struct keel_request request = {.address = address,
 				       .tag = tag,
 				       .ignore = ignore,
 				       .context = context,
 				       .flags = FI_TAGGED |
-						(endpoint->receive_flags & FI_COMPLETION)});
+						(endpoint->receive_flags & FI_COMPLETION)};
+
+	return keel_message_receive(endpoint, parts, count, &request);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length,
@@ -51,13 +50,12 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *parts,
 			    uint64_t tag, void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
-
-	return keel_message_send_vector(
-		endpoint, parts, count,
-		&(struct keel_request){.address = address,
+	struct keel_request request = {.address = address,
 				       .tag = tag,
 				       .context = context,
-				       .flags = FI_TAGGED | endpoint->send_flags});
+				       .flags = FI_TAGGED | endpoint->send_flags};
+
+	return keel_message_send_vector(endpoint, parts, count, &request);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,

@@ -179,14 +179,14 @@ void keel_datagram_send(struct keel_datagram_port *datagrams,
 	unsigned int slot = datagrams->next_send;
 	struct keel_ah_entry *ah;
 	struct ibv_sge part = buffer(datagrams, RECEIVES + slot, length);
-	struct ibv_send_wr *bad,
-		request = {
-			.wr_id = slot,
-			.sg_list = &part,
-			.num_sge = 1,
-			.opcode = IBV_WR_SEND,
-			.wr.ud = {.remote_qpn = qp_number, .remote_qkey = QUEUE_KEY},
-		};
+	struct ibv_send_wr request = {
+		.wr_id = slot,
+		.sg_list = &part,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+		.wr.ud = {.remote_qpn = qp_number, .remote_qkey = QUEUE_KEY},
+	};
+	struct ibv_send_wr *bad;
 
 	if (!keel_datagram_has_room(datagrams))
 		return;

@@ -81,20 +81,6 @@ struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, si
 	}
 }
 
-/*
- * Pages count against the limit each time they are registered. Asking this way also sees what other
- * libraries have pinned, and limits that no system call tells of.
- */
-bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size)
-{
-	struct ibv_mr *mr = keel_pages_register(adapter, pages, size, IBV_ACCESS_LOCAL_WRITE);
-
-	if (!mr)
-		return false;
-	ibv_dereg_mr(mr);
-	return true;
-}
-
 static size_t resource_limit(void)
 {
 	struct rlimit limit;

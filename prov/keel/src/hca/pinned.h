@@ -15,9 +15,6 @@ void keel_pages_unmap(void *pages, size_t size);
 struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, size_t size,
 				   unsigned int access);
 
-/* Whether `size` more bytes could be pinned, tried on these pages. Sets errno if not. */
-bool keel_pages_fit_again(struct keel_adapter *adapter, void *pages, size_t size);
-
 /* The bytes that the process may pin, or SIZE_MAX. */
 size_t keel_pinned_limit(void);
 

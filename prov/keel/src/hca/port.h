@@ -8,6 +8,7 @@
 #include "base/params.h"
 
 #define KEEL_MAX_PORTS 4
+#define KEEL_MELLANOX_OUI 0x02c9
 
 /* Values are part of the address and wire formats. */
 enum keel_port_kind {

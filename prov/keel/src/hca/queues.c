@@ -39,9 +39,18 @@ static int cq_depth(const struct keel_queues *queues, unsigned int size_shift)
 	return MIN((int)depth - 1, queues->adapter->limits.max_cqe);
 }
 
+/*
+ * Pages count against the limit each time they are registered. Asking this way also sees what other
+ * libraries have pinned, and limits that no system call tells of.
+ */
 bool keel_queues_have_headroom(struct keel_queues *queues)
 {
-	return keel_pages_fit_again(queues->adapter, queues->buffers, buffers_size(queues));
+	struct ibv_mr *mr = keel_pages_register(queues->adapter, queues->buffers,
+						buffers_size(queues), IBV_ACCESS_LOCAL_WRITE);
+
+	if (mr)
+		ibv_dereg_mr(mr);
+	return mr;
 }
 
 static bool create_cqs(struct keel_queues *queues, int depth)
@@ -70,7 +79,6 @@ static bool create(struct keel_queues *queues, unsigned int size_shift)
 {
 	struct keel_adapter *adapter = queues->adapter;
 	struct ibv_srq_init_attr srq_attr = {.attr = {queues->buffer_count - 1, 1, 0}};
-
 	int depth = cq_depth(queues, size_shift);
 
 	queues->cq_slots = depth - (int)queues->buffer_count - CQ_SLACK;

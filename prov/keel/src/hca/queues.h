@@ -10,7 +10,6 @@
 #define KEEL_HCA_QUEUES_H
 
 #include "hca/port.h"
-#include "hca/post.h"
 
 enum keel_driver {
 	KEEL_DRIVER_VERBS,
@@ -57,7 +56,7 @@ struct keel_direct {
 
 struct keel_verbs_queues {
 	struct ibv_wc *next, *end;
-	keel_post *post;
+	int (*post)(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad);
 	unsigned int refill_count;
 	struct ibv_wc polled[KEEL_VERBS_BATCH];
 	struct ibv_recv_wr refill[KEEL_VERBS_BATCH];

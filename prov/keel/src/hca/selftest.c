@@ -127,9 +127,8 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	const char *fault = NO_LOOPBACK;
 	struct keel_qp_remote self;
 	struct keel_wc wc;
-	int error;
+	int error = keel_qp_create(queues, &trial->qp, port, NULL);
 
-	error = keel_qp_create(queues, &trial->qp, port, NULL);
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (error)
 		return fault;

@@ -48,10 +48,22 @@ int keel_verbs_start(struct keel_queues *queues)
 	return error;
 }
 
+/* Libraries other than Mellanox's may ring their doorbell with write(), a cancellation point. */
+static int post_uncancellably(struct ibv_qp *qp, struct ibv_send_wr *request,
+			      struct ibv_send_wr **bad)
+{
+	KEEL_UNCANCELLABLE;
+
+	return ibv_post_send(qp, request, bad);
+}
+
 int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			 struct ibv_qp_init_attr_ex *init_attr)
 {
-	queues->verbs.post = keel_post_for(queues->adapter);
+	bool mellanox = queues->adapter->limits.vendor_id == KEEL_MELLANOX_OUI;
+
+	queues->verbs.post =
+		mellanox ? queues->adapter->context->ops.post_send : post_uncancellably;
 	init_attr->pd = queues->adapter->pd;
 	init_attr->cap.max_send_wr = qp->size =
 		MIN(SEND_REQUESTS, queues->adapter->limits.max_qp_wr);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
 #include "proto/atomic.h"
-#include "proto/fence.h"
 #include "proto/rma.h"
 #include "proto/unexpected.h"
 

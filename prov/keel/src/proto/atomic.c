@@ -94,15 +94,15 @@ static size_t fetched_size(const struct keel_access *access, size_t total)
 
 static void apply(const struct keel_op *op, const uint8_t *values)
 {
-	size_t size = keel_arithmetic_size(op->rma.access.operation, op->rma.access.datatype);
-	bool compares = keel_arithmetic_compares(op->rma.access.operation);
-	uint8_t *previous = op->rma.access.has & KEEL_FETCHES ? op->copy : NULL;
+	const struct keel_access *access = &op->rma.access;
+	size_t size = keel_arithmetic_size(access->operation, access->datatype);
+	bool compares = keel_arithmetic_compares(access->operation);
+	uint8_t *previous = access->has & KEEL_FETCHES ? op->copy : NULL;
 
 	for (size_t offset = 0; offset < op->end; offset += size)
-		keel_arithmetic_apply(op->rma.access.operation, op->rma.access.datatype,
+		keel_arithmetic_apply(access->operation, access->datatype,
 				      keel_buffers_at(&op->buffers, offset).iov_base,
-				      op->rma.access.operation == FI_ATOMIC_READ ? NULL
-										 : values + offset,
+				      access->operation == FI_ATOMIC_READ ? NULL : values + offset,
 				      compares ? values + op->end + offset : NULL,
 				      previous ? previous + offset : NULL);
 }
@@ -113,8 +113,7 @@ static void apply_and_respond(struct keel_endpoint *endpoint, struct keel_op *op
 	if (!op->status) {
 		apply(op, values);
 		if (op->rma.access.operation != FI_ATOMIC_READ)
-			keel_region_count_write(endpoint->domain, op->rma.targets,
-						op->rma.access.target_count);
+			keel_region_count_write(endpoint->domain, op);
 		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->rma.access, op->end));
 	}
 	keel_rma_respond(endpoint, op, op->rma.access.has & KEEL_FETCHES);

@@ -12,7 +12,7 @@ void keel_budget_exhaust(struct keel_endpoint *endpoint)
 	budget->full = true;
 	budget->lowest = budget->used;
 	budget->stalls = 0;
-	keel_timer_start(&endpoint->domain->resources.service, &budget->timer,
+	keel_timer_start(keel_endpoint_service(endpoint), &budget->timer,
 			 KEEL_STALL_CHECK_INTERVAL);
 }
 

@@ -20,4 +20,8 @@ bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool from_p
 /* Treats the limit as reached, until messages are taken or a stall has passed. */
 void keel_budget_exhaust(struct keel_endpoint *endpoint);
 
+/* overcommit.c. An endpoint that closes lifts the limit, as its senders must not wait for room. */
+void keel_overcommit_init(struct keel_endpoint *endpoint);
+void keel_overcommit_lift_limit(struct keel_endpoint *endpoint);
+
 #endif

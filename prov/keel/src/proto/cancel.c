@@ -69,14 +69,8 @@ static void request_progress(struct keel_timer *timer)
 	}
 	if (waits)
 		keel_timer_start(
-			&endpoint->domain->resources.service, timer,
+			keel_endpoint_service(endpoint), timer,
 			keel_progress_request_interval(keel_now() - endpoint->cancels.since));
-}
-
-void keel_cancel_destroy(struct keel_endpoint *endpoint)
-{
-	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->cancels.timer);
-	keel_taglist_destroy(&endpoint->cancels.index);
 }
 
 int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
@@ -100,7 +94,7 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 			       keel_reply_new_notice(endpoint, KEEL_CANCEL, op->id));
 	cancels->since = keel_now();
 	cancels->timer.expired = request_progress;
-	keel_timer_start(&endpoint->domain->resources.service, &cancels->timer,
+	keel_timer_start(keel_endpoint_service(endpoint), &cancels->timer,
 			 keel_progress_request_interval(0));
 	return 0;
 }

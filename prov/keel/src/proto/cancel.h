@@ -7,8 +7,6 @@
 
 keel_handler keel_cancel_arrived;
 
-void keel_cancel_destroy(struct keel_endpoint *endpoint);
-
 /* The send completes with FI_ECANCELED, or as usual if it is too late. Returns 0 or -FI_ENOMEM. */
 int keel_cancel_send(struct keel_endpoint *endpoint, void *context);
 

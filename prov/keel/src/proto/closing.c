@@ -5,8 +5,8 @@
  */
 #include "base/clock.h"
 #include "core/worker.h"
+#include "proto/budget.h"
 #include "proto/endpoint.h"
-#include "proto/overcommit.h"
 #include "proto/progress.h"
 #include "proto/reply.h"
 
@@ -67,9 +67,10 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 		if (peer->lacks_data && peer->core.error && peer->core.error != FI_ECONNRESET)
 			error = -peer->core.error;
 		/* Only sends that may have completed count: the others were never promised. */
-		peer->lacks_data = has_work_left(peer)
-					   ? peer->deferred_sends || peer->core.session.retransmit
-					   : !keel_peer_shut_down(&peer->core, false);
+		if (has_work_left(peer))
+			peer->lacks_data = peer->deferred_sends || peer->core.session.retransmit;
+		else
+			peer->lacks_data = !keel_peer_shut_down(&peer->core, false);
 		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
@@ -118,8 +119,8 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 		uint64_t now = keel_now(), quiet = now - last_work;
 
 		if (now - last_request >= keel_progress_request_interval(quiet)) {
-			LL_FOREACH2(unfinished, peer, next_unfinished)
-			keel_peer_request_progress(&peer->core);
+			for (peer = unfinished; peer; peer = peer->next_unfinished)
+				keel_peer_request_progress(&peer->core);
 			last_request = now;
 		}
 		if (!reported && now - start >= LONG_WAIT) {
@@ -136,7 +137,7 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 
 int keel_endpoint_flush(struct keel_endpoint *endpoint)
 {
-	struct keel_service *service = &endpoint->domain->resources.service;
+	struct keel_service *service = keel_endpoint_service(endpoint);
 	struct keel_endpoint_peer *unfinished = NULL;
 	struct keel_peer *each;
 

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "core/worker.h"
-#include "proto/cancel.h"
-#include "proto/overcommit.h"
+#include "proto/budget.h"
 #include "proto/progress.h"
 #include "proto/sweep.h"
 #include "proto/unexpected.h"
@@ -79,9 +78,10 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 		DL_DELETE(endpoint->domain->endpoints, endpoint);
 	keel_worker_stop(&endpoint->worker);
 	keel_progress_events(endpoint);
-	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->deferred_timer);
-	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->budget.timer);
-	keel_cancel_destroy(endpoint);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->deferred_timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->budget.timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->cancels.timer);
+	keel_taglist_destroy(&endpoint->cancels.index);
 	keel_unexpected_drop_all(endpoint);
 	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);

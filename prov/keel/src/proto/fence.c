@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "proto/fence.h"
-
+/*
+ * A send with FI_FENCE and FI_MATCH_COMPLETE completes only once all earlier messages to its peer
+ * have been matched too. Its RTS leaves at once, as the peer may want to receive it first.
+ */
 #include "proto/reply.h"
+#include "proto/unexpected.h"
 
 static void report_if_due(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {

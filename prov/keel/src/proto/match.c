@@ -219,8 +219,10 @@ void keel_matcher_destroy(struct keel_matcher *matcher)
 
 	if (matcher->recent)
 		free_pattern(matcher->recent);
-	LL_FOREACH_SAFE2(matcher->spares, pattern, next, next_spare)
-	free_pattern(pattern);
+	for (pattern = matcher->spares; pattern; pattern = next) {
+		next = pattern->next_spare;
+		free_pattern(pattern);
+	}
 	keel_taglist_destroy(&matcher->patterns);
 	keel_taglist_destroy(&matcher->arrived);
 	keel_taglist_destroy(&matcher->claimed);

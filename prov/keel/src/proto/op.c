@@ -5,6 +5,9 @@
 
 #include "mem/mr_cache.h"
 
+const uint64_t keel_counted_flags[] = {FI_SEND,	 FI_RECV,	 FI_READ,
+				       FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
+
 bool keel_op_grow_pool(struct keel_domain *domain)
 {
 	struct keel_pool *pool = &domain->ops;
@@ -71,10 +74,8 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 
 static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, uint64_t flags)
 {
-	static const uint64_t counted[KEEL_COUNTED_KINDS] = KEEL_COUNTED_FLAGS;
-
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS && endpoint->counts; i++)
-		if (flags & counted[i])
+		if (flags & keel_counted_flags[i])
 			return endpoint->counters[i];
 	return NULL;
 }

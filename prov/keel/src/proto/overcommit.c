@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "proto/overcommit.h"
-
+/* Raises the unexpected-message limit after a stall, so that a program that needs more ends. */
 #include "proto/budget.h"
 #include "proto/prefetch.h"
 

@@ -52,7 +52,7 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 void keel_sweep_note_departure(struct keel_endpoint *endpoint)
 {
 	if (!endpoint->closing && !endpoint->departure_timer.due)
-		keel_timer_start(&endpoint->domain->resources.service, &endpoint->departure_timer,
+		keel_timer_start(keel_endpoint_service(endpoint), &endpoint->departure_timer,
 				 KEEL_MILLISECOND +
 					 endpoint->worker.peers_by_id.count * DELAY_PER_PEER);
 }

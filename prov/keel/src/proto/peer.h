@@ -13,6 +13,9 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 /* Schedules the sweep that frees a peer which is gone and has no unexpected message left. */
 void keel_sweep_note_departure(struct keel_endpoint *endpoint);
 
+/* teardown.c: fails what waits for a peer that has closed or is lost. */
+void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
+
 /* NULL if the address has not been used yet. */
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_at(const struct keel_endpoint *endpoint,
 							     fi_addr_t address)

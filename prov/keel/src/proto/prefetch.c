@@ -99,7 +99,7 @@ void keel_prefetch_resume(struct keel_endpoint *endpoint)
 	struct keel_budget *budget = &endpoint->budget;
 
 	budget->full = false;
-	keel_timer_cancel(&endpoint->domain->resources.service, &budget->timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &budget->timer);
 	start_all(endpoint);
 	for (; budget->paused && !budget->full; budget->paused = budget->paused->next_paused)
 		keel_peer_pause(&budget->paused->core, false);

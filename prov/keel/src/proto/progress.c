@@ -6,10 +6,9 @@
 #include "core/worker.h"
 #include "proto/atomic.h"
 #include "proto/cancel.h"
-#include "proto/fence.h"
 #include "proto/prefetch.h"
 #include "proto/rendezvous.h"
-#include "proto/teardown.h"
+#include "proto/unexpected.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
 #define BATCH 64

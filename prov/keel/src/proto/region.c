@@ -168,10 +168,11 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 	return -keel_buffers_set_vector(buffers, parts, count);
 }
 
-void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
-			     size_t count)
+void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op)
 {
-	for (size_t i = 0; i < count; i++) {
+	const struct keel_target *targets = op->rma.targets;
+
+	for (size_t i = 0; i < op->rma.access.target_count; i++) {
 		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
 		size_t first = 0;
 

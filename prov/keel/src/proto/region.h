@@ -32,8 +32,7 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 			size_t count, uint64_t access, struct keel_buffers *buffers);
 
 /* Counts a peer's write for the regions that have a counter. */
-void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
-			     size_t count);
+void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op);
 
 /* The rkey that a provider key holds for one of its owner's adapters, or 0. */
 uint32_t keel_region_rkey(uint64_t key, unsigned int adapter);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/rma.h"
 
-#include <stdlib.h>
-
 #include "proto/region.h"
 
 /* Short RDMA transfers in flight to one peer. Each holds one of the shared bounce buffers. */
@@ -269,8 +267,7 @@ void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const vo
 	if (op->offset < op->end)
 		return;
 	if (!op->status)
-		keel_region_count_write(endpoint->domain, op->rma.targets,
-					op->rma.access.target_count);
+		keel_region_count_write(endpoint->domain, op);
 	keel_rma_respond(endpoint, op, false);
 }
 
@@ -301,15 +298,14 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 enum keel_handling keel_rma_read_arrived(struct keel_endpoint *endpoint,
 					 const struct keel_packet *packet)
 {
+	struct keel_op *op;
 	size_t total;
 
 	if (!keel_rma_check(packet, &total))
 		return KEEL_MALFORMED;
 	if (!keel_op_available(endpoint->domain))
 		return KEEL_RETRY;
-	keel_rma_respond(
-		endpoint,
-		keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ),
-		true);
+	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ);
+	keel_rma_respond(endpoint, op, true);
 	return KEEL_HANDLED;
 }

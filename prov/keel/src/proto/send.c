@@ -41,7 +41,7 @@ static void serve_deferred(struct keel_timer *timer)
 	if (endpoint->worker.owner->progress(&endpoint->worker))
 		keel_worker_progress_in_background(&endpoint->worker);
 	if (endpoint->deferred_sends)
-		keel_timer_start(&endpoint->domain->resources.service, timer, DEFERRED_INTERVAL);
+		keel_timer_start(keel_endpoint_service(endpoint), timer, DEFERRED_INTERVAL);
 }
 
 /* Turns an eager send to a peer that has paused us into a rendezvous. False if memory is short. */
@@ -52,8 +52,8 @@ static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
 			return false;
 		endpoint->deferred_timer.expired = serve_deferred;
 		if (!endpoint->deferred_timer.due)
-			keel_timer_start(&endpoint->domain->resources.service,
-					 &endpoint->deferred_timer, DEFERRED_INTERVAL);
+			keel_timer_start(keel_endpoint_service(endpoint), &endpoint->deferred_timer,
+					 DEFERRED_INTERVAL);
 	}
 	count_as_deferred(endpoint, op);
 	op->kind = KEEL_OP_RENDEZVOUS_SEND;

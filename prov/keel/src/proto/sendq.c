@@ -208,8 +208,8 @@ bool keel_sendq_retry_blocked(struct keel_endpoint *endpoint)
 
 	/* A request that ends may start one for another peer, which then joins the list. */
 	endpoint->blocked = NULL;
-	LL_FOREACH_SAFE2(waiting, peer, next, next_blocked)
-	{
+	for (peer = waiting; peer; peer = next) {
+		next = peer->next_blocked;
 		worked |= drain_all(endpoint, peer);
 		peer->blocked = keel_sendq_has_queued(peer);
 		if (peer->blocked) {

@@ -32,8 +32,7 @@ static bool can_be_freed(const struct keel_endpoint *endpoint,
 
 static void sweep(struct keel_endpoint *endpoint, bool periodic)
 {
-	uint64_t timeout = endpoint->domain->resources.params.peer_timeout * KEEL_SECOND,
-		 now = keel_now();
+	uint64_t timeout = keel_worker_peer_timeout(&endpoint->worker), now = keel_now();
 	struct keel_peer **place = &endpoint->worker.peers;
 
 	mark_awaited(endpoint);
@@ -59,10 +58,10 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 static void sweep_periodically(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, sweep_timer);
-	struct keel_resources *resources = &endpoint->domain->resources;
 
 	sweep(endpoint, true);
-	keel_timer_start(&resources->service, timer, keel_worker_probe_interval(&endpoint->worker));
+	keel_timer_start(keel_endpoint_service(endpoint), timer,
+			 keel_worker_probe_interval(&endpoint->worker));
 }
 
 static void sweep_departures(struct keel_timer *timer)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "proto/teardown.h"
-
+/* Fails what waits for a peer that has closed or is lost. */
 #include "proto/prefetch.h"
 
 static void fail_all(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,

@@ -248,6 +248,9 @@ enum keel_counted {
 	KEEL_COUNTED_KINDS,
 };
 
+/* The flag that stands for each kind, in a binding and in a completion. */
+extern const uint64_t keel_counted_flags[KEEL_COUNTED_KINDS];
+
 /* The memory that unexpected messages take. See proto/budget.h. */
 struct keel_budget {
 	size_t used, limit;
@@ -270,11 +273,6 @@ struct keel_cancels {
 	uint64_t since;		 /* the time of the last CANCEL */
 	struct keel_timer timer;
 };
-
-#define KEEL_COUNTED_FLAGS                                                           \
-	{                                                                            \
-		FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE \
-	}
 
 struct keel_endpoint {
 	struct fid_ep fid;
@@ -323,6 +321,11 @@ KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_of(const struct keel_peer *peer)
 {
 	return (struct keel_endpoint_peer *)peer;
+}
+
+static inline struct keel_service *keel_endpoint_service(struct keel_endpoint *endpoint)
+{
+	return &endpoint->domain->resources.service;
 }
 
 KEEL_INLINE void keel_op_queue_append(struct keel_op_queue *queue, struct keel_op *op)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "proto/budget.h"
-#include "proto/fence.h"
 #include "proto/prefetch.h"
 
 /* What malloc() adds to a block. */

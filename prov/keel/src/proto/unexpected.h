@@ -16,6 +16,14 @@ void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected
 /* Frees every stored message. All peers must be gone. */
 void keel_unexpected_drop_all(struct keel_endpoint *endpoint);
 
+/* fence.c. Call this before a fenced RTS is matched or stored. False if memory is short. */
+bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+			uint64_t id);
+keel_handler keel_fence_matched_arrived;
+
+/* A message that came before the peer's last fenced RTS leaves the store. */
+void keel_fence_note_match(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
+
 static inline struct keel_unexpected *keel_unexpected_of(struct keel_taglist_entry *entry)
 {
 	return entry ? container_of(entry, struct keel_unexpected, entry) : NULL;

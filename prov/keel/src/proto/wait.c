@@ -15,7 +15,7 @@
 /* After so many rounds of progress the lock is released, even if traffic keeps coming. */
 #define ROUNDS_PER_TURN 64
 
-void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter)
+static void disarm(struct keel_domain *domain, struct keel_waiter *waiter)
 {
 	if (!waiter->armed)
 		return;
@@ -31,7 +31,7 @@ static void wake_ready(struct keel_domain *domain)
 	DL_FOREACH_SAFE(domain->waiters, waiter, next) {
 		if (!waiter->ready(waiter))
 			continue;
-		keel_wait_disarm(domain, waiter);
+		disarm(domain, waiter);
 		if (waiter->fd >= 0)
 			eventfd_write(waiter->fd, 1);
 		else
@@ -75,7 +75,8 @@ void keel_wait_init(struct keel_domain *domain)
 	domain->resume_waiting.expired = resume;
 }
 
-bool keel_wait_arm(struct keel_domain *domain, struct keel_waiter *waiter)
+/* False if the waiter is ready already. */
+static bool arm(struct keel_domain *domain, struct keel_waiter *waiter)
 {
 	keel_progress_domain(domain, NULL);
 	if (waiter->ready(waiter))
@@ -102,7 +103,7 @@ static void stop_sleeping(void *argument)
 	const struct sleeper *sleeper = argument;
 
 	keel_lock_borrow(keel_domain_lock(sleeper->domain));
-	keel_wait_disarm(sleeper->domain, sleeper->waiter);
+	disarm(sleeper->domain, sleeper->waiter);
 	keel_lock_release(keel_domain_lock(sleeper->domain));
 	sem_destroy(&sleeper->waiter->semaphore);
 }
@@ -128,7 +129,7 @@ static bool start_sleeping(struct keel_domain *domain, struct keel_waiter *waite
 	waiter->fd = -1;
 	sem_init(&waiter->semaphore, 0, 0);
 	keel_lock_borrow(keel_domain_lock(domain));
-	armed = keel_wait_arm(domain, waiter);
+	armed = arm(domain, waiter);
 	keel_lock_release(keel_domain_lock(domain));
 	if (!armed)
 		sem_destroy(&waiter->semaphore);
@@ -162,7 +163,7 @@ int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_
 
 void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *waiter)
 {
-	keel_wait_disarm(domain, waiter);
+	disarm(domain, waiter);
 	if (waiter->fd >= 0)
 		close(waiter->fd);
 }
@@ -176,7 +177,7 @@ int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter)
 	if (waiter->fd < 0)
 		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(domain));
-	armed = keel_wait_arm(domain, waiter);
+	armed = arm(domain, waiter);
 	if (armed)
 		eventfd_read(waiter->fd, &stale);
 	keel_lock_release(keel_domain_lock(domain));

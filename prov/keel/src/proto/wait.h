@@ -10,10 +10,6 @@
 
 void keel_wait_init(struct keel_domain *domain);
 
-/* These two need the lock borrowed. Arming returns false if the waiter is ready already. */
-bool keel_wait_arm(struct keel_domain *domain, struct keel_waiter *waiter);
-void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter);
-
 /* For a time in milliseconds; a negative one never comes. */
 uint64_t keel_wait_deadline(int timeout);
 
@@ -25,7 +21,7 @@ uint64_t keel_wait_deadline(int timeout);
 int keel_wait(struct keel_domain *domain, struct keel_waiter *waiter, uint64_t start,
 	      uint64_t deadline);
 
-/* A waiter's descriptor, for FI_WAIT_FD. The try needs no lock, and returns 0 or -FI_EAGAIN. */
+/* A waiter's descriptor, for FI_WAIT_FD. Only closing needs the lock. Trying is fi_trywait(). */
 int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_object);
 void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *waiter);
 int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter);
