@@ -58,7 +58,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return inserted;
 }
 
-/* The connection stays: operations under way finish, and the address may come back. */
+/* The peer's session stays: operations under way finish, and the address may come back. */
 static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint64_t flags)
 {
 	KEEL_UNCANCELLABLE;
@@ -129,13 +129,7 @@ static int av_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops av_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = av_close,
-	.bind = keel_no_bind,
-	.control = keel_no_control,
-	.ops_open = keel_no_ops_open,
-};
+static struct fi_ops av_fid_ops = KEEL_FID_OPS(av_close, keel_no_bind, keel_no_control);
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(struct fi_ops_av),

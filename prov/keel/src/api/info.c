@@ -39,8 +39,7 @@ static uint64_t choose_caps(const struct fi_info *hints)
 {
 	uint64_t caps = hints ? hints->caps : 0;
 
-	/* The MPICH family asks for all of this, and FI_RMA_EVENT would keep RMA off the adapter.
-	 */
+	/* The MPICH family asks for all of this. FI_RMA_EVENT would keep RMA off the adapter. */
 	if (!caps)
 		caps = (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS) & ~FI_RMA_EVENT;
 	if (!(caps & KEEL_PRIMARY_CAPS))
@@ -188,10 +187,11 @@ static struct fi_info *create_info(const struct fi_info *hints, const void *dest
 
 	if (!info)
 		return NULL;
-	info->tx_attr = copy_with_room(&keel_offered_tx, sizeof(keel_offered_tx));
-	info->rx_attr = copy_with_room(&keel_offered_rx, sizeof(keel_offered_rx));
-	info->ep_attr = copy_with_room(&keel_offered_ep, sizeof(keel_offered_ep));
-	info->domain_attr = copy_with_room(&keel_offered_domain, sizeof(keel_offered_domain));
+	info->tx_attr = copy_with_room(&keel_offered_tx_attr, sizeof(keel_offered_tx_attr));
+	info->rx_attr = copy_with_room(&keel_offered_rx_attr, sizeof(keel_offered_rx_attr));
+	info->ep_attr = copy_with_room(&keel_offered_ep_attr, sizeof(keel_offered_ep_attr));
+	info->domain_attr =
+		copy_with_room(&keel_offered_domain_attr, sizeof(keel_offered_domain_attr));
 	info->fabric_attr = copy_with_room(&offered_fabric, sizeof(offered_fabric));
 	if (destination) {
 		info->dest_addrlen = sizeof(struct keel_address);

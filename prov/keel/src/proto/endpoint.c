@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "core/worker.h"
-#include "proto/cancel.h"
-#include "proto/overcommit.h"
+#include "proto/budget.h"
 #include "proto/progress.h"
 #include "proto/sweep.h"
 #include "proto/unexpected.h"
@@ -19,7 +18,7 @@ static bool progress(struct keel_worker *worker)
 
 static fi_addr_t index_of(const struct keel_peer *peer)
 {
-	const struct keel_av_table *av_table = keel_endpoint_with(peer)->av_table;
+	const struct keel_av_table *av_table = keel_peer_endpoint(peer)->av_table;
 
 	return av_table ? keel_av_table_find(av_table, peer->party.address.id) : FI_ADDR_NOTAVAIL;
 }
@@ -58,7 +57,7 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint)
 	keel_sweep_start(endpoint);
 }
 
-void keel_endpoint_choose_paths(struct keel_endpoint *endpoint)
+void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint)
 {
 	size_t longest = MIN(endpoint->domain->resources.params.eager_limit, KEEL_MAX_PAYLOAD);
 	uint64_t special = FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE | FI_MULTI_RECV;
@@ -79,9 +78,10 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 		DL_DELETE(endpoint->domain->endpoints, endpoint);
 	keel_worker_stop(&endpoint->worker);
 	keel_progress_events(endpoint);
-	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->deferred_timer);
-	keel_timer_cancel(&endpoint->domain->resources.service, &endpoint->budget.timer);
-	keel_cancel_destroy(endpoint);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->deferred_timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->budget.timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->cancels.timer);
+	keel_taglist_destroy(&endpoint->cancels.index);
 	keel_unexpected_drop_all(endpoint);
 	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);

@@ -13,6 +13,9 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 /* Schedules the sweep that frees a peer which is gone and has no unexpected message left. */
 void keel_sweep_note_departure(struct keel_endpoint *endpoint);
 
+/* teardown.c: fails what waits for a peer that has closed or is lost. */
+void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
+
 /* NULL if the address has not been used yet. */
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_at(const struct keel_endpoint *endpoint,
 							     fi_addr_t address)
@@ -28,7 +31,7 @@ static inline void keel_op_expect_fragments(struct keel_op *op, size_t missing)
 	op->peer->incoming_missing = missing;
 }
 
-static inline struct keel_endpoint *keel_endpoint_with(const struct keel_peer *peer)
+static inline struct keel_endpoint *keel_peer_endpoint(const struct keel_peer *peer)
 {
 	return container_of(keel_peer_worker(peer), struct keel_endpoint, worker);
 }

@@ -54,7 +54,7 @@ static uint64_t choose_key(struct keel_region *region)
 	return key;
 }
 
-int keel_region_watch_access(struct keel_domain *domain)
+int keel_region_disable_rdma(struct keel_domain *domain)
 {
 	if (domain->adapter_access && domain->resources.hca.adapter_count &&
 	    domain->regions.count) {
@@ -150,7 +150,7 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
 		uint64_t offset;
 
-		/* As for an adapter, no bytes need no key. */
+		/* As with RDMA, an empty target needs no valid key. */
 		parts[i] = (struct iovec){0};
 		if (!targets[i].length)
 			continue;
@@ -168,10 +168,11 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 	return -keel_buffers_set_vector(buffers, parts, count);
 }
 
-void keel_region_count_write(const struct keel_domain *domain, const struct keel_target *targets,
-			     size_t count)
+void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op)
 {
-	for (size_t i = 0; i < count; i++) {
+	const struct keel_target *targets = op->rma.targets;
+
+	for (size_t i = 0; i < op->rma.access.target_count; i++) {
 		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
 		size_t first = 0;
 

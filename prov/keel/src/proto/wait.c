@@ -12,10 +12,10 @@
 /* About what falling asleep and being woken costs. */
 #define SPIN_TIME (50 * KEEL_MICROSECOND)
 
-/* Then the lock is let go, though traffic that wakes nobody keeps coming. */
+/* After so many rounds of progress the lock is released, even if traffic keeps coming. */
 #define ROUNDS_PER_TURN 64
 
-void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter)
+static void disarm(struct keel_domain *domain, struct keel_waiter *waiter)
 {
 	if (!waiter->armed)
 		return;
@@ -31,7 +31,7 @@ static void wake_ready(struct keel_domain *domain)
 	DL_FOREACH_SAFE(domain->waiters, waiter, next) {
 		if (!waiter->ready(waiter))
 			continue;
-		keel_wait_disarm(domain, waiter);
+		disarm(domain, waiter);
 		if (waiter->fd >= 0)
 			eventfd_write(waiter->fd, 1);
 		else
@@ -39,8 +39,8 @@ static void wake_ready(struct keel_domain *domain)
 	}
 }
 
-/* Leaves the domain with nothing to do but what the links will announce. */
-static void settle(struct keel_lock *lock)
+/* Before the lock is released: makes progress until all that is left will raise an event. */
+static void progress_for_waiters(struct keel_lock *lock)
 {
 	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(lock, struct keel_domain, resources.lock);
@@ -64,18 +64,19 @@ static void settle(struct keel_lock *lock)
 	}
 }
 
-/* The service thread settles as it releases the lock. */
+/* It only wakes the service thread, which runs progress_for_waiters() as it releases the lock. */
 static void resume(struct keel_timer *timer KEEL_UNUSED)
 {
 }
 
 void keel_wait_init(struct keel_domain *domain)
 {
-	keel_domain_lock(domain)->before_release = settle;
+	keel_domain_lock(domain)->before_release = progress_for_waiters;
 	domain->resume_waiting.expired = resume;
 }
 
-bool keel_wait_arm(struct keel_domain *domain, struct keel_waiter *waiter)
+/* False if the waiter is ready already. */
+static bool arm(struct keel_domain *domain, struct keel_waiter *waiter)
 {
 	keel_progress_domain(domain, NULL);
 	if (waiter->ready(waiter))
@@ -102,7 +103,7 @@ static void stop_sleeping(void *argument)
 	const struct sleeper *sleeper = argument;
 
 	keel_lock_borrow(keel_domain_lock(sleeper->domain));
-	keel_wait_disarm(sleeper->domain, sleeper->waiter);
+	disarm(sleeper->domain, sleeper->waiter);
 	keel_lock_release(keel_domain_lock(sleeper->domain));
 	sem_destroy(&sleeper->waiter->semaphore);
 }
@@ -128,7 +129,7 @@ static bool start_sleeping(struct keel_domain *domain, struct keel_waiter *waite
 	waiter->fd = -1;
 	sem_init(&waiter->semaphore, 0, 0);
 	keel_lock_borrow(keel_domain_lock(domain));
-	armed = keel_wait_arm(domain, waiter);
+	armed = arm(domain, waiter);
 	keel_lock_release(keel_domain_lock(domain));
 	if (!armed)
 		sem_destroy(&waiter->semaphore);
@@ -162,7 +163,7 @@ int keel_wait_open_descriptor(struct keel_waiter *waiter, enum fi_wait_obj wait_
 
 void keel_wait_close_descriptor(struct keel_domain *domain, struct keel_waiter *waiter)
 {
-	keel_wait_disarm(domain, waiter);
+	disarm(domain, waiter);
 	if (waiter->fd >= 0)
 		close(waiter->fd);
 }
@@ -176,7 +177,7 @@ int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter)
 	if (waiter->fd < 0)
 		return -FI_EINVAL;
 	keel_lock_borrow(keel_domain_lock(domain));
-	armed = keel_wait_arm(domain, waiter);
+	armed = arm(domain, waiter);
 	if (armed)
 		eventfd_read(waiter->fd, &stale);
 	keel_lock_release(keel_domain_lock(domain));
