@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "core/worker.h"
 #include "proto/progress.h"
 
 struct fi_provider *fi_prov_ini(void);

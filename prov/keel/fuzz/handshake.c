@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sequences of handshake datagrams and time-outs, on an endpoint with a simulated adapter. */
+/* Sequences of CM datagrams and time-outs, on an endpoint with a simulated adapter. */
 #include <dlfcn.h>
 #include <utlist.h>
 
+#include "core/dispatch.h"
+#include "core/worker.h"
 #include "fuzz.h"
-#include "link/rc/rc.h"
 #include "proto/progress.h"
 
 #define MOST_EVENTS 8
@@ -13,55 +14,56 @@ enum event {
 	RAW_DATAGRAM,
 	DATAGRAM_FOR_US, /* right in all that mutations cannot guess */
 	TIME_OUT,
-	CALL,
+	NEED,
 	EVENTS,
 };
 
-static struct keel_address address_of(const struct keel_worker *link, uint64_t id)
+static struct keel_address address_of(const struct keel_worker *worker, uint64_t id)
 {
-	struct keel_address address = link->address;
+	struct keel_address address = worker->interface.self.address;
 
 	address.id = id;
 	keel_address_seal(&address);
 	return address;
 }
 
-static void deliver(struct keel_worker *link, const struct keel_rc_handshake *message,
+static void deliver(struct keel_worker *worker, const struct keel_cm_message *message,
 		    size_t length)
 {
-	bool for_us = length >= sizeof(*message) && message->target_id == link->address.id;
-	uint64_t dropped = link->stats.dropped_packets;
-	size_t peers = link->peers_by_id.count;
+	bool for_us = length >= sizeof(*message) &&
+		      message->target_id == worker->interface.self.address.id;
+	uint64_t dropped = worker->interface.stats.dropped_packets;
+	size_t peers = worker->peers_by_id.count;
 	/* Of its true size, so that a read past the end shows. */
 	void *datagram = calloc(1, length);
 
 	memcpy(datagram, message, MIN(length, sizeof(*message)));
-	keel_rc_handshake_arrived(&link->rc.ports[0], datagram, length);
+	keel_dispatch_message(worker, 0, datagram, length);
 	free(datagram);
 	if (!for_us)
-		REQUIRE(link->stats.dropped_packets == dropped + 1 &&
-			link->peers_by_id.count == peers);
+		REQUIRE(worker->interface.stats.dropped_packets == dropped + 1 &&
+			worker->peers_by_id.count == peers);
 }
 
 /* The input flips bits in a sound message, so that zeroes take the handshake a step further. */
-static struct keel_rc_handshake nearly_sound(const struct keel_worker *link, struct input *input)
+static struct keel_cm_message nearly_sound(const struct keel_worker *worker, struct input *input)
 {
 	struct keel_contact contacts[KEEL_MAX_PORTS];
 	uint8_t choice = take_byte(input);
-	struct keel_rc_handshake message = {
+	struct keel_cm_message message = {
 		.magic = KEEL_WIRE_MAGIC,
 		.version = KEEL_WIRE_VERSION,
-		.step = take_byte(input) % KEEL_RC_STEPS,
-		.target_id = link->address.id,
+		.step = take_byte(input) % KEEL_STEPS,
+		.target_id = worker->interface.self.address.id,
 		.epoch = 1 + choice % 4,
-		.qp_number = 0xabcdef,
+		.lane.qp_number = 0xabcdef,
 		.mtu = IBV_MTU_1024,
 		.read_depth = 1,
 		.max_transfer = 1 << 20,
-		.sender = address_of(link, choice & 0x80 ? UINT64_MAX : 1),
+		.sender = address_of(worker, choice & 0x80 ? UINT64_MAX : 1),
 	};
 
-	keel_address_ports(&link->address, contacts);
+	keel_address_ports(&worker->interface.self.address, contacts);
 	message.contact = (struct keel_contact){contacts[0].location, 0xabcdef};
 	for (int flips = take_byte(input) % 16; flips; flips--) {
 		size_t place = take_byte(input) % sizeof(message);
@@ -72,63 +74,68 @@ static struct keel_rc_handshake nearly_sound(const struct keel_worker *link, str
 	return message;
 }
 
-static void expire_timers(struct keel_worker *link)
+static void expire_timers(struct keel_worker *worker)
 {
 	struct keel_peer *peer;
 
-	LL_FOREACH(link->peers, peer) {
-		if (!peer->rc.timer.due)
+	LL_FOREACH(worker->peers, peer) {
+		if (!peer->cm.timer.due)
 			continue;
-		keel_timer_cancel(keel_worker_service(link), &peer->rc.timer);
-		peer->rc.drain_deadline = 0;
-		peer->rc.timer.expired(&peer->rc.timer);
+		keel_timer_cancel(keel_worker_service(worker), &peer->cm.timer);
+		/* A flush that is under way runs out of time too. */
+		if (keel_peer_has_fabric_lane(peer) && peer->lane.rc.flush_deadline)
+			peer->lane.rc.flush_deadline = 1;
+		peer->cm.timer.expired(&peer->cm.timer);
 	}
 }
 
-static void call(struct keel_worker *link, uint64_t id)
+static void need(struct keel_worker *worker, uint64_t id)
 {
-	struct keel_address address = address_of(link, id);
-	struct keel_peer *peer = keel_peer_get(link, &address);
+	struct keel_address address = address_of(worker, id);
+	struct keel_peer *peer = keel_peer_get(worker, &address);
 
-	if (peer->state == FI_KEEL_PEER_IDLE)
-		keel_peer_need(peer);
+	REQUIRE(peer);
+	keel_peer_need(peer);
 }
 
-static void happen(struct keel_worker *link, struct input *input)
+static void happen(struct keel_worker *worker, struct input *input)
 {
-	struct keel_rc_handshake message;
+	struct keel_cm_message message;
 
 	switch (take_byte(input) % EVENTS) {
 	case RAW_DATAGRAM:
 		take(input, &message, sizeof(message));
-		deliver(link, &message, take_byte(input));
+		deliver(worker, &message, take_byte(input));
 		break;
 	case DATAGRAM_FOR_US:
-		message = nearly_sound(link, input);
-		deliver(link, &message, sizeof(message));
+		message = nearly_sound(worker, input);
+		deliver(worker, &message, sizeof(message));
 		break;
 	case TIME_OUT:
-		expire_timers(link);
+		expire_timers(worker);
 		break;
 	default:
-		call(link, take_byte(input) % 2 ? UINT64_MAX : 1);
+		need(worker, take_byte(input) % 2 ? UINT64_MAX : 1);
 	}
 }
 
 /* Much faster than a new endpoint. */
 static void forget_peers(struct keel_endpoint *endpoint)
 {
-	struct keel_worker *link = &endpoint->worker;
+	struct keel_worker *worker = &endpoint->worker;
 	struct keel_peer *peer, *next;
 
-	keel_worker_stop(link);
+	keel_worker_stop(worker);
 	keel_progress(endpoint);
-	LL_FOREACH_SAFE(link->peers, peer, next) {
-		REQUIRE(!peer->rc.qp.verbs && !peer->rc.timer.due);
+	LL_FOREACH_SAFE(worker->peers, peer, next) {
+		REQUIRE(!peer->lane.transport && !peer->cm.timer.due &&
+			keel_peer_is_unlisted(peer));
 		keel_peer_free(peer);
 	}
-	link->peers = NULL;
-	link->closing = false;
+	REQUIRE(!worker->admission.lane_count && !worker->admission.connecting &&
+		!worker->admission.queued && !worker->admission.deferred);
+	worker->peers = NULL;
+	worker->closing = false;
 }
 
 void fuzz_handshake(struct input *input)
@@ -141,7 +148,7 @@ void fuzz_handshake(struct input *input)
 		REQUIRE(dlsym(RTLD_DEFAULT, "keel_sim_control"));
 		setenv("FI_KEEL_SHM", "0", 1);
 		station_open(&station);
-		REQUIRE(station.endpoint->worker.rc.port_count);
+		REQUIRE(station.endpoint->worker.interface.port_count);
 	}
 	lock = keel_domain_lock(station.endpoint->domain);
 	keel_lock_borrow(lock);

@@ -3,6 +3,7 @@
  * Arbitrary packets among the true ones of an endpoint that talks to itself. Whatever arrives,
  * memory outside the buffers stays untouched, and each accepted operation completes once.
  */
+#include "core/dispatch.h"
 #include "fuzz.h"
 #include "proto/peer.h"
 
@@ -60,7 +61,8 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 			take(input, body + place, small_words ? sizeof(uint16_t) : 1);
 		if (with_ids)
 			put_in_ids(endpoint->domain, body, given);
-		keel_packet_commit(peer, body, type, length, false);
+		keel_peer_commit(KEEL_DATAPATH_SHM, &endpoint->worker, &peer->core, body, type,
+				 length, false);
 	}
 	keel_lock_release(keel_domain_lock(endpoint->domain));
 }
@@ -124,12 +126,11 @@ static void connect_to_self(struct station *station)
 	REQUIRE(fi_av_insert(station->av, &endpoint->worker.interface.self.address, 1, NULL, 0,
 			     NULL) == 1);
 	keel_lock_borrow(keel_domain_lock(endpoint->domain));
-
 	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
 	keel_peer_need(&peer->core);
-	REQUIRE(peer->core.lane.datapath == FI_KEEL_PATH_SHM);
-	/* A window names the peer's own memory, which here would be the fuzzer's. */
-	peer->core.shm.attach = KEEL_SHM_ATTACH_REFUSED;
+	REQUIRE(keel_peer_shares_memory(&peer->core));
+	/* A remote iov names the peer's own memory, which here would be the fuzzer's. */
+	peer->core.lane.shm.cma = KEEL_SHM_CMA_REFUSED;
 	keel_lock_release(keel_domain_lock(endpoint->domain));
 }
 

@@ -63,7 +63,7 @@ static struct keel_ah_entry *find(int neighbour)
 {
 	struct keel_port_address remote = location_of(neighbour);
 
-	return keel_ah_cache_find(&routes, &port, &remote);
+	return keel_ah_cache_find(&ah_cache, &port, &remote);
 }
 
 /* Returns how many can be reached. */
@@ -91,13 +91,13 @@ static void start_outage(void)
 
 static void check_no_handle_is_left(void)
 {
-	keel_ah_cache_forget(&routes);
+	keel_ah_cache_forget(&ah_cache);
 	cr_assert_eq(live_handles, 0);
 }
 
-TestSuite(routes, .timeout = TIME_LIMIT, .fini = check_no_handle_is_left);
+TestSuite(ah_cache, .timeout = TIME_LIMIT, .fini = check_no_handle_is_left);
 
-Test(routes, a_handle_serves_for_a_second_and_stays_while_a_send_uses_it)
+Test(ah_cache, a_handle_serves_for_a_second_and_stays_while_a_send_uses_it)
 {
 	struct keel_ah_entry *first = find(0);
 
@@ -112,7 +112,7 @@ Test(routes, a_handle_serves_for_a_second_and_stays_while_a_send_uses_it)
 	cr_assert_eq(live_handles, 2);
 }
 
-Test(routes, silent_neighbours_take_turns_in_a_third_of_the_time)
+Test(ah_cache, silent_neighbours_take_turns_in_a_third_of_the_time)
 {
 	const unsigned int rounds = 10;
 
@@ -126,7 +126,7 @@ Test(routes, silent_neighbours_take_turns_in_a_third_of_the_time)
 			  "neighbour %d had %u tries", i, neighbours[i].tries);
 }
 
-Test(routes, all_are_reached_once_one_is_back)
+Test(ah_cache, all_are_reached_once_one_is_back)
 {
 	uint64_t mended;
 
@@ -138,7 +138,7 @@ Test(routes, all_are_reached_once_one_is_back)
 		cr_assert_leq(now - mended, 3 * KEEL_SECOND);
 }
 
-Test(routes, one_that_stays_silent_does_not_hold_the_others_up)
+Test(ah_cache, one_that_stays_silent_does_not_hold_the_others_up)
 {
 	start_outage();
 	set_all_silent(false);
@@ -147,7 +147,7 @@ Test(routes, one_that_stays_silent_does_not_hold_the_others_up)
 	cr_assert_eq(neighbours[1].tries, 2);
 }
 
-Test(routes, one_that_calls_is_answered_out_of_turn)
+Test(ah_cache, one_that_is_heard_is_answered_out_of_turn)
 {
 	const int last = NEIGHBOURS - 1;
 	struct keel_port_address remote = location_of(last);
@@ -155,23 +155,23 @@ Test(routes, one_that_calls_is_answered_out_of_turn)
 	start_outage();
 	neighbours[last].silent = false;
 	cr_assert_null(find(last));
-	keel_ah_cache_heard_from(&routes, &remote);
+	keel_ah_cache_heard_from(&ah_cache, &remote);
 	cr_assert(find(last));
 }
 
-Test(routes, one_that_keeps_calling_but_cannot_be_reached_gets_one_extra_try)
+Test(ah_cache, one_that_is_always_heard_but_cannot_be_reached_gets_one_extra_try)
 {
 	struct keel_port_address remote = location_of(0);
 
 	neighbours[0].silent = true;
 	for (int i = 0; i < 10; i++) {
 		cr_assert_null(find(0));
-		keel_ah_cache_heard_from(&routes, &remote);
+		keel_ah_cache_heard_from(&ah_cache, &remote);
 	}
 	cr_assert_eq(neighbours[0].tries, 2);
 }
 
-Test(routes, the_ports_of_a_domain_share_the_turns)
+Test(ah_cache, the_ports_of_a_domain_share_the_turns)
 {
 	struct keel_ah_cache others = {.hca = &hca};
 	struct keel_port_address remote = location_of(NEIGHBOURS);

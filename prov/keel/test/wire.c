@@ -23,11 +23,11 @@ Test(wire, addresses)
 	FIELD(keel_address, host, 52);
 	FIELD(keel_address, checksum, 60);
 
-	SIZE(keel_location, 21);
-	FIELD(keel_location, kind, 0);
-	FIELD(keel_location, lid, 1);
-	FIELD(keel_location, pkey, 3);
-	FIELD(keel_location, gid, 5);
+	SIZE(keel_port_address, 21);
+	FIELD(keel_port_address, kind, 0);
+	FIELD(keel_port_address, lid, 1);
+	FIELD(keel_port_address, pkey, 3);
+	FIELD(keel_port_address, gid, 5);
 
 	SIZE(keel_contact, 25);
 	FIELD(keel_contact, location, 0);
@@ -38,14 +38,14 @@ Test(wire, addresses)
 	FIELD(keel_identity, host, 4);
 	FIELD(keel_identity, device, 48);
 
-	SIZE(keel_remote_iov, 24);
+	SIZE(keel_remote_iov, 32);
 	FIELD(keel_remote_iov, address, 0);
 	FIELD(keel_remote_iov, length, 8);
-	FIELD(keel_remote_iov, rkey, 16);
-	FIELD(keel_remote_iov, adapter, 20);
+	FIELD(keel_remote_iov, rkeys, 16);
+	FIELD(keel_remote_iov, rkeys[3], 28);
 }
 
-Test(wire, rc_link)
+Test(wire, sessions_and_the_cm)
 {
 	SIZE(keel_header, 8);
 	FIELD(keel_header, type, 0);
@@ -74,9 +74,11 @@ Test(wire, rc_link)
 	FIELD(keel_cm_message, contact, 176);
 	FIELD(keel_cm_message, receipt.epoch, 201);
 	FIELD(keel_cm_message, receipt.expected_psn, 205);
+	FIELD(keel_cm_message, lane_index, 209);
+	FIELD(keel_cm_message, sender_id, 210);
 }
 
-Test(wire, same_node_link)
+Test(wire, shared_memory)
 {
 	SIZE(keel_shm_record, 8);
 	FIELD(keel_shm_record, mark, 0);
@@ -90,29 +92,29 @@ Test(wire, same_node_link)
 	FIELD(keel_shm_side, polled, 128);
 	FIELD(keel_shm_side, may_sleep, 129);
 	FIELD(keel_shm_side, closed, 130);
-	FIELD(keel_shm_side, holds, 131);
+	FIELD(keel_shm_side, pauses, 131);
 	FIELD(keel_shm_side, ready, 132);
 	FIELD(keel_shm_side, detached, 133);
 	FIELD(keel_shm_side, offer, 256);
 
-	SIZE(keel_shm_channel, 768);
-	FIELD(keel_shm_channel, sides, 0);
-	FIELD(keel_shm_channel, rings, 768);
+	SIZE(keel_shm_segment, 768);
+	FIELD(keel_shm_segment, sides, 0);
+	FIELD(keel_shm_segment, rings, 768);
 
 	SIZE(keel_shm_inbox, 128);
-	FIELD(keel_shm_inbox, bell, 0);
-	FIELD(keel_shm_inbox, sleeping, 8);
-	FIELD(keel_shm_inbox, high_bell, 16);
+	FIELD(keel_shm_inbox, doorbell[0], 0);
+	FIELD(keel_shm_inbox, doorbell[1], 8);
+	FIELD(keel_shm_inbox, sleeping, 16);
 
 	SIZE(keel_shm_handshake, 168);
 	FIELD(keel_shm_handshake, magic, 0);
 	FIELD(keel_shm_handshake, version, 4);
 	FIELD(keel_shm_handshake, step, 5);
-	FIELD(keel_shm_handshake, bell_bit, 6);
+	FIELD(keel_shm_handshake, doorbell_bit, 6);
 	FIELD(keel_shm_handshake, reserved, 7);
 	FIELD(keel_shm_handshake, target_id, 8);
 	FIELD(keel_shm_handshake, ring_size, 16);
-
+	FIELD(keel_shm_handshake, unused, 20);
 	FIELD(keel_shm_handshake, id_location, 24);
 	FIELD(keel_shm_handshake, sender, 32);
 	FIELD(keel_shm_handshake, identity, 96);
@@ -127,30 +129,30 @@ Test(wire, packets)
 	FIELD(keel_envelope, has, 24);
 	FIELD(keel_envelope, flags, 28);
 
-	SIZE(keel_rendezvous, 40);
-	FIELD(keel_rendezvous, envelope, 0);
-	FIELD(keel_rendezvous, id, 32);
+	SIZE(keel_rts, 40);
+	FIELD(keel_rts, envelope, 0);
+	FIELD(keel_rts, id, 32);
 
-	SIZE(keel_help, 56);
-	FIELD(keel_help, id, 0);
-	FIELD(keel_help, reply_id, 8);
-	FIELD(keel_help, ticket, 16);
-	FIELD(keel_help, offset, 24);
-	FIELD(keel_help, window, 32);
+	SIZE(keel_rtr, 64);
+	FIELD(keel_rtr, id, 0);
+	FIELD(keel_rtr, reply_id, 8);
+	FIELD(keel_rtr, ticket, 16);
+	FIELD(keel_rtr, offset, 24);
+	FIELD(keel_rtr, iov, 32);
 
-	SIZE(keel_pull, 32);
-	FIELD(keel_pull, id, 0);
-	FIELD(keel_pull, reply_id, 8);
-	FIELD(keel_pull, offset, 16);
-	FIELD(keel_pull, end, 24);
+	SIZE(keel_cts, 32);
+	FIELD(keel_cts, id, 0);
+	FIELD(keel_cts, reply_id, 8);
+	FIELD(keel_cts, offset, 16);
+	FIELD(keel_cts, end, 24);
 
 	SIZE(keel_data, 16);
 	FIELD(keel_data, id, 0);
 	FIELD(keel_data, offset, 8);
 
-	SIZE(keel_verdict, 12);
-	FIELD(keel_verdict, id, 0);
-	FIELD(keel_verdict, error, 8);
+	SIZE(keel_status, 12);
+	FIELD(keel_status, id, 0);
+	FIELD(keel_status, error, 8);
 
 	SIZE(keel_access, 24);
 	FIELD(keel_access, id, 0);
@@ -176,6 +178,7 @@ Test(wire, numbers)
 	PIN(KEEL_MAX_BODY, 8352);
 	PIN(KEEL_SHM_OVERHANG, 8448);
 	PIN(KEEL_IOV_LIMIT, 4);
+	PIN(KEEL_MAX_PORTS, 4);
 
 	PIN(KEEL_PORT_IB, 1);
 	PIN(KEEL_PORT_IB_GLOBAL, 2);
@@ -230,7 +233,7 @@ Test(wire, numbers)
 	PIN(KEEL_SHM_CROSSED, 3);
 	PIN(KEEL_SHM_BUSY, 4);
 	PIN(KEEL_SHM_KNOCK, 5);
-	PIN(KEEL_SHM_URGE, 6);
+	PIN(KEEL_SHM_WAKE, 6);
 }
 
 Test(wire, a_single_packet_message_starts_with_its_tag_and_then_its_data)

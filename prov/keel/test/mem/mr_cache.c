@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The registry with the kernel's userfaultfd and a mock adapter. The linker routes the monitor's
+ * The MR cache with the kernel's userfaultfd and a mock adapter. The linker routes the monitor's
  * read through this file, which can hold the thread on either side of it, and which refuses the
  * child process that would otherwise read.
  */
@@ -116,20 +116,20 @@ int __wrap_ibv_dereg_mr(struct ibv_mr *mr)
 	return 0;
 }
 
-static void open_registry(void)
+static void open_cache(void)
 {
 	struct keel_params params = {.cache_entries = 16, .cache_size = 16 * SIZE};
 
-	keel_mr_cache_open(&registry, &hca, &params, &service);
+	keel_mr_cache_open(&mr_cache, &hca, &params, &service);
 	mock.calls = 0;
 }
 
-static void close_registry(void)
+static void close_cache(void)
 {
-	keel_mr_cache_close(&registry);
+	keel_mr_cache_close(&mr_cache);
 }
 
-TestSuite(registry, .init = open_registry, .fini = close_registry, .timeout = TIME_LIMIT);
+TestSuite(mr_cache, .init = open_cache, .fini = close_cache, .timeout = TIME_LIMIT);
 
 static char *map(void *address)
 {
@@ -154,7 +154,7 @@ static bool hits(const void *address)
 {
 	uint64_t before = stats.registration_hits;
 
-	cr_assert(use_in(&registry, address, SIZE, KEEL_USE_EXPOSE), "not registered");
+	cr_assert(use_in(&mr_cache, address, SIZE, KEEL_USE_EXPOSE), "not registered");
 	return stats.registration_hits > before;
 }
 
@@ -162,7 +162,7 @@ static char *cached_buffer(void)
 {
 	char *buffer = map(NULL);
 
-	if (!registry.monitor)
+	if (!mr_cache.monitor)
 		cr_skip_test("userfaultfd is not available");
 	cr_assert(!hits(buffer));
 	cr_assert(hits(buffer));
@@ -188,9 +188,9 @@ static void look_up_while_held(enum hold place)
 		keel_sleep(100 * KEEL_MICROSECOND);
 	if (place == AFTER_READ)
 		pthread_join(thread, NULL);
-	cr_assert_eq(ioctl(registry.monitor->reader.fd, UFFDIO_REGISTER, &watch), 0);
-	cr_assert_eq(keel_changes_end(registry.changes), registry.place, "it is logged already");
-	cr_assert_eq(keel_monitor_probe(registry.monitor, range),
+	cr_assert_eq(ioctl(mr_cache.monitor->reader.fd, UFFDIO_REGISTER, &watch), 0);
+	cr_assert_eq(keel_changes_end(mr_cache.changes), mr_cache.place, "it is logged already");
+	cr_assert_eq(keel_monitor_probe(mr_cache.monitor, range),
 		     place == AFTER_READ ? KEEL_PROBE_WATCHED : KEEL_PROBE_CHANGING);
 	cr_expect(!hits(buffer));
 	hold = NOWHERE;
@@ -198,17 +198,17 @@ static void look_up_while_held(enum hold place)
 		pthread_join(thread, NULL);
 }
 
-Test(registry, never_overtakes_an_event_in_the_kernel)
+Test(mr_cache, never_overtakes_an_event_in_the_kernel)
 {
 	look_up_while_held(BEFORE_READ);
 }
 
-Test(registry, never_overtakes_an_event_that_is_read_but_not_logged)
+Test(mr_cache, never_overtakes_an_event_that_is_read_but_not_logged)
 {
 	look_up_while_held(AFTER_READ);
 }
 
-Test(registry, forgets_what_went_without_an_event_before_watching_its_successor)
+Test(mr_cache, forgets_what_went_without_an_event_before_watching_its_successor)
 {
 	char *buffer = cached_buffer();
 	int id = shmget(IPC_PRIVATE, SIZE, 0600);
@@ -217,13 +217,13 @@ Test(registry, forgets_what_went_without_an_event_before_watching_its_successor)
 	cr_assert_eq(shmctl(id, IPC_RMID, NULL), 0);
 	cr_assert_eq(segment, buffer);
 	cr_assert_eq(shmdt(segment), 0);
-	use_in(&registry, map(buffer), SIZE, KEEL_USE_TARGET);
+	use_in(&mr_cache, map(buffer), SIZE, KEEL_USE_TARGET);
 	cr_assert(!hits(buffer));
 }
 
 static void await_log(void)
 {
-	while (registry.changes->state & KEEL_CHANGES_READING)
+	while (mr_cache.changes->state & KEEL_CHANGES_READING)
 		keel_sleep(100 * KEEL_MICROSECOND);
 }
 
@@ -234,7 +234,7 @@ static void drop_pages(char *buffer, size_t times)
 	await_log();
 }
 
-Test(registry, forgets_everything_when_the_log_overflows)
+Test(mr_cache, forgets_everything_when_the_log_overflows)
 {
 	char *buffer = cached_buffer(), *noise = cached_buffer();
 
@@ -246,12 +246,12 @@ Test(registry, forgets_everything_when_the_log_overflows)
 	cr_assert(hits(buffer));
 }
 
-Test(registry, forgets_everything_when_adoptions_overflow_the_log)
+Test(mr_cache, forgets_everything_when_adoptions_overflow_the_log)
 {
 	struct keel_changes *changes;
 	char *buffer = cached_buffer();
 
-	changes = registry.monitor->reader.changes;
+	changes = mr_cache.monitor->reader.changes;
 	for (size_t i = 1; i < KEEL_CHANGES_SIZE; i++)
 		keel_changes_add(changes, KEEL_CHANGE_ADOPTION, 0, 1);
 	cr_assert(hits(buffer), "a full log has lost nothing");
@@ -262,21 +262,21 @@ Test(registry, forgets_everything_when_adoptions_overflow_the_log)
 	cr_assert(hits(buffer));
 }
 
-Test(registry, refuses_a_kernel_that_keeps_no_count_of_events)
+Test(mr_cache, refuses_a_kernel_that_keeps_no_count_of_events)
 {
 	cached_buffer();
-	close_registry();
+	close_cache();
 	cr_assert_geq(personality(PER_LINUX | UNAME26), 0);
-	registry.monitor = keel_monitor_open();
-	cr_assert(registry.monitor, "a backport is refused: %s", keel_monitor_fault());
-	keel_monitor_close(registry.monitor);
+	mr_cache.monitor = keel_monitor_open();
+	cr_assert(mr_cache.monitor, "a backport is refused: %s", keel_monitor_fault());
+	keel_monitor_close(mr_cache.monitor);
 	hides_events = true;
-	registry.monitor = keel_monitor_open();
-	cr_assert_null(registry.monitor);
+	mr_cache.monitor = keel_monitor_open();
+	cr_assert_null(mr_cache.monitor);
 	cr_assert(strstr(keel_monitor_fault(), "one thread's munmap()"));
 }
 
-Test(registry, every_domain_hears_of_a_change)
+Test(mr_cache, every_domain_hears_of_a_change)
 {
 	struct keel_params params = {.cache_entries = 1, .cache_size = SIZE};
 	char *buffer = cached_buffer();
@@ -294,33 +294,33 @@ Test(registry, every_domain_hears_of_a_change)
 	cr_assert(hits(buffer), "the monitor outlives the other domain");
 }
 
-Test(registry, leaves_a_mapping_whole_for_mremap)
+Test(mr_cache, leaves_a_mapping_whole_for_mremap)
 {
 	char *buffer = map(NULL);
 
-	cr_assert(use_in(&registry, buffer + SIZE / 4, SIZE / 2, KEEL_USE_TARGET));
+	cr_assert(use_in(&mr_cache, buffer + SIZE / 4, SIZE / 2, KEEL_USE_TARGET));
 	cr_assert_neq(mremap(buffer, SIZE, 4 * SIZE, MREMAP_MAYMOVE), MAP_FAILED);
 }
 
-Test(registry, grants_the_least_access)
+Test(mr_cache, grants_the_least_access)
 {
 	char *buffer = cached_buffer();
 	struct keel_mr_entry *region;
 
 	cr_assert_eq(mock.access, IBV_ACCESS_REMOTE_READ);
-	use_in(&registry, buffer, SIZE, KEEL_USE_SOURCE);
+	use_in(&mr_cache, buffer, SIZE, KEEL_USE_SOURCE);
 	cr_assert_eq(mock.access, 0);
-	use_in(&registry, buffer, SIZE, KEEL_USE_TARGET);
+	use_in(&mr_cache, buffer, SIZE, KEEL_USE_TARGET);
 	cr_assert_eq(mock.access, IBV_ACCESS_LOCAL_WRITE);
 
-	region = keel_mr_cache_register(&registry, hca.adapters, buffer + 3, 5,
+	region = keel_mr_cache_register(&mr_cache, hca.adapters, buffer + 3, 5,
 					IBV_ACCESS_REMOTE_READ);
 	cr_assert(region->mr->addr == buffer + 3 && region->mr->length == 5);
-	keel_mr_cache_release(&registry, region);
+	keel_mr_cache_release(&mr_cache, region);
 	cr_assert_eq(mock.live, 3, "a region is not cached");
 }
 
-Test(registry, spares_the_cache_and_pauses_when_the_firmware_stalls)
+Test(mr_cache, spares_the_cache_and_pauses_when_the_firmware_stalls)
 {
 	char *buffer = cached_buffer(), *other = map(NULL);
 
@@ -329,19 +329,19 @@ Test(registry, spares_the_cache_and_pauses_when_the_firmware_stalls)
 	mock.error = EBUSY;
 	mock.delay = KEEL_SECOND;
 	for (int i = 0; i < 10; i++)
-		cr_assert(!use_in(&registry, other, SIZE, KEEL_USE_EXPOSE));
+		cr_assert(!use_in(&mr_cache, other, SIZE, KEEL_USE_EXPOSE));
 	cr_assert_eq(mock.calls, 1);
 	cr_assert(strstr(new_reports(), "firmware"));
 	cr_assert(hits(buffer));
 }
 
-Test(registry, does_not_retry_an_unpinnable_mapping)
+Test(mr_cache, does_not_retry_an_unpinnable_mapping)
 {
 	capture_reports();
 	mock.error = EFAULT;
-	cr_assert(!use_in(&registry, map(NULL), SIZE, KEEL_USE_TARGET));
+	cr_assert(!use_in(&mr_cache, map(NULL), SIZE, KEEL_USE_TARGET));
 	cr_assert_eq(mock.calls, 1);
 	cr_assert(strstr(new_reports(), "anonymous memory"));
-	cr_assert(!use_in(&registry, map(NULL), SIZE, KEEL_USE_TARGET));
+	cr_assert(!use_in(&mr_cache, map(NULL), SIZE, KEEL_USE_TARGET));
 	cr_assert_str_empty(new_reports());
 }
