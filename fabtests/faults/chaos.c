@@ -3,7 +3,7 @@
 #include <malloc.h>
 
 #include "fabric.h"
-#include "inside.h"
+#include "trace.h"
 #include "workload.h"
 
 #define DEFAULT_FAULTS 200
@@ -36,17 +36,32 @@ static uint64_t total(struct endpoint *endpoint, const char *name)
 	return sum_over_ranks(counter(endpoint, name));
 }
 
+/* Of the last lane that was connected, by AV index. Each attempt at a lane raises it by one. */
+static atomic_uint epochs[MAX_RANKS];
+
+static void note_epoch(const struct cm_step *step)
+{
+	CHECK_THAT(step->peer, <, MAX_RANKS);
+	if (!strcmp(step->next_state, "CONNECTED"))
+		epochs[step->peer] = step->epoch;
+}
+
 /*
- * Those that a further fault broke off, counted at both ends like the finished ones. Those are read
- * last, so that a recovery in between makes the result too low and never too high.
+ * Recoveries that a further fault broke off, counted at both ends like the finished ones. The
+ * counter is read last, so that a recovery in between makes the result too low and never too high.
  */
 static int64_t interrupted_recoveries(struct endpoint *endpoint)
 {
 	uint64_t begun = 0;
 
-	for (int peer = 0; peer < ranks; peer++)
-		if (peer != rank)
-			begun += connection_epoch(endpoint, peer) - 1;
+	for (int peer = 0; peer < ranks; peer++) {
+		unsigned int epoch = epochs[address_of(endpoint, peer)];
+
+		if (peer == rank)
+			continue;
+		CHECK(epoch);
+		begun += epoch - 1;
+	}
 	return (int64_t)sum_over_ranks(begun - counter(endpoint, "recoveries"));
 }
 
@@ -123,6 +138,7 @@ static void run_chaos_and_close(int mr_mode, const char *more_kinds)
 	/* Libraries keep some descriptors from their first use on. */
 	endpoint_close(endpoint_open(SETUP()));
 	descriptors = entries_in("/proc/self/fd");
+	observe_cm(note_epoch);
 	run_chaos(mr_mode, more_kinds);
 	endpoint_finish_all();
 	CHECK_EQUAL(entries_in("/proc/self/fd"), descriptors);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Ports, GIDs, partitions and MTUs: what keel picks by itself, and what a setting overrides. */
 #include "fabric.h"
-#include "inside.h"
 #include "workload.h"
 
 /* Every size of packet must pass at the first attempt. */
@@ -16,9 +15,10 @@ static struct endpoint *communicate(void)
 	return endpoint;
 }
 
-static struct ibv_qp_attr attributes_in_use(void)
+static uint64_t attribute_in_use(const char *name)
 {
-	return connection_attributes(communicate(), partner());
+	communicate();
+	return qp_attribute(partner(), name);
 }
 
 CASE(choice, unequal_speeds)
@@ -42,12 +42,12 @@ CASE(choice, unequal_mtus)
 	struct endpoint *endpoint = communicate();
 
 	CHECK_EQUAL(peer_state(endpoint, partner()).mtu, 1024);
-	CHECK_EQUAL(connection_attributes(endpoint, partner()).path_mtu, IBV_MTU_1024);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 1024);
 }
 
 CASE(choice, narrow_switch_with_a_setting, .environment = {"FI_KEEL_MTU=1024"})
 {
-	CHECK_EQUAL(attributes_in_use().path_mtu, IBV_MTU_1024);
+	CHECK_EQUAL(attribute_in_use("mtu"), 1024);
 }
 
 /* Both ports say 4096, so nothing shows the switch until a long packet vanishes. */
@@ -71,44 +71,43 @@ CASE(choice, narrow_switch, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 
 CASE(choice, roce_gid_by_type)
 {
-	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 5 : 3);
+	CHECK_EQUAL(attribute_in_use("gid_index"), rank ? 5 : 3);
 }
 
 CASE(choice, roce_gid_overridden)
 {
 	setenv("FI_KEEL_GID_INDEX", rank ? "4" : "2", 1);
-	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 4 : 2);
+	CHECK_EQUAL(attribute_in_use("gid_index"), rank ? 4 : 2);
 }
 
 CASE(choice, several_subnets)
 {
-	CHECK_EQUAL(attributes_in_use().ah_attr.grh.sgid_index, rank ? 1 : 2);
+	CHECK_EQUAL(attribute_in_use("gid_index"), rank ? 1 : 2);
 }
 
 /* The highest full membership, wherever it is in the table. */
 CASE(choice, partitions)
 {
-	CHECK_EQUAL(attributes_in_use().pkey_index, rank ? 3 : 2);
+	CHECK_EQUAL(attribute_in_use("pkey_index"), rank ? 3 : 2);
 }
 
 CASE(choice, partitions_overridden, .environment = {"FI_KEEL_PKEY=0x8011"})
 {
-	CHECK_EQUAL(attributes_in_use().pkey_index, rank ? 2 : 1);
+	CHECK_EQUAL(attribute_in_use("pkey_index"), rank ? 2 : 1);
 }
 
 CASE(choice, service_level_and_timers,
      .environment = {"FI_KEEL_SERVICE_LEVEL=5", "FI_KEEL_ACK_TIMEOUT=19", "FI_KEEL_RETRY_COUNT=3",
 		     "FI_KEEL_RNR_TIMER=9"})
 {
-	struct ibv_qp_attr attributes = attributes_in_use();
-
-	CHECK_EQUAL(attributes.ah_attr.sl, 5);
-	CHECK_EQUAL(attributes.timeout, 19);
-	CHECK_EQUAL(attributes.retry_cnt, 3);
-	CHECK_EQUAL(attributes.min_rnr_timer, 9);
+	communicate();
+	CHECK_EQUAL(qp_attribute(partner(), "service_level"), 5);
+	CHECK_EQUAL(qp_attribute(partner(), "timeout"), 19);
+	CHECK_EQUAL(qp_attribute(partner(), "retry_count"), 3);
+	CHECK_EQUAL(qp_attribute(partner(), "rnr_timer"), 9);
 }
 
 CASE(choice, roce_traffic_class, .environment = {"FI_KEEL_TRAFFIC_CLASS=106"})
 {
-	CHECK_EQUAL(attributes_in_use().ah_attr.grh.traffic_class, 106);
+	CHECK_EQUAL(attribute_in_use("traffic_class"), 106);
 }

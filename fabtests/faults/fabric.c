@@ -49,6 +49,31 @@ uint64_t fabric_counter(const char *format, ...)
 	FAIL("keel-sim has no counter named %s", name);
 }
 
+uint64_t qp_attribute(int peer, const char *name)
+{
+	char command[COMMAND_SIZE], destination[COMMAND_SIZE], key[COMMAND_SIZE];
+	char *text, *line, *field;
+	uint64_t value;
+
+	snprintf(command, sizeof(command), "connections node%d", rank);
+	snprintf(destination, sizeof(destination), " to=node%d/", peer);
+	snprintf(key, sizeof(key), " %s=", name);
+	step("looking for the queue pair to node%d", peer);
+	for (;;) {
+		text = ask_simulator(command);
+		line = text ? strstr(text, destination) : NULL;
+		if (line)
+			break;
+		free(text);
+		spin();
+	}
+	CHECK(!strstr(line + 1, destination));
+	CHECK((field = strstr(line, key)));
+	value = strtoull(field + strlen(key), NULL, 10);
+	free(text);
+	return value;
+}
+
 void wait_for_idle_adapters(void)
 {
 	int (*wait_idle)(void) = dlsym(RTLD_DEFAULT, "keel_sim_wait_idle");

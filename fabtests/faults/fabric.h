@@ -18,6 +18,12 @@ void control(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* One of the lines of keel-sim ctl counters, such as live_qps or node0/mlx5_0/wqes. */
 uint64_t fabric_counter(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/*
+ * A number from keel-sim ctl connections, such as mtu, for the one queue pair that leads from this
+ * rank's host to the peer's. Waits for any recovery to connect it.
+ */
+uint64_t qp_attribute(int peer, const char *name);
+
 /* Returns when the simulated adapters, if there are any, have done all that they can. */
 void wait_for_idle_adapters(void);
 

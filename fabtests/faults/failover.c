@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A host with a second port carries on without its first, and takes that back later. */
 #include "fabric.h"
-#include "inside.h"
+#include "trace.h"
 #include "workload.h"
 
 #define WORDS 12

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Failures that users of other stacks have reported, S0 to S2. S3 is in recovery.c and messages.c,
- * and S4 in many_hosts.c. docs/reliability.md describes them.
+ * Failures that users of other stacks have reported. recovery.c, messages.c and many_hosts.c have
+ * more, and docs/reliability.md describes them.
  */
 #include "fabric.h"
 #include "workload.h"
 
 #define BURST 200
 
-CASE(field, s0_first_port_down)
+CASE(field, first_port_down)
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
 
@@ -42,18 +42,18 @@ static void lose_the_adapter(const char *manner)
 	transfer_destroy(receive);
 }
 
-CASE(field, s0_first_port_down_and_firmware_hangs, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+CASE(field, first_port_down_and_firmware_hangs, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
 	lose_the_adapter("silent");
 }
 
-CASE(field, s0_first_port_down_and_fatal_error, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+CASE(field, first_port_down_and_fatal_error, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
 	lose_the_adapter("");
 }
 
 /* Two ranks on each of two hosts burst at each other before any receive is posted. */
-CASE(field, s1_tiny_shared_queue, .ranks = 4, .seconds = 40, .environment = {"FI_KEEL_SRQ_SIZE=4"})
+CASE(field, tiny_shared_queue, .ranks = 4, .seconds = 40, .environment = {"FI_KEEL_SRQ_SIZE=4"})
 {
 	static struct transfer *sends[MAX_RANKS][BURST];
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -74,7 +74,7 @@ CASE(field, s1_tiny_shared_queue, .ranks = 4, .seconds = 40, .environment = {"FI
 	CHECK(counter(endpoint, "shm_packets"));
 }
 
-CASE(field, s2_link_layer_unspecified)
+CASE(field, link_layer_unspecified)
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * S4: all-to-all among 48 hosts with no setting. Every fourth has an extra adapter, listed first,
+ * All-to-all among 48 hosts with no setting. Every fourth has an extra adapter, listed first,
  * on another fabric with the same subnet prefix and overlapping LIDs. That is more processes than
  * the harness has ranks, so the one rank starts them, and they meet in shared memory.
  */
@@ -108,7 +108,7 @@ static void start_member(int host, int meeting_fd)
 	FAIL("cannot start node%d: %s", host, strerror(errno));
 }
 
-CASE(field, s4_extra_adapters, .ranks = 1, .seconds = 90)
+CASE(field, all_to_all_with_extra_adapters, .ranks = 1, .seconds = 90)
 {
 	const char *inherited = getenv(MEETING_VARIABLE), *host = getenv("KEEL_SIM_HOST");
 	int meeting_fd, status;

@@ -64,8 +64,9 @@ static void check_common_parts(const struct scene *scene, const char *text)
 	CHECK(scene->seconds_to_notice < 2 * SHORT_TIMEOUT_SECONDS * options.time_scale);
 }
 
-/* S3: status 12 with vendor code 0x81, no host name, and the text of a stale errno. */
-CASE(field, s3_rank_dies, .ranks = KILLING_RANKS, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+/* Other stacks give status 12 with vendor code 0x81, no host name, and the text of a stale errno.
+ */
+CASE(field, rank_dies, .ranks = KILLING_RANKS, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {
 	const struct scene *scene = play(SETUP(), connect_then_send_to_the_dead);
 	const char *text;

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "handshake.h"
-#include "inside.h"
 #include "workload.h"
 
 /* Long enough for several attempts to reconnect. */
@@ -53,8 +52,8 @@ CASE(recovery, pulled_cable, .environment = {QUICK_RETRIES})
 	ride_out("port-down node0", "port-up node0");
 }
 
-/* S3: an outage that outlasts the adapter's retries. */
-CASE(field, s3_long_outage, .environment = {QUICK_RETRIES})
+/* An outage that outlasts the adapter's retries. */
+CASE(field, long_outage, .environment = {QUICK_RETRIES})
 {
 	char *line;
 
@@ -132,14 +131,13 @@ CASE(recovery, new_lid, .environment = {QUICK_RETRIES})
 {
 	for (int host = 0; host < ranks; host++) {
 		struct workload *workload = workload_start(VIRTUAL_MODE);
-		struct endpoint *endpoint = workload_endpoint(workload);
 
 		CONTROL_TOGETHER("port-down node%d", host);
 		CONTROL_TOGETHER("set-lid node%d %d", host, 100 + host);
 		CONTROL_TOGETHER("port-up node%d", host);
 		check_recovered(workload);
 		if (rank != host)
-			CHECK_EQUAL(connection_attributes(endpoint, host).ah_attr.dlid, 100 + host);
+			CHECK_EQUAL(qp_attribute(host, "remote_lid"), 100 + host);
 		endpoint_finish_all();
 	}
 }
@@ -162,16 +160,15 @@ CASE(recovery, new_lid_of_a_sleeping_receiver, .environment = {QUICK_RETRIES})
 		receive_marker(endpoint, 0);
 }
 
-static int gid_index_in_use(struct endpoint *endpoint)
+static int gid_index_in_use(void)
 {
-	return connection_attributes(endpoint, partner()).ah_attr.grh.sgid_index;
+	return (int)qp_attribute(partner(), "gid_index");
 }
 
 CASE(recovery, roce_gid_moves, .environment = {QUICK_RETRIES})
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
-	struct endpoint *endpoint = workload_endpoint(workload);
-	int old = gid_index_in_use(endpoint);
+	int old = gid_index_in_use();
 
 	barrier();
 	control("port-down node%d", rank);
@@ -180,7 +177,7 @@ CASE(recovery, roce_gid_moves, .environment = {QUICK_RETRIES})
 	/* Another of the port's GIDs may serve for a moment. */
 	do
 		workload_round(workload);
-	while (sum_over_ranks(gid_index_in_use(endpoint) != 7 + rank));
+	while (sum_over_ranks(gid_index_in_use() != 7 + rank));
 	check_recovered(workload);
 }
 

@@ -3,7 +3,7 @@
 
 #include <rdma/fi_atomic.h>
 
-#include "inside.h"
+#include "trace.h"
 
 #define STEPS 12 /* in a round, from each rank to each other */
 #define LONGEST (160 * KIB)

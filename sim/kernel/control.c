@@ -94,6 +94,16 @@ static bool show_counters(struct invocation *invocation)
 	return true;
 }
 
+static bool show_connections(struct invocation *invocation)
+{
+	struct target place;
+
+	if (!parse_target(invocation, invocation->words[0], &place))
+		return false;
+	connections_print(&place, invocation->output);
+	return true;
+}
+
 static bool change_port(struct invocation *invocation)
 {
 	struct target target;
@@ -275,6 +285,8 @@ bool control_is_wait(const char *command)
 static const struct control controls[] = {
 	{"counters", "", "print 'name value' lines, in total and per adapter", 0, 0, show_counters,
 	 0},
+	{"connections", "[PLACE]", "print the RC QPs that are ready to send", 0, 1,
+	 show_connections, 0},
 	{"wait-idle", "", "wait until the adapters have nothing left to do", 0, 0, NULL, 0},
 	{"port-down", "PLACE", "pull the cable", 1, 1, change_port, IBV_PORT_DOWN},
 	{"port-up", "PLACE", "plug it in again", 1, 1, change_port, IBV_PORT_ACTIVE},

@@ -93,6 +93,9 @@ int attributes_query_qp(struct call *call);
 int cm_execute(struct call *call, const void *command);
 void cm_close(struct file *file);
 
+/* connections.c */
+void connections_print(const struct target *place, FILE *output);
+
 /* counters.c */
 void counters_print(FILE *output);
 

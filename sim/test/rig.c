@@ -316,7 +316,7 @@ double start_timing(void)
 	return start;
 }
 
-static char *run_control(const char *command)
+char *run_control(const char *command)
 {
 	int (*run)(const char *, char **) = dlsym(RTLD_DEFAULT, "keel_sim_control");
 	char *output = NULL;

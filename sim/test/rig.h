@@ -77,6 +77,8 @@ void wait_idle(void);
 /* A time, as of seconds(), before which no timer of a later request can have started. */
 double start_timing(void);
 __attribute__((format(printf, 1, 2))) void control(const char *format, ...);
+/* Returns the output, to be freed. */
+char *run_control(const char *command);
 uint64_t counter(const char *name);
 
 /* The body of the case "threads", which launcher.bats also runs under the sanitizers. */
