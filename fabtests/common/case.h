@@ -20,10 +20,10 @@
 #define MAX_RANKS 8
 
 /* What --path0 must name, or the case is skipped. */
-enum link {
-	ANY_LINK,
-	FABRIC_LINK,
-	SAME_NODE_LINK,
+enum transport {
+	ANY_TRANSPORT,
+	FABRIC_ONLY,
+	SHM_ONLY,
 };
 
 struct test_case {
@@ -31,7 +31,7 @@ struct test_case {
 	void (*run)(void);
 	int ranks;
 	int seconds; /* the time limit, before --time-scale */
-	enum link link;
+	enum transport transport;
 	bool keel_only;
 	bool no_traffic; /* nothing passes between the sides, so there is no path to prove */
 	const char *environment[4];

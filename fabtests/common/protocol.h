@@ -14,13 +14,14 @@ enum protocol {
 	PROTOCOLS,
 };
 
-/* For a case's environment: leaves room for segments on every link, whatever the default is. */
+/* For a case's environment: leaves room for segments on every transport, whatever the default is.
+ */
 #define EVERY_PROTOCOL "FI_KEEL_EAGER_LIMIT=64k"
 
 /* What a sender did between two moments. */
 struct traffic {
 	uint64_t eager, segmented, rendezvous;
-	uint64_t packets;	  /* on any link, without acknowledgements */
+	uint64_t packets;	  /* on any transport, without acknowledgements */
 	uint64_t inline_packets;  /* on the fabric */
 	uint64_t bounced_packets; /* on the fabric, and not inline */
 };
@@ -32,7 +33,7 @@ struct traffic traffic_of(struct endpoint *endpoint, int sender, enum arrival ar
 			  const struct message *sends, size_t count);
 enum protocol protocol_of(const struct traffic *one_message);
 
-/* One length for each protocol that the link has, shortest first. */
+/* One length for each protocol that the transport has, shortest first. */
 struct samples {
 	size_t lengths[PROTOCOLS];
 	size_t count;

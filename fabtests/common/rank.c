@@ -44,11 +44,12 @@ static void skip_if_unfit(const struct test_case *test)
 {
 	enum fi_keel_path path = options.sides[0].path;
 
-	if ((test->keel_only || test->link) && !options.keel)
+	if ((test->keel_only || test->transport) && !options.keel)
 		skip("only keel behaves this way");
-	if (test->link == FABRIC_LINK && path != FI_KEEL_PATH_VERBS && path != FI_KEEL_PATH_MLX5)
+	if (test->transport == FABRIC_ONLY && path != FI_KEEL_PATH_VERBS &&
+	    path != FI_KEEL_PATH_MLX5)
 		skip("needs the fabric: --path0 verbs or mlx5");
-	if (test->link == SAME_NODE_LINK && path != FI_KEEL_PATH_SHM)
+	if (test->transport == SHM_ONLY && path != FI_KEEL_PATH_SHM)
 		skip("needs shared memory: --path0 shm");
 }
 

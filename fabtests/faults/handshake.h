@@ -8,17 +8,17 @@
 /* The last message that has arrived. */
 enum handshake_step {
 	NOTHING_ARRIVED,
-	HELLO_ARRIVED,
-	OFFER_ARRIVED,
-	ACCEPT_ARRIVED,
+	SOLICIT_ARRIVED,
+	REQ_ARRIVED,
+	REP_ARRIVED,
 	HANDSHAKE_STEPS,
 };
 
 /*
- * All ranks take part. The caller starts the handshake by sending the message, and gets the
+ * All ranks take part. The active side starts the handshake by sending the message, and gets the
  * transfer back. The next datagram stays lost until the case heals the fabric.
  */
-struct transfer *handshake_hold(struct endpoint *endpoint, int caller, int called,
+struct transfer *handshake_hold(struct endpoint *endpoint, int active, int passive,
 				enum handshake_step last, const struct message *message);
 
 #endif

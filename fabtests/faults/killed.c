@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer is killed at each step of each protocol. The topic "killed" holds on either link. */
+/* A peer is killed at each step of each protocol. The topic "killed" holds on either transport. */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
 
@@ -262,9 +262,9 @@ SCENE(killed_on_fabric, during_a_recovery, OFFSET_MODE, NULL)
 		control("heal");
 }
 
-static void die_in_handshake(struct scene *scene, int caller, enum handshake_step last)
+static void die_in_handshake(struct scene *scene, int active, enum handshake_step last)
 {
-	scene->transfer = handshake_hold(scene->endpoint, caller, SURVIVOR + VICTIM - caller, last,
+	scene->transfer = handshake_hold(scene->endpoint, active, SURVIVOR + VICTIM - active, last,
 					 MESSAGE(.flags = FI_DELIVERY_COMPLETE, .may_fail = true));
 	survivor_waits(scene);
 	victim_dies();
@@ -288,25 +288,25 @@ static void send_after_waiting_in_vain(struct scene *scene)
 	doomed_send(scene, 8, FI_DELIVERY_COMPLETE);
 }
 
-SCENE(killed_on_fabric, after_its_hello, OFFSET_MODE, NULL)
+SCENE(killed_on_fabric, after_its_solicit, OFFSET_MODE, NULL)
 {
-	die_in_handshake(scene, VICTIM, HELLO_ARRIVED);
+	die_in_handshake(scene, VICTIM, SOLICIT_ARRIVED);
 	send_after_waiting_in_vain(scene);
 }
 
-SCENE(killed_on_fabric, after_its_offer, OFFSET_MODE, NULL)
+SCENE(killed_on_fabric, after_its_req, OFFSET_MODE, NULL)
 {
-	die_in_handshake(scene, SURVIVOR, OFFER_ARRIVED);
+	die_in_handshake(scene, SURVIVOR, REQ_ARRIVED);
 }
 
-SCENE(killed_on_fabric, after_its_accept, OFFSET_MODE, NULL)
+SCENE(killed_on_fabric, after_its_rep, OFFSET_MODE, NULL)
 {
-	die_in_handshake(scene, VICTIM, ACCEPT_ARRIVED);
+	die_in_handshake(scene, VICTIM, REP_ARRIVED);
 }
 
-SCENE(killed_on_fabric, before_its_ready, OFFSET_MODE, NULL)
+SCENE(killed_on_fabric, before_its_rtu, OFFSET_MODE, NULL)
 {
-	die_in_handshake(scene, SURVIVOR, ACCEPT_ARRIVED);
+	die_in_handshake(scene, SURVIVOR, REP_ARRIVED);
 }
 
 /* The survivor only ever waits for it, so nothing has asked for a connection. */

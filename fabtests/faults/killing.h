@@ -48,7 +48,7 @@ const struct scene *play(const struct setup *setup, void (*script)(struct scene 
 
 /*
  * Posts a receive from the victim that nothing matches. A script does so before it dooms anything
- * else. keel then calls the victim at a moment of its own choosing, unless it has already.
+ * else. keel then connects to the victim at a moment of its own choosing, unless it has already.
  */
 void survivor_waits(struct scene *scene);
 

@@ -99,7 +99,7 @@ static void die_connected(struct scene *scene)
 	victim_dies();
 }
 
-CASE(messages, peer_on_this_node, .ranks = KILLING_RANKS, .link = SAME_NODE_LINK)
+CASE(messages, peer_on_this_node, .ranks = KILLING_RANKS, .transport = SHM_ONLY)
 {
 	const struct scene *scene = play(SETUP(), die_connected);
 

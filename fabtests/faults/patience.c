@@ -100,8 +100,8 @@ CASE(patience, a_send_late_in_an_outage, IMPATIENT)
 	CHECK_EQUAL(counter(endpoint, "peers_lost"), !rank);
 }
 
-/* Each attempt has a higher epoch, so rank 1's first call looks like a stale one. */
-CASE(patience, a_peer_that_was_called_in_vain_can_call, IMPATIENT)
+/* Each attempt has a higher epoch, so rank 1's first SOLICIT looks like a stale one. */
+CASE(patience, a_peer_that_was_solicited_in_vain_can_connect, IMPATIENT)
 {
 	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);
 	struct endpoint *endpoint = endpoint_start(SETUP());

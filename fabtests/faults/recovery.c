@@ -107,9 +107,9 @@ CASE(recovery, fault_at_each_handshake_step, .seconds = 40, .environment = {QUIC
 {
 	const struct message *message = MESSAGE(.length = 100, .flags = FI_DELIVERY_COMPLETE);
 
-	for (enum handshake_step last = HELLO_ARRIVED; last < HANDSHAKE_STEPS; last++) {
-		/* The caller has no queue pair until the offer arrives. */
-		for (int struck = last == HELLO_ARRIVED; struck < ranks; struck++) {
+	for (enum handshake_step last = SOLICIT_ARRIVED; last < HANDSHAKE_STEPS; last++) {
+		/* The active side has no queue pair until REQ arrives. */
+		for (int struck = last == SOLICIT_ARRIVED; struck < ranks; struck++) {
 			struct endpoint *endpoint = endpoint_start(SETUP());
 			struct transfer *send = handshake_hold(endpoint, 0, 1, last, message);
 
@@ -142,7 +142,7 @@ CASE(recovery, new_lid, .environment = {QUICK_RETRIES})
 	}
 }
 
-/* The side that has something to send holds the stale address, and the other is not calling. */
+/* The side that has something to send holds the stale address, and the other sends no SOLICIT. */
 CASE(recovery, new_lid_of_a_sleeping_receiver, .environment = {QUICK_RETRIES})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());

@@ -44,7 +44,7 @@ static void take_descriptors_but(size_t spare)
 	keep_descriptors(hoarded_count - spare);
 }
 
-/* The receive takes any source, so that only rank 0 calls. */
+/* The receive takes any source, so that only rank 0 connects. */
 static struct transfer *begin_first_contact(struct endpoint *endpoint)
 {
 	quiet_barrier();
@@ -103,7 +103,8 @@ static void lack_descriptors_for_long(int poor, size_t spare)
 	CHECK_EQUAL(output_count("keel: "), rank == poor);
 }
 
-CASE(shortage, of_the_callers_descriptors_is_named_on_this_node, .environment = {SHORT_TIMEOUT})
+CASE(shortage, of_the_active_sides_descriptors_is_named_on_this_node,
+     .environment = {SHORT_TIMEOUT})
 {
 	lack_descriptors_for_long(0, 0);
 }
@@ -113,7 +114,7 @@ CASE(shortage, of_the_callees_descriptors_is_named_on_this_node, .environment = 
 	lack_descriptors_for_long(1, 1);
 }
 
-/* The caller has no descriptor for the memory that comes with the answer. */
+/* The active side has no descriptor for the memory that comes with the answer. */
 static struct transfer *fail_after_the_welcome(struct endpoint *endpoint)
 {
 	pid_t callee = broadcast(1, getpid());
@@ -317,7 +318,7 @@ static void lack_locked_memory(int poor)
 	CHECK_EQUAL(output_count("keel: "), rank == poor);
 }
 
-CASE(shortage, of_the_callers_locked_memory, .environment = {SHORT_TIMEOUT})
+CASE(shortage, of_the_active_sides_locked_memory, .environment = {SHORT_TIMEOUT})
 {
 	lack_locked_memory(0);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Waits of ten seconds and more: the budget grows by a step, and a close goes on. Either link. */
+/* Waits of ten seconds and more: the budget grows by a step, and a close goes on. Any transport. */
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
@@ -217,14 +217,14 @@ static void end_outage(void)
 	control("port-up all");
 }
 
-CASE(stall, closing_in_an_outage, .seconds = 60, .link = FABRIC_LINK,
+CASE(stall, closing_in_an_outage, .seconds = 60, .transport = FABRIC_ONLY,
      .environment = {QUICK_RETRIES})
 {
 	close_during(begin_outage, end_outage);
 }
 
 /* The send has completed, so only fi_close() can tell the application that it was lost. */
-CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .link = FABRIC_LINK,
+CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .transport = FABRIC_ONLY,
      .environment = {SHORT_TIMEOUT, QUICK_RETRIES})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Peers that are silent for longer than the timeout, and alive. These hold on either link. */
+/* Peers that are silent for longer than the timeout, and alive. These hold on either transport. */
 #include <signal.h>
 #include <unistd.h>
 

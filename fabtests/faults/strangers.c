@@ -117,7 +117,7 @@ static void connect_on_this_node(const struct endpoint *endpoint, enum flaw flaw
 	close(socket.fd);
 }
 
-CASE(strangers, wrong_handshakes_on_this_node, .link = SAME_NODE_LINK)
+CASE(strangers, wrong_handshakes_on_this_node, .transport = SHM_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 

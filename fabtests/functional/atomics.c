@@ -38,7 +38,7 @@ static struct region *share_zeroes(struct endpoint *endpoint, size_t words)
 	return region;
 }
 
-/* Rank 0's word is reached by itself, over its node's link and from the other side. */
+/* Rank 0's word is reached by itself, through shared memory and from the other side. */
 CASE(atomics, concurrent_sums, .ranks = 4)
 {
 	static struct word_atomic tickets[SUMS];

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The budget for unexpected messages holds senders back, but a receive still gets its message. */
+/* The budget for unexpected messages pauses senders, but a receive still gets its message. */
 #include "harness.h"
 
 #define LONGEST (20 * KIB)
 
-/* The window bounds what is already on its way when a sender is held. */
+/* The window bounds what is already on its way when a sender is paused. */
 #define LARGE_BUDGET (4 * MIB)
 #define WITH_LARGE_BUDGET "FI_KEEL_UNEXPECTED_LIMIT=4m", "FI_KEEL_SEND_WINDOW=8"
 #define SMALL_BUDGET (128 * KIB)
@@ -14,7 +14,7 @@
 #define LONG_FLOOD 400
 #define SHORT_FLOOD 160
 
-#define HOLDS 40
+#define PAUSES 40
 #define INJECTS_PAST_BUDGET 4000
 
 static struct message flood_message(int sender, int index)
@@ -41,7 +41,7 @@ static void finish_flood(struct transfer **sends, int count)
 		finish_send(sends[i]);
 }
 
-/* From any source, so that the receiver never waits for a sender that is held. */
+/* From any source, so that the receiver never waits for a sender that is paused. */
 static void receive_floods(struct endpoint *endpoint, int count)
 {
 	int next[MAX_RANKS] = {0};
@@ -62,7 +62,7 @@ static void receive_floods(struct endpoint *endpoint, int count)
 }
 
 /* The stall cases of the fault suite have the limit grow. */
-static void check_held(struct endpoint *endpoint)
+static void check_paused(struct endpoint *endpoint)
 {
 	CHECK(counter(endpoint, "senders_held"));
 	CHECK_THAT(counter(endpoint, "unexpected_peak_bytes"), <, 3 * SMALL_BUDGET);
@@ -80,7 +80,7 @@ CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
 
 	if (sender)
 		post_flood(endpoint, 0, sends, LONG_FLOOD);
-	step("waiting for a sender to be held");
+	step("waiting for a sender to be paused");
 	while (!sender && !counter(endpoint, "senders_held"))
 		spin();
 	barrier();
@@ -99,7 +99,7 @@ CASE(budget, holds_senders_back, .ranks = 4, .keel_only = true, .seconds = 40,
 	CHECK_EQUAL(output_count("FI_KEEL_UNEXPECTED_LIMIT"), 0);
 }
 
-/* Twice: the budget must hold again after it has let its sender go. */
+/* Twice: the budget must pause its sender again after it has resumed it. */
 static void flood_before(const struct message *last,
 			 void (*wait_for)(struct endpoint *, int, const struct message *))
 {
@@ -116,7 +116,7 @@ static void flood_before(const struct message *last,
 			finish_flood(sends, SHORT_FLOOD);
 		} else {
 			wait_for(endpoint, 1, last);
-			check_held(endpoint);
+			check_paused(endpoint);
 			CHECK_THAT(counter(endpoint, "senders_held"), >, held);
 			receive_floods(endpoint, SHORT_FLOOD);
 		}
@@ -159,7 +159,7 @@ static void inject_flood(struct endpoint *endpoint, int peer, bool sends)
 }
 
 /* An MPI takes an inject as sent, so the sender may compute from then on. */
-CASE(budget, injects_of_a_held_sender_that_sleeps, .keel_only = true,
+CASE(budget, injects_of_a_paused_sender_that_sleeps, .keel_only = true,
      .environment = {WITH_SMALL_BUDGET})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -170,7 +170,7 @@ CASE(budget, injects_of_a_held_sender_that_sleeps, .keel_only = true,
 		send_message(endpoint, 0, &last);
 	} else {
 		receive_message(endpoint, 1, &last);
-		check_held(endpoint);
+		check_paused(endpoint);
 		inject_flood(endpoint, 1, false);
 	}
 	quiet_barrier();
@@ -207,8 +207,8 @@ CASE(budget, holds_beside_a_posted_receive, .keel_only = true, .environment = {W
 	cancel_receive(unrelated);
 }
 
-/* Sends that were held back complete once there is room, though no receive has taken them yet. */
-CASE(budget, held_sends_complete_when_there_is_room, .ranks = 4, .keel_only = true,
+/* Sends that were paused complete once there is room, though no receive has taken them yet. */
+CASE(budget, paused_sends_complete_when_there_is_room, .ranks = 4, .keel_only = true,
      .environment = {WITH_SMALL_BUDGET})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -228,7 +228,7 @@ CASE(budget, held_sends_complete_when_there_is_room, .ranks = 4, .keel_only = tr
 		spin();
 	barrier();
 	spin_a_while();
-	/* On one node a sender notices the hold when it next looks at the ring's room. */
+	/* On one node a sender notices the pause when it next looks at the ring's room. */
 	for (int sent = 1; rank == 1 && (!send || send->operation.done); sent++) {
 		if (send)
 			finish_send(send);
@@ -247,13 +247,13 @@ CASE(budget, held_sends_complete_when_there_is_room, .ranks = 4, .keel_only = tr
 	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
 }
 
-/* On one node a hold can begin in the middle of a call. A counter keeps it off the quick path. */
-CASE(budget, hold_begins_during_an_inject, .keel_only = true, .link = SAME_NODE_LINK,
+/* On one node a pause can begin in the middle of a call. A counter keeps it off the fast path. */
+CASE(budget, pause_begins_during_an_inject, .keel_only = true, .transport = SHM_ONLY,
      .environment = {WITH_SMALL_BUDGET})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.counted = FI_SEND));
 
-	for (int round = 0; round < HOLDS; round++) {
+	for (int round = 0; round < PAUSES; round++) {
 		uint64_t held = counter(endpoint, "senders_held");
 
 		barrier();

@@ -186,7 +186,7 @@ CASE(cancel, sends_that_share_a_context, .keel_only = true)
 #define BYSTANDERS 50000
 
 /* If each cancel went through all unmatched sends, this would take minutes. */
-CASE(cancel, new_sends_among_many_unmatched, .keel_only = true, .link = SAME_NODE_LINK,
+CASE(cancel, new_sends_among_many_unmatched, .keel_only = true, .transport = SHM_ONLY,
      .seconds = 40)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());

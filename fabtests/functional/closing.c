@@ -97,8 +97,8 @@ static struct endpoint *start_and_prove_path(void)
 }
 
 /*
- * Some of these complete, some are announced, and some still wait for room when it closes. With
- * `together`, all ranks take part and none closes before all have posted.
+ * Some of these complete, some have sent their RTS, and some still wait for room when it closes.
+ * With `together`, all ranks take part and none closes before all have posted.
  */
 static void send_and_close(struct endpoint *endpoint, int peer, bool together)
 {

@@ -28,7 +28,7 @@ static void *set_lid(void *lid)
 }
 
 /* The first name that differs from the old one must be the whole new one. */
-CASE(threads, name_during_a_lid_change, .ranks = 1, .link = FABRIC_LINK)
+CASE(threads, name_during_a_lid_change, .ranks = 1, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = endpoint_open(SETUP());
 	const char *location = endpoint->info->nic->link_attr->address;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Answers and messages share a link. Rank 0 reads, by packets, from a rank that sends to it. */
+/* RMA responses and messages share a session. Rank 0 reads, by packets, from a rank that sends to
+ * it. */
 #include <rdma/fi_tagged.h>
 
 #include "harness.h"
@@ -101,7 +102,7 @@ CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60
 	check_read_gets_through(20 * KIB, true);
 }
 
-/* Rank 0 sleeps while the answer takes all that it may, and the inject is tried only once. */
+/* Rank 0 sleeps while the RMA response takes all that it may, and the inject is tried only once. */
 CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
      .environment = {"FI_KEEL_SEND_WINDOW=16"})
 {

@@ -116,7 +116,7 @@ static void check_bursts(void)
 	CHECK(counter(endpoint, "segmented_sends") && counter(endpoint, "rendezvous_sends"));
 	if (over_fabric(endpoint, partner()))
 		CHECK(counter(endpoint, "srq_refills"));
-	/* Both links are at work together, unless the test bed has turned one off. */
+	/* Both transports are at work together, unless the test bed has turned one off. */
 	if (!shared_memory)
 		CHECK(!over_fabric(endpoint, rank ^ 2));
 }
@@ -179,10 +179,10 @@ static void take_singly(struct endpoint *endpoint, struct transfer **receives, i
 }
 
 /*
- * A long answer waits while half the window is unacknowledged. Here an acknowledgement that rides
- * on the request keeps the count from ever stepping onto a point at which one is asked for.
+ * A long RMA response waits while half the window is unacknowledged. Here an acknowledgement that
+ * rides on the request keeps the count from ever stepping onto a point at which one is asked for.
  */
-CASE(flow, long_answer_behind_half_a_window, .keel_only = true, .link = FABRIC_LINK,
+CASE(flow, long_answer_behind_half_a_window, .keel_only = true, .transport = FABRIC_ONLY,
      .environment = {"FI_KEEL_SEND_WINDOW=128"})
 {
 	const struct message small = {.length = 8}, read = {.length = 64 * KIB};

@@ -341,7 +341,7 @@ static void send_to_nowhere(struct endpoint *endpoint)
 	transfer_destroy(send);
 }
 
-CASE(interruption, cancelled_in_a_complaint, .ranks = 1, .keel_only = true, .link = SAME_NODE_LINK)
+CASE(interruption, cancelled_in_a_complaint, .ranks = 1, .keel_only = true, .transport = SHM_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP()), *gone = endpoint_start(SETUP());
 

@@ -12,7 +12,7 @@ static void check_nic(const struct fid_nic *nic)
 	CHECK(nic->link_attr->mtu);
 }
 
-CASE(nic, described_and_copied, .ranks = 1, .link = FABRIC_LINK)
+CASE(nic, described_and_copied, .ranks = 1, .transport = FABRIC_ONLY)
 {
 	struct fi_info *hints = hints_create(SETUP()), *offers, *copy;
 
@@ -30,7 +30,7 @@ CASE(nic, described_and_copied, .ranks = 1, .link = FABRIC_LINK)
 }
 
 /* This is the text that fi_info -v prints. */
-CASE(nic, printed_after_the_rest, .ranks = 1, .link = FABRIC_LINK)
+CASE(nic, printed_after_the_rest, .ranks = 1, .transport = FABRIC_ONLY)
 {
 	const struct fi_info *info = endpoint_open(SETUP())->info;
 	const char *whole = fi_tostr(info, FI_TYPE_INFO), *nic = strstr(whole, "nic:");

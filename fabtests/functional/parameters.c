@@ -76,7 +76,7 @@ CASE(parameters, eager_limit, .keel_only = true, .no_traffic = true)
 		with_variable("FI_KEEL_EAGER_LIMIT", spellings[i], check_eager_limit);
 }
 
-CASE(parameters, shared_memory_off, .ranks = 3, .link = FABRIC_LINK,
+CASE(parameters, shared_memory_off, .ranks = 3, .transport = FABRIC_ONLY,
      .environment = {"FI_KEEL_SHM=0"})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());

@@ -165,7 +165,7 @@ CASE(rma, between_different_modes)
 	check_path(endpoint, false, LARGE);
 }
 
-CASE(rma, read_from_a_sleeping_target, .link = FABRIC_LINK)
+CASE(rma, read_from_a_sleeping_target, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start(VIRTUAL_MODE, 0, 0);
 	struct region *region = region_share(endpoint, LARGE, FI_REMOTE_READ);

@@ -203,7 +203,7 @@ CASE(rma, read_from_a_target_that_keeps_sending, .keel_only = true,
 }
 
 /* An adapter would pass the counters by. */
-CASE(rma, events_asked_for_after_the_domain, .keel_only = true, .link = FABRIC_LINK)
+CASE(rma, events_asked_for_after_the_domain, .keel_only = true, .transport = FABRIC_ONLY)
 {
 	struct endpoint *first = start(VIRTUAL_MODE);
 	struct region *region = region_share(first, sizeof(uint64_t), REMOTE_ACCESS);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The same-node link uses nameless segments, so that a killed job leaves nothing behind. */
+/* The shm transport uses nameless segments, so that a killed job leaves nothing behind. */
 #include "harness.h"
 
 /* Counts the shared mappings that are nameless, and fails on any that has a name. */
@@ -21,7 +21,7 @@ static size_t nameless_mappings(void)
 	return count;
 }
 
-CASE(same_node, segments_are_nameless, .link = SAME_NODE_LINK)
+CASE(same_node, segments_are_nameless, .transport = SHM_ONLY)
 {
 	size_t before = nameless_mappings();
 

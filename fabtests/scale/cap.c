@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Past the cap on connections, idle ones close and reopen without the application's noticing. */
+/* Past the cap on connections, idle lanes are evicted and reconnect without the application's
+ * noticing. */
 #include <sys/resource.h>
 
 #include "../faults/fabric.h"
@@ -55,13 +56,13 @@ static void all_to_all(size_t members, int rounds)
 	crowd_finish(&crowd);
 }
 
-CASE(cap, smallest, .link = FABRIC_LINK, .seconds = 60,
+CASE(cap, smallest, .transport = FABRIC_ONLY, .seconds = 60,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=4"})
 {
 	all_to_all(16, 3);
 }
 
-CASE(cap, all_to_all_of_256, .link = FABRIC_LINK, .seconds = 900,
+CASE(cap, all_to_all_of_256, .transport = FABRIC_ONLY, .seconds = 900,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=32"})
 {
 	all_to_all(256, 1);
@@ -73,7 +74,7 @@ static bool to_and_from_hub(size_t from, size_t to, int round, struct message *m
 }
 
 /* The runner lets rank 0 lock 2 MiB, which is too little for a queue pair to each peer. */
-CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 240,
+CASE(cap, follows_locked_memory, .transport = FABRIC_ONLY, .seconds = 240,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16"})
 {
 	struct crowd crowd = crowd_start(1, 200);
@@ -91,7 +92,7 @@ CASE(cap, follows_locked_memory, .link = FABRIC_LINK, .seconds = 240,
 	crowd_finish(&crowd);
 }
 
-/* All but the last member call the hub in round 0, and the last in round 1. */
+/* All but the last member connect to the hub in round 0, and the last in round 1. */
 static bool latecomer_to_hub(size_t from, size_t to, int round, struct message *message)
 {
 	*message = (struct message){.length = 8, .seed = from};
@@ -99,7 +100,7 @@ static bool latecomer_to_hub(size_t from, size_t to, int round, struct message *
 }
 
 /* The limit is read again four times in each timeout, and then allows fewer than are open. */
-CASE(cap, falls_below_the_open_connections, .link = FABRIC_LINK, .seconds = 60,
+CASE(cap, falls_below_the_open_connections, .transport = FABRIC_ONLY, .seconds = 60,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16", "FI_KEEL_PEER_TIMEOUT=12"})
 {
 	struct crowd crowd = crowd_start(1, CALLERS);

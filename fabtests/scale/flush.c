@@ -29,7 +29,7 @@ static void exchange_with(const struct crowd *crowd, traffic_pattern *pattern)
 	exchange_finish(&exchange, NULL);
 }
 
-CASE(flush, of_every_queue_pair, .link = FABRIC_LINK, .seconds = 240,
+CASE(flush, of_every_queue_pair, .transport = FABRIC_ONLY, .seconds = 240,
      .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=512"})
 {
 	struct crowd crowd = crowd_start(1, PEERS);

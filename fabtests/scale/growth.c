@@ -340,7 +340,7 @@ static uint64_t count_instructions(const struct mode *mode, size_t count)
 	return instructions_in_next_dump();
 }
 
-CASE(growth, instructions, .ranks = 1, .link = SAME_NODE_LINK, .seconds = 150)
+CASE(growth, instructions, .ranks = 1, .transport = SHM_ONLY, .seconds = 150)
 {
 	if (!RUNNING_ON_VALGRIND || !getenv("KEEL_TEST_PROFILE"))
 		skip("needs callgrind: use fabtests/scale/run");
@@ -363,7 +363,7 @@ static size_t heap_in_use(void)
 	return heap.uordblks + heap.hblkhd;
 }
 
-CASE(growth, tables_shrink_again, .ranks = 1, .link = SAME_NODE_LINK, .seconds = 60)
+CASE(growth, tables_shrink_again, .ranks = 1, .transport = SHM_ONLY, .seconds = 60)
 {
 	struct endpoint *filler;
 	size_t before;

@@ -10,7 +10,7 @@
 #include "churn.h"
 #include "support.h"
 
-CASE(cache, one_buffer_is_registered_once, .link = FABRIC_LINK, .seconds = 120)
+CASE(cache, one_buffer_is_registered_once, .transport = FABRIC_ONLY, .seconds = 120)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	size_t length = 33 * KIB, sends = 10000;
@@ -46,17 +46,18 @@ static void check_bound(uint64_t most)
 	CHECK_EQUAL(counter(endpoint, "registration_evictions"), 20 - most);
 }
 
-CASE(cache, bounded_in_entries, .link = FABRIC_LINK, .environment = {"FI_KEEL_CACHE_ENTRIES=5"})
+CASE(cache, bounded_in_entries, .transport = FABRIC_ONLY,
+     .environment = {"FI_KEEL_CACHE_ENTRIES=5"})
 {
 	check_bound(5);
 }
 
-CASE(cache, bounded_in_bytes, .link = FABRIC_LINK, .environment = {"FI_KEEL_CACHE_SIZE=400k"})
+CASE(cache, bounded_in_bytes, .transport = FABRIC_ONLY, .environment = {"FI_KEEL_CACHE_SIZE=400k"})
 {
 	check_bound(3);
 }
 
-CASE(cache, freed_memory_is_unpinned_without_a_call, .link = FABRIC_LINK)
+CASE(cache, freed_memory_is_unpinned_without_a_call, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(LARGE);
@@ -69,7 +70,7 @@ CASE(cache, freed_memory_is_unpinned_without_a_call, .link = FABRIC_LINK)
 		sleep_milliseconds(20);
 }
 
-CASE(cache, userfaultfd_refused, .link = FABRIC_LINK)
+CASE(cache, userfaultfd_refused, .transport = FABRIC_ONLY)
 {
 	char *buffer = map_anonymous(LARGE);
 	struct endpoint *endpoint;
@@ -91,7 +92,8 @@ CASE(cache, userfaultfd_refused, .link = FABRIC_LINK)
 			    20);
 }
 
-CASE(cache, turned_off_in_silence, .link = FABRIC_LINK, .environment = {"FI_KEEL_CACHE_ENTRIES=0"})
+CASE(cache, turned_off_in_silence, .transport = FABRIC_ONLY,
+     .environment = {"FI_KEEL_CACHE_ENTRIES=0"})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 
@@ -100,7 +102,7 @@ CASE(cache, turned_off_in_silence, .link = FABRIC_LINK, .environment = {"FI_KEEL
 	CHECK_EQUAL(monitor_process(), 0);
 }
 
-CASE(cache, with_all_memory_locked, .link = FABRIC_LINK)
+CASE(cache, with_all_memory_locked, .transport = FABRIC_ONLY)
 {
 	struct rlimit limit;
 
@@ -121,7 +123,7 @@ static void attach_over(char *bytes, size_t length)
 	CHECK(attached == bytes);
 }
 
-CASE(pinning, segment_over_any_of_several_mappings, .link = FABRIC_LINK)
+CASE(pinning, segment_over_any_of_several_mappings, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	size_t piece = LARGE / 2;
@@ -137,7 +139,7 @@ CASE(pinning, segment_over_any_of_several_mappings, .link = FABRIC_LINK)
 	}
 }
 
-CASE(pinning, watched_mapping_moves_over_a_segment, .link = FABRIC_LINK)
+CASE(pinning, watched_mapping_moves_over_a_segment, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(LARGE), *other = map_anonymous(LARGE);
@@ -158,7 +160,7 @@ static void exchange(int thread, const void *outgoing, void *incoming, size_t le
 	exchange_as_is(churned, thread, outgoing, incoming, length);
 }
 
-CASE(pinning, churn, .link = FABRIC_LINK, .seconds = 60)
+CASE(pinning, churn, .transport = FABRIC_ONLY, .seconds = 60)
 {
 	const char *rounds = getenv("KEEL_TEST_ROUNDS");
 	struct churn churn = {rank, options.seed, rounds ? strtol(rounds, NULL, 0) : 2, exchange};
@@ -180,7 +182,7 @@ static void *unmap_buffer(void *buffer)
 }
 
 /* One thread uses an address again the moment it is free, before the other's munmap() returns. */
-CASE(pinning, address_taken_over, .link = FABRIC_LINK, .seconds = 60)
+CASE(pinning, address_taken_over, .transport = FABRIC_ONLY, .seconds = 60)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	/* Too small a hole for the thread's stack, or for the cache's own needs. */
@@ -201,7 +203,7 @@ CASE(pinning, address_taken_over, .link = FABRIC_LINK, .seconds = 60)
 }
 
 /* Pinning untouched memory for reading must not pin the zero page that a write would replace. */
-CASE(pinning, untouched_then_written, .link = FABRIC_LINK)
+CASE(pinning, untouched_then_written, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(LARGE);
@@ -212,7 +214,7 @@ CASE(pinning, untouched_then_written, .link = FABRIC_LINK)
 }
 
 /* An entry that is dropped while in use must last until its transfer is over. */
-CASE(pinning, neighbour_dropped_in_flight, .link = FABRIC_LINK)
+CASE(pinning, neighbour_dropped_in_flight, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(2 * LARGE), *other = map_anonymous(2 * LARGE);

@@ -55,18 +55,18 @@ static void check_second_adapter_registers(const char *fault, unsigned int calls
 	CHECK_EQUAL(hung_calls, rank ? calls : 0);
 }
 
-CASE(failover, dead_adapter_is_left_alone, .link = FABRIC_LINK, .environment = {QUICK_RETRIES})
+CASE(failover, dead_adapter_is_left_alone, .transport = FABRIC_ONLY, .environment = {QUICK_RETRIES})
 {
 	check_second_adapter_registers("kill-adapter", 0);
 }
 
-CASE(failover, hung_adapter_pauses_alone, .link = FABRIC_LINK, .environment = {QUICK_RETRIES})
+CASE(failover, hung_adapter_pauses_alone, .transport = FABRIC_ONLY, .environment = {QUICK_RETRIES})
 {
 	check_second_adapter_registers("port-down", 1);
 }
 
 /* The region would fit on both adapters, but then the second one's queues would not. */
-CASE(failover, regions_leave_room, .link = FABRIC_LINK, .environment = {QUICK_RETRIES})
+CASE(failover, regions_leave_room, .transport = FABRIC_ONLY, .environment = {QUICK_RETRIES})
 {
 	const struct message message = {.length = LARGE, .flags = FI_DELIVERY_COMPLETE};
 	struct endpoint *endpoint;

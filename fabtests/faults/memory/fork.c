@@ -66,13 +66,14 @@ CASE(fork, with_transfers_in_flight, .keel_only = true)
 }
 
 /* Other software sets this, and libibverbs then hides registered pages from children. */
-CASE(fork, with_libibverbs_hiding_pages, .link = FABRIC_LINK, .environment = {"RDMAV_FORK_SAFE=1"})
+CASE(fork, with_libibverbs_hiding_pages, .transport = FABRIC_ONLY,
+     .environment = {"RDMAV_FORK_SAFE=1"})
 {
 	require_userfaultfd();
 	CHECK(counter(fork_in_flight(), "registration_hits"));
 }
 
-CASE(fork, on_a_kernel_without_copy_on_fork, .link = FABRIC_LINK)
+CASE(fork, on_a_kernel_without_copy_on_fork, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint;
 

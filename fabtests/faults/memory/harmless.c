@@ -33,7 +33,7 @@ static void fill_and_grow(char *arena)
 	pattern_check(arena, 2 * MIB, 3, 0);
 }
 
-CASE(harmless, mremap_after_committing_the_rest, .link = FABRIC_LINK)
+CASE(harmless, mremap_after_committing_the_rest, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 
@@ -46,7 +46,7 @@ CASE(harmless, mremap_after_committing_the_rest, .link = FABRIC_LINK)
 	}
 }
 
-CASE(harmless, mremap_after_a_part_was_read_only, .link = FABRIC_LINK)
+CASE(harmless, mremap_after_a_part_was_read_only, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *arena = memset(map_anonymous(2 * MIB), 1, 2 * MIB);
@@ -57,7 +57,7 @@ CASE(harmless, mremap_after_a_part_was_read_only, .link = FABRIC_LINK)
 	fill_and_grow(arena);
 }
 
-CASE(harmless, mremap_after_one_transfer_and_mapping_the_rest, .link = FABRIC_LINK)
+CASE(harmless, mremap_after_one_transfer_and_mapping_the_rest, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *arena = map_arena(0);
@@ -68,7 +68,7 @@ CASE(harmless, mremap_after_one_transfer_and_mapping_the_rest, .link = FABRIC_LI
 	fill_and_grow(arena);
 }
 
-CASE(harmless, huge_pages_form_after_one_transfer, .link = FABRIC_LINK)
+CASE(harmless, huge_pages_form_after_one_transfer, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *pages = map_anonymous(5 * HUGE_PAGE);
@@ -121,7 +121,7 @@ static void debug(pid_t process, int channel)
 	_exit(read(channel, &byte, 1) != 1);
 }
 
-CASE(harmless, pages_are_given_back_while_a_debugger_attaches, .link = FABRIC_LINK)
+CASE(harmless, pages_are_given_back_while_a_debugger_attaches, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(2 * LARGE), byte;
@@ -172,7 +172,7 @@ static void check_directory_is_free(pid_t monitor)
 		CHECK_EQUAL(length, strlen("/"));
 }
 
-CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .link = FABRIC_LINK)
+CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .transport = FABRIC_ONLY)
 {
 	char *buffer = map_anonymous(256 * MIB), byte;
 	struct endpoint *endpoint;
@@ -194,7 +194,7 @@ CASE(harmless, monitor_holds_nothing_and_is_not_waited_for, .link = FABRIC_LINK)
 }
 
 /* A new thread's stack merges with the mapping above it: any before Linux 6.7, MAP_STACK since. */
-CASE(harmless, monitor_holds_no_neighbour_of_its_stack, .link = FABRIC_LINK)
+CASE(harmless, monitor_holds_no_neighbour_of_its_stack, .transport = FABRIC_ONLY)
 {
 	const size_t count = 16, stride = 16 * MIB, room_for_a_stack = 600 * KIB;
 	const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
@@ -216,7 +216,7 @@ CASE(harmless, monitor_holds_no_neighbour_of_its_stack, .link = FABRIC_LINK)
 	CHECK_THAT(kib_mapped(require_monitor_process()) * KIB, <, stride / 2);
 }
 
-CASE(harmless, monitor_is_stopped, .link = FABRIC_LINK)
+CASE(harmless, monitor_is_stopped, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(LARGE);
@@ -231,7 +231,7 @@ CASE(harmless, monitor_is_stopped, .link = FABRIC_LINK)
 	CHECK_EQUAL(monitor_process(), monitor);
 }
 
-CASE(harmless, monitor_is_killed, .link = FABRIC_LINK)
+CASE(harmless, monitor_is_killed, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = start_caching(SETUP());
 	char *buffer = map_anonymous(LARGE);
@@ -245,7 +245,7 @@ CASE(harmless, monitor_is_killed, .link = FABRIC_LINK)
 	CHECK_EQUAL(counter(endpoint, "registration_invalidations"), 1);
 }
 
-CASE(harmless, monitor_ends_with_its_parent, .ranks = 1, .link = FABRIC_LINK)
+CASE(harmless, monitor_ends_with_its_parent, .ranks = 1, .transport = FABRIC_ONLY)
 {
 	pid_t child, monitor = 0;
 	int pipe_ends[2];
@@ -269,7 +269,7 @@ CASE(harmless, monitor_ends_with_its_parent, .ranks = 1, .link = FABRIC_LINK)
 	CHECK_RETURNS(waitpid(monitor, NULL, __WALL), monitor);
 }
 
-CASE(harmless, monitor_cannot_start, .link = FABRIC_LINK)
+CASE(harmless, monitor_cannot_start, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint;
 	char *buffer = map_anonymous(LARGE);

@@ -3,7 +3,7 @@
 #include "../fabric.h"
 #include "support.h"
 
-CASE(locked_8192k, message_of_256_mib, .link = FABRIC_LINK, .seconds = 120)
+CASE(locked_8192k, message_of_256_mib, .transport = FABRIC_ONLY, .seconds = 120)
 {
 	char *buffer = map_anonymous(256 * MIB);
 	struct endpoint *endpoint;
@@ -26,7 +26,7 @@ CASE(locked_8192k, message_of_256_mib, .link = FABRIC_LINK, .seconds = 120)
 		CHECK_EQUAL(counter(endpoint, "rendezvous_reads"), 1);
 }
 
-CASE(locked_8192k, cache_gives_way, .link = FABRIC_LINK)
+CASE(locked_8192k, cache_gives_way, .transport = FABRIC_ONLY)
 {
 	char *buffers = map_anonymous(12 * MIB);
 	struct endpoint *endpoint, *last;
@@ -46,7 +46,7 @@ CASE(locked_8192k, cache_gives_way, .link = FABRIC_LINK)
 }
 
 /* The limit is the process's, so a domain's queues need the other domains' caches to give way. */
-CASE(locked_8192k, cache_of_another_domain_gives_way, .link = FABRIC_LINK)
+CASE(locked_8192k, cache_of_another_domain_gives_way, .transport = FABRIC_ONLY)
 {
 	char *buffers = map_anonymous(4 * MIB);
 	struct endpoint *endpoint;
@@ -91,18 +91,18 @@ static void check_regions_leave_room(size_t count)
 	CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), 2);
 }
 
-CASE(locked_8192k, regions_leave_room, .link = FABRIC_LINK, .seconds = 60)
+CASE(locked_8192k, regions_leave_room, .transport = FABRIC_ONLY, .seconds = 60)
 {
 	limit_locked_memory(8 * MIB);
 	check_regions_leave_room(2000);
 }
 
-CASE(small_adapter, regions_leave_room, .link = FABRIC_LINK)
+CASE(small_adapter, regions_leave_room, .transport = FABRIC_ONLY)
 {
 	check_regions_leave_room(20);
 }
 
-CASE(locked_512k, queues_shrink, .link = FABRIC_LINK, .seconds = 60)
+CASE(locked_512k, queues_shrink, .transport = FABRIC_ONLY, .seconds = 60)
 {
 	char *buffers = map_anonymous(2 * MIB);
 	struct endpoint *endpoint;
@@ -118,7 +118,7 @@ CASE(locked_512k, queues_shrink, .link = FABRIC_LINK, .seconds = 60)
 	CHECK(counter(endpoint, "rendezvous_copies"));
 }
 
-CASE(locked_64k, says_what_to_raise, .ranks = 1, .link = FABRIC_LINK)
+CASE(locked_64k, says_what_to_raise, .ranks = 1, .transport = FABRIC_ONLY)
 {
 	struct fi_info *hints = hints_create(SETUP()), *info;
 	struct fid_fabric *fabric;
@@ -137,7 +137,7 @@ CASE(locked_64k, says_what_to_raise, .ranks = 1, .link = FABRIC_LINK)
 	fi_freeinfo(hints);
 }
 
-CASE(refusal, of_everything_for_a_while, .link = FABRIC_LINK)
+CASE(refusal, of_everything_for_a_while, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
 	char *buffer = map_anonymous(MIB);
@@ -161,7 +161,7 @@ CASE(refusal, of_everything_for_a_while, .link = FABRIC_LINK)
 }
 
 /* The adapter has room for 12 regions, and moves at most 64 KiB at a time. */
-CASE(small_adapter, full_tables_evict, .link = FABRIC_LINK)
+CASE(small_adapter, full_tables_evict, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint;
 	char *buffers = map_anonymous(24 * LARGE);
@@ -176,7 +176,7 @@ CASE(small_adapter, full_tables_evict, .link = FABRIC_LINK)
 	CHECK_EQUAL(output_count("keel:"), 0);
 }
 
-CASE(small_adapter, long_transfers_are_split, .link = FABRIC_LINK)
+CASE(small_adapter, long_transfers_are_split, .transport = FABRIC_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
 

@@ -196,7 +196,7 @@ static void *register_alone(void *endpoint)
 }
 
 /* /proc/self describes the main thread, which then has no mappings. keel-sim cannot follow. */
-CASE(regions, after_the_main_thread_has_ended, .ranks = 1, .link = SAME_NODE_LINK,
+CASE(regions, after_the_main_thread_has_ended, .ranks = 1, .transport = SHM_ONLY,
      .no_traffic = true)
 {
 	pid_t child = fork();

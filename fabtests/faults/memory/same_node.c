@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The same-node link where the kernel or a container takes something away. */
+/* The shm transport where the kernel or a container takes something away. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -13,7 +13,7 @@
 
 #define MESSAGES 4
 
-static void refuse_attach(void)
+static void refuse_cma(void)
 {
 	refuse_system_call(SYS_process_vm_readv, EPERM);
 	refuse_system_call(SYS_process_vm_writev, EPERM);
@@ -34,30 +34,30 @@ static uint64_t exchange_some(struct endpoint *endpoint)
 	return counter(endpoint, "rendezvous_copies") - before;
 }
 
-static void require_attach(struct endpoint *endpoint)
+static void require_cma(struct endpoint *endpoint)
 {
 	if (sum_over_ranks(exchange_some(endpoint)))
 		skip("this machine refuses cross-memory attach anyway");
 }
 
-CASE(same_node, attach_refused_at_once, .link = SAME_NODE_LINK)
+CASE(same_node, cma_refused_at_once, .transport = SHM_ONLY)
 {
 	struct endpoint *endpoint;
 
-	refuse_attach();
+	refuse_cma();
 	endpoint = endpoint_start(SETUP());
 	CHECK_EQUAL(exchange_some(endpoint), MESSAGES);
 	CHECK_EQUAL(counter(endpoint, "attach_refusals"), 1);
 }
 
-CASE(same_node, attach_refused_to_one_side_mid_run, .link = SAME_NODE_LINK)
+CASE(same_node, cma_refused_to_one_side_mid_run, .transport = SHM_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	uint64_t copies;
 
-	require_attach(endpoint);
+	require_cma(endpoint);
 	if (rank == 1)
-		refuse_attach();
+		refuse_cma();
 	copies = exchange_some(endpoint);
 	CHECK_EQUAL(counter(endpoint, "attach_refusals"), rank);
 	CHECK_THAT(copies, >=, rank * MESSAGES);
@@ -65,23 +65,23 @@ CASE(same_node, attach_refused_to_one_side_mid_run, .link = SAME_NODE_LINK)
 	CHECK_EQUAL(exchange_some(endpoint), rank * MESSAGES);
 }
 
-CASE(same_node, attach_refused_to_both_mid_run, .link = SAME_NODE_LINK)
+CASE(same_node, cma_refused_to_both_mid_run, .transport = SHM_ONLY)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 
-	require_attach(endpoint);
-	refuse_attach();
+	require_cma(endpoint);
+	refuse_cma();
 	CHECK_EQUAL(exchange_some(endpoint), MESSAGES);
 	CHECK_EQUAL(counter(endpoint, "attach_refusals"), 1);
 }
 
 /* A sender takes on half of a message, and then finds that it may not write. */
-CASE(same_node, help_refused_mid_message, .link = SAME_NODE_LINK, .seconds = 60)
+CASE(same_node, rtr_write_refused_mid_message, .transport = SHM_ONLY, .seconds = 60)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	char *buffer = map_anonymous(16 * MIB);
 
-	require_attach(endpoint);
+	require_cma(endpoint);
 	refuse_system_call(SYS_process_vm_writev, EPERM);
 	while (!sum_over_ranks(counter(endpoint, "attach_refusals")))
 		move_checked(endpoint, buffer, 16 * MIB);
@@ -121,7 +121,7 @@ static void own_dev_shm(void)
 		skip("this machine allows no mounts");
 }
 
-CASE(same_node, dev_shm_full_and_separate, .link = SAME_NODE_LINK)
+CASE(same_node, dev_shm_full_and_separate, .transport = SHM_ONLY)
 {
 	char page[4096] = {0};
 	int fd;
@@ -136,7 +136,7 @@ CASE(same_node, dev_shm_full_and_separate, .link = SAME_NODE_LINK)
 }
 
 /* Each rank is pid 1 of a namespace, and cannot name the other. */
-CASE(same_node, separate_pid_namespaces, .link = SAME_NODE_LINK)
+CASE(same_node, separate_pid_namespaces, .transport = SHM_ONLY)
 {
 	pid_t child;
 
@@ -154,14 +154,14 @@ CASE(same_node, separate_pid_namespaces, .link = SAME_NODE_LINK)
 }
 
 /* No socket reaches across, so peers of one node meet through the adapter. */
-CASE(one_host, separate_network_namespaces, .link = FABRIC_LINK)
+CASE(one_host, separate_network_namespaces, .transport = FABRIC_ONLY)
 {
 	enter_namespaces(CLONE_NEWNET);
 	exchange_some(endpoint_start(SETUP()));
 }
 
 /* Rank 1's part is played by a child, which is killed with a message on its way to it. */
-CASE(same_node, killed_peer_leaves_nothing, .link = SAME_NODE_LINK, .no_traffic = true)
+CASE(same_node, killed_peer_leaves_nothing, .transport = SHM_ONLY, .no_traffic = true)
 {
 	struct operation send = {.may_fail = true};
 	char *buffer = map_anonymous(MIB);

@@ -42,9 +42,9 @@ static struct list receives, messages;
 static const char sources[SOURCES], contexts[CAPACITY];
 static size_t step;
 
-/* How often each route was taken. */
+/* How often each path was taken. */
 static struct {
-	size_t quick_inserts, full_inserts;
+	size_t fast_inserts, full_inserts;
 	size_t single_probes, multiple_probes;
 	size_t roster_picks, scanning_picks;
 	size_t most_patterns, most_buckets;
@@ -123,7 +123,7 @@ static void insert(const struct receive *wanted)
 	if (bucket && random_below(8)) {
 		keel_match_insert(&matcher, bucket, &receive->posted, receive->tag,
 				  receive->source);
-		taken.quick_inserts++;
+		taken.fast_inserts++;
 	} else {
 		cr_assert(keel_match_may_post(&matcher), "out of memory");
 		keel_match_post(&matcher, &receive->posted, receive->tag, keep, receive->source);
@@ -217,7 +217,7 @@ static void post_at_random(const struct workload *workload)
 {
 	static struct receive wanted;
 
-	/* Programs post runs of one kind, which is what the quick route is for. */
+	/* Programs post runs of one kind, which is what the fast path is for. */
 	if (!step || !random_below(4)) {
 		wanted.ignore = workload->ignores[random_below(workload->ignore_count)];
 		wanted.source = random_below(100) < workload->directed_percent ? sources : NULL;
@@ -284,7 +284,7 @@ static void run(const struct workload *workload)
 	cr_expect_gt(taken.most_buckets, first_buckets, "no table ever grew");
 	cr_expect_gt(taken.roster_picks, 20);
 	cr_expect_gt(taken.scanning_picks, 20);
-	cr_expect_gt(taken.quick_inserts, 100);
+	cr_expect_gt(taken.fast_inserts, 100);
 	cr_expect_gt(taken.full_inserts, 100);
 	cr_expect_gt(taken.expected, 100);
 	cr_expect_gt(taken.unexpected, 100);

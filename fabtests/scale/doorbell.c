@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One endpoint hears from more same-node peers than its bell has bits. */
+/* One endpoint hears from more same-node peers than its doorbell has bits. */
 #include <rdma/fi_tagged.h>
 
 #include "crowd.h"
@@ -75,7 +75,7 @@ static bool to_hub(size_t from, size_t to, int round, struct message *message)
 	return !to;
 }
 
-CASE(bell, misses_no_sender, .link = SAME_NODE_LINK, .seconds = 60)
+CASE(doorbell, misses_no_sender, .transport = SHM_ONLY, .seconds = 60)
 {
 	static const size_t read_sizes[] = {1, 2, 7, 32, (size_t)SENDERS * LONGEST_BURST};
 	struct crowd crowd = crowd_start(1, SENDERS);
