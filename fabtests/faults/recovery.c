@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "handshake.h"
-#include "inside.h"
 #include "workload.h"
 
 /* Long enough for several attempts to reconnect. */
@@ -53,8 +52,8 @@ CASE(recovery, pulled_cable, .environment = {QUICK_RETRIES})
 	ride_out("port-down node0", "port-up node0");
 }
 
-/* S3: an outage that outlasts the adapter's retries. */
-CASE(field, s3_long_outage, .environment = {QUICK_RETRIES})
+/* An outage that outlasts the adapter's retries. */
+CASE(field, long_outage, .environment = {QUICK_RETRIES})
 {
 	char *line;
 
@@ -108,9 +107,9 @@ CASE(recovery, fault_at_each_handshake_step, .seconds = 40, .environment = {QUIC
 {
 	const struct message *message = MESSAGE(.length = 100, .flags = FI_DELIVERY_COMPLETE);
 
-	for (enum handshake_step last = HELLO_ARRIVED; last < HANDSHAKE_STEPS; last++) {
-		/* The caller has no queue pair until the offer arrives. */
-		for (int struck = last == HELLO_ARRIVED; struck < ranks; struck++) {
+	for (enum handshake_step last = SOLICIT_ARRIVED; last < HANDSHAKE_STEPS; last++) {
+		/* The active side has no queue pair until REQ arrives. */
+		for (int struck = last == SOLICIT_ARRIVED; struck < ranks; struck++) {
 			struct endpoint *endpoint = endpoint_start(SETUP());
 			struct transfer *send = handshake_hold(endpoint, 0, 1, last, message);
 
@@ -132,19 +131,18 @@ CASE(recovery, new_lid, .environment = {QUICK_RETRIES})
 {
 	for (int host = 0; host < ranks; host++) {
 		struct workload *workload = workload_start(VIRTUAL_MODE);
-		struct endpoint *endpoint = workload_endpoint(workload);
 
 		CONTROL_TOGETHER("port-down node%d", host);
 		CONTROL_TOGETHER("set-lid node%d %d", host, 100 + host);
 		CONTROL_TOGETHER("port-up node%d", host);
 		check_recovered(workload);
 		if (rank != host)
-			CHECK_EQUAL(connection_attributes(endpoint, host).ah_attr.dlid, 100 + host);
+			CHECK_EQUAL(qp_attribute(host, "remote_lid"), 100 + host);
 		endpoint_finish_all();
 	}
 }
 
-/* The side that has something to send holds the stale address, and the other is not calling. */
+/* The side that has something to send holds the stale address, and the other sends no SOLICIT. */
 CASE(recovery, new_lid_of_a_sleeping_receiver, .environment = {QUICK_RETRIES})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -162,16 +160,15 @@ CASE(recovery, new_lid_of_a_sleeping_receiver, .environment = {QUICK_RETRIES})
 		receive_marker(endpoint, 0);
 }
 
-static int gid_index_in_use(struct endpoint *endpoint)
+static int gid_index_in_use(void)
 {
-	return connection_attributes(endpoint, partner()).ah_attr.grh.sgid_index;
+	return (int)qp_attribute(partner(), "gid_index");
 }
 
 CASE(recovery, roce_gid_moves, .environment = {QUICK_RETRIES})
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
-	struct endpoint *endpoint = workload_endpoint(workload);
-	int old = gid_index_in_use(endpoint);
+	int old = gid_index_in_use();
 
 	barrier();
 	control("port-down node%d", rank);
@@ -180,7 +177,7 @@ CASE(recovery, roce_gid_moves, .environment = {QUICK_RETRIES})
 	/* Another of the port's GIDs may serve for a moment. */
 	do
 		workload_round(workload);
-	while (sum_over_ranks(gid_index_in_use(endpoint) != 7 + rank));
+	while (sum_over_ranks(gid_index_in_use() != 7 + rank));
 	check_recovered(workload);
 }
 
