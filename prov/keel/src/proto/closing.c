@@ -64,8 +64,11 @@ static int say_goodbyes(struct keel_endpoint *endpoint, struct keel_peer **place
 		tell_of_closing(endpoint, peer);
 		if (peer->link.state == FI_KEEL_PEER_LOST && peer->lacks_data)
 			error = -peer->link.error;
-		peer->lacks_data = has_work_left(peer) || !keel_link_flush(&peer->link, false);
-		if (!peer->lacks_data && keel_link_flush(&peer->link, courteous))
+		/* Only what may have completed counts: the application knows about the rest. */
+		peer->lacks_data = has_work_left(peer)
+					   ? peer->deferred_sends || peer->link.rc.retained
+					   : !keel_link_flush(&peer->link, false);
+		if (!has_work_left(peer) && keel_link_flush(&peer->link, courteous))
 			*place = peer->next_unfinished;
 		else
 			place = &peer->next_unfinished;
