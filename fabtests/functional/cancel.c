@@ -63,7 +63,7 @@ CASE(cancel, posted_receives)
 /* The receiver sleeps meanwhile. Odd sends are cancelled, the last first. */
 static void cancel_odd_sends(struct endpoint *endpoint, struct message message)
 {
-	struct transfer *sends[SENDS];
+	struct transfer *sends[SENDS] = {0};
 
 	step("%zu bytes, %s", message.length, message.untagged ? "untagged" : "tagged");
 	quiet_barrier();
@@ -130,6 +130,7 @@ CASE(cancel, sends_that_are_matched_or_claimed_complete, .keel_only = true)
 		await(&transfer->operation);
 	}
 	barrier();
+	CHECK(transfer);
 	if (!rank)
 		CHECK_OK(fi_cancel(&endpoint->ep->fid, &transfer->operation));
 	greet_partner(endpoint);

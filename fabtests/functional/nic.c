@@ -46,7 +46,7 @@ CASE(nic, printed_after_the_rest, .ranks = 1, .link = FABRIC_LINK)
 		step("a buffer of %zu bytes", size);
 		memset(text, '#', length + 1);
 		fi_tostr_r(text, size, info, FI_TYPE_INFO);
-		CHECK_EQUAL(text[size], '#');
+		CHECK(text[size] == '#');
 		CHECK(!strncmp(text, whole, strlen(text)));
 	}
 	free(text);

@@ -88,14 +88,16 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 {
 	KEEL_UNCANCELLABLE;
 	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
+	struct listed_domain *listed;
 	struct keel_domain *domain;
 	int mr_mode, error;
 
 	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
 		return -FI_EINVAL;
-	domain = calloc(1, sizeof(struct listed_domain));
-	if (!domain)
+	listed = calloc(1, sizeof(*listed));
+	if (!listed)
 		return -FI_ENOMEM;
+	domain = &listed->domain;
 	error = keel_link_domain_open(&domain->links, attr->threading != FI_THREAD_DOMAIN);
 	if (error) {
 		free(domain);

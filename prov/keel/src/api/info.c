@@ -42,7 +42,7 @@ static uint64_t choose_caps(const struct fi_info *hints)
 	/* The MPICH family asks for all of this, and FI_RMA_EVENT would keep RMA off the adapter.
 	 */
 	if (!caps)
-		caps = (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS) & ~FI_RMA_EVENT;
+		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT);
 	if (!(caps & KEEL_PRIMARY_CAPS))
 		caps |= KEEL_PRIMARY_CAPS;
 	caps = keel_caps_with_modifiers(caps) | FI_LOCAL_COMM;

@@ -19,6 +19,7 @@ void keel_wait_disarm(struct keel_domain *domain, struct keel_waiter *waiter)
 	if (!waiter->armed)
 		return;
 	waiter->armed = false;
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an armed waiter is in the list
 	DL_DELETE(domain->waiters, waiter);
 	keel_lock_watch(keel_domain_lock(domain), domain->waiters);
 }
