@@ -20,6 +20,7 @@ static void disarm(struct keel_domain *domain, struct keel_waiter *waiter)
 	if (!waiter->armed)
 		return;
 	waiter->armed = false;
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an armed waiter is in the list
 	DL_DELETE(domain->waiters, waiter);
 	keel_lock_watch(keel_domain_lock(domain), domain->waiters);
 }

@@ -137,9 +137,12 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 
 void hang_up_sockets(const struct node *node)
 {
-	for (size_t i = 0; i < watch_count; i++)
-		if (watches[i].node == node)
-			shutdown(watches[i].watch->fd, SHUT_RDWR);
+	for (size_t i = watch_count; i--;) {
+		if (watches[i].node != node)
+			continue;
+		shutdown(watches[i].watch->fd, SHUT_RDWR);
+		watches[i] = watches[--watch_count];
+	}
 	sockets_changed = true;
 }
 
