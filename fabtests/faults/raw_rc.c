@@ -33,7 +33,7 @@ static struct keel_contact contact_of(const struct endpoint *endpoint, int which
 
 static struct ibv_ah_attr path_to_target(const struct raw_rc *raw)
 {
-	return (struct ibv_ah_attr){.dlid = raw->target.location.lid, .port_num = 1};
+	return (struct ibv_ah_attr){.dlid = raw->target.port_address.lid, .port_num = 1};
 }
 
 static void post_buffer(struct raw_rc *raw, struct ibv_qp *qp, void *buffer)

@@ -40,11 +40,11 @@ struct fi_keel_peer {
 	size_t size; /* set by the caller; no byte past it is written */
 	enum fi_keel_peer_state state;
 	enum fi_keel_path path;
-	char device[64]; /* the local adapter; empty on the same-node link */
+	char device[64]; /* the local adapter; empty on the shm transport */
 	uint32_t port;
 	uint32_t mtu;
 	uint64_t recoveries; /* reconnections after a fault */
-	char driver[8];	     /* mlx5, mlx4 or verbs; empty on the same-node link */
+	char driver[8];	     /* mlx5, mlx4 or verbs; empty on the shm transport */
 };
 
 /* Later releases add members at the end and raise size. */

@@ -71,7 +71,7 @@ void station_stop(struct station *station)
 {
 	struct keel_lock *lock = keel_domain_lock(station->endpoint->domain);
 
-	keel_lock_borrow(lock);
+	keel_lock_acquire(lock);
 	keel_worker_stop(&station->endpoint->worker);
 	keel_progress(station->endpoint);
 	keel_lock_release(lock);

@@ -64,7 +64,7 @@ static struct keel_cm_message nearly_sound(const struct keel_worker *worker, str
 	};
 
 	keel_address_ports(&worker->interface.self.address, contacts);
-	message.contact = (struct keel_contact){contacts[0].location, 0xabcdef};
+	message.contact = (struct keel_contact){contacts[0].port_address, 0xabcdef};
 	for (int flips = take_byte(input) % 16; flips; flips--) {
 		size_t place = take_byte(input) % sizeof(message);
 
@@ -151,7 +151,7 @@ void fuzz_handshake(struct input *input)
 		REQUIRE(station.endpoint->worker.interface.port_count);
 	}
 	lock = keel_domain_lock(station.endpoint->domain);
-	keel_lock_borrow(lock);
+	keel_lock_acquire(lock);
 	for (int i = 0; i < MOST_EVENTS && input->left; i++) {
 		happen(&station.endpoint->worker, input);
 		keel_progress(station.endpoint);

@@ -52,7 +52,7 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 
 	take(input, &padding, sizeof(padding));
 	length = MIN(given + padding, KEEL_MAX_BODY);
-	keel_lock_borrow(keel_domain_lock(endpoint->domain));
+	keel_lock_acquire(keel_domain_lock(endpoint->domain));
 	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
 	body = keel_peer_is_open(&peer->core) ? keel_packet_reserve(peer, length) : NULL;
 	if (body) {
@@ -125,7 +125,7 @@ static void connect_to_self(struct station *station)
 
 	REQUIRE(fi_av_insert(station->av, &endpoint->worker.interface.self.address, 1, NULL, 0,
 			     NULL) == 1);
-	keel_lock_borrow(keel_domain_lock(endpoint->domain));
+	keel_lock_acquire(keel_domain_lock(endpoint->domain));
 	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
 	keel_peer_need(&peer->core);
 	REQUIRE(keel_peer_shares_memory(&peer->core));

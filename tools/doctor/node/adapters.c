@@ -89,11 +89,11 @@ static void add_provider_view(json_t *entry, const struct keel_port *port)
 			entry,
 			json_pack("{sf ss so si sb}", "rate_gbps",
 				  (double)variants->bits_per_second / 1e9, "location",
-				  keel_port_address_text(&variants->location, location), "network",
-				  describe_network(&variants->location), "gid_index",
+				  keel_port_address_text(&variants->port_address, location),
+				  "network", describe_network(&variants->port_address), "gid_index",
 				  variants->gid_index, "limited_member",
-				  keel_port_address_is_infiniband(&variants->location) &&
-					  !keel_port_may_reach(variants, &variants->location)));
+				  keel_port_address_is_infiniband(&variants->port_address) &&
+					  !keel_port_may_reach(variants, &variants->port_address)));
 }
 
 static json_t *describe_port(const struct keel_port *port, struct keel_selection *selection)

@@ -77,7 +77,7 @@ static void check_driver(json_t *report, const struct keel_port *port)
 					 .buffer_size = KEEL_BUFFER_SIZE,
 					 .refills = &refills,
 					 .force_verbs = port->params->force_verbs,
-					 .halvings = TRIAL_HALVINGS};
+					 .size_shift = TRIAL_HALVINGS};
 	struct keel_queues queues;
 	int error = keel_queues_open(&queues, port, &shape);
 	const char *complaint = complaints(), *driver;
@@ -121,15 +121,15 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 		char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 		json_t *entry = entry_of(report, port);
 
-		if (!keel_address_add_port(&address,
-					   &(struct keel_contact){.location = port->location}))
+		if (!keel_address_add_port(
+			    &address, &(struct keel_contact){.port_address = port->port_address}))
 			continue;
 		rank++;
 		if (!integer_of(entry, "rank"))
 			json_object_set_new(entry, "rank", json_integer(rank));
 		find(report, "choice", VERDICT_OK, NULL, "%u. %s:%u (%s, %s, MTU %u): %s", rank,
 		     port->adapter->name, port->number,
-		     keel_port_address_text(&port->location, location),
+		     keel_port_address_text(&port->port_address, location),
 		     port->alternative ? "RoCE" : text_of(entry, "network"),
 		     keel_mtu_bytes(port->mtu), reason_for_place(hca, place));
 	}

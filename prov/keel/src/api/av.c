@@ -43,7 +43,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 		return -FI_EBADFLAGS;
 	if ((count && !addresses) || count > INT_MAX || ((flags & FI_SYNC_ERR) && !errors))
 		return -FI_EINVAL;
-	keel_lock_borrow(keel_domain_lock(av->domain));
+	keel_lock_acquire(keel_domain_lock(av->domain));
 	for (size_t i = 0; i < count; i++) {
 		fi_addr_t index;
 		int error = insert_one(av, (const struct keel_address *)addresses + i, i, &index);
@@ -70,7 +70,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint6
 		return -FI_EBADFLAGS;
 	if (count && !indexes)
 		return -FI_EINVAL;
-	keel_lock_borrow(keel_domain_lock(av->domain));
+	keel_lock_acquire(keel_domain_lock(av->domain));
 	for (size_t i = 0; i < count; i++) {
 		if (!keel_av_table_at(&av->av_table, indexes[i])) {
 			result = -FI_EINVAL;
@@ -92,7 +92,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 
 	if (!length)
 		return -FI_EINVAL;
-	keel_lock_borrow(keel_domain_lock(av->domain));
+	keel_lock_acquire(keel_domain_lock(av->domain));
 	address = keel_av_table_at(&av->av_table, index);
 	if (address) {
 		if (buffer)

@@ -106,7 +106,7 @@ int keel_counter_try_wait(struct keel_counter *counter)
 
 	if (result != -FI_EAGAIN)
 		return result;
-	keel_lock_borrow(keel_domain_lock(counter->domain));
+	keel_lock_acquire(keel_domain_lock(counter->domain));
 	counter->descriptor.value = counter->value;
 	counter->descriptor.errors = counter->errors;
 	keel_lock_release(keel_domain_lock(counter->domain));
@@ -160,7 +160,7 @@ static int counter_close(struct fid *fid)
 
 	if (atomic_load(&counter->users))
 		return -FI_EBUSY;
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	keel_wait_close_descriptor(domain, &counter->descriptor);
 	keel_lock_release(keel_domain_lock(domain));
 	atomic_fetch_sub(&domain->users, 1);

@@ -131,7 +131,7 @@ static int cq_signal(struct fid_cq *fid)
 	if (cq->wait_object == FI_WAIT_NONE)
 		return -FI_ENOSYS;
 	/* Releasing the lock wakes the sleepers. */
-	keel_lock_borrow(keel_domain_lock(cq->domain));
+	keel_lock_acquire(keel_domain_lock(cq->domain));
 	atomic_store(&cq->signalled, true);
 	atomic_fetch_add(&cq->signals, 1);
 	keel_lock_release(keel_domain_lock(cq->domain));
@@ -177,7 +177,7 @@ static int cq_close(struct fid *fid)
 
 	if (atomic_load(&cq->users))
 		return -FI_EBUSY;
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	keel_wait_close_descriptor(domain, &cq->descriptor);
 	while (cq->first) {
 		struct keel_op *op = keel_cq_take(cq);

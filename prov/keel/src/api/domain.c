@@ -55,7 +55,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	/* Registrations never complete later. */
 	if (flags)
 		return -FI_ENOSYS;
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	keel_eq_bind(&domain->eq, other);
 	keel_lock_release(keel_domain_lock(domain));
 	return 0;

@@ -107,7 +107,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct keel_ep *ep = ep_of(fid);
 	int result;
 
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	result = bind_object(ep, other, flags);
 	keel_lock_release(lock_of(ep));
 	return result;
@@ -185,7 +185,7 @@ static int ep_control(struct fid *fid, int command, void *argument)
 	struct keel_ep *ep = ep_of(fid);
 	int result = -FI_ENOSYS;
 
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	if (command == FI_ENABLE)
 		result = enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
@@ -211,7 +211,7 @@ static int ep_close(struct fid *fid)
 
 	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	result = keel_endpoint_flush(endpoint);
 	if (domain->resources.params.stats)
 		keel_ep_print_stats(endpoint);
@@ -268,7 +268,7 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 		return -FI_ETOOSMALL;
 	if (!value)
 		return -FI_EINVAL;
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	*(size_t *)value = *option;
 	keel_lock_release(lock_of(ep));
 	return 0;
@@ -284,7 +284,7 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 	if (!value || length != sizeof(size_t) ||
 	    (name == OPTION_MAX_ATOMIC_SIZE && *(const size_t *)value > KEEL_ATOMIC_SIZE))
 		return -FI_EINVAL;
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	*option = *(const size_t *)value;
 	keel_lock_release(lock_of(ep));
 	return 0;
@@ -300,7 +300,7 @@ static int ep_getname(fid_t fid, void *buffer, size_t *length)
 		return -FI_EINVAL;
 	room = buffer ? *length : 0;
 	/* The service thread rewrites the address when a port's LID or GID changes. */
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	keel_copy(buffer, address, MIN(room, sizeof(*address)));
 	keel_lock_release(lock_of(ep));
 	*length = sizeof(*address);
@@ -383,7 +383,7 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
 	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
 	follow_info(ep, info);
-	keel_lock_borrow(lock_of(ep));
+	keel_lock_acquire(lock_of(ep));
 	error = ep->caps & FI_RMA_EVENT ? keel_region_disable_rdma(endpoint->domain) : 0;
 	if (!error)
 		error = keel_endpoint_open(endpoint);

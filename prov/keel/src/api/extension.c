@@ -24,7 +24,7 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 	for (size_t i = 0; keel_stats_name(i); i++) {
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
-		keel_lock_borrow(keel_domain_lock(endpoint->domain));
+		keel_lock_acquire(keel_domain_lock(endpoint->domain));
 		stats = keel_worker_stats(&endpoint->worker);
 		*value = keel_stats_value(&stats, i);
 		keel_lock_release(keel_domain_lock(endpoint->domain));
@@ -43,7 +43,7 @@ static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *r
 	if (!is_ours(fid) || !result)
 		return -FI_EINVAL;
 	state.size = result->size;
-	keel_lock_borrow(keel_domain_lock(endpoint->domain));
+	keel_lock_acquire(keel_domain_lock(endpoint->domain));
 	address = endpoint->av_table ? keel_av_table_at(endpoint->av_table, index) : NULL;
 	peer = address ? keel_peer_find(&endpoint->worker, address->id) : NULL;
 	if (peer)

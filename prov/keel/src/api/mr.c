@@ -35,7 +35,7 @@ static int mr_close(struct fid *fid)
 
 	if (keel_resources_are_inherited(&domain->resources))
 		return 0;
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	keel_region_close(region);
 	bind_counter(region, NULL);
 	keel_lock_release(keel_domain_lock(domain));
@@ -61,7 +61,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
-	keel_lock_borrow(keel_domain_lock(region->domain));
+	keel_lock_acquire(keel_domain_lock(region->domain));
 	taken = region->counter && region->counter != counter;
 	if (!taken)
 		bind_counter(region, counter);
@@ -130,7 +130,7 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t a
 		.base = domain->virtual_addresses ? (uintptr_t)buffer : offset,
 		.access = access,
 	};
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	error = keel_region_open(region, requested_key);
 	keel_lock_release(keel_domain_lock(domain));
 	if (error) {

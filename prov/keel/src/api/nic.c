@@ -110,7 +110,7 @@ struct fid_nic *keel_nic_create(const struct keel_port *port)
 	snprintf(nic.vendor_id, TEXT_SIZE, "0x%04x", adapter->limits.vendor_id);
 	snprintf(nic.firmware, TEXT_SIZE, "%s", adapter->limits.fw_ver);
 	snprintf(nic.network_type, TEXT_SIZE, "%s",
-		 keel_port_address_is_infiniband(&port->location) ? "InfiniBand" : "Ethernet");
-	keel_port_address_text(&port->location, nic.address);
+		 keel_port_address_is_infiniband(&port->port_address) ? "InfiniBand" : "Ethernet");
+	keel_port_address_text(&port->port_address, nic.address);
 	return duplicate(&nic);
 }

@@ -41,7 +41,7 @@ static void wait_for_holder(unsigned int round)
 		keel_sleep(NAP);
 }
 
-void keel_lock_borrow(struct keel_lock *lock)
+void keel_lock_acquire(struct keel_lock *lock)
 {
 	unsigned int round = 0;
 
@@ -53,7 +53,7 @@ void keel_lock_borrow(struct keel_lock *lock)
 	/* While the lock is watched, the data path stays shut out between two holders. */
 	if (reasons(lock) & KEEL_LOCK_WATCHED)
 		return;
-	if (atomic_fetch_or(&lock->slow_reasons, KEEL_LOCK_BORROWED) & KEEL_LOCK_SHARED) {
+	if (atomic_fetch_or(&lock->slow_reasons, KEEL_LOCK_ACQUIRED) & KEEL_LOCK_SHARED) {
 		while (atomic_exchange_explicit(&lock->taken, true, memory_order_acquire))
 			wait_for_holder(round++);
 		return;
@@ -69,14 +69,14 @@ void keel_lock_release(struct keel_lock *lock)
 		lock->before_release(lock);
 	if (!(reasons(lock) & KEEL_LOCK_WATCHED))
 		atomic_store_explicit(&lock->taken, false, memory_order_release);
-	atomic_store_explicit(&lock->slow_reasons, reasons(lock) & ~KEEL_LOCK_BORROWED,
+	atomic_store_explicit(&lock->slow_reasons, reasons(lock) & ~KEEL_LOCK_ACQUIRED,
 			      memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }
 
 void keel_lock_watch(struct keel_lock *lock, bool watched)
 {
-	unsigned char others = (reasons(lock) & ~KEEL_LOCK_WATCHED) | KEEL_LOCK_BORROWED;
+	unsigned char others = (reasons(lock) & ~KEEL_LOCK_WATCHED) | KEEL_LOCK_ACQUIRED;
 
 	atomic_store_explicit(&lock->slow_reasons, others | (watched ? KEEL_LOCK_WATCHED : 0),
 			      memory_order_relaxed);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A domain's lock. It is biased towards the one thread that the application lets use the data path:
- * that thread only raises a flag. Everyone else calls keel_lock_borrow(), which takes the mutex,
+ * that thread only raises a flag. Everyone else calls keel_lock_acquire(), which takes the mutex,
  * revokes the bias, and has the kernel run the fence that the data path left out.
  *
  * Where several threads share the data path there is no bias. A thread that finds the lock free
@@ -18,7 +18,7 @@
 /* Reasons for which the data path cannot just raise its flag. */
 enum {
 	KEEL_LOCK_SHARED = 1 << 0, /* several threads use it */
-	KEEL_LOCK_BORROWED = 1 << 1,
+	KEEL_LOCK_ACQUIRED = 1 << 1,
 	KEEL_LOCK_WATCHED = 1 << 2, /* someone sleeps until a holder changes something */
 };
 
@@ -35,7 +35,7 @@ void keel_lock_init(struct keel_lock *lock, bool shared);
 void keel_lock_destroy(struct keel_lock *lock);
 
 /* For any thread: control calls and the service thread. */
-void keel_lock_borrow(struct keel_lock *lock);
+void keel_lock_acquire(struct keel_lock *lock);
 void keel_lock_release(struct keel_lock *lock);
 
 /* Needs the mutex. While the lock is watched, every release first calls `before_release`. */
@@ -55,7 +55,7 @@ static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
 KEEL_INLINE bool keel_lock_try_enter(struct keel_lock *lock)
 {
 	atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
-	/* The membarrier() in keel_lock_borrow() makes this a full fence when it matters. */
+	/* The membarrier() in keel_lock_acquire() makes this a full fence when it matters. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (keel_likely(!atomic_load_explicit(&lock->slow_reasons, memory_order_acquire)))
 		return true;
@@ -77,7 +77,7 @@ KEEL_INLINE bool keel_lock_enter(struct keel_lock *lock)
 {
 	if (keel_lock_try_enter(lock))
 		return true;
-	keel_lock_borrow(lock);
+	keel_lock_acquire(lock);
 	return false;
 }
 

@@ -110,7 +110,7 @@ static void *serve(void *argument)
 		bool contended;
 
 		poll(&any, 1, -1);
-		keel_lock_borrow(service->lock);
+		keel_lock_acquire(service->lock);
 		start = keel_now();
 		contended = take_turn(service, start) && keel_lock_is_wanted(service->lock);
 		stopping = service->stopping;
@@ -148,7 +148,7 @@ close_epoll:
 
 void keel_service_stop(struct keel_service *service)
 {
-	keel_lock_borrow(service->lock);
+	keel_lock_acquire(service->lock);
 	service->stopping = true;
 	set_clock(service, 1);
 	keel_lock_release(service->lock);

@@ -232,7 +232,7 @@ static enum keel_cm_state connect_loopback(struct keel_peer *peer)
 	if (!keel_policy_ports(peer, pairs))
 		return KEEL_CM_STAY;
 	pairs[0].remote = pairs[0].local;
-	pairs[0].contact.location = peer->lane.interface->ports[pairs[0].local]->location;
+	pairs[0].contact.port_address = peer->lane.interface->ports[pairs[0].local]->port_address;
 	if (!keel_handshake_open_lane(peer, &pairs[0]))
 		return KEEL_CM_STAY;
 	request = keel_handshake_own_request(peer);

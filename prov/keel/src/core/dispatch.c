@@ -87,7 +87,7 @@ static bool is_valid(const struct keel_interface *interface, unsigned int port,
 	       message->step >= KEEL_STEP_SOLICIT && message->step < KEEL_STEPS &&
 	       !message->lane_index && message->mtu >= IBV_MTU_256 && message->max_transfer &&
 	       message->adapter < KEEL_MAX_PORTS && message->port < KEEL_MAX_PORTS &&
-	       keel_port_may_reach(interface->ports[port], &message->contact.location) &&
+	       keel_port_may_reach(interface->ports[port], &message->contact.port_address) &&
 	       !keel_address_check(&message->sender, text);
 }
 

@@ -50,7 +50,7 @@ const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEE
 		if (!peer->failover.has_ports || i == peer->lane.ports.local)
 			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s:%u, %s", port->adapter->name,
 				    port->number,
-				    keel_port_address_text(&port->location, location));
+				    keel_port_address_text(&port->port_address, location));
 	}
 	keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
 	return text;
@@ -66,7 +66,7 @@ const char *keel_peer_text(const struct keel_peer *peer, char text[KEEL_PEER_TEX
 		snprintf(text, KEEL_PEER_TEXT_SIZE, "%s (pid %u", identity->host, identity->pid);
 		if (peer->failover.has_ports)
 			keel_append(text, KEEL_PEER_TEXT_SIZE, ", %s, %s", identity->device,
-				    keel_port_address_text(&peer->lane.ports.contact.location,
+				    keel_port_address_text(&peer->lane.ports.contact.port_address,
 							   location));
 		keel_append(text, KEEL_PEER_TEXT_SIZE, ")");
 	} else {

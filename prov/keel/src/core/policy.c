@@ -29,8 +29,8 @@ static bool is_better(const struct keel_interface *interface, const struct keel_
 
 	if (port->bits_per_second != other_port->bits_per_second)
 		return port->bits_per_second > other_port->bits_per_second;
-	return keel_port_subnet_match(port, &pair->contact.location) >
-	       keel_port_subnet_match(other_port, &other->contact.location);
+	return keel_port_subnet_match(port, &pair->contact.port_address) >
+	       keel_port_subnet_match(other_port, &other->contact.port_address);
 }
 
 /* All pairs that might work, the best first. */
@@ -47,7 +47,8 @@ static size_t list_ports(const struct keel_peer *peer,
 			struct keel_port_pair pair = {local, remote, contacts[remote]};
 			size_t place = count;
 
-			if (!keel_port_may_reach(interface->ports[local], &pair.contact.location))
+			if (!keel_port_may_reach(interface->ports[local],
+						 &pair.contact.port_address))
 				continue;
 			for (count++; place && is_better(interface, &pair, &pairs[place - 1]);
 			     place--)

@@ -25,7 +25,7 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 	resources->fabric = &keel_rc_transport;
 	keel_mr_cache_open(&resources->mr_cache, &resources->hca, &resources->params,
 			   &resources->service);
-	keel_lock_borrow(&resources->lock);
+	keel_lock_acquire(&resources->lock);
 	result = keel_rc_watch_adapters(resources);
 	keel_lock_release(&resources->lock);
 	if (result)

@@ -73,7 +73,7 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 	size_t count = 0;
 
 	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
-		enum gid_rank rank = read_gid(port, index, &candidate.location);
+		enum gid_rank rank = read_gid(port, index, &candidate.port_address);
 
 		candidate.gid_index = index;
 		if (rank == V1 && !first_v1.adapter)
@@ -94,7 +94,7 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 /* Indexes move when addresses come and go. Ours is found by value, or else by kind. */
 static bool find_roce_gid(struct keel_port *port, int table_size)
 {
-	struct keel_port_address wanted = port->location, address;
+	struct keel_port_address wanted = port->port_address, address;
 	bool found = false;
 
 	for (int index = 0; index < MIN(table_size, MAX_GID_INDEXES); index++) {
@@ -102,7 +102,7 @@ static bool find_roce_gid(struct keel_port *port, int table_size)
 		    (found && memcmp(&address, &wanted, sizeof(wanted)) != 0))
 			continue;
 		found = true;
-		port->location = address;
+		port->port_address = address;
 		port->gid_index = index;
 		if (!memcmp(&address, &wanted, sizeof(wanted)))
 			break;
@@ -127,7 +127,7 @@ static bool choose_partition(struct keel_port *port, int table_size)
 		pkey = be16toh(raw);
 		if ((pkey & PARTITION_MASK) && pkey > best &&
 		    (wanted == KEEL_AUTO || !((pkey ^ wanted) & PARTITION_MASK))) {
-			port->location.pkey = best = pkey;
+			port->port_address.pkey = best = pkey;
 			port->pkey_index = index;
 		}
 	}
@@ -142,8 +142,8 @@ static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_a
 	if (!attributes->lid ||
 	    ibv_query_gid(port->adapter->context, port->number, port->gid_index, &gid))
 		return false;
-	port->location.lid = attributes->lid;
-	memcpy(port->location.gid, gid.raw, sizeof(port->location.gid));
+	port->port_address.lid = attributes->lid;
+	memcpy(port->port_address.gid, gid.raw, sizeof(port->port_address.gid));
 	return choose_partition(port, attributes->pkey_tbl_len);
 }
 
@@ -181,8 +181,9 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
 		count = list_roce_gids(&port, attributes.gid_tbl_len, variants);
 	} else {
-		port.location.kind = attributes.flags & IBV_QPF_GRH_REQUIRED ? KEEL_PORT_IB_GLOBAL
-									     : KEEL_PORT_IB;
+		port.port_address.kind = attributes.flags & IBV_QPF_GRH_REQUIRED
+						 ? KEEL_PORT_IB_GLOBAL
+						 : KEEL_PORT_IB;
 		count = locate_on_infiniband(&port, &attributes);
 		variants[0] = port;
 	}
@@ -196,21 +197,21 @@ bool keel_port_refresh(struct keel_port *port)
 	struct ibv_port_attr attributes;
 
 	port->active = read_attributes(port, &attributes) &&
-		       (keel_port_address_is_infiniband(&port->location)
+		       (keel_port_address_is_infiniband(&port->port_address)
 				? locate_on_infiniband(port, &attributes)
 				: find_roce_gid(port, attributes.gid_tbl_len));
-	return memcmp(&port->location, &before.location, sizeof(port->location)) != 0 ||
+	return memcmp(&port->port_address, &before.port_address, sizeof(port->port_address)) != 0 ||
 	       port->gid_index != before.gid_index || port->pkey_index != before.pkey_index ||
 	       port->mtu < before.mtu;
 }
 
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote)
 {
-	if (!keel_port_address_is_infiniband(&port->location))
-		return port->location.kind == remote->kind;
+	if (!keel_port_address_is_infiniband(&port->port_address))
+		return port->port_address.kind == remote->kind;
 	return keel_port_address_is_infiniband(remote) &&
-	       !((port->location.pkey ^ remote->pkey) & PARTITION_MASK) &&
-	       ((port->location.pkey | remote->pkey) & FULL_MEMBER);
+	       !((port->port_address.pkey ^ remote->pkey) & PARTITION_MASK) &&
+	       ((port->port_address.pkey | remote->pkey) & FULL_MEMBER);
 }
 
 unsigned int keel_port_subnet_match(const struct keel_port *port,
@@ -222,7 +223,7 @@ unsigned int keel_port_subnet_match(const struct keel_port *port,
 
 	if (keel_port_address_is_infiniband(remote))
 		return IPV4_SUBNET_BYTES;
-	while (bytes < limit && port->location.gid[bytes] == remote->gid[bytes])
+	while (bytes < limit && port->port_address.gid[bytes] == remote->gid[bytes])
 		bytes++;
 	return bytes;
 }
@@ -236,7 +237,7 @@ struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
 		.port_num = port->number,
 	};
 
-	if (remote->kind == KEEL_PORT_IB && port->location.kind == KEEL_PORT_IB)
+	if (remote->kind == KEEL_PORT_IB && port->port_address.kind == KEEL_PORT_IB)
 		return attr;
 	attr.is_global = 1;
 	attr.grh.sgid_index = port->gid_index;
@@ -245,7 +246,7 @@ struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
 	memcpy(attr.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	/* Addresses leave out the subnet prefix: a LID only works within one subnet anyway. */
 	if (keel_port_address_is_infiniband(remote))
-		memcpy(attr.grh.dgid.raw, port->location.gid, sizeof(remote->gid) / 2);
+		memcpy(attr.grh.dgid.raw, port->port_address.gid, sizeof(remote->gid) / 2);
 	return attr;
 }
 

@@ -51,7 +51,7 @@ struct keel_port {
 	const struct keel_params *params;
 	bool active;
 	bool alternative; /* not its port's first GID */
-	struct keel_port_address location;
+	struct keel_port_address port_address;
 	uint8_t number;
 	uint8_t gid_index;
 	uint16_t pkey_index;

@@ -82,7 +82,7 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 {
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_RTR,
-		.ah_attr = keel_port_ah_attr(port, &remote->location),
+		.ah_attr = keel_port_ah_attr(port, &remote->port_address),
 		.path_mtu = remote->mtu,
 		.dest_qp_num = remote->number,
 		.rq_psn = remote->first_psn,

@@ -111,7 +111,7 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	*queues = (struct keel_queues){
 		.adapter = adapter,
 		.driver = driver,
-		.buffer_count = MAX(attr->buffer_count >> attr->halvings, KEEL_FEWEST_BUFFERS),
+		.buffer_count = MAX(attr->buffer_count >> attr->size_shift, KEEL_FEWEST_BUFFERS),
 		.buffer_size = attr->buffer_size,
 		.refills = attr->refills,
 	};
@@ -119,7 +119,7 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 		queues->buffer_count /= 2;
 	/* Fewer than this wait to be posted again, so the SRQ cannot run dry for good. */
 	queues->refill_batch = MIN(KEEL_VERBS_BATCH, queues->buffer_count / 4);
-	if (create(queues, attr->halvings))
+	if (create(queues, attr->size_shift))
 		return 0;
 	error = errno;
 	keel_queues_close(queues);

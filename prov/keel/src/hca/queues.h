@@ -122,7 +122,7 @@ struct keel_qp {
 
 /* The other end of a queue pair, and what was agreed with it. */
 struct keel_qp_remote {
-	struct keel_port_address location;
+	struct keel_port_address port_address;
 	uint32_t number;
 	uint32_t first_psn;
 	enum ibv_mtu mtu;
@@ -134,7 +134,7 @@ struct keel_queues_attr {
 	uint32_t buffer_size;
 	uint64_t *refills;
 	bool force_verbs;
-	unsigned int halvings; /* of the buffers and the CQ slots, where memory is short */
+	unsigned int size_shift; /* of the buffers and the CQ slots, where memory is short */
 };
 
 /*

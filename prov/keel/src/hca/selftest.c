@@ -132,8 +132,8 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (error)
 		return fault;
-	self = (struct keel_qp_remote){port->location, trial->qp.verbs->qp_num, trial->qp.first_psn,
-				       port->mtu, 1};
+	self = (struct keel_qp_remote){port->port_address, trial->qp.verbs->qp_num,
+				       trial->qp.first_psn, port->mtu, 1};
 	error = keel_qp_connect(&trial->qp, port, &self);
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (!error)
@@ -151,7 +151,7 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	struct trial trial = {.queues = queues, .deadline = keel_now() + TIMEOUT};
 	const char *fault = NO_LOOPBACK;
 
-	if (!keel_port_may_reach(port, &port->location))
+	if (!keel_port_may_reach(port, &port->port_address))
 		return "a limited member of a partition cannot send to itself";
 	trial.source = keel_pages_map(2 * HALF);
 	if (trial.source)

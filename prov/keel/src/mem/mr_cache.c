@@ -35,7 +35,7 @@ static struct keel_range whole_pages(struct keel_range range)
 	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
 }
 
-void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
+void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
 {
 	KEEL_UNCANCELLABLE;
 	uint64_t start = keel_now();
@@ -55,7 +55,7 @@ static void forget(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
 {
 	keel_cache_remove(&mr_cache->cache, entry);
 	if (!entry->users)
-		keel_mr_cache_destroy(mr_cache, entry);
+		keel_mr_entry_destroy(mr_cache, entry);
 }
 
 static bool evict_one(struct keel_mr_cache *mr_cache)
@@ -245,7 +245,7 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
 		entry->of_region = keel_room_take(room, adapter, bytes, mr_cache->cache.bytes);
 		if (entry->of_region)
 			return entry;
-		keel_mr_cache_destroy(mr_cache, entry);
+		keel_mr_entry_destroy(mr_cache, entry);
 	}
 	errno = ENOMEM;
 	keel_warn_unregistered(adapter, length);

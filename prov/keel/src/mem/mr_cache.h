@@ -71,7 +71,7 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
 bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache);
 
 /* Deregisters and frees an entry that is neither cached nor in use. */
-void keel_mr_cache_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry);
+void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry);
 
 /* The entry may be NULL. */
 static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
@@ -82,7 +82,7 @@ static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
 	if (keel_likely(entry->tree))
 		DL_APPEND(mr_cache->cache.idle, entry);
 	else
-		keel_mr_cache_destroy(mr_cache, entry);
+		keel_mr_entry_destroy(mr_cache, entry);
 }
 
 #endif

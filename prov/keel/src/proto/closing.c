@@ -94,7 +94,7 @@ static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 	keel_lock_release(lock);
 	if (!worked)
 		keel_sleep(nap);
-	keel_lock_borrow(lock);
+	keel_lock_acquire(lock);
 	return worked;
 }
 

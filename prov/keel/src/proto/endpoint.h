@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Starts and stops an endpoint's protocols. Each function needs keel_lock_borrow(). */
+/* Starts and stops an endpoint's protocols. Each function needs keel_lock_acquire(). */
 #ifndef KEEL_PROTO_ENDPOINT_H
 #define KEEL_PROTO_ENDPOINT_H
 

@@ -103,7 +103,7 @@ static void stop_sleeping(void *argument)
 {
 	const struct sleeper *sleeper = argument;
 
-	keel_lock_borrow(keel_domain_lock(sleeper->domain));
+	keel_lock_acquire(keel_domain_lock(sleeper->domain));
 	disarm(sleeper->domain, sleeper->waiter);
 	keel_lock_release(keel_domain_lock(sleeper->domain));
 	sem_destroy(&sleeper->waiter->semaphore);
@@ -129,7 +129,7 @@ static bool start_sleeping(struct keel_domain *domain, struct keel_waiter *waite
 
 	waiter->fd = -1;
 	sem_init(&waiter->semaphore, 0, 0);
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	armed = arm(domain, waiter);
 	keel_lock_release(keel_domain_lock(domain));
 	if (!armed)
@@ -177,7 +177,7 @@ int keel_wait_try(struct keel_domain *domain, struct keel_waiter *waiter)
 
 	if (waiter->fd < 0)
 		return -FI_EINVAL;
-	keel_lock_borrow(keel_domain_lock(domain));
+	keel_lock_acquire(keel_domain_lock(domain));
 	armed = arm(domain, waiter);
 	if (armed)
 		eventfd_read(waiter->fd, &stale);

@@ -66,7 +66,7 @@ int keel_address_init(struct keel_address *address)
 
 bool keel_address_add_port(struct keel_address *address, const struct keel_contact *contact)
 {
-	const struct keel_port_address *location = &contact->location;
+	const struct keel_port_address *location = &contact->port_address;
 	size_t gid_tail = record_shapes[location->kind].gid_tail;
 	size_t size = record_size(location->kind), used = 0;
 	uint32_t header = contact->qp_number << 8 | location->kind;
@@ -91,13 +91,13 @@ static struct keel_contact read_record(const uint8_t *record)
 	size_t gid_tail = record_shapes[kind].gid_tail;
 	uint32_t header, lid_and_pkey = 0;
 	struct keel_contact contact;
-	uint8_t *gid = contact.location.gid;
+	uint8_t *gid = contact.port_address.gid;
 
 	memcpy(&header, record, RECORD_HEADER);
 	memcpy(&lid_and_pkey, record + RECORD_HEADER, record_shapes[kind].lid_and_pkey);
 	contact = (struct keel_contact){{kind, lid_and_pkey, lid_and_pkey >> 16, {0}}, header >> 8};
-	memcpy(gid + sizeof(contact.location.gid) - gid_tail, record + record_size(kind) - gid_tail,
-	       gid_tail);
+	memcpy(gid + sizeof(contact.port_address.gid) - gid_tail,
+	       record + record_size(kind) - gid_tail, gid_tail);
 	if (kind == KEEL_PORT_ROCE_V2_IPV4)
 		gid[10] = gid[11] = 0xff;
 	return contact;
@@ -155,7 +155,7 @@ const char *keel_address_text(const struct keel_address *address, char text[KEEL
 		 keel_address_socket(address));
 	for (int i = 0; i < count; i++)
 		keel_append(text, KEEL_ADDRESS_TEXT_SIZE, " [%s, QP %u]",
-			    keel_port_address_text(&contacts[i].location, location),
+			    keel_port_address_text(&contacts[i].port_address, location),
 			    contacts[i].qp_number);
 	return text;
 }

@@ -23,7 +23,7 @@ _Static_assert(sizeof(struct keel_address) == 64, "MPIs reserve 64 bytes for an 
 
 /* A port and its handshake queue pair. */
 struct keel_contact {
-	struct keel_port_address location;
+	struct keel_port_address port_address;
 	uint32_t qp_number;
 } KEEL_PACKED;
 

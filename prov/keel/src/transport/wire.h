@@ -24,7 +24,7 @@ enum {
 
 enum {
 	KEEL_WANTS_ACK = 1 << 0,
-	KEEL_PAUSES = 1 << 1, /* in an ACK: only announce messages, until an ACK without it */
+	KEEL_PAUSES = 1 << 1, /* in an ACK: send only RTS packets, until an ACK without it */
 };
 
 /* Starts each packet on the fabric. */

@@ -128,14 +128,14 @@ void fabric_repeat_datagram(const struct node *from, const struct node *to)
 
 static struct keel_contact contact_of(const struct keel_port *port)
 {
-	return (struct keel_contact){port->location, 1};
+	return (struct keel_contact){port->port_address, 1};
 }
 
 static void send_message(struct keel_interface *interface, const struct keel_port_pair *ports,
 			 struct keel_cm_message *message)
 {
-	int from = interface->ports[ports->local]->location.lid - 1,
-	    to = ports->contact.location.lid - 1;
+	int from = interface->ports[ports->local]->port_address.lid - 1,
+	    to = ports->contact.port_address.lid - 1;
 	struct datagram *datagram =
 		&last_sent[from / MOST_ADAPTERS][to / MOST_ADAPTERS][message->step];
 	bool spoilt = keel_now() < spoilt_until;
@@ -259,7 +259,7 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 			.adapter = &hca->adapters[i],
 			.params = &resources->params,
 			.active = true,
-			.location = {KEEL_PORT_IB, port_number(running, i) + 1, 0xffff, {0}},
+			.port_address = {KEEL_PORT_IB, port_number(running, i) + 1, 0xffff, {0}},
 			.number = 1,
 			.mtu = one_in(2) ? IBV_MTU_512 : IBV_MTU_1024,
 			.max_transfer = one_in(4) ? 6000 : 1 << 30,

@@ -36,7 +36,7 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *cache,
 	return keel_mr_cache_register(cache, buffer->adapter, buffer->address, buffer->length, 0);
 }
 
-void keel_mr_cache_destroy(struct keel_mr_cache *cache KEEL_UNUSED, struct keel_mr_entry *entry)
+void keel_mr_entry_destroy(struct keel_mr_cache *cache KEEL_UNUSED, struct keel_mr_entry *entry)
 {
 	keel_map_remove(&by_rkey, entry->mr->rkey);
 	free(entry);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "model.h"
 #include "transport/shm/shm.h"
@@ -91,7 +92,7 @@ static int compare_timers(const struct keel_timer *one, const struct keel_timer 
 }
 
 // NOLINTNEXTLINE: the analyser cannot know the tree's invariants
-RB_GENERATE_INTERNAL(keel_timers, keel_timer, place, compare_timers, KEEL_UNUSED static)
+RB_GENERATE_INTERNAL(keel_timers, keel_timer, node, compare_timers, KEEL_UNUSED static)
 
 void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer)
 {
@@ -140,6 +141,9 @@ void hang_up_sockets(const struct node *node)
 	for (size_t i = watch_count; i--;) {
 		if (watches[i].node != node)
 			continue;
+		/* The end of a process also resets the connections that it had not accepted yet. */
+		for (int fd; (fd = accept(watches[i].watch->fd, NULL, NULL)) >= 0;)
+			close(fd);
 		shutdown(watches[i].watch->fd, SHUT_RDWR);
 		watches[i] = watches[--watch_count];
 	}
@@ -156,7 +160,7 @@ static uint64_t service_time(const struct node *node)
 static void enter_service(struct node *node)
 {
 	running = node;
-	keel_lock_borrow(&node->resources->lock);
+	keel_lock_acquire(&node->resources->lock);
 }
 
 /* A real service thread also has to wait for a processor. */

@@ -8,7 +8,8 @@ _Static_assert(sizeof(struct keel_cm_message) <= KEEL_DATAGRAM_SIZE, "must fit a
 
 static struct keel_contact contact_of(const struct keel_rc_port *port)
 {
-	return (struct keel_contact){port->datagrams.port->location, port->datagrams.qp->qp_num};
+	return (struct keel_contact){port->datagrams.port->port_address,
+				     port->datagrams.qp->qp_num};
 }
 
 /* A repair that the firmware has refused is repeated once it answers again. */
@@ -38,7 +39,7 @@ void keel_rc_send_echo(struct keel_rc_port *port)
 {
 	const struct keel_address *address = &port->interface->self.address;
 
-	keel_datagram_send(&port->datagrams, &port->datagrams.port->location,
+	keel_datagram_send(&port->datagrams, &port->datagrams.port->port_address,
 			   port->datagrams.qp->qp_num, &address->id, sizeof(address->id));
 }
 
@@ -67,7 +68,7 @@ void keel_rc_send_message(struct keel_interface *interface, const struct keel_po
 	struct keel_rc_port *port = &interface->rc.ports[ports->local];
 
 	message->contact = contact_of(port);
-	keel_datagram_send(&port->datagrams, &ports->contact.location, ports->contact.qp_number,
+	keel_datagram_send(&port->datagrams, &ports->contact.port_address, ports->contact.qp_number,
 			   message, sizeof(*message));
 	watch_repair(port);
 }

@@ -63,7 +63,7 @@ static bool has_message_room(struct keel_interface *interface, unsigned int port
 static void heard_from(struct keel_interface *interface, const struct keel_port_pair *ports)
 {
 	keel_ah_cache_heard_from(&interface->rc.ports[ports->local].datagrams.ah_cache,
-				 &ports->contact.location);
+				 &ports->contact.port_address);
 }
 
 const struct keel_transport keel_rc_transport = {

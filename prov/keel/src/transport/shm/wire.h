@@ -33,7 +33,7 @@ struct keel_shm_side {
 		polled; /* its ring is, so its writer need not set a doorbell bit */
 	atomic_bool may_sleep;
 	atomic_bool closed;
-	atomic_bool pauses;		       /* its peer is only to announce its messages */
+	atomic_bool pauses;		       /* its peer is to send only RTS packets */
 	atomic_bool ready;		       /* the active side has mapped all that it needs */
 	atomic_bool detached;		       /* it has closed the socket to save a descriptor */
 	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
