@@ -81,9 +81,7 @@ CASE(failover, two_adapters_after_a_firmware_hang, .environment = {QUICK_RETRIES
 	workload_finish(fail_over("kill-adapter", " silent", 1, 1));
 }
 
-/* The key is the first adapter's, so the writes go on as packets, more than a window of them. */
-CASE(failover, two_adapters_while_a_writer_sleeps,
-     .environment = {"FI_KEEL_ACK_TIMEOUT=14", "FI_KEEL_SEND_WINDOW=4"})
+static void inject_writes_and_sleep(uint64_t by_packets)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
 	struct region *region = region_share(endpoint, WORDS * sizeof(uint64_t), REMOTE_ACCESS);
@@ -100,6 +98,20 @@ CASE(failover, two_adapters_while_a_writer_sleeps,
 		while (words[i] != i + 1)
 			spin();
 	quiet_barrier();
-	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? WORDS : 0);
+	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? by_packets : 0);
 	region_destroy(region);
+}
+
+/* The key holds an rkey for each adapter, so the writes go on by RDMA. */
+CASE(failover, two_adapters_while_a_writer_sleeps,
+     .environment = {"FI_KEEL_ACK_TIMEOUT=14", "FI_KEEL_SEND_WINDOW=4"})
+{
+	inject_writes_and_sleep(0);
+}
+
+/* The second adapter takes no writes, so they go on as packets, more than a window of them. */
+CASE(failover, stale_second_adapter_while_a_writer_sleeps,
+     .environment = {"FI_KEEL_ACK_TIMEOUT=14", "FI_KEEL_SEND_WINDOW=4"})
+{
+	inject_writes_and_sleep(WORDS);
 }

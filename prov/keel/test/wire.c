@@ -54,7 +54,7 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_header, sequence, 4);
 	FIELD(keel_header, received, 6);
 
-	SIZE(keel_cm_message, 214);
+	SIZE(keel_cm_message, 222);
 	FIELD(keel_cm_message, magic, 0);
 	FIELD(keel_cm_message, version, 4);
 	FIELD(keel_cm_message, step, 5);
@@ -74,8 +74,10 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_cm_message, contact, 176);
 	FIELD(keel_cm_message, receipt.epoch, 201);
 	FIELD(keel_cm_message, receipt.expected_psn, 205);
-	FIELD(keel_cm_message, lane_index, 209);
-	FIELD(keel_cm_message, sender_id, 210);
+	FIELD(keel_cm_message, session, 209);
+	FIELD(keel_cm_message, target_session, 213);
+	FIELD(keel_cm_message, lane_index, 217);
+	FIELD(keel_cm_message, sender_id, 218);
 }
 
 Test(wire, shared_memory)
@@ -212,8 +214,7 @@ Test(wire, numbers)
 	PIN(KEEL_WANTS_ACK, 1);
 	PIN(KEEL_PAUSES, 2);
 	PIN(KEEL_FEATURE_RKEYS, 1);
-	PIN(KEEL_FEATURE_RESUMES, 2);
-	PIN(KEEL_FEATURE_TAKES_WRITES, 4);
+	PIN(KEEL_FEATURE_TAKES_WRITES, 2);
 	PIN(KEEL_STEP_SOLICIT, 1);
 	PIN(KEEL_STEP_REQ, 2);
 	PIN(KEEL_STEP_REP, 3);

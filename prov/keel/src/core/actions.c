@@ -25,9 +25,7 @@
 static enum keel_cm_state give_up(struct keel_peer *peer, int error)
 {
 	peer->error = error;
-	return peer->lane.transport && peer->cm.state != KEEL_CM_SHM_CONNECTING
-		       ? KEEL_CM_DRAIN_CLOSE
-		       : KEEL_CM_CLOSED;
+	return peer->lane.transport ? KEEL_CM_DRAIN_CLOSE : KEEL_CM_CLOSED;
 }
 
 /* Goes ahead of pacing, as the peer may still be sending to the queue pair that is gone. */

@@ -65,12 +65,10 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE))},
 	ON(VIOLATION) = {
 		IN(IDLE,		end,		TO(CLOSED)),
-		IN(SHM_CONNECTING,	end,		TO(CLOSED)),
-		IN(QUEUED,		end,		TO(CLOSED)),
-		IN(SOLICIT_SENT,	end,		TO(CLOSED)),
-		IN(DISCONNECTED,	end,		TO(CLOSED)),
 		IN(SHM_CONNECTED,	end,		TO(DRAIN_CLOSE)),
-		WITH_LANE(		end,		TO(DRAIN_CLOSE)),
+		IN(REP_SENT,		end,		TO(DRAIN_CLOSE)),
+		IN(CONNECTED,		end,		TO(DRAIN_CLOSE)),
+		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE)),
 		DRAINING(		end,		TO(DRAIN_CLOSE))},
 	ON(SHUTDOWN) = {
 		IN(CONNECTED,		shut_down,	TO(DREQ_SENT)),
@@ -125,8 +123,11 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 		IN(DRAIN_CLOSE,		end,		TO(DRAIN_CLOSE))},
 	ON(EVICT) = {
 		WITHOUT_LANE(		answer_evict,	TO(DISCONNECTED) | TO_CONNECT),
-		WITH_LANE(		follow_evict,	TO(DRAIN_EVICT)),
-		DRAINING(		follow_evict,	TO(DRAIN_EVICT)),
+		IN(REP_SENT,		follow_evict,	TO(DRAIN_EVICT)),
+		IN(CONNECTED,		follow_evict,	TO(DRAIN_EVICT)),
+		IN(DREQ_SENT,		follow_evict,	TO(DRAIN_EVICT)),
+		IN(DRAIN_RECONNECT,	follow_evict,	TO(DRAIN_EVICT)),
+		IN(DRAIN_EVICT,		follow_evict,	TO(DRAIN_EVICT)),
 		IN(CLOSED,		refuse,		0)},
 	ON(EVICTED) = {
 		IN(EVICT_SENT,		answer_evict,	TO(DISCONNECTED) | TO_CONNECT)},

@@ -112,18 +112,28 @@ static bool is_for_old_session(const struct keel_peer *peer, const struct keel_c
 	       !keel_peer_is_gone(peer);
 }
 
-static void refuse_old_session(struct keel_peer *peer, const struct keel_cm_message *message)
+static void refuse_old_session(struct keel_peer *peer, const struct keel_port_pair *ports,
+			       const struct keel_cm_message *message)
 {
-	struct keel_cm_input violation = {KEEL_CM_VIOLATION, .error = FI_ECONNREFUSED};
+	bool closed = false;
 
+	/* A message that is only late, or that ends the session anyway, needs no answer. */
+	if (peer->was_connected || peer->session.peers_number || message->step == KEEL_STEP_REJ ||
+	    message->step == KEEL_STEP_DREQ)
+		return;
 	/* A peer that has closed comes back if it has missed the acknowledgement of its DREQ. */
 	for (size_t i = 0; i < KEEL_REMEMBERED_CLOSES; i++)
-		if (keel_peer_worker(peer)->closed_ids[i] == message->sender.id)
-			violation.error = FI_ECONNRESET;
+		closed |= keel_peer_worker(peer)->closed_ids[i] == message->sender.id;
 	keel_party_identify(&peer->party, &message->identity);
-	if (violation.error != FI_ECONNRESET)
+	if (!closed)
 		keel_peer_explain(peer, "it has come back after it was given up");
-	keel_cm_handle(peer, &violation);
+	keel_handshake_send_on(peer, ports, closed ? KEEL_STEP_DREQ : KEEL_STEP_REJ,
+			       message->epoch);
+	/* An attempt of our own ends when the peer refuses it in turn. */
+	if (peer->cm.state == KEEL_CM_IDLE)
+		keel_cm_handle(peer, &(struct keel_cm_input){KEEL_CM_VIOLATION,
+							     .error = closed ? FI_ECONNRESET
+									     : FI_ECONNREFUSED});
 }
 
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
@@ -146,13 +156,16 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 				       (message->step == KEEL_STEP_REQ && message->target_session)
 			       ? keel_peer_get(worker, &message->sender)
 			       : keel_peer_find(worker, message->sender.id);
+	if (peer)
+		ports = (struct keel_port_pair){port, message->port, message->contact};
 	if (peer && is_for_old_session(peer, message)) {
-		/* If the peer has begun a new session too, this message is only late. */
-		if (peer->was_connected || peer->session.peers_number)
-			peer = NULL;
-		else
-			refuse_old_session(peer, message);
+		refuse_old_session(peer, &ports, message);
+		return;
 	}
+	/* The peer has ended our session and begun another. Our next SOLICIT will learn why. */
+	if (peer && message->step == KEEL_STEP_SOLICIT && peer->session.peers_number &&
+	    message->session != peer->session.peers_number)
+		keel_cm_raise(peer, KEEL_CM_FAULT);
 	if (!peer || !fits_epoch(peer, message)) {
 		interface->stats.dropped_packets++;
 		if (peer && message->step == KEEL_STEP_SOLICIT && !peer->lane.transport) {
@@ -161,7 +174,6 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 		}
 		return;
 	}
-	ports = (struct keel_port_pair){port, message->port, message->contact};
 	interface->resources->fabric->heard_from(interface, &ports);
 	/* Its ports may have been given other LIDs since the application learnt its address. */
 	peer->party.address = message->sender;

@@ -43,7 +43,16 @@ void keel_cm_trace(const struct keel_peer *peer, enum keel_cm_event event, enum 
 	episode_state_entered(node, other);
 }
 
-int coverage_report(void)
+bool coverage_is_complete(void)
+{
+	for (int event = 0; event < KEEL_CM_EVENT_COUNT; event++)
+		for (int state = 0; state < KEEL_CM_STATE_COUNT; state++)
+			if (keel_cm_table[event][state].action && !visits[event][state])
+				return false;
+	return true;
+}
+
+void coverage_report(void)
 {
 	int legal = 0, missed = 0;
 
@@ -62,5 +71,4 @@ int coverage_report(void)
 		putchar('\n');
 	}
 	printf("%d of the %d legal cells were reached\n", legal - missed, legal);
-	return missed;
 }

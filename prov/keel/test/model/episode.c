@@ -15,7 +15,7 @@
 uint64_t faults_injected;
 
 static bool losable[MOST_NODES][MOST_NODES], lost_an_adapter[MOST_NODES];
-static bool harsh, storming;
+static bool harsh, crowded, storming, ending;
 static int faults_left;
 static struct keel_timer next_fault, watchdog, closes[MOST_NODES];
 static struct repair {
@@ -60,7 +60,13 @@ static void repair_port(struct keel_timer *event)
 {
 	struct repair *repair = container_of(event, struct repair, due);
 
-	if (is_alive(repair->node))
+	if (!is_alive(repair->node))
+		return;
+	/* Only the service thread takes an adapter back into use, so it has seen it die. */
+	if (repair->node->interface->ports[repair->adapter]->adapter->dead &&
+	    repair->node->interface->port_events[repair->adapter].changed)
+		event_start(event, 16 * KEEL_MILLISECOND);
+	else
 		fabric_set_port(repair->node, repair->adapter, true, false);
 }
 
@@ -101,11 +107,15 @@ static void schedule_close(const struct node *node, uint64_t delay)
 	event_start(&closes[node->index], delay);
 }
 
+static struct keel_worker *worker_of(const struct node *node)
+{
+	return container_of(node->interface, struct keel_worker, interface);
+}
+
 /* A ring cannot be corrupted on its way, so the protocols' own complaint stands in for that. */
 static void corrupt(struct node *node, const struct node *peer)
 {
-	struct keel_peer *victim = keel_peer_find(
-		container_of(node->interface, struct keel_worker, interface), peer->id);
+	struct keel_peer *victim = keel_peer_find(worker_of(node), peer->id);
 
 	losable[node->index][peer->index] = true;
 	lanes_corrupt(peer, node);
@@ -119,7 +129,7 @@ static const char *inject_harsh_fault(struct node *node, struct node *peer)
 {
 	uint64_t time = PEER_TIMEOUT / 2 + random_below(3 * PEER_TIMEOUT);
 
-	switch (random_below(12)) {
+	switch (random_below(8)) {
 	case 0:
 		if (node->life != RUNNING)
 			return NULL;
@@ -129,6 +139,7 @@ static const char *inject_harsh_fault(struct node *node, struct node *peer)
 		node->life = DEAD;
 		return "death";
 	case 1:
+	case 6:
 		corrupt(node, peer);
 		return "corruption";
 	case 2:
@@ -158,7 +169,7 @@ static const char *inject_fault(struct node *node, struct node *peer)
 
 	if (!is_alive(node))
 		return NULL;
-	if (harsh && one_in(6))
+	if (harsh && one_in(5))
 		return inject_harsh_fault(node, peer);
 	switch (random_below(16)) {
 	case 0:
@@ -224,14 +235,28 @@ static struct {
 	struct node *node, *peer;
 } ambush;
 
+static void corrupt_new_message(struct node *node, struct node *peer)
+{
+	corrupt(node, peer);
+	application_compute(node, random_time(KEEL_MILLISECOND, LONGEST_FAULT));
+	application_start_operation(peer, node);
+	faults_injected++;
+}
+
 static void spring_ambush(struct keel_timer *event KEEL_UNUSED)
 {
+	bool swaps = one_in(2);
+	struct node *one = swaps ? ambush.peer : ambush.node,
+		    *other = swaps ? ambush.node : ambush.peer;
+
 	if (one_in(2))
-		fabric_repeat_datagram(ambush.peer, ambush.node);
-	else if (storming && faults_left > 0 && one_in(2))
-		strike(ambush.node, ambush.peer);
+		fabric_repeat_datagram(one, other);
+	else if (harsh && crowded && is_alive(one) && other->life == RUNNING && one_in(16))
+		corrupt_new_message(one, other);
+	else if (ending && one_in(2))
+		schedule_close(ambush.node, 0);
 	else if (storming && faults_left > 0)
-		strike(ambush.peer, ambush.node);
+		strike(one, other);
 }
 
 void episode_state_entered(struct node *node, struct node *peer)
@@ -296,13 +321,13 @@ static void open_nodes(void)
 		.send_window = 4 << random_below(4),
 		.eager_limit = 10000,
 		.unexpected_limit = one_in(4) ? 16 << 10 : 64 << 20,
-		.max_connections = one_in(2) ? 4 : 64,
+		.max_connections = crowded ? 4 : 64,
 		.shared_memory = shares_hosts,
 		.ack_timeout = 14,
 		.retry_count = 7,
 	};
 
-	node_count = 2 + (int)random_below(MOST_NODES - 1);
+	node_count = crowded ? MOST_NODES - (int)random_below(2) : 2 + (int)random_below(3);
 	FOR_EACH_NODE(node) {
 		int index = (int)(node - nodes);
 
@@ -322,7 +347,7 @@ static void open_nodes(void)
 	}
 }
 
-/* What is left of the dead has to be freed too. They wake up alone, and close. */
+/* What is left of the dead has to be freed too. They close without waiting for anyone. */
 static void end_episode(void)
 {
 	FOR_EACH_NODE(node)
@@ -333,6 +358,8 @@ static void end_episode(void)
 		if (node->life == DEAD) {
 			node->life = RUNNING;
 			node->stopped_until = 0;
+			running = node;
+			keel_worker_stop(worker_of(node));
 			close_node(&closes[node->index]);
 		}
 	}
@@ -356,13 +383,15 @@ void run_episode(uint64_t seed)
 	next_fault.expired = continue_storm;
 	watchdog.expired = report_hang;
 	harsh = one_in(3);
+	crowded = one_in(2);
 	open_nodes();
 	for (int storm = 0; storm < STORMS; storm++) {
 		faults_left = FAULTS_PER_STORM;
 		storming = true;
+		ending = storm == STORMS - 1;
 		event_start(&next_fault, 0);
 		/* In the last storm all close, with whatever they have under way. */
-		for (int i = 0; storm == STORMS - 1 && i < node_count; i++)
+		for (int i = 0; ending && i < node_count; i++)
 			schedule_close(&nodes[i], random_time(KEEL_MILLISECOND, 4 * LONGEST_FAULT));
 		finish_work();
 		run_for(one_in(4) ? random_time(KEEL_SECOND, 4 * PEER_TIMEOUT) : 2 * LONGEST_FAULT);

@@ -116,14 +116,14 @@ static void launch(const struct datagram *original, uint64_t longest)
 
 void fabric_repeat_datagram(const struct node *from, const struct node *to)
 {
-	const struct datagram *sent = last_sent[from->index][to->index];
-	size_t step = random_below(KEEL_STEPS);
+	const struct datagram *sent = last_sent[from->index][to->index], *chosen = NULL;
+	uint64_t count = 0;
 
-	/* A DREQ or REJ that was lost before is the most telling. */
-	if (one_in(2))
-		step = sent[KEEL_STEP_REJ].message.step ? KEEL_STEP_REJ : KEEL_STEP_DREQ;
-	if (sent[step].message.step)
-		launch(&sent[step], 4 * KEEL_MICROSECOND);
+	for (size_t step = 0; step < KEEL_STEPS; step++)
+		if (sent[step].message.step && one_in(++count))
+			chosen = &sent[step];
+	if (chosen)
+		launch(chosen, 4 * KEEL_MICROSECOND);
 }
 
 static struct keel_contact contact_of(const struct keel_port *port)

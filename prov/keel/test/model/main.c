@@ -8,11 +8,14 @@
 
 #include "model.h"
 
+/* The rarest cells come up a few times in a million faults. */
+#define MOST_FAULTS_FOR_CELLS 5000000
+
 static const char usage[] =
 	"arguments: [OPTION]...\n"
 	"  --faults N    run until N faults have been injected; 100000 by default\n"
 	"  --seed N      the first episode; 1 by default\n"
-	"  --all-cells   fail unless every legal cell of the state table is reached\n"
+	"  --all-cells   go on until each legal cell of the state table is reached\n"
 	"  --episode N   run only this episode, and print each step\n"
 	"  --plant NAME  repeats-writes, closes-early or gives-up-idle-peers";
 
@@ -53,9 +56,11 @@ int main(int argc, char **argv)
 	mallopt(M_MMAP_THRESHOLD, 16 << 20);
 	do
 		run_episode(seed + episodes++);
-	while (!verbose && faults_injected < faults);
+	while (!verbose && (faults_injected < faults || (all_cells && !coverage_is_complete() &&
+							 faults_injected < MOST_FAULTS_FOR_CELLS)));
 	printf("%ju faults in %ju episodes, %ju operations checked, digest %016jx\n",
 	       (uintmax_t)faults_injected, (uintmax_t)episodes, (uintmax_t)operations_checked,
 	       (uintmax_t)step_digest);
-	return coverage_report() && all_cells ? EXIT_FAILURE : EXIT_SUCCESS;
+	coverage_report();
+	return all_cells && !coverage_is_complete() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -120,8 +120,8 @@ void episode_state_entered(struct node *node, struct node *peer);
 
 /* coverage.c: watches the CM's steps. The digest differs if any step or its time does. */
 extern uint64_t step_digest;
-/* Returns how many legal cells were not reached. */
-int coverage_report(void);
+bool coverage_is_complete(void);
+void coverage_report(void);
 
 /* planted.c. False for an unknown name. */
 bool plant(const char *name);

@@ -11,6 +11,7 @@
 
 #include "model.h"
 #include "transport/shm/shm.h"
+#include "transport/shm/shm.h"
 
 #define MOST_WATCHES 256
 #define MOST_STEPS 5000000
@@ -138,6 +139,9 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 
 void hang_up_sockets(const struct node *node)
 {
+	/* A connection whose HELLO waits for the worker is no longer watched. */
+	for (struct keel_shm_request request; keel_shm_take_request(node->interface, &request);)
+		keel_shm_free_request(&request);
 	for (size_t i = watch_count; i--;) {
 		if (watches[i].node != node)
 			continue;
