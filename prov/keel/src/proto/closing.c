@@ -140,10 +140,9 @@ int keel_endpoint_flush(struct keel_endpoint *endpoint)
 	struct keel_service *service = keel_endpoint_service(endpoint);
 	struct keel_endpoint_peer *unfinished = NULL;
 	struct keel_peer *each;
+	int error;
 
 	endpoint->closing = endpoint->worker.closing = true;
-	keel_timer_cancel(service, &endpoint->sweep_timer);
-	keel_timer_cancel(service, &endpoint->departure_timer);
 	keel_overcommit_lift_limit(endpoint);
 	keel_receive_drop_posted(endpoint);
 	if (!endpoint->av_table)
@@ -153,5 +152,9 @@ int keel_endpoint_flush(struct keel_endpoint *endpoint)
 		mark_owed(keel_endpoint_peer_of(each));
 		LL_PREPEND2(unfinished, keel_endpoint_peer_of(each), next_unfinished);
 	}
-	return deliver(endpoint, unfinished);
+	/* The sweep goes on meanwhile, as only it finds out that an evicted peer has died. */
+	error = deliver(endpoint, unfinished);
+	keel_timer_cancel(service, &endpoint->sweep_timer);
+	keel_timer_cancel(service, &endpoint->departure_timer);
+	return error;
 }

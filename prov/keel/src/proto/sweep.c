@@ -24,8 +24,8 @@ static void mark_awaited(struct keel_endpoint *endpoint)
 static bool can_be_freed(const struct keel_endpoint *endpoint,
 			 const struct keel_endpoint_peer *peer)
 {
-	return keel_peer_is_gone(&peer->core) && keel_peer_is_unlisted(&peer->core) &&
-	       !peer->stored && !peer->blocked &&
+	return !endpoint->closing && keel_peer_is_gone(&peer->core) &&
+	       keel_peer_is_unlisted(&peer->core) && !peer->stored && !peer->blocked &&
 	       keel_av_table_find(endpoint->av_table, peer->core.party.address.id) ==
 		       FI_ADDR_NOTAVAIL;
 }
