@@ -11,7 +11,6 @@
 
 #include "model.h"
 #include "transport/shm/shm.h"
-#include "transport/shm/shm.h"
 
 #define MOST_WATCHES 256
 #define MOST_STEPS 5000000

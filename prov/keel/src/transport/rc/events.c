@@ -43,8 +43,8 @@ static void refresh_ports(struct keel_rc_monitor *monitor)
 		if (!moved && was_active == hardware->active)
 			continue;
 		FOR_EACH_PORT(resources, rc, j)
-		if (rc->ports[j].datagrams.port == hardware)
-			raise_port_change(keel_rc_interface(rc), j, moved);
+			if (rc->ports[j].datagrams.port == hardware)
+				raise_port_change(keel_rc_interface(rc), j, moved);
 	}
 }
 
@@ -96,9 +96,9 @@ static void revive(struct keel_rc_monitor *monitor)
 	monitor->refusals = (struct keel_shortage){0};
 	refresh_ports(monitor);
 	FOR_EACH_PORT(monitor->resources, rc, i)
-	if (rc->ports[i].datagrams.repair_error &&
-	    rc->ports[i].datagrams.port->adapter == monitor->adapter)
-		keel_rc_repair_port(&rc->ports[i], true);
+		if (rc->ports[i].datagrams.repair_error &&
+		    rc->ports[i].datagrams.port->adapter == monitor->adapter)
+			keel_rc_repair_port(&rc->ports[i], true);
 }
 
 static void check_firmware(struct keel_timer *timer)
@@ -141,8 +141,8 @@ static void handle_qp_event(struct keel_resources *resources, struct ibv_qp *qp,
 		return;
 	}
 	FOR_EACH_PORT(resources, rc, i)
-	if (rc->ports[i].datagrams.qp == qp)
-		keel_rc_repair_port(&rc->ports[i], false);
+		if (rc->ports[i].datagrams.qp == qp)
+			keel_rc_repair_port(&rc->ports[i], false);
 }
 
 static void handle_srq_limit(struct keel_rc_monitor *monitor, const struct ibv_srq *srq)
