@@ -30,7 +30,7 @@ Test(wire, addresses)
 	FIELD(keel_port_address, gid, 5);
 
 	SIZE(keel_contact, 25);
-	FIELD(keel_contact, location, 0);
+	FIELD(keel_contact, port_address, 0);
 	FIELD(keel_contact, qp_number, 21);
 
 	SIZE(keel_identity, 72);

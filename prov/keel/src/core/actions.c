@@ -135,8 +135,7 @@ ACTION(answer_solicit)
 
 	/* A peer that comes over the fabric has given shared memory up. */
 	keel_handshake_close_lane(peer);
-	/* When two SOLICITs cross, that of the lower id stands, on the ports that have just worked.
-	 */
+	/* Of two SOLICITs that cross, the lower id's stands, on the ports that have just worked. */
 	if (cm->state == KEEL_CM_SOLICIT_SENT && input->message->epoch == cm->epoch) {
 		keel_peer_stats(peer)->crossed_connects++;
 		if (worker->interface.self.address.id < peer->party.address.id) {
@@ -449,8 +448,7 @@ ACTION(abort)
 	return KEEL_CM_CLOSED;
 }
 
-/* Unless the peer is lost, one of the two has closed, and the DREQ or its acknowledgement was lost.
- */
+/* Unless the peer is lost, one side has closed, and its DREQ or the ack of that went missing. */
 ACTION(refuse)
 {
 	keel_handshake_send_on(peer, input->ports,

@@ -75,8 +75,7 @@ static void make_room(struct keel_timer *timer)
 		return;
 	/* Packets that wait in the CQ show which lanes have had their use. */
 	worker->owner->progress(worker);
-	/* While no place comes free, frequent scans would only take the processor from the ranks.
-	 */
+	/* While no lane comes free, frequent scans would only take the ranks' processor time. */
 	admission->futile_scans = evict(worker, keel_policy_evictions(worker, waiting))
 					  ? 0
 					  : MIN(admission->futile_scans + 1, MAX_SCAN_DOUBLINGS);

@@ -52,8 +52,7 @@ struct keel_cm_input {
 	int error; /* with VIOLATION */
 };
 
-/* What an action returns to leave the state as it is. Any state is entered, even the present one.
- */
+/* An action returns this to change nothing. Any state is entered anew, even the present one. */
 #define KEEL_CM_STAY KEEL_CM_STATE_COUNT
 
 struct keel_cm_cell {

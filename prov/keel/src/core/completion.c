@@ -82,8 +82,7 @@ void keel_poll_other(enum keel_source source, void *queue)
 void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer)
 {
 	keel_peer_reject(peer, "a malformed packet");
-	/* Its sequence number stays unused, or its ring unread, so that all behind it is dropped.
-	 */
+	/* The sequence number stays unused, or the ring unread, so later packets are dropped. */
 	if (source == KEEL_SOURCE_SHM)
 		((struct keel_shm_reader *)queue)->next_record = &keel_shm_no_record;
 	else

@@ -46,8 +46,7 @@ static void take_stock(struct keel_peer *peer, uint32_t expected_psn)
 {
 	struct keel_cm *cm = &peer->cm;
 
-	/* After a handshake that broke off with nothing received, the earlier receipt still counts.
-	 */
+	/* If a handshake broke off with nothing received, the earlier receipt still counts. */
 	if (cm->receive_epoch && (cm->could_send || expected_psn != cm->remote_first_psn))
 		cm->receipt = (struct keel_receipt){cm->receive_epoch, expected_psn};
 	if (!cm->could_send)
@@ -71,8 +70,7 @@ uint64_t keel_drain_step(struct keel_peer *peer)
 	else
 		keel_shm_count_injects(&peer->lane, peer->session.lost_injects);
 	keel_handshake_close_lane(peer);
-	/* The adapter may hand out the same QP number again, so no completion may outlive the lane.
-	 */
+	/* The adapter may reuse the QP number, so no completion may outlive the lane. */
 	catch_up(peer, transport);
 	keel_session_take_acks(peer);
 	keel_pipeline_rewind(peer, 0);

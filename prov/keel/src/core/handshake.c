@@ -61,8 +61,7 @@ struct keel_cm_message keel_handshake_own_request(struct keel_peer *peer)
 	struct keel_cm_message message =
 		compose(peer, peer->lane.ports.local, KEEL_STEP_REQ, peer->cm.epoch);
 
-	/* RMA to itself goes as packets, which is cheaper than a way through the adapter and back.
-	 */
+	/* RMA to itself goes as packets, which is cheaper than RDMA through the adapter. */
 	message.features = 0;
 	return message;
 }
@@ -149,8 +148,7 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 	struct keel_cm *cm = &peer->cm;
 	int result;
 
-	/* The receipt counts packets of the last lane's MTU, so this comes before the new limits.
-	 */
+	/* The receipt counts packets of the last lane's MTU, so the new one is set after this. */
 	keel_session_acknowledge(peer, message->received);
 	if (keel_pipeline_rewind_writes(peer, message->receipt) ||
 	    peer->session.acknowledged != acknowledged)

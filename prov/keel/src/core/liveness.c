@@ -158,8 +158,7 @@ enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
 	    keel_worker_peer_timeout(keel_peer_worker(peer)))
 		return KEEL_KEEP_TRYING;
 	if (!is_needed(peer, true)) {
-		/* A handshake that has opened its lane starts again first, which closes the lane.
-		 */
+		/* An open lane must be drained first, which the handshake's restart does. */
 		if (peer->lane.transport)
 			return KEEL_KEEP_TRYING;
 		stop_trying(peer);

@@ -123,13 +123,11 @@ size_t keel_policy_max_lanes(const struct keel_worker *worker)
 		most = MAX(MIN(locked.rlim_cur / 2 / QP_FOOTPRINT, MOST_LANES_BY_DEFAULT),
 			   FEWEST_LANES_BY_DEFAULT);
 	}
-	/* Without shared memory, sends to the worker itself need a lane, whose place is kept free.
-	 */
+	/* Without shared memory, one place is kept free for the lane to the worker itself. */
 	return most - !worker->interface.shm.enabled;
 }
 
-/* Outgoing handshakes get a quarter of the cap. As many come in, and half stays for lanes in use.
- */
+/* Outgoing handshakes get a quarter of the cap. As many come in, and half is for lanes in use. */
 bool keel_policy_may_connect(const struct keel_worker *worker)
 {
 	const struct keel_admission *admission = &worker->admission;

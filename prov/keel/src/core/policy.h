@@ -15,8 +15,7 @@ const char *keel_policy_obstacle(const struct keel_peer *peer);
 size_t keel_policy_ports(const struct keel_peer *peer,
 			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS]);
 
-/* The pause before a handshake message is sent again, and between two tries of the primary ports.
- */
+/* The pause before a CM message is repeated, and that between two tries of the primary ports. */
 uint64_t keel_policy_retry_delay(const struct keel_peer *peer);
 uint64_t keel_policy_failback_delay(const struct keel_peer *peer);
 

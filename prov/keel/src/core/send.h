@@ -179,8 +179,7 @@ KEEL_INLINE bool keel_peer_has_acknowledged(const struct keel_peer *peer, uint32
 		       : (int16_t)(peer->session.acknowledged - position) >= 0;
 }
 
-/* On the fabric only: whether a packet before `position`, which may be of any age, lacks its ack.
- */
+/* On the fabric only: whether a packet before `position`, however old, lacks its ack. */
 static inline bool keel_peer_is_outstanding(struct keel_peer *peer, uint32_t position)
 {
 	keel_session_take_acks(peer);
@@ -254,8 +253,7 @@ static inline bool keel_peer_take_ticket(struct keel_peer *peer, uint64_t ticket
 {
 	struct keel_shm_lane *shm = &peer->lane.shm;
 
-	/* Our own offer stands even if CMA has been refused since, so it must still be withdrawn.
-	 */
+	/* Our own offer must be withdrawn even if CMA has been refused since. */
 	if (peer->cm.state != KEEL_CM_SHM_CONNECTED || (!our_own && !keel_shm_has_cma(&peer->lane)))
 		return our_own;
 	return atomic_compare_exchange_strong(our_own ? &shm->mine->offer : &shm->theirs->offer,

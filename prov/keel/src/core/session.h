@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A session on the fabric: sequence numbers, acknowledgements, the retransmit queue and the window.
- */
+/* A session on the fabric: sequence numbers, acks, the retransmit queue and the window. */
 #ifndef KEEL_CORE_SESSION_H
 #define KEEL_CORE_SESSION_H
 
@@ -18,8 +17,7 @@ void keel_session_abandon(struct keel_peer *peer);
 /* Sends an ACK or a DREQ. False if the send queue is full. */
 bool keel_session_send_control(struct keel_peer *peer, uint8_t type);
 
-/* For a fabric lane that is open: whether the peer's adapter still lacks something that it needs.
- */
+/* For an open fabric lane: whether something that the peer needs has not reached its adapter. */
 bool keel_session_owes(const struct keel_peer *peer);
 
 /* For when bounce buffers are no longer plentiful: whether this session may take one. */
@@ -159,15 +157,13 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 	session->ack_due = false;
 	++*(datapath == KEEL_DATAPATH_MLX5 ? &interface->stats.mlx5_packets
 					   : &interface->stats.verbs_packets);
-	/* A signal that falls due in the next half window would cut that batch short, so it is now.
-	 */
+	/* A signal that is due within half a window is sent now, or it would cut a batch short. */
 	keel_lane_post(datapath, &peer->lane,
 		       keel_session_enqueue(session, body, type, length, wants_ack),
 		       length + sizeof(struct keel_header), ends_interval ? mask + 1 : 0);
 }
 
-/* Checks the window and the send queue once, for the short packets until one must request an ack.
- */
+/* Checks window and send queue once for all short packets up to the next request for an ack. */
 KEEL_INLINE void keel_session_reserve_batch(const struct keel_worker *worker,
 					    struct keel_peer *peer)
 {

@@ -54,8 +54,7 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 		if (transfer->write)
 			memcpy(transfer->bounce->body, transfer->local, length);
 	} else if (!transfer->whole || length <= peer->lane.max_transfer) {
-		/* RMA must not be copied by choice: its packets would wait for the target's
-		 * progress. */
+		/* RMA is never copied by choice: packets would wait for the target to poll. */
 		struct keel_buffer_use buffer = {peer->lane.adapter, transfer->local, length,
 						 transfer->write ? KEEL_USE_SOURCE
 								 : KEEL_USE_TARGET,
@@ -170,8 +169,7 @@ void keel_pipeline_rewind(struct keel_peer *peer, int error)
 		if (transfer->error || error) {
 			finish_queued(peer, transfer, transfer->error ? transfer->error : error);
 		} else if (!transfer->write && transfer->posted) {
-			/* In pieces from now on, or a long read would start anew after every fault.
-			 */
+			/* A read goes on in pieces, or a long one would restart at each fault. */
 			transfer->whole = false;
 			transfer->posted = transfer->completed;
 		}

@@ -18,8 +18,7 @@ bool keel_pipeline_has_room(const struct keel_peer *peer);
 void keel_pipeline_complete(struct keel_peer *peer, uint16_t position);
 void keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error);
 
-/* After a drain: fails the transfers that were blamed, or all with `error`, and rewinds the reads.
- */
+/* After a drain: fails the blamed transfers, or all with `error`, and rewinds the reads. */
 void keel_pipeline_rewind(struct keel_peer *peer, int error);
 
 /* Rewinds the writes to where the peer says that they stopped. True if any had got further. */

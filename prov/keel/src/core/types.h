@@ -33,9 +33,8 @@ struct keel_session {
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
 	struct keel_tx_packet *replay;			     /* the next of them to send again */
-	struct keel_peer *next; /* among the scheduled, or among the watched */
-	uint32_t
-		lost_injects[2]; /* untagged and tagged, that the peer had not taken when it went */
+	struct keel_peer *next;	  /* among the scheduled, or among the watched */
+	uint32_t lost_injects[2]; /* untagged and tagged, once the peer is gone */
 };
 
 /* A peer's RDMA transfers, the oldest first, and the work requests that carry their pieces. */
@@ -83,8 +82,7 @@ struct keel_cm {
 	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
 	bool has_turn;	       /* it counts among the worker's `connecting` */
 	bool flush_refused;    /* by a busy firmware, at the last try */
-	struct keel_port_pair
-		solicited; /* the ports of the SOLICIT that DRAIN_ANSWER will answer */
+	struct keel_port_pair solicited; /* on which DRAIN_ANSWER will send its REQ */
 	struct keel_peer *prev_queued, *next_queued;
 	struct keel_deferred *deferred;
 
@@ -215,8 +213,7 @@ struct keel_worker {
 	const struct keel_owner *owner;
 	struct keel_peer *peers;
 	struct keel_map peers_by_id;
-	uint64_t closed_ids[KEEL_REMEMBERED_CLOSES]; /* of the last peers that closed and were freed
-						      */
+	uint64_t closed_ids[KEEL_REMEMBERED_CLOSES]; /* of freed peers that had closed */
 	uint32_t closed_count, session_count;
 	bool closing;
 	bool lacks_bounces; /* the service thread is to get some back */

@@ -107,9 +107,8 @@ struct keel_op {
 			struct keel_access access; /* with `targets`, the header as on the wire */
 			struct keel_target targets[KEEL_IOV_LIMIT];
 			union {
-				size_t packet_size; /* of our atomic, which is in `copy` */
-				uint64_t
-					region_generation; /* when a peer's targets were resolved */
+				size_t packet_size;	    /* of our atomic, which is in `copy` */
+				uint64_t region_generation; /* of the resolved targets */
 			};
 		} rma;
 		enum keel_packet_type notice;

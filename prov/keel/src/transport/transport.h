@@ -67,12 +67,10 @@ struct keel_lane {
 	const struct keel_transport *transport; /* NULL while the lane is closed */
 	struct keel_party *remote;
 	struct keel_lane *next_event;
-	const char
-		*fault; /* what has failed, with REFUSED and FAILED; NULL if nothing is to blame */
-	int error;	/* an errno with REFUSED, an FI_ code with HUNG_UP */
+	const char *fault; /* with REFUSED and FAILED; NULL if nothing is to blame */
+	int error;	   /* an errno with REFUSED, an FI_ code with HUNG_UP */
 
-	/* On the fabric. The core sets the ports before lane_open(), the limits before
-	 * lane_connect(). */
+	/* The core sets the ports before lane_open(), and the limits before lane_connect(). */
 	struct keel_port_pair ports;
 	struct keel_adapter *adapter; /* of the last that was opened */
 	struct keel_lane_address address;
@@ -115,8 +113,7 @@ struct keel_interface {
 	uint64_t pending;
 	const struct keel_direct *fast_queues; /* the primary rail's, if its driver is direct */
 	enum keel_source fast_source;
-	uint8_t polled[KEEL_SOURCE_SHM]; /* for each kind of source, a bit for each adapter in use
-					  */
+	uint8_t polled[KEEL_SOURCE_SHM]; /* by source, a bit for each adapter in use */
 	struct keel_shm shm;
 	struct keel_bounce_pool bounce;
 	struct keel_stats stats;
@@ -181,8 +178,7 @@ struct keel_transport {
 	/* Stops the lane. Once it is done, it also sets the PSN that the lane expected next. */
 	enum keel_flush (*lane_flush)(struct keel_lane *lane, uint32_t *expected_psn);
 	void (*lane_close)(struct keel_lane *lane);
-	/* At most how many polls it takes to see all that has arrived for it; 0 if there is
-	 * nothing. */
+	/* The most polls that it takes to see all that has arrived for the lane; 0 if none. */
 	size_t (*backlog)(struct keel_lane *lane);
 	/* Has a dead peer show itself as a failure, though its process need not poll. */
 	void (*probe)(struct keel_lane *lane);
@@ -192,16 +188,14 @@ struct keel_transport {
 	int (*lane_connect)(struct keel_lane *lane, const struct keel_lane_address *theirs);
 	enum keel_delivery (*delivery)(const struct keel_lane *lane);
 	uint32_t (*next_psn)(const struct keel_lane *lane);
-	/* False if the send queue is full. An optional packet is one that the peer can do without.
-	 */
+	/* False if the send queue is full. The peer can do without an optional packet. */
 	bool (*post_control)(struct keel_lane *lane, struct keel_header header, bool optional);
 	/* The transfer's next bytes, as one request. Returns the position at which that ends. */
 	uint16_t (*post_rdma)(struct keel_lane *lane, struct keel_transfer *transfer,
 			      uint32_t length, uint32_t rkey);
 	bool (*add_bounce_slab)(struct keel_interface *interface);
 
-	/* The CM's datagrams. Sending fills in the contact. Receiving returns -FI_EAGAIN at the
-	 * end. */
+	/* The CM's datagrams. Sending fills in the contact; receiving ends with -FI_EAGAIN. */
 	void (*send_message)(struct keel_interface *interface, const struct keel_port_pair *ports,
 			     struct keel_cm_message *message);
 	ssize_t (*receive_message)(struct keel_interface *interface, unsigned int port,
@@ -212,8 +206,7 @@ struct keel_transport {
 	/* For a port whose lanes are idle: has an adapter that hangs show itself. */
 	void (*check_port)(struct keel_interface *interface, unsigned int port);
 
-	/* The data path of KEEL_DATAPATH_TABLE. transport/rc/fast.h has the same functions inline.
-	 */
+	/* The data path of KEEL_DATAPATH_TABLE. The RC transport has these inline instead. */
 	bool (*has_room)(const struct keel_lane *lane);
 	void (*post)(struct keel_lane *lane, const struct keel_tx_packet *packet);
 	bool (*has_completion)(struct keel_interface *interface);

@@ -106,8 +106,7 @@ struct keel_cm_message {
 	struct keel_contact contact; /* where the answer goes */
 	struct keel_receipt receipt;
 	uint32_t session;	 /* the sender's number for its session with the target */
-	uint32_t target_session; /* the target's, once a lane between the two could receive; else 0
-				  */
+	uint32_t target_session; /* the target's, or 0 before a lane could receive */
 	uint8_t lane_index;	 /* 0, the lane for packets; the others are kept for bulk lanes */
 	uint32_t sender_id; /* 0; kept for transports whose completions do not name the sender */
 } KEEL_PACKED;

@@ -88,8 +88,7 @@ enum keel_flush keel_rc_lane_flush(struct keel_lane *lane, uint32_t *expected_ps
 		if (is_refused(lane, keel_qp_stop(&rc->qp), start))
 			return KEEL_FLUSH_REFUSED;
 		rc->flush_deadline = keel_now() + FLUSH_TIMEOUT;
-		/* Unsignalled requests that succeeded are not flushed. One more, which is, frees
-		 * them. */
+		/* Unsignalled successes are not flushed, so one more request frees their slots. */
 		if (rc->qp.tail != rc->qp.head)
 			keel_rc_probe(lane);
 		return KEEL_FLUSH_UNDER_WAY;

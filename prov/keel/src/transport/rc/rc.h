@@ -36,8 +36,7 @@ int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *
 void keel_rc_close_port(struct keel_rc_port *port);
 /* Writes the ports' present locations into the interface's address. */
 void keel_rc_publish_ports(struct keel_interface *interface);
-/* Has the port send to itself, which needs no firmware and shows that its adapter carries traffic.
- */
+/* The port sends to itself. That needs no firmware, and shows that the adapter carries traffic. */
 void keel_rc_send_echo(struct keel_rc_port *port);
 /* Restarts the port's UD queue pair if it has failed, or `anyway`. */
 void keel_rc_repair_port(struct keel_rc_port *port, bool anyway);

@@ -9,8 +9,7 @@
 #include "transport/shm/fast.h"
 #include "transport/shm/shm.h"
 
-/* The active side chooses the size. This keeps what an endpoint creates for 128 peers under 4 MiB.
- */
+/* The active side chooses the ring size. Its rings for 128 peers then take under 4 MiB. */
 #define LARGE_RING_LANES 8
 #define RETRY_DELAY (10 * KEEL_MILLISECOND)
 #define LONGEST_RETRY_DELAY (200 * KEEL_MILLISECOND)

@@ -100,8 +100,7 @@ void keel_shm_tick(struct keel_interface *interface)
 	keel_shm_bits suspects =
 		shm->suspect_bits | keel_shm_bit(shm->ticks++ % KEEL_SHM_DOORBELL_BITS);
 
-	/* A record written just as polling stopped has set no bit. Every ring gets a look in time.
-	 */
+	/* A record written just as polling stopped set no bit, so each ring is checked in turn. */
 	shm->suspect_bits = 0;
 	check_rings(interface, suspects);
 	if (!shm->crowded)

@@ -144,8 +144,7 @@ KEEL_INLINE keel_shm_bits keel_shm_take_word(_Atomic uint64_t *word)
 struct keel_shm_cursor {
 	unsigned int polled;
 	bool has_new_round;
-	struct keel_shm_lane
-		*lane; /* that was returned last, if its ring is not among the polled */
+	struct keel_shm_lane *lane; /* the last returned, unless its ring is a polled one */
 };
 
 /* Ends a poll of all rings, at any point. */

@@ -18,8 +18,7 @@ struct keel_shm_request {
 bool keel_shm_take_request(struct keel_interface *interface, struct keel_shm_request *request);
 void keel_shm_free_request(struct keel_shm_request *request);
 
-/* connect.c. Connecting ends with KEEL_LANE_UP, which activating must follow, or KEEL_LANE_REFUSED.
- */
+/* connect.c. Connecting raises KEEL_LANE_REFUSED, or KEEL_LANE_UP, and then it is activated. */
 void keel_shm_connect(struct keel_lane *lane, bool has_fallback);
 /* Answers a HELLO, on a lane that is zeroed or connecting. False if no handshake goes on. */
 bool keel_shm_accept(struct keel_lane *lane, struct keel_shm_request *request);

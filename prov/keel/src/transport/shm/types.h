@@ -68,8 +68,7 @@ struct keel_shm_lane {
 struct keel_shm {
 	struct keel_shm_reader polled[KEEL_SHM_POLLED]; /* a free one has no lane, and no record */
 	struct keel_shm_inbox *inbox;			/* never NULL */
-	keel_shm_bits ready,
-		ready_later; /* doorbell bits to visit in this round, and in the next */
+	keel_shm_bits ready, ready_later; /* bits to visit in this round, and in the next */
 	keel_shm_bits bits_with_rings;
 	keel_shm_bits bits_given; /* also to lanes that are still connecting */
 	struct keel_traffic traffic;

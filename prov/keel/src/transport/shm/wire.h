@@ -29,8 +29,7 @@ struct keel_shm_record {
 /* What one end of a connection publishes. */
 struct keel_shm_side {
 	KEEL_SHM_APART atomic_uint consumed;
-	KEEL_SHM_APART atomic_bool
-		polled; /* its ring is, so its writer need not set a doorbell bit */
+	KEEL_SHM_APART atomic_bool polled; /* so its ring's writer need set no doorbell bit */
 	atomic_bool may_sleep;
 	atomic_bool closed;
 	atomic_bool pauses;		       /* its peer is to send only RTS packets */
