@@ -224,8 +224,7 @@ CASE(stall, closing_in_an_outage, .seconds = 60, .transport = FABRIC_ONLY,
 }
 
 /* The send has completed, so only fi_close() can tell the application that it was lost. */
-CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .transport = FABRIC_ONLY,
-     .environment = {SHORT_TIMEOUT, QUICK_RETRIES})
+static void lose_a_send_at_close(const char *fault, const char *later_fault)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 
@@ -233,11 +232,35 @@ CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .transport = FABRIC
 	path_check(endpoint);
 	quiet_barrier();
 	if (rank) {
-		control("path-down node0 node1");
+		control("%s", fault);
+		if (later_fault) {
+			spin_for(0.1);
+			control("%s", later_fault);
+		}
 		send_message(endpoint, 0, MESSAGE(.length = 8));
 		CHECK_RETURNS(fi_close(&endpoint->ep->fid), -FI_ETIMEDOUT);
 	}
 	quiet_barrier();
 	/* The harness would close the endpoint again. */
 	_exit(EXIT_SUCCESS);
+}
+
+CASE(stall, closing_fails_if_an_outage_outlasts_the_timeout, .transport = FABRIC_ONLY,
+     .environment = {SHORT_TIMEOUT, QUICK_RETRIES})
+{
+	lose_a_send_at_close("path-down node0 node1", NULL);
+}
+
+/* No completion and no event ever comes. */
+CASE(stall, closing_fails_if_the_adapter_hangs, .transport = FABRIC_ONLY,
+     .environment = {SHORT_TIMEOUT, QUICK_RETRIES})
+{
+	lose_a_send_at_close("kill-adapter node1 silent", NULL);
+}
+
+/* The port's state does not change when its adapter dies. */
+CASE(stall, closing_fails_if_the_adapter_dies_while_its_port_is_down, .transport = FABRIC_ONLY,
+     .environment = {SHORT_TIMEOUT})
+{
+	lose_a_send_at_close("port-down node1", "kill-adapter node1");
 }

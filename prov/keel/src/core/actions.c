@@ -28,7 +28,7 @@ static enum keel_cm_state give_up(struct keel_peer *peer, int error)
 	return peer->lane.transport ? KEEL_CM_DRAIN_CLOSE : KEEL_CM_CLOSED;
 }
 
-/* Goes ahead of pacing, as the peer may still be sending to the queue pair that is gone. */
+/* A SOLICIT after an eviction is not paced, as the peer may still be sending on the old lane. */
 ACTION(solicit_anew)
 {
 	peer->cm.epoch++;
@@ -151,7 +151,7 @@ ACTION(answer_solicit)
 	return cm->state == KEEL_CM_SOLICIT_SENT ? KEEL_CM_STAY : KEEL_CM_SOLICIT_SENT;
 }
 
-/* Attempts that the peer never heard of have left its epoch behind ours. A SOLICIT tells it. */
+/* Our lost SOLICITs have raised our epoch above the peer's. It learns ours from a new SOLICIT. */
 ACTION(tell_epoch)
 {
 	return keel_peer_worker(peer)->closing ? KEEL_CM_STAY : keel_cm_connect(peer, input);
@@ -182,7 +182,7 @@ ACTION(answer_rep)
 	return KEEL_CM_CONNECTED;
 }
 
-/* Only this step is timed for the retry delay, as the others can wait for a free lane. */
+/* The retry delay follows the time from REP to RTU, as other steps may wait for a free lane. */
 ACTION(answer_rtu)
 {
 	struct keel_worker *worker = keel_peer_worker(peer);
@@ -294,7 +294,7 @@ ACTION(follow_solicit)
 	}
 	peer->cm.epoch = input->message->epoch;
 	peer->cm.solicited = *input->ports;
-	if (peer->cm.flush_refused)
+	if (peer->cm.drain_stalls)
 		keel_handshake_send_on(peer, input->ports, KEEL_STEP_BUSY, peer->cm.epoch);
 	return KEEL_CM_DRAIN_ANSWER;
 }
@@ -323,6 +323,7 @@ ACTION(tend)
 
 	if (peer->session.replay || peer->pipeline.injects || !keel_peer_is_failed_over(peer))
 		return KEEL_CM_STAY;
+	peer->failover.pings++;
 	for (size_t i = keel_policy_ports(peer, pairs); i--;)
 		if (keel_ports_are_same(&pairs[i], &peer->failover.primary))
 			keel_handshake_send_on(peer, &pairs[i], KEEL_STEP_PING, peer->cm.epoch);
@@ -342,6 +343,7 @@ ACTION(fail_back)
 	    keel_peer_worker(peer)->closing)
 		return KEEL_CM_STAY;
 	peer->failover.failbacks++;
+	peer->failover.pings = 0;
 	return keel_cm_recover(peer, input);
 }
 
@@ -448,7 +450,7 @@ ACTION(abort)
 	return KEEL_CM_CLOSED;
 }
 
-/* Unless the peer is lost, one side has closed, and its DREQ or the ack of that went missing. */
+/* Answers a peer whose session has ended: REJ if it was given up, DREQ if either side closed. */
 ACTION(refuse)
 {
 	keel_handshake_send_on(peer, input->ports,

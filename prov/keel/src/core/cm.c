@@ -161,7 +161,7 @@ static void plan_tending(struct keel_peer *peer)
 {
 	if (peer->session.replay || peer->pipeline.injects)
 		keel_peer_start_timer(peer, REPLAY_INTERVAL);
-	else if (keel_peer_is_failed_over(peer))
+	else if (keel_peer_is_failed_over(peer) && !keel_lane_is_loopback(&peer->lane))
 		keel_peer_start_timer(peer, keel_policy_failback_delay(peer));
 }
 
@@ -279,8 +279,11 @@ static void timer_expired(struct keel_timer *timer)
 	struct keel_worker *worker = keel_peer_worker(peer);
 
 	if (keel_peer_is_draining(peer)) {
-		uint64_t delay = keel_drain_step(peer);
+		uint64_t delay;
 
+		/* A shortage here, or this process being stopped, is not the peer's silence. */
+		keel_liveness_excuse(peer, peer->cm.drain_stalls ? UINT64_MAX : timer->lateness);
+		delay = keel_drain_step(peer);
 		if (delay)
 			keel_peer_start_timer(peer, delay);
 		else

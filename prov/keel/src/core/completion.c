@@ -33,9 +33,10 @@ KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 
 static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_completion *failure)
 {
-	peer->liveness.timed_out |= failure->timed_out;
-	if (failure->error)
-		keel_pipeline_blame(peer, failure->position, failure->error);
+	/* A packet that is at fault is replayed. If it always fails, the timeout must end that. */
+	if (failure->timed_out ||
+	    (failure->error && !keel_pipeline_blame(peer, failure->position, failure->error)))
+		peer->liveness.timed_out = true;
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 

@@ -43,13 +43,12 @@ static void take_lane_events(struct keel_interface *interface)
 
 void keel_peer_check_on(struct keel_peer *peer)
 {
-	if (peer->cm.state != KEEL_CM_IDLE) {
-		keel_cm_raise(peer, KEEL_CM_NEED);
-		return;
-	}
-	/* A same-node handshake can end at once, and the call that started it should know. */
+	bool was_idle = peer->cm.state == KEEL_CM_IDLE;
+
 	keel_cm_raise(peer, KEEL_CM_NEED);
-	take_events_of(peer);
+	/* A same-node handshake can end at once, and the call that started it should know. */
+	if (was_idle)
+		take_events_of(peer);
 }
 
 void keel_peer_need(struct keel_peer *peer)
@@ -136,6 +135,23 @@ static void refuse_old_session(struct keel_peer *peer, const struct keel_port_pa
 									     : FI_ECONNREFUSED});
 }
 
+/* Only a message that asks for a lane adds a peer. If memory is short, its sender is told so. */
+static struct keel_peer *sender_of(struct keel_worker *worker, const struct keel_port_pair *ports,
+				   const struct keel_cm_message *message)
+{
+	struct keel_peer *peer;
+
+	if (message->step != KEEL_STEP_SOLICIT &&
+	    (message->step != KEEL_STEP_REQ || !message->target_session))
+		return keel_peer_find(worker, message->sender.id);
+	peer = keel_peer_get(worker, &message->sender);
+	if (!peer)
+		keel_handshake_send_on(&(struct keel_peer){.lane.interface = &worker->interface,
+							   .party.address = message->sender},
+				       ports, KEEL_STEP_BUSY, message->epoch);
+	return peer;
+}
+
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 			   const struct keel_cm_message *message, size_t length)
 {
@@ -151,13 +167,10 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	struct keel_peer *peer = NULL;
 	struct keel_port_pair ports;
 
-	if (is_valid(interface, port, message, length))
-		peer = message->step == KEEL_STEP_SOLICIT ||
-				       (message->step == KEEL_STEP_REQ && message->target_session)
-			       ? keel_peer_get(worker, &message->sender)
-			       : keel_peer_find(worker, message->sender.id);
-	if (peer)
+	if (is_valid(interface, port, message, length)) {
 		ports = (struct keel_port_pair){port, message->port, message->contact};
+		peer = sender_of(worker, &ports, message);
+	}
 	if (peer && is_for_old_session(peer, message)) {
 		refuse_old_session(peer, &ports, message);
 		return;
@@ -199,6 +212,8 @@ static void take_shm_requests(struct keel_worker *worker)
 		if (peer && is_hello)
 			keel_cm_handle(peer, &(struct keel_cm_input){KEEL_CM_SHM_HELLO,
 								     .hello = &request});
+		else if (is_hello)
+			keel_shm_answer_busy(&worker->interface, &request);
 		else if (peer && peer->lane.transport == &keel_shm_transport)
 			keel_shm_notified(&peer->lane, message->step);
 		keel_shm_free_request(&request);
@@ -247,7 +262,7 @@ static void take_port_events(struct keel_worker *worker, unsigned int port)
 		keel_dispatch_message(worker, port, &message, length);
 }
 
-/* A holder that fell silent while nothing needed it must now answer, or be given up. */
+/* A silent peer whose packets hold the last bounce buffers must now answer, or be given up. */
 static void reclaim_bounces(struct keel_worker *worker)
 {
 	struct keel_peer *peer;

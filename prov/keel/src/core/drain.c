@@ -7,23 +7,29 @@
 #include "transport/shm/shm.h"
 
 #define STEP_INTERVAL (2 * KEEL_MILLISECOND)
-#define FIRMWARE_INTERVAL (50 * KEEL_MILLISECOND)
+#define STALL_INTERVAL (50 * KEEL_MILLISECOND)
 
 /* Returns the time until the next try, or 0 if the lane is flushed. */
 static uint64_t flush(struct keel_peer *peer, uint32_t *expected_psn)
 {
 	enum keel_flush result = peer->lane.transport->lane_flush(&peer->lane, expected_psn);
 
-	peer->cm.flush_refused = result == KEEL_FLUSH_REFUSED;
-	if (result == KEEL_FLUSH_DONE)
-		return 0;
-	return peer->cm.flush_refused ? FIRMWARE_INTERVAL : STEP_INTERVAL;
+	if (result != KEEL_FLUSH_REFUSED) {
+		peer->cm.drain_stalls = 0;
+		return result == KEEL_FLUSH_DONE ? 0 : STEP_INTERVAL;
+	}
+	/* If only this queue pair's commands fail, destroying it ends it, with its PSN unknown. */
+	return ++peer->cm.drain_stalls * STALL_INTERVAL <=
+			       2 * keel_worker_peer_timeout(keel_peer_worker(peer))
+		       ? STALL_INTERVAL
+		       : 0;
 }
 
 uint64_t keel_drain_start(struct keel_peer *peer)
 {
 	uint32_t unused;
 
+	peer->cm.drain_stalls = 0;
 	return flush(peer, &unused);
 }
 
@@ -61,8 +67,13 @@ uint64_t keel_drain_step(struct keel_peer *peer)
 {
 	const struct keel_transport *transport = peer->lane.transport;
 	uint32_t expected_psn;
-	uint64_t delay = catch_up(peer, transport) ? flush(peer, &expected_psn) : STEP_INTERVAL;
+	uint64_t delay;
 
+	if (!catch_up(peer, transport)) {
+		peer->cm.drain_stalls = MAX(peer->cm.drain_stalls, 1);
+		return STEP_INTERVAL;
+	}
+	delay = flush(peer, &expected_psn);
 	if (delay)
 		return delay;
 	if (keel_peer_has_fabric_lane(peer))

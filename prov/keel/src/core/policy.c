@@ -6,6 +6,7 @@
 #include "core/session.h"
 
 #define MAX_DOUBLINGS 6
+#define PINGS_PER_DOUBLING 8
 #define LAST_RETRY (KEEL_FIRST_RETRY << MAX_DOUBLINGS)
 
 /* A queue pair pins about this much. Together they may take half of the locked-memory limit. */
@@ -107,10 +108,12 @@ uint64_t keel_policy_retry_delay(const struct keel_peer *peer)
 	return delay + (uint32_t)keel_hash(keel_now()) % (delay / 2);
 }
 
-/* Ports that keep failing are tried less and less often. */
+/* Primary ports that stay silent, or that fail again, are tried less and less often. */
 uint64_t keel_policy_failback_delay(const struct keel_peer *peer)
 {
-	return KEEL_SECOND / 2 << MIN(peer->failover.failbacks, MAX_DOUBLINGS);
+	return KEEL_SECOND / 2 << MIN(peer->failover.failbacks +
+					      peer->failover.pings / PINGS_PER_DOUBLING,
+				      MAX_DOUBLINGS);
 }
 
 size_t keel_policy_max_lanes(const struct keel_worker *worker)
@@ -135,7 +138,7 @@ bool keel_policy_may_connect(const struct keel_worker *worker)
 	return admission->connecting < MIN(MAX(admission->max_lanes / 4, 1), MOST_CONNECTING);
 }
 
-/* A lane in REQ_SENT waits for the peer to open one. If those held every place, all could wait. */
+/* A lane in REQ_SENT waits for the peer's. If such lanes filled the cap, nodes could deadlock. */
 bool keel_policy_may_open(const struct keel_worker *worker, enum keel_cm_step step)
 {
 	const struct keel_admission *admission = &worker->admission;

@@ -128,7 +128,8 @@ KEEL_INLINE struct keel_tx_packet *keel_session_enqueue(struct keel_session *ses
 	return packet;
 }
 
-_Static_assert(offsetof(struct keel_session, received) == sizeof(uint16_t), "see above");
+_Static_assert(offsetof(struct keel_session, received) == sizeof(uint16_t),
+	       "keel_session_enqueue() copies both");
 
 KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_worker *worker,
 				     struct keel_peer *peer, uint8_t *body, uint32_t type,

@@ -138,7 +138,7 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 		keel_session_schedule(peer);
 }
 
-void keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
+bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
 {
 	const struct keel_pipeline *pipeline = &peer->pipeline;
 	struct keel_transfer *transfer = pipeline->transfers;
@@ -151,12 +151,13 @@ void keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
 
 		if (request->end == position) {
 			transfer->error = error;
-			return;
+			return true;
 		}
 		covered += request->length;
 		if (covered == transfer->remote.length && (transfer = transfer->next))
 			covered = transfer->completed;
 	}
+	return false;
 }
 
 void keel_pipeline_rewind(struct keel_peer *peer, int error)

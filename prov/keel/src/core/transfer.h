@@ -14,9 +14,9 @@ bool keel_pipeline_post(struct keel_peer *peer);
 /* For an open session: whether a new transfer's first request would be posted now. */
 bool keel_pipeline_has_room(const struct keel_peer *peer);
 
-/* The request that ends at this position of the send queue has succeeded, or is at fault. */
+/* The request that ends at this position has succeeded, or is at fault. False if it is no RDMA. */
 void keel_pipeline_complete(struct keel_peer *peer, uint16_t position);
-void keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error);
+bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error);
 
 /* After a drain: fails the blamed transfers, or all with `error`, and rewinds the reads. */
 void keel_pipeline_rewind(struct keel_peer *peer, int error);

@@ -27,8 +27,8 @@ struct keel_session {
 	bool ack_due;
 	bool paused, pauses; /* the peer, or this side, wants only RTS packets for now */
 	bool pause_changed;
-	bool scheduled; /* in the worker's list of that name */
-	bool watched;	/* likewise */
+	bool scheduled; /* it is in the worker's `scheduled` */
+	bool watched;	/* it is in the worker's `watched` */
 	uint32_t watched_until;
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
@@ -41,7 +41,7 @@ struct keel_session {
 struct keel_pipeline {
 	struct keel_transfer *transfers;
 	size_t bytes_in_flight;
-	uint32_t injects; /* the protocols count the injected RMA that may need their progress */
+	uint32_t injects; /* unfinished injected RMA, which the application will not wait for */
 	uint8_t first, count;
 	struct keel_rdma_request {
 		uint32_t length;
@@ -81,7 +81,7 @@ struct keel_cm {
 	unsigned int attempts; /* of the handshake's present step */
 	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
 	bool has_turn;	       /* it counts among the worker's `connecting` */
-	bool flush_refused;    /* by a busy firmware, at the last try */
+	uint32_t drain_stalls; /* steps in a row that lacked memory or firmware time */
 	struct keel_port_pair solicited; /* on which DRAIN_ANSWER will send its REQ */
 	struct keel_peer *prev_queued, *next_queued;
 	struct keel_deferred *deferred;
@@ -101,10 +101,11 @@ struct keel_cm {
 struct keel_failover {
 	struct keel_port_pair primary; /* of the first lane that was connected */
 	bool has_ports;		       /* some lane has been opened on the fabric */
-	bool failed;		       /* the lane's ports have, since it was last connected */
+	bool failed;		       /* its ports have failed since the lane was last connected */
 	bool avoids_ports;
 	bool was_failed_over;
-	unsigned int failbacks;		/* attempts */
+	unsigned int failbacks;		/* attempts to return to the primary ports */
+	unsigned int pings;		/* on the primary ports, since the last PONG */
 	unsigned int futile_recoveries; /* since data last passed */
 	uint32_t recoveries;
 	char *fault; /* what went wrong, until data passes again */
@@ -118,7 +119,7 @@ struct keel_liveness {
 	bool wanted;	       /* by an operation, since the lane was last connected */
 	bool undelivered;      /* the last lane left something that the peer must get */
 	bool unproven;	       /* nothing has completed on the lane since a recovery */
-	bool timed_out;	       /* the adapter has given a packet of this lane up */
+	bool timed_out;	       /* the adapter has given up on a packet of this lane */
 	bool named;	       /* in a report, as a peer that a receive waits for */
 	uint16_t received_at_probe;
 };
@@ -129,7 +130,7 @@ struct keel_usage {
 	uint64_t connected_since;
 	uint32_t activity_at_start, activity_at_scan;
 	bool evicted;	      /* since it was last connected */
-	uint8_t unused_lanes; /* that were evicted in a row */
+	uint8_t unused_lanes; /* how many in a row were evicted before any use */
 };
 
 /* What the core raises for the protocols. */
@@ -174,7 +175,7 @@ struct keel_deferred {
 /* Limits a worker's fabric lanes, and how many it sets up at a time. */
 struct keel_admission {
 	struct keel_peer *lanes;      /* the oldest first */
-	size_t lane_count, max_lanes; /* all three leave the lane to the worker itself out */
+	size_t lane_count, max_lanes; /* neither counts a loopback lane */
 	bool has_loopback;
 	struct keel_deferred *deferred;
 	struct keel_timer eviction_timer;

@@ -39,7 +39,8 @@ static void probe_idle_lanes(struct keel_timer *timer)
 		if (peer->cm.state == KEEL_CM_SHM_CONNECTING ||
 		    peer->cm.state == KEEL_CM_SHM_CONNECTED) {
 			lane->transport->probe(lane);
-		} else if (peer->session.open &&
+		} else if ((peer->cm.state == KEEL_CM_CONNECTED ||
+			    peer->cm.state == KEEL_CM_DREQ_SENT) &&
 			   peer->session.received == peer->liveness.received_at_probe) {
 			lane->transport->probe(lane);
 			if (!checked[lane->ports.local])

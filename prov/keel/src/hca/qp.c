@@ -129,6 +129,9 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 	if (qp->verbs) {
 		uint64_t start = keel_now();
 
+		/* If the firmware refuses, the queue pair's later events must not find its owner.
+		 */
+		qp->verbs->qp_context = NULL;
 		while (keel_command_again(ibv_destroy_qp(qp->verbs), start))
 			continue;
 		share_cq_slots(queues, -1);

@@ -189,7 +189,7 @@ static void look_up_while_held(enum hold place)
 	if (place == AFTER_READ)
 		pthread_join(thread, NULL);
 	cr_assert_eq(ioctl(mr_cache.monitor->reader.fd, UFFDIO_REGISTER, &watch), 0);
-	cr_assert_eq(keel_changes_end(mr_cache.changes), mr_cache.place, "it is logged already");
+	cr_assert_eq(keel_changes_end(mr_cache.changes), mr_cache.position, "it is logged already");
 	cr_assert_eq(keel_monitor_probe(mr_cache.monitor, range),
 		     place == AFTER_READ ? KEEL_PROBE_WATCHED : KEEL_PROBE_CHANGING);
 	cr_expect(!hits(buffer));

@@ -298,7 +298,13 @@ ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned int flags)
 WRAP(malloc);
 void *__wrap_malloc(size_t size)
 {
-	return is_short(SHORT_OF_HEAP) ? NULL : __real_malloc(size);
+	return is_short(SHORT_OF_HEAP) ? (errno = ENOMEM, NULL) : __real_malloc(size);
+}
+
+WRAP(calloc);
+void *__wrap_calloc(size_t count, size_t size)
+{
+	return is_short(SHORT_OF_HEAP) ? (errno = ENOMEM, NULL) : __real_calloc(count, size);
 }
 
 WRAP(keel_report);

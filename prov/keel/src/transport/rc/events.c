@@ -40,7 +40,7 @@ static void refresh_ports(struct keel_rc_monitor *monitor)
 		/* The port may only seem down, because the firmware would not say. */
 		keel_rc_command_returned(resources, hardware->adapter, hardware->query_error,
 					 start);
-		if (!moved && was_active == hardware->active)
+		if (!moved && was_active == hardware->active && !hardware->adapter->dead)
 			continue;
 		FOR_EACH_PORT(resources, rc, j)
 			if (rc->ports[j].datagrams.port == hardware)

@@ -33,8 +33,8 @@ int keel_rc_lane_open(struct keel_lane *lane)
 	uint64_t start = keel_now();
 	int result;
 
-	/* Datagrams may still arrive on an adapter whose commands each take a minute to fail. */
-	if (resources->rc.monitors[port->adapter->index].hung)
+	/* Datagrams may still arrive on an adapter that is retired, or whose commands hang. */
+	if (port->adapter->dead || resources->rc.monitors[port->adapter->index].hung)
 		return -ENODEV;
 	result = create_qp(lane, port);
 	keel_rc_command_returned(resources, port->adapter, -result, start);

@@ -35,10 +35,10 @@ static void deregister_slab(struct keel_rc_rail *rail, size_t index)
 	rail->slabs[index] = NULL;
 }
 
-/* A rail on a dead adapter stays, for its counters and in case the adapter comes back. */
-static bool is_working(const struct keel_rc_rail *rail)
+/* A rail on a dead adapter stays, in case the adapter comes back. Its lanes go soon. */
+static bool may_send(const struct keel_rc_rail *rail)
 {
-	return rail && !rail->queues.adapter->dead;
+	return rail && (!rail->queues.adapter->dead || rail->lanes.count);
 }
 
 static bool add_slab(struct keel_interface *interface)
@@ -51,7 +51,7 @@ static bool add_slab(struct keel_interface *interface)
 	rc->slabs[index] = keel_pages_map(slab_size(rc));
 	registered = rc->slabs[index];
 	for (size_t i = 0; i < count_of(rc->rails) && registered; i++)
-		registered = !is_working(rc->rails[i]) ||
+		registered = !may_send(rc->rails[i]) ||
 			     (register_slab(rc->rails[i], index) &&
 			      keel_queues_have_headroom(&rc->rails[i]->queues));
 	if (!registered) {

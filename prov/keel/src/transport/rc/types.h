@@ -67,7 +67,7 @@ struct keel_rc_lane {
 
 	/* Positions as keel_qp_posted() counts them. */
 	uint32_t optional_start, optional_end; /* the last run of requests that may be lost */
-	uint32_t delivered_end;		       /* of the first request that failed */
+	uint32_t delivered_end;		       /* where the first failed request ends, less one */
 	bool has_failed_request;
 	bool takes_buffers; /* from the SRQ; until LAST_WQE_REACHED once it has been connected */
 	uint64_t flush_deadline; /* 0 until the adapter has confirmed the error state */

@@ -40,6 +40,16 @@ static void client_readable(struct keel_watch *watch)
 	keel_interface_notify(interface);
 }
 
+void keel_shm_answer_busy(struct keel_interface *interface, const struct keel_shm_request *request)
+{
+	struct keel_party sender = {.address = request->message.sender};
+	struct keel_shm_handshake answer = keel_shm_compose(
+		&(struct keel_lane){.interface = interface, .remote = &sender}, KEEL_SHM_BUSY);
+
+	keel_shm_send_handshake(request->socket, &answer, NULL, 0);
+	keel_shm_note_shortage(interface, ENOMEM);
+}
+
 void keel_shm_free_request(struct keel_shm_request *request)
 {
 	if (request->socket >= 0)
@@ -92,28 +102,28 @@ static void pause_listening(struct keel_interface *interface, uint64_t pause)
 static void listener_readable(struct keel_watch *watch)
 {
 	struct keel_interface *interface = container_of(watch, struct keel_interface, shm.listener);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
-	struct keel_shm_client *client;
+	struct keel_shm_client *client = malloc(sizeof(*client));
+	int fd = client ? accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC) : -1;
 
 	if (fd < 0) {
-		if (errno == EAGAIN || errno == ECONNABORTED)
-			return;
-		keel_shm_note_shortage(interface, errno);
-		pause_listening(interface, SHORTAGE_PAUSE);
+		if (errno != EAGAIN && errno != ECONNABORTED) {
+			keel_shm_note_shortage(interface, errno);
+			pause_listening(interface, SHORTAGE_PAUSE);
+		}
+		free(client);
 		return;
 	}
 	/* Otherwise a burst of connections could take the application's last descriptors. */
 	if (keel_shm_descriptors_are_scarce(fd))
 		pause_listening(interface, SCARCITY_PAUSE);
-	client = keel_shm_partner(fd) < 0 ? NULL : malloc(sizeof(*client));
-	if (!client) {
-		close(fd);
-		return;
-	}
 	*client = (struct keel_shm_client){.interface = interface, .socket = {fd, client_readable}};
 	DL_APPEND(interface->shm.clients, client);
-	if (keel_service_watch(keel_interface_service(interface), &client->socket))
+	if (keel_shm_partner(fd) < 0)
 		close(free_client(&interface->shm.clients, client));
+	/* A HELLO follows its connection at once, so a socket that cannot be watched is read now.
+	 */
+	else if (keel_service_watch(keel_interface_service(interface), &client->socket))
+		client_readable(&client->socket);
 }
 
 static int start_listening(struct keel_interface *interface)

@@ -16,6 +16,7 @@ struct keel_shm_request {
 
 /* listener.c. Each request that is taken must be freed. */
 bool keel_shm_take_request(struct keel_interface *interface, struct keel_shm_request *request);
+void keel_shm_answer_busy(struct keel_interface *interface, const struct keel_shm_request *request);
 void keel_shm_free_request(struct keel_shm_request *request);
 
 /* connect.c. Connecting raises KEEL_LANE_REFUSED, or KEEL_LANE_UP, and then it is activated. */
