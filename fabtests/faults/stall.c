@@ -233,11 +233,11 @@ static void lose_a_send_at_close(const char *fault, const char *later_fault)
 	quiet_barrier();
 	if (rank) {
 		control("%s", fault);
+		send_message(endpoint, 0, MESSAGE(.length = 8));
 		if (later_fault) {
 			spin_for(0.1);
 			control("%s", later_fault);
 		}
-		send_message(endpoint, 0, MESSAGE(.length = 8));
 		CHECK_RETURNS(fi_close(&endpoint->ep->fid), -FI_ETIMEDOUT);
 	}
 	quiet_barrier();
@@ -260,7 +260,7 @@ CASE(stall, closing_fails_if_the_adapter_hangs, .transport = FABRIC_ONLY,
 
 /* The port's state does not change when its adapter dies. */
 CASE(stall, closing_fails_if_the_adapter_dies_while_its_port_is_down, .transport = FABRIC_ONLY,
-     .environment = {SHORT_TIMEOUT})
+     .environment = {SHORT_TIMEOUT, "FI_KEEL_ACK_TIMEOUT=26"})
 {
 	lose_a_send_at_close("port-down node1", "kill-adapter node1");
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* RMA responses and messages share a session. Rank 0 reads, by packets, from a rank that sends to
- * it. */
+/* RMA responses and messages share a session, and sends and receives a CQ. None may starve. */
 #include <rdma/fi_tagged.h>
 
 #include "harness.h"
@@ -137,4 +136,30 @@ CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
 		finish_read(transfer);
 	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), !rank);
 	region_destroy(region);
+}
+
+/* Each send queues its completion at once, so no read finds the CQ empty. */
+CASE(fairness, arrival_shows_among_send_completions)
+{
+	static const uint64_t sent = 7;
+	struct endpoint *endpoint = endpoint_start(SETUP(.send_flags = FI_INJECT_COMPLETE));
+	fi_addr_t peer = address_of(endpoint, partner());
+	struct fi_cq_tagged_entry entries[4];
+	uint64_t received = 0;
+
+	greet_partner(endpoint);
+	if (!rank)
+		CHECK_OK(fi_trecv(endpoint->ep, &received, sizeof(received), NULL, peer, 0, 0,
+				  &received));
+	quiet_barrier();
+	if (rank)
+		CHECK_OK(fi_tinject(endpoint->ep, &sent, sizeof(sent), peer, 0));
+	quiet_barrier();
+	for (int reads = 0; !rank && !received; reads++) {
+		CHECK(reads < 12);
+		sleep_milliseconds(1 << reads);
+		CHECK_OK(fi_tsend(endpoint->ep, &sent, sizeof(sent), NULL, peer, 1, NULL));
+		CHECK(fi_cq_read(endpoint->cq, entries, COUNT_OF(entries)) >= 1);
+	}
+	quiet_barrier();
 }

@@ -6,8 +6,8 @@
 struct keel_endpoint keel_no_single_endpoint = {.worker.interface.pending = KEEL_PENDING_PROTOCOLS};
 
 /* Appends queued completions to the first `done` entries. The CQ's queue must not be empty. */
-KEEL_INLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
-				size_t done)
+KEEL_INLINE size_t copy_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
+			       size_t done)
 {
 	if (keel_likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry) && !sources))
 		done += keel_cq_copy_out(cq, (struct fi_cq_tagged_entry *)entries + done,
@@ -16,15 +16,17 @@ KEEL_INLINE ssize_t copy_queued(struct keel_cq *cq, void *entries, size_t count,
 		done += keel_cq_copy_out(cq, (uint8_t *)entries + done * cq->entry_size,
 					 count - done, cq->entry_size,
 					 sources ? sources + done : NULL);
-	return !done && cq->first->error ? -FI_EAVAIL : (ssize_t)done;
+	return done;
 }
 
 KEEL_INLINE ssize_t take_queued(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 				size_t done)
 {
-	if (cq->first)
-		return copy_queued(cq, entries, count, sources, done);
-	return done ? (ssize_t)done : -FI_EAGAIN;
+	if (cq->first && done < count)
+		done = copy_queued(cq, entries, count, sources, done);
+	if (keel_likely(done))
+		return (ssize_t)done;
+	return !cq->first ? -FI_EAGAIN : cq->first->error ? -FI_EAVAIL : 0;
 }
 
 ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources)
@@ -40,39 +42,44 @@ ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_add
 	return result;
 }
 
-/* Returns how many entries it has written. */
-static KEEL_NOINLINE size_t poll_feeders(struct keel_cq *cq, struct fi_cq_tagged_entry *entries,
-					 size_t count, fi_addr_t *sources)
+/* For a CQ that has several endpoints, or a shorter format. */
+static KEEL_NOINLINE void poll_feeders(struct keel_cq *cq, struct keel_sink *sink)
 {
-	struct keel_sink sink = {
-		entries, count && cq->entry_size == sizeof(*entries) ? entries + count : entries,
-		sources};
 	struct keel_endpoint *endpoint;
 
+	if (cq->entry_size != sizeof(*sink->next))
+		sink->end = sink->next;
 	DL_FOREACH(cq->domain->endpoints, endpoint) {
 		if (endpoint->receive_cq == cq && keel_progress_is_due(endpoint))
-			keel_progress_into(endpoint, &sink);
+			keel_progress_into(endpoint, sink);
 		else if (endpoint->send_cq == cq && endpoint->receive_cq != cq &&
 			 keel_progress_is_due(endpoint))
 			keel_progress(endpoint);
 	}
-	return sink.next - entries;
 }
 
-/* Completions that are queued already are handed over at once; a later read polls. */
+/*
+ * A read that leaves completions queued does not poll. The application then posts its next receives
+ * first, and their messages are not unexpected.
+ */
 ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			  size_t done)
 {
 	struct fi_cq_tagged_entry *first = entries;
+	bool had_queued = cq->first;
 	ssize_t result;
 
-	if (keel_likely(cq->takes_entries && count && !cq->first)) {
-		struct keel_sink sink = {first + done, first + count, sources};
+	if (had_queued)
+		done = copy_queued(cq, entries, count, sources, done);
+	if ((!cq->first || !count) && (!had_queued || keel_progress_is_due(cq->single))) {
+		struct keel_sink sink = {first + done, first + count,
+					 sources ? sources + done : NULL};
 
-		keel_progress_into(cq->single, &sink);
+		if (keel_likely(cq->takes_entries))
+			keel_progress_into(cq->single, &sink);
+		else
+			poll_feeders(cq, &sink);
 		done = sink.next - first;
-	} else if (!cq->first || !count) {
-		done = poll_feeders(cq, entries, count, sources);
 	}
 	result = take_queued(cq, entries, count, sources, done);
 	keel_lock_leave_fast(keel_domain_lock(cq->domain));
