@@ -45,6 +45,7 @@ struct sim_reply {
 	int32_t error;
 	uint32_t length;
 	uint64_t address; /* where a command asked for its response */
+	uint64_t delay;	  /* nanoseconds that the command takes, which its caller sleeps */
 };
 
 #endif

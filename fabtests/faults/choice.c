@@ -32,6 +32,34 @@ CASE(choice, unequal_speeds_overridden)
 	check_port(communicate(), partner(), 0, 1);
 }
 
+CASE(choice, unequal_speeds_in_order_of_preference)
+{
+	setenv("FI_KEEL_DEVICE", "mlx5_0,mlx5_1", 1);
+	check_port(communicate(), partner(), 0, 1);
+}
+
+CASE(choice, two_adapters_in_order_of_preference)
+{
+	setenv("FI_KEEL_DEVICE", "mlx5_1,mlx5_0", 1);
+	check_port(communicate(), partner(), 1, 1);
+}
+
+/* libfabric's own providers open every adapter when it loads, so the count starts after that. */
+CASE(choice, two_adapters_of_which_one_is_never_opened, .environment = {"FI_KEEL_DEVICE=^mlx5_0"})
+{
+	uint64_t commands;
+
+	endpoint_close(endpoint_open(SETUP()));
+	commands = fabric_counter("node%d/mlx5_0/commands", rank);
+	check_port(communicate(), partner(), 1, 1);
+	CHECK_EQUAL(fabric_counter("node%d/mlx5_0/commands", rank), commands);
+}
+
+CASE(choice, ethernet_first)
+{
+	check_port(communicate(), partner(), 1, 1);
+}
+
 CASE(choice, unknown_speed)
 {
 	check_port(communicate(), partner(), 0, 1);
@@ -51,22 +79,46 @@ CASE(choice, narrow_switch_with_a_setting, .environment = {"FI_KEEL_MTU=1024"})
 }
 
 /* Both ports say 4096, so nothing shows the switch until a long packet vanishes. */
-CASE(choice, narrow_switch, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+static void find_the_switch(size_t first_length)
 {
-	struct endpoint *endpoint = endpoint_start(SETUP());
-	struct transfer *send;
+	struct workload *workload = workload_start(VIRTUAL_MODE);
+	struct endpoint *endpoint = workload_endpoint(workload);
+	const struct message *first =
+		MESSAGE(.length = first_length, .flags = FI_DELIVERY_COMPLETE);
 
-	greet_partner(endpoint);
-	path_check(endpoint);
 	if (rank)
-		return;
-	send = post_send(
-		endpoint, 1,
-		MESSAGE(.length = 4 * KIB, .flags = FI_DELIVERY_COMPLETE, .may_fail = true));
-	await(&send->operation);
-	CHECK(send->operation.entry.err);
-	transfer_destroy(send);
-	CHECK_OUTPUT("node0", "node1", "FI_KEEL_MTU");
+		receive_message(endpoint, 0, first);
+	else
+		send_message(endpoint, 1, first);
+	workload_round(workload);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 1024);
+	CHECK(sum_over_ranks(FIND_OUTPUT("tries an MTU of 1024", "FI_KEEL_MTU") != NULL));
+	workload_finish(workload);
+}
+
+CASE(choice, narrow_switch, .environment = {QUICK_RETRIES})
+{
+	find_the_switch(4 * KIB);
+}
+
+CASE(choice, narrow_switch_met_by_a_read, .environment = {QUICK_RETRIES})
+{
+	find_the_switch(MIB);
+}
+
+/* Handshakes pass and long packets do not, as behind a narrow switch. But neither do short ones. */
+CASE(choice, mtu_survives_lost_data, .environment = {QUICK_RETRIES})
+{
+	struct workload *workload = workload_start(VIRTUAL_MODE);
+
+	CONTROL_TOGETHER("lose-data 100");
+	workload_post(workload);
+	while (counter(workload_endpoint(workload), "recoveries") < 4)
+		spin();
+	CONTROL_TOGETHER("heal");
+	workload_complete(workload);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 4096);
+	workload_finish(workload);
 }
 
 CASE(choice, roce_gid_by_type)
@@ -107,7 +159,12 @@ CASE(choice, service_level_and_timers,
 	CHECK_EQUAL(qp_attribute(partner(), "rnr_timer"), 9);
 }
 
-CASE(choice, roce_traffic_class, .environment = {"FI_KEEL_TRAFFIC_CLASS=106"})
+CASE(choice, configured_class)
 {
-	CHECK_EQUAL(attribute_in_use("traffic_class"), 106);
+	CHECK_EQUAL(attribute_in_use("traffic_class"), rank ? 106 : 162);
+}
+
+CASE(choice, configured_class_overridden, .environment = {"FI_KEEL_TRAFFIC_CLASS=0"})
+{
+	CHECK_EQUAL(attribute_in_use("traffic_class"), 0);
 }

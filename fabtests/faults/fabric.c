@@ -84,7 +84,7 @@ void wait_for_idle_adapters(void)
 
 const char *adapter_name(int index)
 {
-	static char names[2][16];
+	static char names[8][16];
 	const char *model = getenv("KEEL_TEST_MODEL");
 
 	CHECK(model && index < (int)COUNT_OF(names));

@@ -206,6 +206,7 @@ bool fault_strikes(enum packet_fault fault, const struct port *from, const struc
 void fault_set_registrations(double percent);
 int fault_registration_error(void);
 void fault_set_busy_firmware(struct target place, double percent);
+void fault_set_delay(struct target place, enum delay kind, uint64_t nanoseconds);
 bool fault_firmware_refuses(const struct adapter *adapter);
 void fault_set_port_state(struct port *port, enum ibv_port_state state);
 void fault_set_lid(struct port *port, uint16_t lid);

@@ -62,7 +62,12 @@ struct port *fabric_route(const struct port *source, const struct path *path)
 		return NULL;
 	if (!port_is_roce(source)) {
 		port = fabric_find_lid(source->fabric, path->lid);
-		return port && (!path->global || port_has_gid(port, &path->gid, 0)) ? port : NULL;
+		/* Virtual functions share a LID, and are told apart by the GID in the routing
+		 * header. */
+		return port && (path->global ? port_has_gid(port, &path->gid, 0)
+					     : !port->routing_header)
+			       ? port
+			       : NULL;
 	}
 	if (!path->global)
 		return NULL;

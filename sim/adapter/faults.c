@@ -100,6 +100,16 @@ void fault_set_busy_firmware(struct target place, double percent)
 	}
 }
 
+void fault_set_delay(struct target place, enum delay kind, uint64_t nanoseconds)
+{
+	for (unsigned int i = 0; i < topology.ports.count; i++) {
+		struct port *port = topology.ports.slots[i];
+
+		if (target_matches(&place, port))
+			port->adapter->delays[kind] = nanoseconds;
+	}
+}
+
 bool fault_firmware_refuses(const struct adapter *adapter)
 {
 	return adapter->busy_percent > 0 && random_percent(&firmware_chance, adapter->busy_percent);

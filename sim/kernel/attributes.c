@@ -53,7 +53,7 @@ static bool transition_allowed(const struct qp *qp, enum ibv_qp_state to, uint32
 /* On RoCE the kernel looks up the neighbour's MAC address, and gives up if nobody answers. */
 static int check_path(const struct port *port, const struct path *path)
 {
-	if (!port || (port_is_roce(port) && !path->global))
+	if (!port || (port_needs_routing_header(port) && !path->global))
 		return EINVAL;
 	if (path->global && (path->gid_index >= MAX_GIDS || !port->gids[path->gid_index].version))
 		return EINVAL;
@@ -125,15 +125,16 @@ static void merge(struct ib_uverbs_modify_qp *kept, const struct ib_uverbs_modif
 static int check_attributes(struct adapter *adapter, const struct ib_uverbs_modify_qp *attributes,
 			    uint32_t mask)
 {
+	const struct port *port = adapter_port(adapter, attributes->port_num);
 	struct path path = path_from(&attributes->dest);
 
-	if (((mask & IBV_QP_PORT) && !adapter_port(adapter, attributes->port_num)) ||
+	if (((mask & IBV_QP_PORT) && !port) ||
 	    ((mask & IBV_QP_PATH_MTU) &&
 	     (attributes->path_mtu < IBV_MTU_256 || attributes->path_mtu > IBV_MTU_4096)) ||
-	    attributes->pkey_index >= MAX_PKEYS || attributes->dest_qp_num > 0xffffff ||
-	    attributes->timeout > 31 || attributes->min_rnr_timer > 31 ||
-	    attributes->retry_cnt > 7 || attributes->rnr_retry > 7 ||
-	    attributes->max_rd_atomic > adapter->max_rd_atomic ||
+	    attributes->pkey_index >= (port ? port->pkey_table : MAX_PKEYS) ||
+	    attributes->dest_qp_num > 0xffffff || attributes->timeout > 31 ||
+	    attributes->min_rnr_timer > 31 || attributes->retry_cnt > 7 ||
+	    attributes->rnr_retry > 7 || attributes->max_rd_atomic > adapter->max_rd_atomic ||
 	    attributes->max_dest_rd_atomic > adapter->max_rd_atomic)
 		return EINVAL;
 	return mask & IBV_QP_AV

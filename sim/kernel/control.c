@@ -163,6 +163,20 @@ static bool busy_firmware(struct invocation *invocation)
 	return true;
 }
 
+static bool slow_down(struct invocation *invocation)
+{
+	struct target place;
+	uint64_t time;
+
+	if (!parse_duration(invocation->words[0], &time))
+		return refuse(invocation, "'%s' is not a time such as 500us, 50ms or 2s",
+			      invocation->words[0]);
+	if (!parse_target(invocation, invocation->words[1], &place))
+		return false;
+	fault_set_delay(place, invocation->control->variant, time);
+	return true;
+}
+
 static bool error_qp(struct invocation *invocation)
 {
 	struct adapter *adapter = take_adapter(invocation);
@@ -265,6 +279,8 @@ static bool heal(struct invocation *invocation)
 	fault_clear_rules();
 	fault_set_registrations(0);
 	fault_set_busy_firmware((struct target){0}, 0);
+	for (enum delay kind = 0; kind < DELAY_KINDS; kind++)
+		fault_set_delay((struct target){0}, kind, 0);
 	return true;
 }
 
@@ -311,9 +327,13 @@ static const struct control controls[] = {
 	 fail_registrations, 0},
 	{"busy-firmware", "PERCENT [PLACE]", "refuse firmware commands with EBUSY", 1, 2,
 	 busy_firmware, 0},
+	{"slow-commands", "TIME [PLACE]", "make each firmware command take so long", 1, 2,
+	 slow_down, DELAY_COMMAND},
+	{"slow-neighbours", "TIME [PLACE]", "wait so long for a RoCE address that nobody has", 1, 2,
+	 slow_down, DELAY_SILENT_NEIGHBOUR},
 	{"schedule", "GAP OUTAGE [KIND]...", "inject faults at random, from --seed", 2,
 	 2 + SCHEDULE_KINDS, start_schedule, 0},
-	{"heal", "", "stop the schedule and all losses and refusals", 0, 0, heal, 0},
+	{"heal", "", "stop the schedule and all losses, refusals and delays", 0, 0, heal, 0},
 	{"help", "", "print this list", 0, 0, show_help, 0},
 };
 

@@ -60,7 +60,7 @@ int device_query(struct call *call)
 		.max_srq = 65472,
 		.max_srq_wr = adapter->max_srq_wr,
 		.max_srq_sge = MAX_RECEIVE_SEGMENTS - 1,
-		.max_pkeys = MAX_PKEYS,
+		.max_pkeys = adapter->ports[0].pkey_table,
 		.local_ca_ack_delay = 16,
 		.phys_port_cnt = adapter->port_count,
 	};
@@ -88,7 +88,7 @@ int device_query_port(struct call *call)
 			IBV_PORT_CM_SUP | (port_is_roce(port) ? IBV_PORT_IP_BASED_GIDS : 0),
 		.max_msg_sz = port->adapter->max_msg_sz,
 		.gid_tbl_len = MAX_GIDS,
-		.pkey_tbl_len = MAX_PKEYS,
+		.pkey_tbl_len = port->pkey_table,
 		.lid = managed ? port->lid : 0,
 		.sm_lid = managed,
 		.state = port->state,
@@ -100,7 +100,7 @@ int device_query_port(struct call *call)
 		.active_speed = port->speed,
 		.phys_state = port->state == IBV_PORT_DOWN ? PHYSICAL_POLLING : PHYSICAL_LINK_UP,
 		.link_layer = port->link_layer,
-		.flags = port_is_roce(port) ? IBV_QPF_GRH_REQUIRED : 0,
+		.flags = port_needs_routing_header(port) ? IBV_QPF_GRH_REQUIRED : 0,
 	};
 	return 0;
 }

@@ -45,6 +45,7 @@ struct call {
 	struct driver_data driver;
 	uint64_t response_address;
 	size_t response_length;
+	uint64_t delay; /* see struct sim_reply */
 };
 
 /* server.c */

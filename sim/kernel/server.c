@@ -76,11 +76,9 @@ static void drop_process(struct process *process)
 	free(process);
 }
 
-static void send_reply(struct process *process, int error, uint64_t address, void *data,
-		       size_t length)
+static void send_reply(struct process *process, struct sim_reply reply, void *data)
 {
-	struct sim_reply reply = {.error = error, .length = length, .address = address};
-	struct iovec parts[] = {{&reply, sizeof(reply)}, {data, length}};
+	struct iovec parts[] = {{&reply, sizeof(reply)}, {data, reply.length}};
 
 	/* A failure shows as a hang-up. */
 	sendmsg(process->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
@@ -106,7 +104,7 @@ static void serve_control(struct process *process, const char *command)
 	error = control_execute(command, output);
 	fclose(output);
 	engine_publish();
-	send_reply(process, error, 0, text, length);
+	send_reply(process, (struct sim_reply){.error = error, .length = length}, text);
 	free(text);
 }
 
@@ -163,8 +161,11 @@ static void serve(struct process *process)
 		call.file = file_find(process, request.fd);
 		error = serve_file(&call, in);
 		engine_publish();
-		send_reply(process, error, call.response_address, out,
-			   error ? 0 : MIN(call.response_length, sizeof(out)));
+		send_reply(process,
+			   (struct sim_reply){error,
+					      error ? 0 : MIN(call.response_length, sizeof(out)),
+					      call.response_address, call.delay},
+			   out);
 	}
 	if (call.attached_fd >= 0)
 		close(call.attached_fd);
@@ -189,7 +190,7 @@ static void release_idle_waiters(void)
 
 	LIST_FOREACH(process, &idle_waiters, idle_link) {
 		process->awaits_idle = false;
-		send_reply(process, 0, 0, NULL, 0);
+		send_reply(process, (struct sim_reply){0}, NULL);
 	}
 	LIST_INIT(&idle_waiters);
 }

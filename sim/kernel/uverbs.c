@@ -104,6 +104,25 @@ static bool is_refused(struct context *context)
 	return refused;
 }
 
+static int execute(struct call *call, const struct command *command)
+{
+	struct adapter *adapter = call->context->adapter;
+	int error;
+
+	engine_catch_up(call->context);
+	error = command->execute(call);
+	/* Only the look-up of a RoCE neighbour times out, and it comes before the firmware's turn.
+	 */
+	if (error == ETIMEDOUT) {
+		adapter->counters[COUNT_SILENT_NEIGHBOURS]++;
+		call->delay = adapter->delays[DELAY_SILENT_NEIGHBOUR];
+	} else if (!command->needs_no_firmware && command->execute != destroy_address) {
+		adapter->counters[COUNT_COMMANDS]++;
+		call->delay = adapter->delays[DELAY_COMMAND];
+	}
+	return error;
+}
+
 int uverbs_execute(struct call *call, const void *bytes)
 {
 	const struct ib_uverbs_cmd_hdr *header = bytes;
@@ -143,6 +162,5 @@ int uverbs_execute(struct call *call, const void *bytes)
 	/* mlx5_core gives EBUSY for a full command queue and for the status "resource busy". */
 	if (!command->destroys && !command->needs_no_firmware && is_refused(call->context))
 		return EBUSY;
-	engine_catch_up(call->context);
-	return command->execute(call);
+	return execute(call, command);
 }

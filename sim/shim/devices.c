@@ -17,6 +17,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -216,6 +217,16 @@ static int call_daemon(struct sim_request *request, const void *payload, bool ma
 	}
 }
 
+/* As in the kernel, no signal cuts the wait short. */
+static void wait_in_kernel(uint64_t nanoseconds)
+{
+	struct timespec left = {(time_t)(nanoseconds / 1000000000),
+				(long)(nanoseconds % 1000000000)};
+
+	while (syscall(SYS_nanosleep, &left, &left) && errno == EINTR)
+		continue;
+}
+
 static ssize_t write_command(int fd, const void *command, size_t length)
 {
 	struct sim_request request = {.operation = SIM_WRITE, .fd = fd, .length = length};
@@ -228,6 +239,8 @@ static ssize_t write_command(int fd, const void *command, size_t length)
 	if (!error && data && reply.address)
 		memcpy((void *)reply.address, data, reply.length);
 	free(data);
+	if (reply.delay)
+		wait_in_kernel(reply.delay);
 	errno = saved_errno;
 	return error ? fail(error) : (ssize_t)length;
 }

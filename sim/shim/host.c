@@ -51,6 +51,7 @@ static bool read_identity(const char *root, const char *choice)
 	if (length <= 0)
 		return false;
 	identity.index = strtoul(text, &rest, 10);
+	identity.has_numa_nodes = strtoul(rest, &rest, 10);
 	show_locked_memory(strtoull(rest, &rest, 10));
 	snprintf(identity.name, sizeof(identity.name), "%s", rest + 1);
 	return true;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sends look-ups of the RDMA parts of /sys and /dev, and of the boot id, to this host's files. */
+/* Sends look-ups of adapters, NUMA nodes and the boot id to this host's files. */
 #include "shim/shim.h"
 
 #include <dirent.h>
@@ -28,18 +28,21 @@ ssize_t __readlink_chk(const char *path, char *target, size_t length, size_t roo
 
 static const char *redirect(const char *path, char *buffer)
 {
-	static const char *const prefixes[] = {
-		"/sys/class/infiniband",
-		"/sys/class/misc/rdma_cm",
-		"/dev/infiniband",
-		"/proc/sys/kernel/random/boot_id",
-	};
+	static const char *const prefixes[] =
+		{
+			"/sys/class/infiniband",    "/sys/class/misc/rdma_cm",
+			"/dev/infiniband",	    "/proc/sys/kernel/random/boot_id",
+			"/sys/devices/system/node", /* must be last: it is only for hosts with NUMA
+						       nodes */
+		};
+	const size_t count = sizeof(prefixes) / sizeof(prefixes[0]);
 	const char *volatile given = path; /* may be NULL, whatever the headers promise */
 
 	if (!given || *path != '/')
 		return path;
-	for (size_t i = 0; i < sizeof(prefixes) / sizeof(prefixes[0]); i++)
+	for (size_t i = 0; i < count; i++)
 		if (!strncmp(path, prefixes[i], strlen(prefixes[i])) && this_host()->simulated &&
+		    (i < count - 1 || this_host()->has_numa_nodes) &&
 		    snprintf(buffer, REDIRECT_SIZE, "%s/hosts/%u%s", this_host()->root,
 			     this_host()->index, path) < REDIRECT_SIZE)
 			return buffer;

@@ -32,7 +32,8 @@
 /* host.c */
 struct identity {
 	bool simulated; /* false if the library was loaded outside keel-sim */
-	bool named;	/* KEEL_SIM_HOST is set */
+	bool has_numa_nodes;
+	bool named; /* KEEL_SIM_HOST is set */
 	unsigned int index;
 	char name[64];
 	char root[SIM_MAX_ROOT];

@@ -272,6 +272,58 @@ SIM_TEST(stale_psn, .adapter = "reports_psn=0")
 	assert_equal(reported_psns(), 0);
 }
 
+SIM_TEST(slow_commands)
+{
+	uint64_t before;
+	double start;
+
+	side_open(&a, 0);
+	control("slow-commands 200ms host/a");
+	before = counter("commands");
+	start = seconds();
+	port_of(&a);
+	cr_assert(seconds() - start >= 0.2);
+	assert_equal(counter("commands"), before + 1);
+}
+
+SIM_TEST_ON(mlx5, slow_neighbours, .port_a = "link_layer=roce")
+{
+	struct ibv_ah_attr address;
+	double start;
+
+	settings.gid_index = 3;
+	side_open(&a, 0);
+	side_open(&b, 1);
+	control("slow-neighbours 200ms");
+	address = address_of(&a, &b);
+	cr_assert(ibv_create_ah(a.pd, &address) && !counter("silent_neighbours"));
+	address.grh.dgid.raw[15] += 100;
+	start = seconds();
+	cr_assert(!ibv_create_ah(a.pd, &address) && seconds() - start >= 0.2);
+	assert_equal(counter("silent_neighbours"), 1);
+}
+
+SIM_TEST(routing_header_is_needed, .port_a = "routing_header=1")
+{
+	struct ibv_ah_attr address;
+
+	settings.gid_index = 0;
+	open_pair(IBV_QPT_RC);
+	cr_assert(port_of(&a).flags & IBV_QPF_GRH_REQUIRED);
+	write_expecting(IBV_WC_SUCCESS);
+	address = address_of(&a, &b);
+	address.is_global = 0;
+	a.qp = qp_create(&a, IBV_QPT_RC);
+	qp_to_init(a.qp);
+	cr_assert(ibv_modify_qp(a.qp,
+				&(struct ibv_qp_attr){.qp_state = IBV_QPS_RTR,
+						      .ah_attr = address,
+						      .path_mtu = IBV_MTU_1024},
+				IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+					IBV_QP_MIN_RNR_TIMER) == EINVAL);
+}
+
 SIM_TEST(locked_memory, .option = "--locked-memory=3MiB")
 {
 	struct rlimit limit;

@@ -192,3 +192,22 @@ refuses() {
 @test "refuses a directory" {
 	gives 125 'cannot read' "$keel_sim" --topology . true
 }
+
+@test "shows NUMA nodes in sysfs" {
+	printf '%b' "${header}host one\nnuma 0 cpus=\"0-3, 8\"\nNUMA distances=32,10\nadapter mlx5_0 numa=1\n" >test.topo
+	gives 0 '^0-1 0-3,8 10 20 32 10 1$' "$keel_sim" --topology test.topo -- sh -c \
+		'n=/sys/devices/system/node; cat $n/online $n/node0/cpulist $n/node0/distance \
+			$n/node1/distance /sys/class/infiniband/mlx5_0/device/numa_node | xargs'
+}
+
+@test "refuses wrong NUMA nodes" {
+	refuses "3: there is no line 'numa 1' above" "${header}host one\nadapter mlx5_0 numa=1\n"
+	refuses '3: this is NUMA node 0' "${header}host one\nnuma 1\n"
+	refuses '3: cpus must be a list' "${header}host one\nnuma cpus=3-1\n"
+	refuses '3: distances must be' "${header}host one\nnuma distances=10,far\n"
+}
+
+@test "takes a long partition table" {
+	describes 'pkey_tbl_len: 128 ' "${adapter}port pkey_table=128\n"
+	refuses '4: more than 1 partition keys' "${adapter}port pkey_table=1 pkeys=0xffff,0x8001\n"
+}

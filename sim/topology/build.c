@@ -58,6 +58,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	adapter->blueflame = BLUEFLAME_SIZE;
 	adapter->cqe_size = 64;
 	adapter->reports_psn = true;
+	adapter->numa = NO_VALUE;
 	return adapter;
 }
 
@@ -71,6 +72,8 @@ struct port *topology_add_port(struct adapter *adapter)
 	port->state = IBV_PORT_ACTIVE;
 	port->rate = adapter->family == FAMILY_MLX5 ? 100 : 56;
 	port->pkeys[0] = 0xffff;
+	port->pkey_table = 16;
+	port->traffic_class = NO_VALUE;
 	table_add(&topology.ports, port);
 	return port;
 }

@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <endian.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -98,6 +99,53 @@ static void parse_host(struct parser *parser)
 	line_take_number(line, "locked_memory", 1, INT64_MAX, &parser->host->locked_memory);
 }
 
+/* A list of processors as sysfs has it: numbers and ranges, separated by commas. */
+static void take_cpus(struct line *line, struct numa_node *node)
+{
+	char *list = line_take(line, "cpus"), *word;
+	size_t used = 0;
+
+	while (list && (word = strtok_r(list, ", ", &list))) {
+		char *dash = strchr(word, '-');
+		uint64_t first, last;
+
+		if (dash)
+			*dash = '\0';
+		if (!parse_number(word, &first) || !parse_number(dash ? dash + 1 : word, &last) ||
+		    first > last || last >= CPU_SETSIZE)
+			line_fail(line, "cpus must be a list like 0-3,8, of numbers below %d",
+				  CPU_SETSIZE);
+		used += snprintf(node->cpus + used, sizeof(node->cpus) - used,
+				 dash ? "%s%d-%d" : "%s%d", used ? "," : "", (int)first, (int)last);
+		if (used >= sizeof(node->cpus))
+			line_fail(line, "cpus is longer than %d characters", MAX_NAME - 1);
+	}
+}
+
+static void parse_numa(struct parser *parser)
+{
+	struct line *line = &parser->line;
+	char *list = line_take(line, "distances"), *word;
+	struct host *host = parser->host;
+	struct numa_node *node;
+	uint64_t number;
+
+	if (!host)
+		line_fail(line, "a NUMA node needs a host line above it");
+	if (host->numa_count == MAX_NUMA_NODES)
+		line_fail(line, "more than %d NUMA nodes on one host", MAX_NUMA_NODES);
+	if (line->name && (!parse_number(line->name, &number) || number != host->numa_count))
+		line_fail(line, "this is NUMA node %u, not '%s': nodes count up from 0",
+			  host->numa_count, line->name);
+	node = &host->numa_nodes[host->numa_count++];
+	take_cpus(line, node);
+	for (size_t i = 0; list && (word = strtok_r(list, ", ", &list)); i++)
+		if (i == MAX_NUMA_NODES || !parse_number(word, &node->distances[i]) ||
+		    node->distances[i] < 10 || node->distances[i] > UINT8_MAX)
+			line_fail(line, "distances must be up to %d numbers from 10 to 255",
+				  MAX_NUMA_NODES);
+}
+
 static void take_firmware(struct line *line, struct adapter *adapter)
 {
 	const char *typed = line_take(line, "firmware");
@@ -151,6 +199,9 @@ static void parse_adapter(struct parser *parser)
 	line_take_number(line, "max_msg_sz", 4096, adapter->max_msg_sz, &adapter->max_msg_sz);
 	line_take_number(line, "max_rd_atomic", 1, adapter->max_rd_atomic, &adapter->max_rd_atomic);
 	line_take_number(line, "reports_psn", 0, 1, &adapter->reports_psn);
+	line_take_number(line, "numa", 0, MAX_NUMA_NODES - 1, &adapter->numa);
+	if (adapter->numa != NO_VALUE && adapter->numa >= parser->host->numa_count)
+		line_fail(line, "there is no line 'numa %d' above", (int)adapter->numa);
 	line_take_choice(line, "blueflame", blueflame_sizes, &adapter->blueflame);
 	line_take_choice(line, "cqe_size", cqe_sizes, &adapter->cqe_size);
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
@@ -164,9 +215,10 @@ static void take_pkeys(struct line *line, struct port *port)
 	unsigned int count = 0;
 	uint64_t value;
 
+	line_take_number(line, "pkey_table", 1, MAX_PKEYS, &port->pkey_table);
 	while (list && (word = strtok_r(list, ", ", &list))) {
-		if (count == MAX_PKEYS)
-			line_fail(line, "more than %d partition keys", MAX_PKEYS);
+		if (count == port->pkey_table)
+			line_fail(line, "more than %u partition keys", count);
 		if (!parse_number(word, &value) || value > UINT16_MAX)
 			line_fail(line, "partition key '%s' must be from 0x0000 to 0xffff", word);
 		port->pkeys[count++] = value;
@@ -237,6 +289,8 @@ static void parse_port(struct parser *parser)
 		line_fail(line, "the port on line %u has the same LID on the same fabric",
 			  holder->line);
 	port->lid = lid;
+	line_take_number(line, "routing_header", 0, 1, &port->routing_header);
+	line_take_number(line, "traffic_class", 0, UINT8_MAX, &port->traffic_class);
 	take_rate(line, port);
 	take_pkeys(line, port);
 }
@@ -296,7 +350,7 @@ static void parse_statement(struct parser *parser)
 		void (*parse)(struct parser *parser);
 	} statements[] = {
 		{"fabric", parse_fabric}, {"host", parse_host}, {"adapter", parse_adapter},
-		{"port", parse_port},	  {"gid", parse_gid},
+		{"port", parse_port},	  {"gid", parse_gid},	{"numa", parse_numa},
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(statements); i++) {
@@ -306,7 +360,8 @@ static void parse_statement(struct parser *parser)
 			return;
 		}
 	}
-	line_fail(&parser->line, "a line starts with fabric, host, adapter, port or gid, not '%s'",
+	line_fail(&parser->line,
+		  "a line starts with fabric, host, numa, adapter, port or gid, not '%s'",
 		  parser->line.keyword);
 }
 

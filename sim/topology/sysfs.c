@@ -19,6 +19,8 @@
 #define PCI_PATH "devices/pci0000:00/" PCI_NAME
 #define FIRST_BUS 0xe0
 #define PATH_SIZE 256
+#define LOCAL_DISTANCE 10
+#define REMOTE_DISTANCE 20
 
 static int root_fd;
 
@@ -123,12 +125,19 @@ static void create_port(const struct port *port)
 		close(enter(directory, "%s", folders[i]));
 	put(directory, "link_layer", "%s\n", link_layers[port->link_layer]);
 	put(directory, "rate", "%" PRIu64 " Gb/sec\n", port->rate);
-	for (unsigned int i = 0; i < MAX_PKEYS; i++) {
+	for (unsigned int i = 0; i < port->pkey_table; i++) {
 		sprintf(name, "pkeys/%u", i);
 		put(directory, name, "0x%04x\n", port->pkeys[i]);
 	}
 	close(directory);
 	sysfs_update_port(port, true);
+	if (port->traffic_class == NO_VALUE)
+		return;
+	/* Only NVIDIA's own kernel modules have this file. */
+	directory = enter(root_fd, "hosts/%u/sys/class/infiniband/%s/tc/%u",
+			  port->adapter->host->index, port->adapter->name, port->number);
+	put(directory, "traffic_class", "Global tclass=%" PRIu64 "\n", port->traffic_class);
+	close(directory);
 }
 
 static void put_guid(int directory, const char *name, uint64_t guid)
@@ -149,7 +158,7 @@ static void create_adapter(int host_fd, const struct adapter *adapter)
 	put(pci, "vendor", "0x15b3\n");
 	put(pci, "device", "0x%04x\n", part);
 	put(pci, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00\n", part);
-	put(pci, "numa_node", "-1\n");
+	put(pci, "numa_node", "%d\n", adapter->numa == NO_VALUE ? -1 : (int)adapter->numa);
 	put_link(device, "device", "../../../" PCI_NAME, bus);
 	put(device, "node_type", "1: CA\n");
 	put(device, "node_desc", "%s %s\n", adapter->host->name, adapter->name);
@@ -211,6 +220,28 @@ static void put_boot_id(int host_fd)
 	close(directory);
 }
 
+static void create_numa_nodes(int host_fd, const struct host *host)
+{
+	int nodes = enter(host_fd, "sys/devices/system/node");
+
+	put(nodes, "online", host->numa_count > 1 ? "0-%u\n" : "0\n", host->numa_count - 1);
+	for (unsigned int i = 0; i < host->numa_count; i++) {
+		const uint64_t *given = host->numa_nodes[i].distances;
+		int directory = enter(nodes, "node%u", i);
+		char row[4 * MAX_NUMA_NODES + 1], *end = row;
+
+		for (unsigned int j = 0; j < host->numa_count; j++)
+			end += sprintf(end, " %d",
+				       given[j] ? (uint8_t)given[j]
+				       : i == j ? LOCAL_DISTANCE
+						: REMOTE_DISTANCE);
+		put(directory, "distance", "%s\n", row + 1);
+		put(directory, "cpulist", "%s\n", host->numa_nodes[i].cpus);
+		close(directory);
+	}
+	close(nodes);
+}
+
 static void create_host(int hosts_fd, struct host *host)
 {
 	int directory = enter(hosts_fd, "%u", host->index);
@@ -219,8 +250,10 @@ static void create_host(int hosts_fd, struct host *host)
 	for (size_t i = 0; i < MAX_NAME; i++)
 		lower_name[i] = tolower((unsigned char)host->name[i]);
 	put_link(hosts_fd, lower_name, "%u", host->index);
-	put(directory, "identity", "%u %" PRIu64 " %s", host->index, host->locked_memory,
-	    host->name);
+	put(directory, "identity", "%u %u %" PRIu64 " %s", host->index, host->numa_count,
+	    host->locked_memory, host->name);
+	if (host->numa_count)
+		create_numa_nodes(directory, host);
 	put_boot_id(directory);
 	close(enter(directory, "dev/infiniband"));
 	close(enter(directory, "sys/class/infiniband"));

@@ -14,7 +14,9 @@
 #define MAX_ADAPTERS 8 /* per host */
 #define MAX_PORTS 2    /* per adapter */
 #define MAX_GIDS 16
-#define MAX_PKEYS 16
+#define MAX_PKEYS 128
+#define MAX_NUMA_NODES 16
+#define NO_VALUE UINT64_MAX
 #define MAX_NAME 64
 #define MAX_UNICAST_LID 0xbfff
 #define BLUEFLAME_SIZE 256
@@ -39,10 +41,18 @@ enum counter {
 	COUNT_UD_DROPS,
 	COUNT_REGISTRATIONS,
 	COUNT_FAILED_REGISTRATIONS,
+	COUNT_COMMANDS,
+	COUNT_SILENT_NEIGHBOURS,
 	COUNT_LIVE_QPS,
 	COUNT_LIVE_MRS,
 	COUNT_PINNED_BYTES,
 	COUNTER_KINDS,
+};
+
+enum delay {
+	DELAY_COMMAND,
+	DELAY_SILENT_NEIGHBOUR,
+	DELAY_KINDS,
 };
 
 struct fabric {
@@ -72,6 +82,9 @@ struct port {
 	uint64_t width, speed; /* the codes of ibv_port_attr */
 	struct gid_entry gids[MAX_GIDS];
 	uint16_t pkeys[MAX_PKEYS];
+	uint64_t pkey_table;	 /* its entries */
+	uint64_t routing_header; /* an InfiniBand port needs one, as a virtual function does */
+	uint64_t traffic_class;	 /* as the administrator has set it, or NO_VALUE */
 };
 
 struct adapter {
@@ -88,15 +101,22 @@ struct adapter {
 	uint64_t blueflame;
 	uint64_t cqe_size;
 	uint64_t reports_psn;
+	uint64_t numa; /* its node, or NO_VALUE */
 	struct port ports[MAX_PORTS];
 	unsigned int port_count;
 
 	int death;	     /* 0 while it lives; afterwards the error that its commands get */
 	double busy_percent; /* of the commands that its firmware refuses */
+	uint64_t delays[DELAY_KINDS]; /* in nanoseconds */
 	struct table qps;
 	struct table regions;
 	uint8_t key_variant;
 	uint64_t counters[COUNTER_KINDS];
+};
+
+struct numa_node {
+	char cpus[MAX_NAME];		    /* of the real machine, like 0-3,8 */
+	uint64_t distances[MAX_NUMA_NODES]; /* 0 where the file gives none */
 };
 
 struct host {
@@ -105,6 +125,8 @@ struct host {
 	uint64_t locked_memory; /* per process; 0 is unlimited */
 	struct adapter *adapters[MAX_ADAPTERS];
 	unsigned int adapter_count;
+	struct numa_node numa_nodes[MAX_NUMA_NODES];
+	unsigned int numa_count;
 };
 
 struct topology {
@@ -121,6 +143,11 @@ extern struct topology topology;
 static inline bool port_is_roce(const struct port *port)
 {
 	return port->link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+static inline bool port_needs_routing_header(const struct port *port)
+{
+	return port_is_roce(port) || port->routing_header;
 }
 
 static inline enum ibv_mtu port_mtu_code(const struct port *port)

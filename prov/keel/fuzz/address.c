@@ -10,11 +10,7 @@ static void check_round_trip(const struct keel_address *address)
 	int count = keel_address_ports(address, contacts);
 
 	REQUIRE(count >= 0 && count <= KEEL_MAX_PORTS);
-	for (int i = 0; i < count; i++) {
-		struct keel_contact contact = contacts[i];
-
-		REQUIRE(keel_address_add_port(&rebuilt, &contact));
-	}
+	REQUIRE(keel_address_set_ports(&rebuilt, contacts, count) == (size_t)count);
 	REQUIRE(keel_address_ports(&rebuilt, again) == count);
 	REQUIRE(!memcmp(contacts, again, count * sizeof(*contacts)));
 }

@@ -64,7 +64,7 @@ static struct keel_cm_message nearly_sound(const struct keel_worker *worker, str
 	};
 
 	keel_address_ports(&worker->interface.self.address, contacts);
-	message.contact = (struct keel_contact){contacts[0].port_address, 0xabcdef};
+	message.contact = (struct keel_contact){contacts[0].port_address, 0xabcdef, 0};
 	for (int flips = take_byte(input) % 16; flips; flips--) {
 		size_t place = take_byte(input) % sizeof(message);
 

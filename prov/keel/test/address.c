@@ -19,19 +19,23 @@ static const char golden_bytes[] =
 	"\x3c\x45\xfa\x6e"		   /* checksum */
 	;
 
-static const struct keel_contact samples[KEEL_PORT_KINDS] = {
-	[KEEL_PORT_IB] = {{KEEL_PORT_IB, 0x1234, 0xffff, {0}}, 0x0a0b0c},
-	[KEEL_PORT_IB_GLOBAL] =
-		{{KEEL_PORT_IB_GLOBAL, 7, 0x8001, {[8] = 0, 2, 0xc9, 3, 0, 0xa1, 0xb2, 0xc3}},
-		 0x48},
-	[KEEL_PORT_ROCE_V2_IPV4] =
-		{{KEEL_PORT_ROCE_V2_IPV4, 0, 0, {[10] = 0xff, 0xff, 192, 0, 2, 1}}, 0xffffff},
-	[KEEL_PORT_ROCE_V2_IPV6] = {{KEEL_PORT_ROCE_V2_IPV6, 0, 0, {0x20, 1, 0x0d, 0xb8, [15] = 9}},
-				    0x100},
-	[KEEL_PORT_ROCE_V1] = {{KEEL_PORT_ROCE_V1, 0, 0, {0xfe, 0x80, [8] = 2, [15] = 1}}, 2},
+/* By the shapes of their records. Those of the golden address are on rail 0. */
+#define SHAPES 9
+static const struct keel_contact samples[SHAPES] = {
+	[1] = {{KEEL_PORT_IB, 0x1234, 0xffff, {0}}, 0x0a0b0c, 0},
+	[2] = {{KEEL_PORT_IB_GLOBAL, 7, 0x8001, {[8] = 0, 2, 0xc9, 3, 0, 0xa1, 0xb2, 0xc3}},
+	       0x48,
+	       0},
+	[3] = {{KEEL_PORT_ROCE_V2_IPV4, 0, 0, {[10] = 0xff, 0xff, 192, 0, 2, 1}}, 0xffffff, 0},
+	[4] = {{KEEL_PORT_ROCE_V2_IPV6, 0, 0, {0x20, 1, 0x0d, 0xb8, [15] = 9}}, 0x100, 1},
+	[5] = {{KEEL_PORT_ROCE_V1, 0, 0, {[10] = 0xff, 0xff, 192, 0, 2, 2}}, 2, 2},
+	[6] = {{KEEL_PORT_IB, 9, 0x7fff, {[8] = 0, 2, 0xc9, 3, 0, 0, 0, 1}}, 3, 15},
+	[7] = {{KEEL_PORT_ROCE_V2_IPV6, 0, 0, {0xfe, 0x80, [8] = 2, [15] = 7}}, 4, 8},
+	[8] = {{KEEL_PORT_ROCE_V1, 0, 0, {0xfe, 0x80, [8] = 2, [15] = 1}}, 5, 4},
 };
 
-static const size_t record_sizes[KEEL_PORT_KINDS] = {0, 8, 16, 8, 20, 20};
+/* Shape 6 leaves its GUID out if it has to. */
+static const size_t least_sizes[SHAPES] = {0, 8, 16, 8, 20, 20, 8, 12, 12};
 
 static char text[KEEL_ADDRESS_TEXT_SIZE];
 
@@ -59,8 +63,7 @@ Test(address, the_golden_one_is_written_byte_for_byte)
 	struct keel_address address = {KEEL_ADDRESS_VERSION, {0x56, 0x34, 0x92}, {0},
 				       0x1122334455667788,   0x0123456789abcdef, 0};
 
-	for (int kind = KEEL_PORT_IB; kind <= KEEL_PORT_ROCE_V2_IPV4; kind++)
-		cr_assert(keel_address_add_port(&address, &samples[kind]));
+	cr_assert_eq(keel_address_set_ports(&address, &samples[1], 3), 3);
 	keel_address_seal(&address);
 	cr_expect_arr_eq(&address, golden_bytes, sizeof(address));
 }
@@ -78,41 +81,51 @@ Test(address, the_golden_one_is_read_and_printed_without_its_secret)
 			 "[GID ::ffff:192.0.2.1, QP 16777215]");
 }
 
-/* The digits of `kinds` name the ports to add. */
-static void round_trip(unsigned int kinds)
+/* The digits of `shapes` name the ports. */
+static void round_trip(unsigned int shapes)
 {
 	struct keel_address address = {.version = KEEL_ADDRESS_VERSION};
-	struct keel_contact added[KEEL_MAX_PORTS], contacts[KEEL_MAX_PORTS];
-	size_t used = 0;
-	int count = 0;
+	struct keel_contact given[KEEL_MAX_PORTS], contacts[KEEL_MAX_PORTS];
+	size_t needed = 0, spare = sizeof(address.ports), count = 0, fitting = 0;
 
-	for (; kinds; kinds /= KEEL_PORT_KINDS) {
-		unsigned int kind = kinds % KEEL_PORT_KINDS;
-		bool fits = used + record_sizes[kind] <= sizeof(address.ports);
-
-		if (kind == KEEL_PORT_NONE)
-			continue;
-		added[count] = samples[kind];
-		added[count].qp_number = random_below(1 << 24);
-		cr_assert(keel_address_add_port(&address, &added[count]) == fits,
-			  "kind %u after %zu bytes", kind, used);
-		used += fits ? record_sizes[kind] : 0;
-		count += fits;
+	for (; shapes % SHAPES; shapes /= SHAPES, count++) {
+		given[count] = samples[shapes % SHAPES];
+		given[count].qp_number = random_below(1 << 24);
+		needed += least_sizes[shapes % SHAPES];
+		if (needed <= sizeof(address.ports)) {
+			spare = sizeof(address.ports) - needed;
+			fitting++;
+		}
 	}
+	cr_assert_eq(keel_address_set_ports(&address, given, count), fitting);
 	keel_address_seal(&address);
+	for (size_t i = 0; i < fitting; i++) {
+		if (given[i].port_address.lid == samples[6].port_address.lid && spare >= 8)
+			spare -= 8;
+		else if (given[i].port_address.kind == KEEL_PORT_IB)
+			memset(given[i].port_address.gid, 0, sizeof(given[i].port_address.gid));
+	}
 	cr_assert(!keel_address_check(&address, text) &&
-		  keel_address_ports(&address, contacts) == count &&
-		  !memcmp(contacts, added, count * sizeof(*added)));
+		  keel_address_ports(&address, contacts) == (int)fitting &&
+		  !memcmp(contacts, given, fitting * sizeof(*given)));
 }
 
-Test(address, every_sequence_of_port_kinds_makes_the_round_trip)
+Test(address, every_sequence_of_shapes_makes_the_round_trip)
 {
-	unsigned int sequences = 1;
+	for (unsigned int shapes = 0; shapes < SHAPES * SHAPES * SHAPES * SHAPES; shapes++)
+		round_trip(shapes);
+}
 
-	for (int i = 0; i < KEEL_MAX_PORTS; i++)
-		sequences *= KEEL_PORT_KINDS;
-	while (sequences--)
-		round_trip(sequences);
+Test(address, short_shapes_are_written_byte_for_byte)
+{
+	static const char bytes[] =
+		"\xf6\x03\x00\x00\x09\x00\xff\x7f\x00\x02\xc9\x03\x00\x00\x00\x01"
+		"\x87\x04\x00\x00\x02\x00\x00\x00\x00\x00\x00\x07"
+		"\x48\x05\x00\x00\x02\x00\x00\x00\x00\x00\x00\x01";
+	struct keel_address address;
+
+	cr_assert_eq(keel_address_set_ports(&address, &samples[6], 3), 3);
+	cr_expect_arr_eq(address.ports, bytes, sizeof(address.ports));
 }
 
 Test(address, every_single_byte_corruption_is_noticed)
@@ -147,7 +160,8 @@ Test(address, other_versions_are_named)
 Test(address, malformed_ports_are_refused_despite_a_good_checksum)
 {
 	static const uint8_t lists[][40] = {
-		{KEEL_PORT_KINDS},
+		{SHAPES},
+		{1 << 4},
 		{UINT8_MAX},
 		{KEEL_PORT_ROCE_V1, [20] = KEEL_PORT_IB, [28] = KEEL_PORT_IB_GLOBAL},
 		{KEEL_PORT_IB, [8] = KEEL_PORT_IB, [16] = KEEL_PORT_IB, [24] = KEEL_PORT_IB,

@@ -29,9 +29,10 @@ Test(wire, addresses)
 	FIELD(keel_port_address, pkey, 3);
 	FIELD(keel_port_address, gid, 5);
 
-	SIZE(keel_contact, 25);
+	SIZE(keel_contact, 26);
 	FIELD(keel_contact, port_address, 0);
 	FIELD(keel_contact, qp_number, 21);
+	FIELD(keel_contact, rail, 25);
 
 	SIZE(keel_identity, 72);
 	FIELD(keel_identity, pid, 0);
@@ -54,7 +55,7 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_header, sequence, 4);
 	FIELD(keel_header, received, 6);
 
-	SIZE(keel_cm_message, 222);
+	SIZE(keel_cm_message, 223);
 	FIELD(keel_cm_message, magic, 0);
 	FIELD(keel_cm_message, version, 4);
 	FIELD(keel_cm_message, step, 5);
@@ -72,12 +73,12 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_cm_message, sender, 40);
 	FIELD(keel_cm_message, identity, 104);
 	FIELD(keel_cm_message, contact, 176);
-	FIELD(keel_cm_message, receipt.epoch, 201);
-	FIELD(keel_cm_message, receipt.expected_psn, 205);
-	FIELD(keel_cm_message, session, 209);
-	FIELD(keel_cm_message, target_session, 213);
-	FIELD(keel_cm_message, lane_index, 217);
-	FIELD(keel_cm_message, sender_id, 218);
+	FIELD(keel_cm_message, receipt.epoch, 202);
+	FIELD(keel_cm_message, receipt.expected_psn, 206);
+	FIELD(keel_cm_message, session, 210);
+	FIELD(keel_cm_message, target_session, 214);
+	FIELD(keel_cm_message, lane_index, 218);
+	FIELD(keel_cm_message, sender_id, 219);
 }
 
 Test(wire, shared_memory)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "hca/queues.h"
+#include "hca/ranking.h"
 #include "hca/selection.h"
 #include "node/steps.h"
 #include "support/child.h"
@@ -52,21 +53,34 @@ static json_t *entry_of(json_t *report, const struct keel_port *port)
 
 static const char *reason_for_place(const struct keel_hca *hca, unsigned int place)
 {
+	static const char *const first[] = {
+		[KEEL_NO_ADVANTAGE] = "as good as the next; a node's ranks spread over such ports",
+		[KEEL_IS_PREFERRED] = "the first in FI_KEEL_DEVICE",
+		[KEEL_IS_FASTER] = "the fastest",
+		[KEEL_IS_INFINIBAND] = "as fast as the next, and InfiniBand",
+		[KEEL_IS_CONFIGURED] = "as fast as the next, and it has an IP address",
+		[KEEL_IS_NEARER] = "as fast as the next, and nearer to this process's NUMA node",
+	};
+	static const char *const later[] = {
+		[KEEL_NO_ADVANTAGE] = "as good as the first; other ranks start on it",
+		[KEEL_IS_PREFERRED] = "later in FI_KEEL_DEVICE",
+		[KEEL_IS_FASTER] = "slower than the first",
+		[KEEL_IS_INFINIBAND] = "as fast as the first, but Ethernet",
+		[KEEL_IS_CONFIGURED] = "it has only a link-local address",
+		[KEEL_IS_NEARER] = "further from this process's NUMA node",
+	};
 	const struct keel_port *port = &hca->ports[place];
-	const struct keel_port *rival = &hca->ports[place ? place - 1 : 1];
 
 	if (port->alternative)
-		return "a further GID, for peers on another subnet or RoCE version";
-	if (!place && (hca->port_count == 1 || rival->alternative))
+		return keel_port_address_is_infiniband(&port->port_address)
+			       ? "a further partition, for peers that are not in the first"
+			       : "a further GID, for peers on another subnet or RoCE version";
+	if (place)
+		return later[keel_port_advantage(hca->ports, port)];
+	if (hca->port_count == 1 || hca->ports[1].alternative)
 		return *port->params->device ? "the only usable port that FI_KEEL_DEVICE allows"
 					     : "the only usable port";
-	if (port->bits_per_second != rival->bits_per_second)
-		return place ? "slower than the one before" : "the fastest";
-	if (port->adapter->near != rival->adapter->near)
-		return place ? "on another NUMA node than this process"
-			     : "as fast as the next, and on this process's NUMA node";
-	return place ? "as good as the one before, and listed later"
-		     : "as good as the next, and listed first";
+	return first[keel_port_advantage(port, &hca->ports[1])];
 }
 
 static void check_driver(json_t *report, const struct keel_port *port)
@@ -113,7 +127,8 @@ static void check_driver(json_t *report, const struct keel_port *port)
 
 static void explain_chosen(json_t *report, const struct keel_hca *hca)
 {
-	struct keel_address address = {0};
+	struct keel_contact contacts[KEEL_MAX_PORTS];
+	struct keel_address address;
 	unsigned int rank = 0;
 
 	for (unsigned int place = 0; place < hca->port_count; place++) {
@@ -121,8 +136,8 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 		char location[KEEL_PORT_ADDRESS_TEXT_SIZE];
 		json_t *entry = entry_of(report, port);
 
-		if (!keel_address_add_port(
-			    &address, &(struct keel_contact){.port_address = port->port_address}))
+		contacts[rank] = (struct keel_contact){.port_address = port->port_address};
+		if (keel_address_set_ports(&address, contacts, rank + 1) == rank)
 			continue;
 		rank++;
 		if (!integer_of(entry, "rank"))
@@ -130,7 +145,9 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 		find(report, "choice", VERDICT_OK, NULL, "%u. %s:%u (%s, %s, MTU %u): %s", rank,
 		     port->adapter->name, port->number,
 		     keel_port_address_text(&port->port_address, location),
-		     port->alternative ? "RoCE" : text_of(entry, "network"),
+		     !port->alternative ? text_of(entry, "network")
+		     : keel_port_address_is_infiniband(&port->port_address) ? "InfiniBand"
+									    : "RoCE",
 		     keel_mtu_bytes(port->mtu), reason_for_place(hca, place));
 	}
 }

@@ -35,7 +35,7 @@ uint64_t keel_hints_attribute_caps(const struct fi_info *hints);
 bool keel_hints_fit(uint32_t version, const char *node, uint64_t flags,
 		    const struct fi_info *hints);
 
-/* The same for what depends on the node. `traffic_class` is FI_KEEL_TRAFFIC_CLASS. */
+/* The same for what depends on the node. `traffic_class` is that of the best port. */
 bool keel_hints_fit_node(const struct fi_info *hints, bool has_port, size_t traffic_class);
 
 #endif

@@ -238,7 +238,10 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 	if (!hca.port_count && !params.shared_memory) {
 		keel_report("FI_KEEL_SHM=0 needs an active adapter port, and this node has none");
 		result = -FI_ENODATA;
-	} else if (hints && !keel_hints_fit_node(hints, hca.port_count, params.traffic_class)) {
+	} else if (hints && !keel_hints_fit_node(hints, hca.port_count,
+						 hca.port_count || params.traffic_class == KEEL_AUTO
+							 ? hca.ports[0].traffic_class
+							 : params.traffic_class)) {
 		result = -FI_ENODATA;
 	} else if (hca.port_count) {
 		info->caps |= FI_REMOTE_COMM;

@@ -36,8 +36,10 @@ struct param {
 
 static const struct param table[] = {
 	{"DEVICE", TEXT, FIELD(device), "", 0, 0,
-	 "Ports to use: adapter names or GUIDs, each with an optional :port, separated by commas. "
-	 "A leading ^ excludes them instead. Unset: every active port, chosen by reachability"},
+	 "Ports to use, in order of preference: adapter names or GUIDs, each with an optional "
+	 ":port, "
+	 "separated by commas. A leading ^ excludes them instead. Unset: ranks spread over the "
+	 "best"},
 	{"DRIVER", DRIVER, FIELD(force_verbs), "auto", 0, 0,
 	 "auto drives mlx5 adapters, and the receive side of mlx4, directly; verbs goes through "
 	 "libibverbs on every adapter"},
@@ -62,8 +64,9 @@ static const struct param table[] = {
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
 	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l"},
 	{"SERVICE_LEVEL", NUMBER, FIELD(service_level), "0", 0, 15, "Service level of all traffic"},
-	{"TRAFFIC_CLASS", NUMBER, FIELD(traffic_class), "0", 0, 255,
-	 "Traffic class in routing headers; on RoCE v2, four times the DSCP plus the ECN bits"},
+	{"TRAFFIC_CLASS", NUMBER, FIELD(traffic_class), "auto", 0, 255,
+	 "Traffic class in routing headers; on RoCE v2, four times the DSCP plus the ECN bits. "
+	 "auto is 0 on InfiniBand, and on RoCE the port's configured class or else 106"},
 	{"GID_INDEX", NUMBER, FIELD(gid_index), "auto", 0, 255,
 	 "Index of the GID to send from; auto chooses by type and subnet"},
 	{"PKEY", NUMBER, FIELD(pkey), "auto", 1, 0xffff,

@@ -190,6 +190,7 @@ ACTION(answer_rtu)
 	uint64_t taken = MIN(keel_now() - peer->cm.step_start,
 			     4 * MAX(worker->handshake_time, KEEL_FIRST_RETRY));
 
+	worker->routes = keel_policy_learn_routes(peer);
 	worker->handshake_time =
 		MIN((3 * worker->handshake_time + taken) / 4, LONGEST_HANDSHAKE_TIME);
 	return KEEL_CM_CONNECTED;

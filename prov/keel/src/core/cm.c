@@ -184,6 +184,10 @@ static void resume_session(struct keel_peer *peer)
 	peer->usage.activity_at_start = keel_session_activity(session);
 	session->replay = session->retransmit;
 	session->pause_changed = session->pauses;
+	if (peer->liveness.trial == KEEL_TRIAL_DUE) {
+		peer->liveness.trial = KEEL_TRIAL_SENT;
+		peer->lane.transport->probe(&peer->lane);
+	}
 	keel_session_schedule(peer);
 	keel_scheduler_run(keel_peer_worker(peer));
 	/*

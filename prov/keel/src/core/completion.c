@@ -26,7 +26,7 @@ KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 	if (peer->lane.datapath == KEEL_DATAPATH_MLX5 && keel_rc_end_short_batch(&peer->lane.rc))
 		keel_session_reserve_batch(keel_peer_worker(peer), peer);
 	if (keel_unlikely(peer->liveness.unproven))
-		keel_liveness_note_success(peer);
+		keel_liveness_note_completion(peer);
 	if (peer->pipeline.count)
 		keel_pipeline_complete(peer, position);
 }

@@ -25,7 +25,7 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.features = (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
 			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0),
 		.lane = peer->lane.address,
-		.mtu = local->mtu,
+		.mtu = keel_policy_mtu(peer, local),
 		.read_depth = keel_adapter_read_depth(local->adapter),
 		.adapter = local->adapter->index,
 		.port = port,
@@ -75,10 +75,9 @@ void keel_handshake_transmit(struct keel_peer *peer)
 		keel_handshake_send(peer,
 				    cm->state == KEEL_CM_REQ_SENT ? KEEL_STEP_REQ : KEEL_STEP_REP);
 	} else if (!keel_lane_is_loopback(&peer->lane)) {
-		size_t count = keel_policy_ports(peer, pairs);
+		size_t count = keel_policy_ports_to_solicit(peer, pairs);
 
-		for (size_t i = 0; i < (cm->attempts < KEEL_HEAD_START ? MIN(count, 1) : count);
-		     i++)
+		for (size_t i = 0; i < count; i++)
 			keel_handshake_send_on(peer, &pairs[i],
 					       cm->state == KEEL_CM_EVICT_SENT ? KEEL_STEP_EVICT
 									       : KEEL_STEP_SOLICIT,
@@ -154,7 +153,7 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 	    peer->session.acknowledged != acknowledged)
 		keel_liveness_note_success(peer);
 	keel_party_identify(&peer->party, &message->identity);
-	lane->mtu = MIN(local->mtu, (enum ibv_mtu)message->mtu);
+	lane->mtu = MIN(keel_policy_mtu(peer, local), (enum ibv_mtu)message->mtu);
 	lane->read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth);
 	lane->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	cm->remote_adapter = message->adapter;

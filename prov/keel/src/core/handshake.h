@@ -5,9 +5,6 @@
 
 #include "core/peer.h"
 
-/* The best pair of ports gets so many SOLICITs before the others, or a race would choose. */
-#define KEEL_HEAD_START 2
-
 void keel_handshake_send_on(struct keel_peer *peer, const struct keel_port_pair *ports,
 			    enum keel_cm_step step, uint32_t epoch);
 

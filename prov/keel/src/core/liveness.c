@@ -23,6 +23,7 @@ void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 void keel_liveness_note_success(struct keel_peer *peer)
 {
 	peer->liveness.unproven = false;
+	peer->liveness.trial = KEEL_TRIAL_NONE;
 	peer->liveness.futile_since = 0;
 	peer->failover.futile_recoveries = 0;
 	if (peer->cm.state != KEEL_CM_CONNECTED)
@@ -30,6 +31,14 @@ void keel_liveness_note_success(struct keel_peer *peer)
 	peer->liveness.needed_since = 0;
 	free(peer->failover.fault);
 	peer->failover.fault = NULL;
+}
+
+void keel_liveness_note_completion(struct keel_peer *peer)
+{
+	if (peer->liveness.trial == KEEL_TRIAL_SENT)
+		peer->liveness.trial = KEEL_TRIAL_PASSED;
+	else
+		keel_liveness_note_success(peer);
 }
 
 void keel_liveness_note_fault(struct keel_peer *peer, const char *fault)
@@ -46,6 +55,18 @@ void keel_liveness_note_fault(struct keel_peer *peer, const char *fault)
 	failover->failed = failover->avoids_ports = true;
 }
 
+/* Ports know only their own MTU. A narrower switch between them drops longer packets in silence. */
+static void lower_mtu(struct keel_peer *peer)
+{
+	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
+
+	peer->failover.mtu_limit = peer->lane.mtu - 1;
+	keel_report("%s loses long packets to %s while short ones pass, and tries an MTU of %u; if "
+		    "a switch is that narrow, FI_KEEL_MTU saves the search",
+		    keel_peer_self_text(peer, ours), keel_peer_text(peer, theirs),
+		    keel_mtu_bytes(peer->failover.mtu_limit));
+}
+
 void keel_liveness_note_drain(struct keel_peer *peer)
 {
 	const struct keel_params *params = &peer->lane.interface->resources->params;
@@ -54,10 +75,15 @@ void keel_liveness_note_drain(struct keel_peer *peer)
 	struct keel_liveness *liveness = &peer->liveness;
 
 	/* A lane that has outlived the adapter's retries was answered, if only by RNR NAKs. */
-	if (keel_now() - peer->usage.connected_since > retry_time)
+	if (keel_now() - peer->usage.connected_since > retry_time) {
 		liveness->futile_since = liveness->needed_since = 0;
-	else if (liveness->unproven && liveness->timed_out && !liveness->futile_since)
-		liveness->futile_since = peer->usage.connected_since;
+	} else if (liveness->unproven && liveness->timed_out) {
+		if (!liveness->futile_since)
+			liveness->futile_since = peer->usage.connected_since;
+		if (liveness->trial == KEEL_TRIAL_PASSED && peer->lane.mtu > IBV_MTU_256)
+			lower_mtu(peer);
+	}
+	liveness->trial = liveness->timed_out ? KEEL_TRIAL_DUE : KEEL_TRIAL_NONE;
 }
 
 static void note_recovery(struct keel_peer *peer)
@@ -134,8 +160,8 @@ static const char *likely_cause(const struct keel_peer *peer)
 		return "it has exited, or the two are not on one fabric or partition; check that "
 		       "it runs, and compare ibstat on both nodes";
 	if (peer->liveness.futile_since && peer->failover.futile_recoveries > 1)
-		return "handshakes pass but data does not; check for a switch with a smaller MTU "
-		       "(FI_KEEL_MTU) and for port errors";
+		return "handshakes pass but data does not; check for port errors, and on RoCE for "
+		       "flow control";
 	return "it has died, or the path to it is down; check that it still runs and its node's "
 	       "kernel log, then the cables and switches between the two";
 }

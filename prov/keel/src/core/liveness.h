@@ -25,6 +25,9 @@ void keel_liveness_excuse(struct keel_peer *peer, uint64_t time);
 /* Data has passed between the two. */
 void keel_liveness_note_success(struct keel_peer *peer);
 
+/* A request has succeeded on a lane that is unproven. */
+void keel_liveness_note_completion(struct keel_peer *peer);
+
 /* The lane has failed. With a `fault`, or a port that is down, its ports are to blame. */
 void keel_liveness_note_fault(struct keel_peer *peer, const char *fault);
 

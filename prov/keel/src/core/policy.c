@@ -9,6 +9,9 @@
 #define PINGS_PER_DOUBLING 8
 #define LAST_RETRY (KEEL_FIRST_RETRY << MAX_DOUBLINGS)
 
+/* How long the likeliest pairs of ports have a peer to themselves. */
+#define PATIENCE KEEL_SECOND
+
 /* A queue pair pins about this much. Together they may take half of the locked-memory limit. */
 #define QP_FOOTPRINT (16 << 10)
 #define FEWEST_LANES_BY_DEFAULT 16
@@ -21,17 +24,45 @@
 #define UNUSED_GRACE (200 * KEEL_MILLISECOND)
 #define LONGEST_TURN KEEL_SECOND
 
-/* Faster local ports first, then those that look like neighbours, then in the addresses' order. */
-static bool is_better(const struct keel_interface *interface, const struct keel_port_pair *pair,
+static unsigned int tier_of(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	return peer->lane.interface->ports[pair->local]->tier;
+}
+
+static unsigned int subnet_distance(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	return keel_port_subnet_distance(peer->lane.interface->ports[pair->local],
+					 &pair->contact.port_address);
+}
+
+static bool crosses_rails(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	return peer->lane.interface->ports[pair->local]->rail != pair->contact.rail;
+}
+
+/* Orders the pairs of one tier and subnet distance. Lower is better. */
+static unsigned int cost_of(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	bool crosses = crosses_rails(peer, pair);
+
+	/* With each rank on its own first port, a node's adapters carry equal shares. */
+	if (!pair->local && !pair->remote &&
+	    !(crosses && keel_peer_worker(peer)->routes.rails == KEEL_RAILS_SEPARATE))
+		return 0;
+	/* A key has room only for the rkeys of a domain's first two adapters. */
+	if (peer->lane.interface->resources->keys_hold_rkeys)
+		return 1 + crosses * KEEL_MAX_PORTS + MAX(pair->local, pair->remote);
+	return 1 + crosses * KEEL_MAX_PORTS + pair->local;
+}
+
+static bool is_better(const struct keel_peer *peer, const struct keel_port_pair *pair,
 		      const struct keel_port_pair *other)
 {
-	const struct keel_port *port = interface->ports[pair->local],
-			       *other_port = interface->ports[other->local];
-
-	if (port->bits_per_second != other_port->bits_per_second)
-		return port->bits_per_second > other_port->bits_per_second;
-	return keel_port_subnet_match(port, &pair->contact.port_address) >
-	       keel_port_subnet_match(other_port, &other->contact.port_address);
+	if (tier_of(peer, pair) != tier_of(peer, other))
+		return tier_of(peer, pair) < tier_of(peer, other);
+	if (subnet_distance(peer, pair) != subnet_distance(peer, other))
+		return subnet_distance(peer, pair) < subnet_distance(peer, other);
+	return cost_of(peer, pair) < cost_of(peer, other);
 }
 
 /* All pairs that might work, the best first. */
@@ -51,8 +82,7 @@ static size_t list_ports(const struct keel_peer *peer,
 			if (!keel_port_may_reach(interface->ports[local],
 						 &pair.contact.port_address))
 				continue;
-			for (count++; place && is_better(interface, &pair, &pairs[place - 1]);
-			     place--)
+			for (count++; place && is_better(peer, &pair, &pairs[place - 1]); place--)
 				pairs[place] = pairs[place - 1];
 			pairs[place] = pair;
 		}
@@ -95,6 +125,58 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 			pairs[usable++] = *pair;
 	}
 	return usable;
+}
+
+static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair *pair,
+		      const struct keel_port_pair *pairs, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (tier_of(peer, &pairs[i]) == tier_of(peer, pair) &&
+		    subnet_distance(peer, &pairs[i]) < subnet_distance(peer, pair))
+			return false;
+	return true;
+}
+
+size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
+				    struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS])
+{
+	const struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS], unlikely[KEEL_MAX_PORT_PAIRS];
+	size_t count = keel_policy_ports(peer, pairs), chosen_count = 0, unlikely_count = 0;
+	bool overdue = keel_now() - peer->cm.step_start >=
+		       MIN(PATIENCE, keel_worker_probe_interval(worker));
+	/* In a storm of handshakes, a lost SOLICIT must not leave the peer on a slow port for good.
+	 */
+	bool any_tier = overdue || peer->was_connected || worker->routes.needs_lower_tier;
+
+	for (size_t i = 0; i < (peer->cm.attempts < KEEL_HEAD_START ? MIN(count, 1) : count); i++) {
+		if (i && !is_likely(peer, &pairs[i], pairs, count))
+			unlikely[unlikely_count++] = pairs[i];
+		else if (any_tier || tier_of(peer, &pairs[i]) == tier_of(peer, pairs))
+			chosen[chosen_count++] = pairs[i];
+	}
+	/* On RoCE, each pair that leads nowhere blocks for a second, so they are tried one by one.
+	 */
+	if (overdue && unlikely_count)
+		chosen[chosen_count++] = unlikely[peer->cm.attempts % unlikely_count];
+	return chosen_count;
+}
+
+struct keel_routes keel_policy_learn_routes(const struct keel_peer *peer)
+{
+	struct keel_routes routes = keel_peer_worker(peer)->routes;
+	const struct keel_port_pair *used = &peer->lane.ports;
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
+
+	if (crosses_rails(peer, used))
+		routes.rails = KEEL_RAILS_JOINED;
+	if (peer->was_connected || !keel_policy_ports(peer, pairs))
+		return routes;
+	if (tier_of(peer, used) != tier_of(peer, pairs))
+		routes.needs_lower_tier = true;
+	else if (routes.rails == KEEL_RAILS_UNKNOWN && crosses_rails(peer, pairs))
+		routes.rails = KEEL_RAILS_SEPARATE;
+	return routes;
 }
 
 /* It starts at twice what recent steps took, so that an overloaded node is not sent more. */

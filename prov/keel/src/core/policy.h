@@ -15,6 +15,16 @@ const char *keel_policy_obstacle(const struct keel_peer *peer);
 size_t keel_policy_ports(const struct keel_peer *peer,
 			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS]);
 
+/* The best pair of ports gets so many SOLICITs before the others, or a race would choose. */
+#define KEEL_HEAD_START 2
+
+/* Those of them on which this attempt of the handshake is to be sent. */
+size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
+				    struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS]);
+
+/* The worker's routes, with what a handshake that this side began has shown about the fabric. */
+struct keel_routes keel_policy_learn_routes(const struct keel_peer *peer);
+
 /* The pause before a CM message is repeated, and that between two tries of the primary ports. */
 uint64_t keel_policy_retry_delay(const struct keel_peer *peer);
 uint64_t keel_policy_failback_delay(const struct keel_peer *peer);
@@ -33,6 +43,12 @@ size_t keel_policy_evictions(const struct keel_worker *worker, size_t waiting);
 
 /* `idle` says that the lane has carried nothing since the last scan. */
 bool keel_policy_may_evict(const struct keel_peer *peer, bool idle);
+
+static inline enum ibv_mtu keel_policy_mtu(const struct keel_peer *peer,
+					   const struct keel_port *local)
+{
+	return peer->failover.mtu_limit ? MIN(peer->failover.mtu_limit, local->mtu) : local->mtu;
+}
 
 static inline bool keel_ports_are_same(const struct keel_port_pair *one,
 				       const struct keel_port_pair *other)

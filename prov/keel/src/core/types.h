@@ -108,7 +108,8 @@ struct keel_failover {
 	unsigned int pings;		/* on the primary ports, since the last PONG */
 	unsigned int futile_recoveries; /* since data last passed */
 	uint32_t recoveries;
-	char *fault; /* what went wrong, until data passes again */
+	enum ibv_mtu mtu_limit; /* 0 unless longer packets have vanished on the way */
+	char *fault;		/* what went wrong, until data passes again */
 };
 
 /* What decides whether a peer is given up. Each time is 0 while it does not apply. */
@@ -120,7 +121,14 @@ struct keel_liveness {
 	bool undelivered;      /* the last lane left something that the peer must get */
 	bool unproven;	       /* nothing has completed on the lane since a recovery */
 	bool timed_out;	       /* the adapter has given up on a packet of this lane */
-	bool named;	       /* in a report, as a peer that a receive waits for */
+	/* After a timeout, the next lane starts with a probe, to see whether short packets pass. */
+	enum {
+		KEEL_TRIAL_NONE,
+		KEEL_TRIAL_DUE,
+		KEEL_TRIAL_SENT,
+		KEEL_TRIAL_PASSED,
+	} trial;
+	bool named; /* in a report, as a peer that a receive waits for */
 	uint16_t received_at_probe;
 };
 
@@ -185,6 +193,16 @@ struct keel_admission {
 	struct keel_timer pacing_timer;
 };
 
+/* What first contacts have shown about the fabric, so that the next ones try what works first. */
+struct keel_routes {
+	enum {
+		KEEL_RAILS_UNKNOWN,
+		KEEL_RAILS_JOINED, /* a port reaches other nodes' ports of another rail */
+		KEEL_RAILS_SEPARATE,
+	} rails;
+	bool needs_lower_tier; /* some peer did not answer on the best ports */
+};
+
 /* What waits for a peer in the protocols. */
 enum keel_need {
 	KEEL_NEED_NONE,
@@ -220,6 +238,7 @@ struct keel_worker {
 	bool lacks_bounces; /* the service thread is to get some back */
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
+	struct keel_routes routes;
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
 	struct keel_timer keepalive, background;

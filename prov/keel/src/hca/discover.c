@@ -1,64 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finds the node's adapters, and keeps the best ports. */
 #include <endian.h>
-#include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "hca/locality.h"
 #include "hca/pinned.h"
-#include "hca/port.h"
+#include "hca/ranking.h"
 #include "hca/selection.h"
 
 #define MAX_DEVICES 64
+#define MAX_CANDIDATES 256
 
 struct discovery {
 	const struct keel_params *params;
 	struct keel_selection selection;
 	struct keel_adapter adapters[MAX_DEVICES];
+	struct keel_port ports[MAX_CANDIDATES];
+	size_t port_count;
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
-
-static bool is_near(const struct ibv_device *device)
-{
-	char path[PATH_MAX], text[16] = "";
-	unsigned int node;
-	FILE *file;
-
-	snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
-	file = fopen(path, "re");
-	if (file) {
-		text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
-		fclose(file);
-	}
-	return *text && !getcpu(NULL, &node) && strtol(text, NULL, 10) == (long)node;
-}
-
-static bool is_better(const struct keel_port *port, const struct keel_port *other)
-{
-	if (port->alternative != other->alternative)
-		return other->alternative;
-	if (port->bits_per_second != other->bits_per_second)
-		return port->bits_per_second > other->bits_per_second;
-	return port->adapter->near > other->adapter->near;
-}
-
-/* Inserts the port by rank, behind its equals, and drops the worst if there are too many. */
-static void consider_port(struct keel_hca *hca, const struct keel_port *port)
-{
-	unsigned int rank = hca->port_count;
-
-	while (rank && is_better(port, &hca->ports[rank - 1]))
-		rank--;
-	if (rank == KEEL_MAX_PORTS)
-		return;
-	hca->port_count = MIN(hca->port_count + 1, KEEL_MAX_PORTS);
-	memmove(&hca->ports[rank + 1], &hca->ports[rank],
-		(hca->port_count - 1 - rank) * sizeof(*port));
-	hca->ports[rank] = *port;
-}
 
 /* Returns 0 or an errno. */
 static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
@@ -68,10 +31,10 @@ static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
 	return adapter->context ? ibv_query_device(adapter->context, &adapter->limits) : errno;
 }
 
-static void discover_device(struct keel_hca *hca, struct discovery *discovery,
-			    struct keel_adapter *adapter, struct ibv_device *device)
+static void discover_device(struct discovery *discovery, size_t index, struct ibv_device *device)
 {
-	uint64_t start = keel_now();
+	struct keel_adapter *adapter = &discovery->adapters[index];
+	uint64_t start = keel_now(), guid = be64toh(ibv_get_device_guid(device));
 	int error;
 
 	adapter->name = ibv_get_device_name(device);
@@ -84,10 +47,15 @@ static void discover_device(struct keel_hca *hca, struct discovery *discovery,
 		keel_report("cannot open adapter %s: %s", adapter->name, strerror(error));
 		return;
 	}
-	adapter->near = is_near(device);
+	adapter->distance = keel_numa_distance(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
 		struct keel_port port = {
-			.adapter = adapter, .params = discovery->params, .number = number};
+			.adapter = adapter,
+			.params = discovery->params,
+			.number = number,
+			.rail = (2 * index + number - 1) % KEEL_RAILS,
+			.preference = keel_selection_preference(&discovery->selection,
+								adapter->name, guid, number)};
 		struct keel_port variants[KEEL_MAX_PORTS];
 		const char *condition = "without SRQ support";
 		size_t count = adapter->limits.max_srq
@@ -96,12 +64,45 @@ static void discover_device(struct keel_hca *hca, struct discovery *discovery,
 
 		keel_append(discovery->inventory, sizeof(discovery->inventory), "%s%s:%u (%s)",
 			    *discovery->inventory ? ", " : "", adapter->name, number, condition);
-		if (!keel_selection_allows(&discovery->selection, adapter->name,
-					   be64toh(adapter->limits.node_guid), number))
+		if (!keel_selection_allows(&discovery->selection, adapter->name, guid, number))
 			continue;
-		for (size_t i = 0; i < count; i++)
-			consider_port(hca, &variants[i]);
+		for (size_t i = 0; i < count && discovery->port_count < MAX_CANDIDATES; i++)
+			discovery->ports[discovery->port_count++] = variants[i];
 	}
+}
+
+static int compare_names(const void *one, const void *other)
+{
+	return strverscmp((*(struct ibv_device *const *)one)->name,
+			  (*(struct ibv_device *const *)other)->name);
+}
+
+static bool has_found_all(const struct discovery *discovery)
+{
+	const struct keel_selection *selection = &discovery->selection;
+
+	for (unsigned int i = 0; i < selection->count && !selection->excludes; i++)
+		if (!selection->choices[i].found)
+			return false;
+	return discovery->port_count;
+}
+
+/* An adapter that FI_KEEL_DEVICE rules out is opened only if a message has to list it. */
+static void discover(struct discovery *discovery, struct ibv_device **devices, size_t count)
+{
+	bool allowed[MAX_DEVICES];
+
+	qsort(devices, count, sizeof(struct ibv_device *), compare_names);
+	count = MIN(count, MAX_DEVICES);
+	for (size_t i = 0; i < count; i++) {
+		allowed[i] = keel_selection_may_allow(&discovery->selection, devices[i]->name,
+						      be64toh(ibv_get_device_guid(devices[i])));
+		if (allowed[i])
+			discover_device(discovery, i, devices[i]);
+	}
+	for (size_t i = 0; i < count && !has_found_all(discovery); i++)
+		if (!allowed[i])
+			discover_device(discovery, i, devices[i]);
 }
 
 /* Moves the adapters of the chosen ports from the discovery into the result. */
@@ -164,16 +165,19 @@ int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 	const char *selection = params->device;
 	struct discovery *discovery = calloc(1, sizeof(*discovery));
 	struct ibv_device **devices;
-	int result;
+	int result, count = 0;
 
 	memset(hca, 0, sizeof(*hca));
 	if (!discovery)
 		return -FI_ENOMEM;
 	discovery->params = params;
 	result = keel_selection_parse(&discovery->selection, selection);
-	devices = result ? NULL : ibv_get_device_list(NULL);
-	for (int i = 0; devices && devices[i] && i < MAX_DEVICES; i++)
-		discover_device(hca, discovery, &discovery->adapters[i], devices[i]);
+	devices = result ? NULL : ibv_get_device_list(&count);
+	if (devices)
+		discover(discovery, devices, count);
+	keel_rank_ports(discovery->ports, discovery->port_count);
+	hca->port_count = MIN(discovery->port_count, KEEL_MAX_PORTS);
+	memcpy(hca->ports, discovery->ports, sizeof(hca->ports));
 	KEEL_INFO("ports on this node: %s\n",
 		  *discovery->inventory ? discovery->inventory : "none");
 	if (!result)

@@ -4,14 +4,23 @@
 
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/sysfs.h"
 #include "hca/pinned.h"
 
 #define FULL_MEMBER 0x8000
 #define PARTITION_MASK 0x7fff
 #define HOP_LIMIT 64
+
+/* DSCP 26 with ECN, which NVIDIA's guides make lossless, and which UCX sends with. */
+#define USUAL_LOSSLESS_CLASS 106
+
+/* Each key that is read is a firmware command. Tables fill from the front, so a gap ends one. */
+#define END_OF_PKEYS 4
+
 #define MAX_GID_INDEXES 256
 
 /* The rest of a GID is taken for the host's part. */
@@ -64,11 +73,14 @@ static enum gid_rank read_gid(const struct keel_port *port, size_t index,
 	return IN6_IS_ADDR_LINKLOCAL(&ip) ? V2_LINK_LOCAL : V2_IPV6;
 }
 
-/* Every GID of the best kind, as each may be on another subnet, and one for peers with only v1. */
+/*
+ * Every GID of the best kind, as each may be on another subnet. Then one routable IPv6 and one v1
+ * GID, for peers that have no better kind.
+ */
 static size_t list_roce_gids(const struct keel_port *port, int table_size,
 			     struct keel_port variants[KEEL_MAX_PORTS])
 {
-	struct keel_port candidate = *port, first_v1 = {0};
+	struct keel_port candidate = *port, first[V2_IPV4 + 1] = {{0}};
 	enum gid_rank best = NO_GID;
 	size_t count = 0;
 
@@ -76,18 +88,17 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 		enum gid_rank rank = read_gid(port, index, &candidate.port_address);
 
 		candidate.gid_index = index;
-		if (rank == V1 && !first_v1.adapter)
-			first_v1 = candidate;
+		if (!first[rank].adapter)
+			first[rank] = candidate;
 		if (rank > best)
 			count = 0;
 		if (count < KEEL_MAX_PORTS && (rank > best || (rank == best && rank > V1)))
 			variants[count++] = candidate;
 		best = MAX(best, rank);
 	}
-	if (best > V1 && first_v1.adapter && count < KEEL_MAX_PORTS)
-		variants[count++] = first_v1;
-	for (size_t i = 1; i < count; i++)
-		variants[i].alternative = true;
+	for (enum gid_rank rank = V2_IPV6; rank >= V1; rank--)
+		if (best > rank && first[rank].adapter && count < KEEL_MAX_PORTS)
+			variants[count++] = first[rank];
 	return count;
 }
 
@@ -110,28 +121,62 @@ static bool find_roce_gid(struct keel_port *port, int table_size)
 	return found;
 }
 
+static uint16_t read_pkey(const struct keel_port *port, int index)
+{
+	__be16 raw = 0;
+
+	ibv_query_pkey(port->adapter->context, port->number, index, &raw);
+	return be16toh(raw);
+}
+
 /*
  * By value, since tables differ in order from host to host. Full membership comes first, as two
  * limited members cannot talk, and then the highest number, which the default partition has.
  */
-static bool choose_partition(struct keel_port *port, int table_size)
+static size_t list_partitions(const struct keel_port *port, int table_size,
+			      struct keel_port variants[KEEL_MAX_PORTS])
 {
-	size_t wanted = port->params->pkey;
-	uint16_t best = 0;
+	size_t wanted = port->params->pkey, count = 0;
 
-	for (int index = 0; index < table_size && best != UINT16_MAX; index++) {
-		__be16 raw = 0;
-		uint16_t pkey;
+	for (int index = 0, empty = 0; index < table_size; index++) {
+		uint16_t pkey = read_pkey(port, index);
+		size_t place = count;
 
-		ibv_query_pkey(port->adapter->context, port->number, index, &raw);
-		pkey = be16toh(raw);
-		if ((pkey & PARTITION_MASK) && pkey > best &&
-		    (wanted == KEEL_AUTO || !((pkey ^ wanted) & PARTITION_MASK))) {
-			port->port_address.pkey = best = pkey;
-			port->pkey_index = index;
-		}
+		empty = pkey & PARTITION_MASK ? 0 : empty + 1;
+		if (empty >= END_OF_PKEYS && count && (variants->port_address.pkey & FULL_MEMBER))
+			break;
+		if (empty || (wanted != KEEL_AUTO && ((pkey ^ wanted) & PARTITION_MASK)))
+			continue;
+		while (place && pkey > variants[place - 1].port_address.pkey)
+			place--;
+		if (place == KEEL_MAX_PORTS)
+			continue;
+		count = MIN(count + 1, KEEL_MAX_PORTS);
+		memmove(&variants[place + 1], &variants[place],
+			(count - 1 - place) * sizeof(*port));
+		variants[place] = *port;
+		variants[place].port_address.pkey = pkey;
+		variants[place].pkey_index = index;
 	}
-	return best;
+	return wanted == KEEL_AUTO ? count : MIN(count, 1);
+}
+
+/* A port stays in its partition while it can, or joining another would cut it off from its peers.
+ */
+static bool find_partition(struct keel_port *port, int table_size)
+{
+	struct keel_port variants[KEEL_MAX_PORTS];
+	size_t count, same = 0;
+
+	if (read_pkey(port, port->pkey_index) == port->port_address.pkey)
+		return true;
+	count = list_partitions(port, table_size, variants);
+	while (same < count &&
+	       ((variants[same].port_address.pkey ^ port->port_address.pkey) & PARTITION_MASK))
+		same++;
+	if (count)
+		*port = variants[same % count];
+	return count;
 }
 
 static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_attr *attributes)
@@ -144,7 +189,19 @@ static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_a
 		return false;
 	port->port_address.lid = attributes->lid;
 	memcpy(port->port_address.gid, gid.raw, sizeof(port->port_address.gid));
-	return choose_partition(port, attributes->pkey_tbl_len);
+	return true;
+}
+
+/* A site with NVIDIA's kernel modules sets its lossless class in this file. */
+static uint8_t roce_traffic_class(const struct keel_port *port)
+{
+	static const char prefix[] = "Global tclass=";
+	char text[KEEL_SYSFS_SIZE];
+
+	keel_sysfs_read(text, "%s/tc/%u/traffic_class", keel_adapter_sysfs_path(port->adapter),
+			port->number);
+	return strncmp(text, prefix, strlen(prefix)) ? USUAL_LOSSLESS_CLASS
+						     : strtoul(text + strlen(prefix), NULL, 10);
 }
 
 static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attributes)
@@ -177,6 +234,10 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		*condition = "down";
 		return 0;
 	}
+	if (port.params->traffic_class != KEEL_AUTO)
+		port.traffic_class = port.params->traffic_class;
+	else if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
+		port.traffic_class = roce_traffic_class(&port);
 	/* Old kernels leave the link layer unspecified, which means InfiniBand. */
 	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
 		count = list_roce_gids(&port, attributes.gid_tbl_len, variants);
@@ -184,9 +245,12 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		port.port_address.kind = attributes.flags & IBV_QPF_GRH_REQUIRED
 						 ? KEEL_PORT_IB_GLOBAL
 						 : KEEL_PORT_IB;
-		count = locate_on_infiniband(&port, &attributes);
-		variants[0] = port;
+		count = locate_on_infiniband(&port, &attributes)
+				? list_partitions(&port, attributes.pkey_tbl_len, variants)
+				: 0;
 	}
+	for (size_t i = 1; i < count; i++)
+		variants[i].alternative = true;
 	*condition = count ? "active" : "without a usable GID or partition key";
 	return count;
 }
@@ -198,7 +262,8 @@ bool keel_port_refresh(struct keel_port *port)
 
 	port->active = read_attributes(port, &attributes) &&
 		       (keel_port_address_is_infiniband(&port->port_address)
-				? locate_on_infiniband(port, &attributes)
+				? locate_on_infiniband(port, &attributes) &&
+					  find_partition(port, attributes.pkey_tbl_len)
 				: find_roce_gid(port, attributes.gid_tbl_len));
 	return memcmp(&port->port_address, &before.port_address, sizeof(port->port_address)) != 0 ||
 	       port->gid_index != before.gid_index || port->pkey_index != before.pkey_index ||
@@ -210,22 +275,23 @@ bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_ad
 	if (!keel_port_address_is_infiniband(&port->port_address))
 		return port->port_address.kind == remote->kind;
 	return keel_port_address_is_infiniband(remote) &&
+	       (port->port_address.kind == KEEL_PORT_IB || keel_port_address_has_guid(remote)) &&
 	       !((port->port_address.pkey ^ remote->pkey) & PARTITION_MASK) &&
 	       ((port->port_address.pkey | remote->pkey) & FULL_MEMBER);
 }
 
-unsigned int keel_port_subnet_match(const struct keel_port *port,
-				    const struct keel_port_address *remote)
+unsigned int keel_port_subnet_distance(const struct keel_port *port,
+				       const struct keel_port_address *remote)
 {
 	unsigned int limit =
 		remote->kind == KEEL_PORT_ROCE_V2_IPV4 ? IPV4_SUBNET_BYTES : IPV6_SUBNET_BYTES;
 	unsigned int bytes = 0;
 
 	if (keel_port_address_is_infiniband(remote))
-		return IPV4_SUBNET_BYTES;
+		return 0;
 	while (bytes < limit && port->port_address.gid[bytes] == remote->gid[bytes])
 		bytes++;
-	return bytes;
+	return limit - bytes;
 }
 
 struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
@@ -242,7 +308,7 @@ struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,
 	attr.is_global = 1;
 	attr.grh.sgid_index = port->gid_index;
 	attr.grh.hop_limit = HOP_LIMIT;
-	attr.grh.traffic_class = port->params->traffic_class;
+	attr.grh.traffic_class = port->traffic_class;
 	memcpy(attr.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	/* Addresses leave out the subnet prefix: a LID only works within one subnet anyway. */
 	if (keel_port_address_is_infiniband(remote))

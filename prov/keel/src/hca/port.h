@@ -4,10 +4,12 @@
 #define KEEL_HCA_PORT_H
 
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #include "base/params.h"
 
 #define KEEL_MAX_PORTS 4
+#define KEEL_RAILS 16
 #define KEEL_MELLANOX_OUI 0x02c9
 
 /* Values are part of the address and wire formats. */
@@ -34,8 +36,8 @@ struct keel_adapter {
 	struct ibv_pd *pd;
 	struct ibv_device_attr limits;
 	const char *name;
-	unsigned int index; /* in its keel_hca */
-	bool near;	    /* on the NUMA node that the domain was opened on */
+	unsigned int index;    /* in its keel_hca */
+	unsigned int distance; /* see keel_numa_distance() */
 	bool dead;
 	enum {
 		KEEL_DIRECT_UNTESTED,
@@ -45,14 +47,18 @@ struct keel_adapter {
 	bool reports_psn; /* by the self-test: a stopped queue pair tells its expected PSN */
 };
 
-/* A RoCE port with several useful GIDs is listed once for each. */
+/* A port with several useful GIDs or partitions is listed once for each. */
 struct keel_port {
 	struct keel_adapter *adapter;
 	const struct keel_params *params;
 	bool active;
-	bool alternative; /* not its port's first GID */
+	bool alternative; /* not its port's first GID or partition */
 	struct keel_port_address port_address;
 	uint8_t number;
+	uint8_t rail;	    /* from its name, so that it is the same on nodes that are alike */
+	uint8_t preference; /* its place in FI_KEEL_DEVICE */
+	unsigned int tier;  /* how many ports are preferred, or on a better link */
+	uint8_t traffic_class;
 	uint8_t gid_index;
 	uint16_t pkey_index;
 	enum ibv_mtu mtu;
@@ -86,9 +92,9 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 /* Queries the port again. True if its address or MTU has changed under its queue pairs. */
 bool keel_port_refresh(struct keel_port *port);
 
-/* Higher for a remote port that is more likely to be on this one's subnet. */
-unsigned int keel_port_subnet_match(const struct keel_port *port,
-				    const struct keel_port_address *remote);
+/* 0 for a remote port that seems to be on this one's subnet, and higher the less it does. */
+unsigned int keel_port_subnet_distance(const struct keel_port *port,
+				       const struct keel_port_address *remote);
 
 /* Whether a packet from this port could arrive there at all. Only an answer shows that it does. */
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote);
@@ -107,6 +113,17 @@ static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *ada
 static inline bool keel_port_address_is_infiniband(const struct keel_port_address *address)
 {
 	return address->kind == KEEL_PORT_IB || address->kind == KEEL_PORT_IB_GLOBAL;
+}
+
+static inline bool keel_gid_is_link_local(const uint8_t gid[16])
+{
+	return !memcmp(gid, (const uint8_t[8]){0xfe, 0x80}, 8);
+}
+
+/* An address holds a plain InfiniBand port's GUID only where there is room. */
+static inline bool keel_port_address_has_guid(const struct keel_port_address *address)
+{
+	return memcmp(address->gid + 8, (const uint8_t[8]){0}, 8) != 0;
 }
 
 static inline uint32_t keel_mtu_bytes(enum ibv_mtu mtu)

@@ -74,17 +74,41 @@ int keel_selection_parse(struct keel_selection *selection, const char *text)
 	return 0;
 }
 
+static bool names(const struct keel_choice *choice, const char *name, uint64_t guid,
+		  unsigned int port)
+{
+	return (choice->guid ? choice->guid == guid : !strcasecmp(choice->name, name)) &&
+	       (!choice->port || choice->port == port);
+}
+
+unsigned int keel_selection_preference(const struct keel_selection *selection, const char *name,
+				       uint64_t guid, unsigned int port)
+{
+	for (unsigned int i = 0; i < selection->count; i++)
+		if (names(&selection->choices[i], name, guid, port))
+			return i;
+	return 0;
+}
+
+bool keel_selection_may_allow(const struct keel_selection *selection, const char *name,
+			      uint64_t guid)
+{
+	for (unsigned int i = 0; i < selection->count; i++) {
+		const struct keel_choice *choice = &selection->choices[i];
+
+		if (names(choice, name, guid, selection->excludes ? 0 : choice->port))
+			return !selection->excludes;
+	}
+	return !selection->count || selection->excludes;
+}
+
 bool keel_selection_allows(struct keel_selection *selection, const char *name, uint64_t guid,
 			   unsigned int port)
 {
 	bool named = false;
 
-	for (unsigned int i = 0; i < selection->count; i++) {
-		struct keel_choice *choice = &selection->choices[i];
-
-		if ((choice->guid ? choice->guid == guid : !strcasecmp(choice->name, name)) &&
-		    (!choice->port || choice->port == port))
-			named = choice->found = true;
-	}
+	for (unsigned int i = 0; i < selection->count; i++)
+		if (names(&selection->choices[i], name, guid, port))
+			named = selection->choices[i].found = true;
 	return !selection->count || named != selection->excludes;
 }

@@ -7,6 +7,7 @@
 static const char *vendor_meaning(uint32_t code)
 {
 	switch (code) {
+	case 0x32:
 	case 0x51:
 	case 0x52:
 		return ": a local buffer is not covered by its registration";

@@ -6,24 +6,40 @@
 #include <sys/random.h>
 
 #include "base/log.h"
+#include "base/sysfs.h"
 
-#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
-
-/* A port's record: its kind, a 24-bit QP number, and what the kind needs of the location. */
+/* A port's record: its shape and rail, a 24-bit QP number, and what the shape has of its address.
+ */
 #define RECORD_HEADER 4
+#define GUID_SIZE 8
 
-static const struct {
-	uint8_t lid_and_pkey; /* bytes */
-	uint8_t gid_tail;     /* the GID's last bytes */
-} record_shapes[KEEL_PORT_KINDS] = {
-	[KEEL_PORT_IB] = {4, 0},	   [KEEL_PORT_IB_GLOBAL] = {4, 8},
-	[KEEL_PORT_ROCE_V2_IPV4] = {0, 4}, [KEEL_PORT_ROCE_V2_IPV6] = {0, 16},
-	[KEEL_PORT_ROCE_V1] = {0, 16},
+/* Values are part of the address format. */
+enum shape {
+	IB_WITH_GUID = KEEL_PORT_KINDS,
+	ROCE_V2_LINK_LOCAL,
+	ROCE_V1_LINK_LOCAL,
+	SHAPES,
 };
 
-static size_t record_size(uint8_t kind)
+static const struct {
+	uint8_t kind;
+	uint8_t lid_and_pkey; /* bytes */
+	uint8_t gid_tail;     /* the GID's last bytes */
+	uint8_t gid_head[12]; /* what those follow */
+} shapes[SHAPES] = {
+	[KEEL_PORT_IB] = {KEEL_PORT_IB, 4, 0, {0}},
+	[KEEL_PORT_IB_GLOBAL] = {KEEL_PORT_IB_GLOBAL, 4, GUID_SIZE, {0}},
+	[KEEL_PORT_ROCE_V2_IPV4] = {KEEL_PORT_ROCE_V2_IPV4, 0, 4, {[10] = 0xff, 0xff}},
+	[KEEL_PORT_ROCE_V2_IPV6] = {KEEL_PORT_ROCE_V2_IPV6, 0, 16, {0}},
+	[KEEL_PORT_ROCE_V1] = {KEEL_PORT_ROCE_V1, 0, 16, {0}},
+	[IB_WITH_GUID] = {KEEL_PORT_IB, 4, GUID_SIZE, {0}},
+	[ROCE_V2_LINK_LOCAL] = {KEEL_PORT_ROCE_V2_IPV6, 0, 8, {0xfe, 0x80}},
+	[ROCE_V1_LINK_LOCAL] = {KEEL_PORT_ROCE_V1, 0, 8, {0xfe, 0x80}},
+};
+
+static size_t record_size(uint8_t shape)
 {
-	return RECORD_HEADER + record_shapes[kind].lid_and_pkey + record_shapes[kind].gid_tail;
+	return RECORD_HEADER + shapes[shape].lid_and_pkey + shapes[shape].gid_tail;
 }
 
 static uint64_t fnv1a(const void *data, size_t length)
@@ -44,62 +60,86 @@ static uint32_t checksum(const struct keel_address *address)
 
 int keel_address_init(struct keel_address *address)
 {
-	FILE *file = fopen(BOOT_ID_PATH, "re");
-	char boot_id[64];
+	char boot_id[KEEL_SYSFS_SIZE];
 	uint64_t id;
 
 	*address = (struct keel_address){.version = KEEL_ADDRESS_VERSION};
-	if (!file || getrandom(&id, sizeof(id), 0) < 0) {
+	errno = ENODATA;
+	if (!*keel_sysfs_read(boot_id, KEEL_BOOT_ID_PATH) || getrandom(&id, sizeof(id), 0) < 0) {
 		int error = errno;
 
-		keel_report("cannot read %s: %s", file ? "random bytes" : BOOT_ID_PATH,
+		keel_report("cannot read %s: %s", *boot_id ? "random bytes" : KEEL_BOOT_ID_PATH,
 			    strerror(error));
-		if (file)
-			fclose(file);
 		return -error;
 	}
 	address->id = id;
-	address->host = fnv1a(boot_id, fread(boot_id, 1, sizeof(boot_id), file));
-	fclose(file);
+	address->host = fnv1a(boot_id, strlen(boot_id));
 	return 0;
 }
 
-bool keel_address_add_port(struct keel_address *address, const struct keel_contact *contact)
+static uint8_t shortest_shape(const struct keel_port_address *port)
 {
-	const struct keel_port_address *location = &contact->port_address;
-	size_t gid_tail = record_shapes[location->kind].gid_tail;
-	size_t size = record_size(location->kind), used = 0;
-	uint32_t header = contact->qp_number << 8 | location->kind;
-	uint32_t lid_and_pkey = location->lid | (uint32_t)location->pkey << 16;
-	uint8_t *record;
-
-	while (used < sizeof(address->ports) && address->ports[used])
-		used += record_size(address->ports[used]);
-	if (used + size > sizeof(address->ports))
-		return false;
-	record = address->ports + used;
-	memcpy(record, &header, RECORD_HEADER);
-	memcpy(record + RECORD_HEADER, &lid_and_pkey, record_shapes[location->kind].lid_and_pkey);
-	memcpy(record + size - gid_tail, location->gid + sizeof(location->gid) - gid_tail,
-	       gid_tail);
-	return true;
+	if (port->kind == KEEL_PORT_ROCE_V2_IPV6 && keel_gid_is_link_local(port->gid))
+		return ROCE_V2_LINK_LOCAL;
+	if (port->kind == KEEL_PORT_ROCE_V1 && keel_gid_is_link_local(port->gid))
+		return ROCE_V1_LINK_LOCAL;
+	return port->kind;
 }
 
-static struct keel_contact read_record(const uint8_t *record)
+static void write_record(uint8_t *record, uint8_t shape, const struct keel_contact *contact)
 {
-	uint8_t kind = record[0];
-	size_t gid_tail = record_shapes[kind].gid_tail;
+	const struct keel_port_address *port = &contact->port_address;
+	uint32_t header = contact->qp_number << 8 | contact->rail % KEEL_RAILS << 4 | shape;
+	uint32_t lid_and_pkey = port->lid | (uint32_t)port->pkey << 16;
+	size_t gid_tail = shapes[shape].gid_tail;
+
+	memcpy(record, &header, RECORD_HEADER);
+	memcpy(record + RECORD_HEADER, &lid_and_pkey, shapes[shape].lid_and_pkey);
+	memcpy(record + record_size(shape) - gid_tail, port->gid + sizeof(port->gid) - gid_tail,
+	       gid_tail);
+}
+
+size_t keel_address_set_ports(struct keel_address *address, const struct keel_contact *contacts,
+			      size_t count)
+{
+	size_t spare = sizeof(address->ports), fitting = 0;
+	uint8_t *record = memset(address->ports, 0, sizeof(address->ports));
+
+	for (; fitting < count &&
+	       record_size(shortest_shape(&contacts[fitting].port_address)) <= spare;
+	     fitting++)
+		spare -= record_size(shortest_shape(&contacts[fitting].port_address));
+	for (size_t i = 0; i < fitting; i++) {
+		const struct keel_port_address *port = &contacts[i].port_address;
+		uint8_t shape = shortest_shape(port);
+
+		/* A peer whose port needs a routing header can only send to a GUID. */
+		if (shape == KEEL_PORT_IB && spare >= GUID_SIZE &&
+		    keel_port_address_has_guid(port)) {
+			shape = IB_WITH_GUID;
+			spare -= GUID_SIZE;
+		}
+		write_record(record, shape, &contacts[i]);
+		record += record_size(shape);
+	}
+	return fitting;
+}
+
+static struct keel_contact read_record(const uint8_t *record, uint8_t shape)
+{
+	size_t gid_tail = shapes[shape].gid_tail;
 	uint32_t header, lid_and_pkey = 0;
 	struct keel_contact contact;
 	uint8_t *gid = contact.port_address.gid;
 
 	memcpy(&header, record, RECORD_HEADER);
-	memcpy(&lid_and_pkey, record + RECORD_HEADER, record_shapes[kind].lid_and_pkey);
-	contact = (struct keel_contact){{kind, lid_and_pkey, lid_and_pkey >> 16, {0}}, header >> 8};
+	memcpy(&lid_and_pkey, record + RECORD_HEADER, shapes[shape].lid_and_pkey);
+	contact = (struct keel_contact){{shapes[shape].kind, lid_and_pkey, lid_and_pkey >> 16, {0}},
+					header >> 8,
+					*record >> 4};
+	memcpy(gid, shapes[shape].gid_head, sizeof(shapes[shape].gid_head));
 	memcpy(gid + sizeof(contact.port_address.gid) - gid_tail,
-	       record + record_size(kind) - gid_tail, gid_tail);
-	if (kind == KEEL_PORT_ROCE_V2_IPV4)
-		gid[10] = gid[11] = 0xff;
+	       record + record_size(shape) - gid_tail, gid_tail);
 	return contact;
 }
 
@@ -110,13 +150,13 @@ int keel_address_ports(const struct keel_address *address,
 	int count = 0;
 
 	while (used < sizeof(address->ports) && address->ports[used]) {
-		uint8_t kind = address->ports[used];
+		uint8_t shape = address->ports[used] & 0xf;
 
-		if (count == KEEL_MAX_PORTS || kind >= KEEL_PORT_KINDS ||
-		    used + record_size(kind) > sizeof(address->ports))
+		if (count == KEEL_MAX_PORTS || !shape || shape >= SHAPES ||
+		    used + record_size(shape) > sizeof(address->ports))
 			return -FI_EINVAL;
-		contacts[count++] = read_record(address->ports + used);
-		used += record_size(kind);
+		contacts[count++] = read_record(address->ports + used, shape);
+		used += record_size(shape);
 	}
 	return count;
 }

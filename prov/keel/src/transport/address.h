@@ -25,13 +25,15 @@ _Static_assert(sizeof(struct keel_address) == 64, "MPIs reserve 64 bytes for an 
 struct keel_contact {
 	struct keel_port_address port_address;
 	uint32_t qp_number;
+	uint8_t rail;
 } KEEL_PACKED;
 
 /* Starts an address with a new id and this host's. */
 int keel_address_init(struct keel_address *address);
 
-/* False if the address is full. */
-bool keel_address_add_port(struct keel_address *address, const struct keel_contact *contact);
+/* Replaces its ports by as many of the first contacts as fit, and returns their number. */
+size_t keel_address_set_ports(struct keel_address *address, const struct keel_contact *contacts,
+			      size_t count);
 void keel_address_seal(struct keel_address *address);
 
 /* Returns what is wrong with it, in `text`, or NULL. */

@@ -112,6 +112,6 @@ struct keel_cm_message {
 } KEEL_PACKED;
 
 _Static_assert(sizeof(struct keel_header) == 8, "wire format");
-_Static_assert(sizeof(struct keel_cm_message) == 222, "wire format");
+_Static_assert(sizeof(struct keel_cm_message) == 223, "wire format");
 
 #endif

@@ -128,7 +128,7 @@ void fabric_repeat_datagram(const struct node *from, const struct node *to)
 
 static struct keel_contact contact_of(const struct keel_port *port)
 {
-	return (struct keel_contact){port->port_address, 1};
+	return (struct keel_contact){port->port_address, 1, port->rail};
 }
 
 static void send_message(struct keel_interface *interface, const struct keel_port_pair *ports,
@@ -185,6 +185,7 @@ static bool add_bounce_slab(struct keel_interface *interface)
 static int open_interface(struct keel_interface *interface)
 {
 	struct node *node = interface->state = running;
+	struct keel_contact contacts[MOST_ADAPTERS];
 
 	node->interface = interface;
 	node->id = interface->self.address.id;
@@ -192,11 +193,11 @@ static int open_interface(struct keel_interface *interface)
 	for (; interface->port_count < node->adapter_count; interface->port_count++) {
 		const struct keel_port *port =
 			&interface->resources->hca.ports[interface->port_count];
-		struct keel_contact contact = contact_of(port);
 
 		interface->ports[interface->port_count] = port;
-		keel_address_add_port(&interface->self.address, &contact);
+		contacts[interface->port_count] = contact_of(port);
 	}
+	keel_address_set_ports(&interface->self.address, contacts, interface->port_count);
 	interface->polled[KEEL_SOURCE_TABLE] = 1;
 	interface->pending |= KEEL_PENDING_RAILS;
 	add_bounce_slab(interface);

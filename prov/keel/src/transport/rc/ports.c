@@ -8,8 +8,8 @@ _Static_assert(sizeof(struct keel_cm_message) <= KEEL_DATAGRAM_SIZE, "must fit a
 
 static struct keel_contact contact_of(const struct keel_rc_port *port)
 {
-	return (struct keel_contact){port->datagrams.port->port_address,
-				     port->datagrams.qp->qp_num};
+	return (struct keel_contact){port->datagrams.port->port_address, port->datagrams.qp->qp_num,
+				     port->datagrams.port->rail};
 }
 
 /* A repair that the firmware has refused is repeated once it answers again. */
@@ -73,17 +73,20 @@ void keel_rc_send_message(struct keel_interface *interface, const struct keel_po
 	watch_repair(port);
 }
 
+/* False if the last of these ports does not fit the address. */
+static bool publish(struct keel_interface *interface, size_t count)
+{
+	struct keel_contact contacts[KEEL_MAX_PORTS];
+
+	for (size_t i = 0; i < count; i++)
+		contacts[i] = contact_of(&interface->rc.ports[i]);
+	return keel_address_set_ports(&interface->self.address, contacts, count) == count;
+}
+
 void keel_rc_publish_ports(struct keel_interface *interface)
 {
-	struct keel_address *address = &interface->self.address;
-
-	memset(address->ports, 0, sizeof(address->ports));
-	for (unsigned int i = 0; i < interface->port_count; i++) {
-		struct keel_contact contact = contact_of(&interface->rc.ports[i]);
-
-		keel_address_add_port(address, &contact);
-	}
-	keel_address_seal(address);
+	publish(interface, interface->port_count);
+	keel_address_seal(&interface->self.address);
 }
 
 void keel_rc_close_port(struct keel_rc_port *port)
@@ -95,7 +98,6 @@ void keel_rc_close_port(struct keel_rc_port *port)
 int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *hardware)
 {
 	struct keel_rc_port *port = &interface->rc.ports[interface->port_count];
-	struct keel_contact contact;
 	uint64_t start = keel_now();
 	int result;
 
@@ -108,9 +110,8 @@ int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *
 	}
 	port->interface = interface;
 	port->arrivals = (struct keel_watch){port->datagrams.channel->fd, port_readable};
-	contact = contact_of(port);
 	result = keel_service_watch(keel_interface_service(interface), &port->arrivals);
-	if (!result && keel_address_add_port(&interface->self.address, &contact))
+	if (!result && publish(interface, interface->port_count + 1))
 		interface->ports[interface->port_count++] = hardware;
 	else
 		keel_rc_close_port(port);

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A node's ranks spread over its adapters. Even ranks are on node0, and odd ones on node1. */
+#include <sched.h>
+
+#include "fabric.h"
+#include "trace.h"
+
+static void set_local_rank(int local_rank)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%d", local_rank);
+	setenv("OMPI_COMM_WORLD_LOCAL_RANK", text, 1);
+}
+
+static void bind_to(int processor)
+{
+	cpu_set_t set;
+
+	CHECK_OK(sched_getaffinity(0, sizeof(set), &set));
+	if (!CPU_ISSET(0, &set) || !CPU_ISSET(1, &set))
+		skip("the topology needs processors 0 and 1");
+	CPU_ZERO(&set);
+	CPU_SET(processor, &set);
+	CHECK_OK(sched_setaffinity(0, sizeof(set), &set));
+}
+
+static struct endpoint *connect_partners(void)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	connect_on_first_choice(endpoint);
+	return endpoint;
+}
+
+/* Each of the first four adapters must carry one rank of each node. */
+static void check_one_rank_each(struct endpoint *endpoint)
+{
+	for (int node = 0; node < 2; node++)
+		for (int adapter = 0; adapter < 4; adapter++)
+			CHECK_EQUAL(sum_over_ranks(rank % 2 == node &&
+						   uses_port(endpoint, partner(), adapter, 1)),
+				    1);
+}
+
+CASE(spread, four_adapters_without_a_launcher, .ranks = 8)
+{
+	check_one_rank_each(connect_partners());
+}
+
+/* Partners differ in their first adapter, and each keeps its own. */
+CASE(spread, four_adapters_by_local_rank, .ranks = 8)
+{
+	int local_rank = (rank / 2 + rank % 2) % 4;
+
+	set_local_rank(local_rank);
+	check_port(connect_partners(), partner(), local_rank, 1);
+}
+
+CASE(spread, four_adapters_with_only_even_local_ranks, .ranks = 8)
+{
+	set_local_rank(rank / 2 * 2);
+	check_one_rank_each(connect_partners());
+}
+
+/* As the children of one batch script do. */
+CASE(spread, four_adapters_with_one_local_rank_for_all, .ranks = 8,
+     .environment = {"SLURM_LOCALID=0"})
+{
+	check_one_rank_each(connect_partners());
+}
+
+CASE(spread, numa_distances)
+{
+	bind_to(rank);
+	check_port(connect_partners(), partner(), !rank, 1);
+}
+
+CASE(spread, eight_rails_on_one_socket, .ranks = 8)
+{
+	bind_to(1);
+	set_local_rank(rank / 2);
+	check_port(connect_partners(), partner(), 4 + rank / 2, 1);
+}
+
+/* The two have no near adapter in common. */
+CASE(spread, eight_rails_on_two_sockets)
+{
+	bind_to(rank);
+	set_local_rank(2);
+	check_port(connect_partners(), partner(), 0, 1);
+}

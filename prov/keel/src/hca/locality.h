@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Where this process is on its node: how far from each adapter, and which of the node's ranks. */
+#ifndef KEEL_HCA_LOCALITY_H
+#define KEEL_HCA_LOCALITY_H
+
+#include <infiniband/verbs.h>
+
+/*
+ * The NUMA distance from the adapter to the nearest processor that this thread may run on. For a
+ * rank that is not bound, all adapters are equally near. UINT_MAX if the kernel does not say.
+ */
+unsigned int keel_numa_distance(const struct ibv_device *device);
+
+/*
+ * Which of `count` equally good ports this process is to use, so that a node's ranks spread evenly.
+ * `group` is the same for all ranks that choose among the same ports.
+ */
+unsigned int keel_choose_among_equals(unsigned int count, uint64_t group);
+
+#endif

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "hca/ranking.h"
+
+#include <string.h>
+
+#include "hca/locality.h"
+
+static bool is_configured(const struct keel_port *port)
+{
+	return keel_port_address_is_infiniband(&port->port_address) ||
+	       !keel_gid_is_link_local(port->port_address.gid);
+}
+
+/* The advantages up to KEEL_IS_INFINIBAND make a tier. They are the same for all of a node's ranks.
+ */
+static enum keel_advantage tier_advantage(const struct keel_port *port,
+					  const struct keel_port *other)
+{
+	if (port->preference != other->preference)
+		return port->preference < other->preference ? KEEL_IS_PREFERRED : KEEL_NO_ADVANTAGE;
+	if (port->bits_per_second != other->bits_per_second)
+		return port->bits_per_second > other->bits_per_second ? KEEL_IS_FASTER
+								      : KEEL_NO_ADVANTAGE;
+	return keel_port_address_is_infiniband(&port->port_address) >
+			       keel_port_address_is_infiniband(&other->port_address)
+		       ? KEEL_IS_INFINIBAND
+		       : KEEL_NO_ADVANTAGE;
+}
+
+enum keel_advantage keel_port_advantage(const struct keel_port *port, const struct keel_port *other)
+{
+	if (port->alternative != other->alternative)
+		return other->alternative ? KEEL_IS_FIRST_ADDRESS : KEEL_NO_ADVANTAGE;
+	if (tier_advantage(port, other) || tier_advantage(other, port))
+		return tier_advantage(port, other);
+	if (is_configured(port) != is_configured(other))
+		return is_configured(port) ? KEEL_IS_CONFIGURED : KEEL_NO_ADVANTAGE;
+	return port->adapter->distance < other->adapter->distance ? KEEL_IS_NEARER
+								  : KEEL_NO_ADVANTAGE;
+}
+
+static void move_forward(struct keel_port *ports, size_t from, size_t to)
+{
+	struct keel_port port = ports[from];
+
+	memmove(&ports[to + 1], &ports[to], (from - to) * sizeof(port));
+	ports[to] = port;
+}
+
+/* The first by name of the ports that only distance can put behind another. */
+static struct keel_port find_common(const struct keel_port *ports, size_t count)
+{
+	const struct keel_port *common = ports;
+
+	for (size_t i = 1; i < count; i++) {
+		enum keel_advantage advantage = keel_port_advantage(&ports[i], common);
+
+		if (advantage && advantage != KEEL_IS_NEARER)
+			common = &ports[i];
+	}
+	return *common;
+}
+
+static void sort(struct keel_port *ports, size_t count)
+{
+	for (size_t i = 1; i < count; i++) {
+		size_t place = i;
+
+		while (place && keel_port_advantage(&ports[i], &ports[place - 1]))
+			place--;
+		move_forward(ports, i, place);
+	}
+}
+
+/* Rotates the equally good ports at the front, so that each rank also has another next in line. */
+static void spread(struct keel_port *ports, size_t count)
+{
+	size_t equals = 1, turn;
+
+	while (equals < count && !ports[0].alternative &&
+	       !keel_port_advantage(&ports[0], &ports[equals]))
+		equals++;
+	turn = keel_choose_among_equals(equals, ports[0].adapter->limits.node_guid);
+	for (size_t i = turn; i < equals; i++)
+		move_forward(ports, i, i - turn);
+}
+
+void keel_rank_ports(struct keel_port *ports, size_t count)
+{
+	struct keel_port common;
+
+	if (!count)
+		return;
+	common = find_common(ports, count);
+	sort(ports, count);
+	spread(ports, count);
+	for (size_t i = 2; i < count; i++)
+		if (ports[i].adapter == common.adapter && ports[i].number == common.number &&
+		    !ports[i].alternative)
+			move_forward(ports, i, 1);
+	for (size_t i = 0; i < count; i++)
+		for (size_t j = 0; j < count; j++)
+			ports[i].tier += !!tier_advantage(&ports[j], &ports[i]);
+}
