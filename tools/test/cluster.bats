@@ -105,6 +105,16 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	prints 'Cure: .* FI_KEEL_MTU'
 }
 
+# With these timers, keel has found the switch's MTU before the check gives up.
+@test "narrow-switch-that-keel-gets-past" {
+	require_sound_machine
+	topology 'host node'{0..1}$'\n'"$plain"
+	sed -i 's/^fabric main/& mtu=1024/' cluster.topo
+	FI_KEEL_ACK_TIMEOUT=10 simulate 'members "0 1" --count 2'
+	concluded 2
+	finds failure path node0 'loses those of full MTU to mlx5_0:1 of node1'
+}
+
 @test "broken-paths" {
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2"
 	check_four 2 "'$keel_sim' ctl path-down node0 node3

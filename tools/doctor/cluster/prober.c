@@ -43,6 +43,7 @@ struct peer {
 	enum message answer; /* to our current question */
 	struct tag owed;     /* an answer that could not be sent yet */
 	int32_t outcome;
+	uint32_t first_mtu;
 };
 
 static struct endpoint endpoint;
@@ -235,6 +236,23 @@ static bool learn_address(struct peer *peer, const json_t *encoded)
 	return peer->known;
 }
 
+static uint32_t mtu_to(uint16_t target)
+{
+	struct fi_keel_peer state = {.size = sizeof(state)};
+
+	endpoint.keel->peer(endpoint.ep, peers[target].address, &state);
+	return state.mtu;
+}
+
+/* keel lowers the MTU when long packets vanish, so an answer alone does not clear the path. */
+static void send_long_messages(uint16_t *targets, size_t count)
+{
+	count = ask_all(targets, count, LONG_DATA, OUTCOME_LONG_LOST);
+	for (size_t i = 0; i < count; i++)
+		if (mtu_to(targets[i]) < peers[targets[i]].first_mtu)
+			peers[targets[i]].outcome = OUTCOME_LONG_LOST;
+}
+
 static json_t *probe(json_t *task)
 {
 	json_t *addresses = array_of(task, "addresses"), *outcomes = json_array();
@@ -253,10 +271,12 @@ static json_t *probe(json_t *task)
 			peers[target].outcome = OUTCOME_SILENT;
 	}
 	count = ask_all(targets, count, GREETING, OUTCOME_SILENT);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		peers[targets[i]].first_mtu = mtu_to(targets[i]);
 		if ((peers[targets[i]].outcome = measure_latency(targets[i])) > 0)
 			targets[kept++] = targets[i];
-	ask_all(targets, kept, LONG_DATA, OUTCOME_LONG_LOST);
+	}
+	send_long_messages(targets, kept);
 	for (size_t i = 0; i < total; i++)
 		json_array_append_new(outcomes, json_integer(peers[i].outcome));
 	return outcomes;

@@ -158,7 +158,9 @@ static void explain_left_out(json_t *report)
 		if (!flag_of(port, "usable") || integer_of(port, "rank"))
 			continue;
 		if (flag_of(port, "allowed"))
-			find(report, "choice", VERDICT_NOTE, "to use it, name it in FI_KEEL_DEVICE",
+			find(report, "choice", VERDICT_NOTE,
+			     "ranks for which it is among the best use it; for others, name it in "
+			     "FI_KEEL_DEVICE",
 			     "%s is left out: better ports fill an endpoint's address",
 			     text_of(port, "name"));
 		else

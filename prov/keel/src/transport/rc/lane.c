@@ -8,10 +8,22 @@
 /* Some drivers never raise LAST_WQE_REACHED. */
 #define FLUSH_TIMEOUT KEEL_SECOND
 
+/* A rail's self-test sends to its own port, which a further, limited partition would not allow. */
+static const struct keel_port *first_variant(const struct keel_interface *interface,
+					     const struct keel_port *port)
+{
+	const struct keel_port *const *first = interface->ports;
+
+	while ((*first)->adapter != port->adapter || (*first)->number != port->number ||
+	       ((*first)->alternative && *first != port))
+		first++;
+	return *first;
+}
+
 static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 {
 	struct keel_interface *interface = lane->interface;
-	int result = keel_rc_open_rail(interface, port);
+	int result = keel_rc_open_rail(interface, first_variant(interface, port));
 	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
 
 	if (result)
