@@ -106,17 +106,17 @@ CASE(choice, narrow_switch_met_by_a_read, .environment = {QUICK_RETRIES})
 	find_the_switch(MIB);
 }
 
-/* Handshakes pass and long packets do not, as behind a narrow switch. But neither do short ones. */
+/* Now and then a probe passes and the packet behind it does not, as behind a narrow switch. */
 CASE(choice, mtu_survives_lost_data, .environment = {QUICK_RETRIES})
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
 
-	CONTROL_TOGETHER("lose-data 100");
-	workload_post(workload);
-	while (counter(workload_endpoint(workload), "recoveries") < 4)
-		spin();
+	workload_round(workload);
+	CONTROL_TOGETHER("lose-data 60");
+	while (sum_over_ranks(counter(workload_endpoint(workload), "recoveries")) < 60)
+		workload_round(workload);
 	CONTROL_TOGETHER("heal");
-	workload_complete(workload);
+	workload_round(workload);
 	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 4096);
 	workload_finish(workload);
 }

@@ -45,6 +45,12 @@ CASE(reach, dual_stack)
 	CHECK_EQUAL(qp_attribute(partner(), "gid_index"), rank ? 1 : 2);
 }
 
+CASE(reach, routed_ipv4)
+{
+	check_port(meet(), partner(), 0, 1);
+	CHECK_EQUAL(qp_attribute(partner(), "gid_index"), 3);
+}
+
 CASE(reach, unconfigured_first)
 {
 	check_port(meet(), partner(), 2, 1);

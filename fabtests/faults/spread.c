@@ -4,6 +4,7 @@
 
 #include "fabric.h"
 #include "trace.h"
+#include "workload.h"
 
 static void set_local_rank(int local_rank)
 {
@@ -89,4 +90,31 @@ CASE(spread, eight_rails_on_two_sockets)
 	bind_to(rank);
 	set_local_rank(2);
 	check_port(connect_partners(), partner(), 0, 1);
+}
+
+/* Their first ports are on different rails, and a key has rkeys only for a rank's first two. */
+CASE(spread, eight_rails_with_rma_by_the_adapter)
+{
+	struct workload *workload;
+
+	set_local_rank(2 + rank);
+	workload = workload_start_on_first_choice(VIRTUAL_MODE);
+	check_port(workload_endpoint(workload), partner(), 0, 1);
+	CHECK(counter(workload_endpoint(workload), "rma_by_adapter"));
+	workload_finish(workload);
+}
+
+CASE(spread, eight_rails_with_one_port_down)
+{
+	CONTROL_TOGETHER("port-down node0/mlx5_0");
+	set_local_rank(5 * rank);
+	check_port(connect_partners(), partner(), 1, 1);
+}
+
+/* Nothing in the addresses shows that the two first ports cannot reach each other. */
+CASE(spread, small_subnets)
+{
+	set_local_rank(2 * rank);
+	connect_partners();
+	CHECK_EQUAL(fabric_counter("silent_neighbours"), 0);
 }

@@ -37,6 +37,8 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 	if (failure->timed_out ||
 	    (failure->error && !keel_pipeline_blame(peer, failure->position, failure->error)))
 		peer->liveness.timed_out = true;
+	if (failure->error)
+		peer->liveness.trial = KEEL_TRIAL_NONE;
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 

@@ -116,6 +116,9 @@ bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pai
 	int result;
 
 	keel_handshake_end_turn(peer);
+	/* While the search for an MTU goes on, it tries one pair of ports after the other. */
+	if (!keel_ports_are_same(&lane->ports, ports) && !peer->liveness.unproven)
+		peer->failover.longest_passed = peer->failover.mtu_limit = 0;
 	lane->ports = *ports;
 	peer->failover.has_ports = true;
 	result = interface->resources->fabric->lane_open(lane);

@@ -55,6 +55,23 @@ void keel_liveness_note_fault(struct keel_peer *peer, const char *fault)
 	failover->failed = failover->avoids_ports = true;
 }
 
+/* Whether something waits that the next smaller MTU would cut up, and nothing so long has passed.
+ */
+static bool may_be_too_long(const struct keel_peer *peer)
+{
+	uint32_t smaller = keel_mtu_bytes(peer->lane.mtu) / 2;
+	const struct keel_transfer *transfer;
+	const struct keel_tx_packet *packet;
+	size_t longest = 0;
+
+	LL_FOREACH(peer->session.retransmit, packet)
+		longest = MAX(longest, packet->length);
+	DL_FOREACH(peer->pipeline.transfers, transfer)
+		longest = MAX(longest, transfer->remote.length);
+	return peer->lane.mtu > IBV_MTU_256 && longest > smaller &&
+	       peer->failover.longest_passed <= smaller;
+}
+
 /* Ports know only their own MTU. A narrower switch between them drops longer packets in silence. */
 static void lower_mtu(struct keel_peer *peer)
 {
@@ -80,7 +97,7 @@ void keel_liveness_note_drain(struct keel_peer *peer)
 	} else if (liveness->unproven && liveness->timed_out) {
 		if (!liveness->futile_since)
 			liveness->futile_since = peer->usage.connected_since;
-		if (liveness->trial == KEEL_TRIAL_PASSED && peer->lane.mtu > IBV_MTU_256)
+		if (liveness->trial == KEEL_TRIAL_PASSED && may_be_too_long(peer))
 			lower_mtu(peer);
 	}
 	liveness->trial = liveness->timed_out ? KEEL_TRIAL_DUE : KEEL_TRIAL_NONE;

@@ -40,14 +40,24 @@ static bool crosses_rails(const struct keel_peer *peer, const struct keel_port_p
 	return peer->lane.interface->ports[pair->local]->rail != pair->contact.rail;
 }
 
+/* On RoCE, a pair that leads nowhere blocks for a second. So rails count as separate until shown.
+ */
+static bool may_cross(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	const struct keel_routes *routes = &keel_peer_worker(peer)->routes;
+
+	return keel_port_address_is_infiniband(&pair->contact.port_address)
+		       ? routes->rails != KEEL_RAILS_SEPARATE
+		       : routes->rails == KEEL_RAILS_JOINED;
+}
+
 /* Orders the pairs of one tier and subnet distance. Lower is better. */
 static unsigned int cost_of(const struct keel_peer *peer, const struct keel_port_pair *pair)
 {
 	bool crosses = crosses_rails(peer, pair);
 
 	/* With each rank on its own first port, a node's adapters carry equal shares. */
-	if (!pair->local && !pair->remote &&
-	    !(crosses && keel_peer_worker(peer)->routes.rails == KEEL_RAILS_SEPARATE))
+	if (!pair->local && !pair->remote && (!crosses || may_cross(peer, pair)))
 		return 0;
 	/* A key has room only for the rkeys of a domain's first two adapters. */
 	if (peer->lane.interface->resources->keys_hold_rkeys)
@@ -130,11 +140,29 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair *pair,
 		      const struct keel_port_pair *pairs, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		if (tier_of(peer, &pairs[i]) == tier_of(peer, pair) &&
-		    subnet_distance(peer, &pairs[i]) < subnet_distance(peer, pair))
+	bool may_block = !keel_port_address_is_infiniband(&pair->contact.port_address) &&
+			 crosses_rails(peer, pair) && !may_cross(peer, pair);
+
+	for (const struct keel_port_pair *rival = pairs; rival < pairs + count; rival++)
+		if (tier_of(peer, rival) == tier_of(peer, pair) &&
+		    subnet_distance(peer, rival) <
+			    subnet_distance(peer, pair) +
+				    (may_block && !crosses_rails(peer, rival)))
 			return false;
 	return true;
+}
+
+/* How many of the pairs take part in this attempt. */
+static size_t breadth(const struct keel_peer *peer, const struct keel_port_pair *pairs,
+		      size_t count)
+{
+	if (!count || peer->cm.attempts < KEEL_HEAD_START)
+		return MIN(count, 1);
+	/* If the rails are separate, the best pair on one rail needs a head start of its own. */
+	return peer->cm.attempts < 2 * KEEL_HEAD_START && crosses_rails(peer, pairs) &&
+			       !peer->was_connected
+		       ? MIN(count, 2)
+		       : count;
 }
 
 size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
@@ -149,14 +177,13 @@ size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
 	 */
 	bool any_tier = overdue || peer->was_connected || worker->routes.needs_lower_tier;
 
-	for (size_t i = 0; i < (peer->cm.attempts < KEEL_HEAD_START ? MIN(count, 1) : count); i++) {
+	for (size_t i = 0; i < breadth(peer, pairs, count); i++) {
 		if (i && !is_likely(peer, &pairs[i], pairs, count))
 			unlikely[unlikely_count++] = pairs[i];
 		else if (any_tier || tier_of(peer, &pairs[i]) == tier_of(peer, pairs))
 			chosen[chosen_count++] = pairs[i];
 	}
-	/* On RoCE, each pair that leads nowhere blocks for a second, so they are tried one by one.
-	 */
+	/* Each of these may block for a second, so they are tried one by one. */
 	if (overdue && unlikely_count)
 		chosen[chosen_count++] = unlikely[peer->cm.attempts % unlikely_count];
 	return chosen_count;

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/session.h"
 
-static void free_one_by_one(struct keel_worker *worker, struct keel_session *session,
-			    uint16_t count)
+static void free_one_by_one(struct keel_peer *peer, uint16_t count)
 {
+	struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_session *session = &peer->session;
+
 	for (; count; count--) {
 		struct keel_tx_packet *packet = session->retransmit;
 
@@ -13,6 +15,8 @@ static void free_one_by_one(struct keel_worker *worker, struct keel_session *ses
 		if (packet->length <= KEEL_INLINE_LIMIT) {
 			keel_pool_put(&worker->inline_packets, packet);
 		} else {
+			peer->failover.longest_passed =
+				MAX(peer->failover.longest_passed, packet->length);
 			keel_bounce_put(&worker->interface.bounce, packet);
 			session->bounces--;
 		}
@@ -49,7 +53,7 @@ void keel_session_acknowledge(struct keel_peer *peer, uint16_t received)
 	if (!count)
 		return;
 	if (session->bounces || session->replay)
-		free_one_by_one(keel_peer_worker(peer), session, count);
+		free_one_by_one(peer, count);
 	else
 		free_inline_packets(keel_peer_worker(peer), session, count);
 	if (!session->retransmit)
@@ -66,7 +70,7 @@ void keel_session_abandon(struct keel_peer *peer)
 
 	LL_FOREACH(session->retransmit, packet)
 		session->lost_injects[packet->header.type & 1] += packet->header.injected;
-	free_one_by_one(keel_peer_worker(peer), session, keel_session_unacknowledged(session));
+	free_one_by_one(peer, keel_session_unacknowledged(session));
 	/* `acknowledged` stays behind, so that the sends which wait for it fail. */
 	session->sent = session->acknowledged;
 }

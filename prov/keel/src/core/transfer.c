@@ -131,6 +131,7 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 	pipeline->count--;
 	pipeline->bytes_in_flight -= request->length;
 	peer->lane.traffic->other_bytes += request->length;
+	peer->failover.longest_passed = MAX(peer->failover.longest_passed, request->length);
 	transfer->completed += request->length;
 	if (transfer->completed == transfer->remote.length)
 		finish_queued(peer, transfer, 0);

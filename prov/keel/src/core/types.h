@@ -108,8 +108,9 @@ struct keel_failover {
 	unsigned int pings;		/* on the primary ports, since the last PONG */
 	unsigned int futile_recoveries; /* since data last passed */
 	uint32_t recoveries;
-	enum ibv_mtu mtu_limit; /* 0 unless longer packets have vanished on the way */
-	char *fault;		/* what went wrong, until data passes again */
+	uint32_t longest_passed; /* bytes of a packet or RDMA request, on these ports */
+	enum ibv_mtu mtu_limit;	 /* 0 unless longer packets have vanished on the way */
+	char *fault;		 /* what went wrong, until data passes again */
 };
 
 /* What decides whether a peer is given up. Each time is 0 while it does not apply. */

@@ -74,7 +74,7 @@ static enum gid_rank read_gid(const struct keel_port *port, size_t index,
 }
 
 /*
- * Every GID of the best kind, as each may be on another subnet. Then one routable IPv6 and one v1
+ * Every GID of the best kind, as each may be on another subnet. Then one v1 and one routable IPv6
  * GID, for peers that have no better kind.
  */
 static size_t list_roce_gids(const struct keel_port *port, int table_size,
@@ -96,7 +96,7 @@ static size_t list_roce_gids(const struct keel_port *port, int table_size,
 			variants[count++] = candidate;
 		best = MAX(best, rank);
 	}
-	for (enum gid_rank rank = V2_IPV6; rank >= V1; rank--)
+	for (enum gid_rank rank = V1; rank <= V2_IPV6; rank++)
 		if (best > rank && first[rank].adapter && count < KEEL_MAX_PORTS)
 			variants[count++] = first[rank];
 	return count;
@@ -161,8 +161,7 @@ static size_t list_partitions(const struct keel_port *port, int table_size,
 	return wanted == KEEL_AUTO ? count : MIN(count, 1);
 }
 
-/* A port stays in its partition while it can, or joining another would cut it off from its peers.
- */
+/* A port keeps its partition, which its peers have in its address. Without it, it is down. */
 static bool find_partition(struct keel_port *port, int table_size)
 {
 	struct keel_port variants[KEEL_MAX_PORTS];
@@ -174,9 +173,9 @@ static bool find_partition(struct keel_port *port, int table_size)
 	while (same < count &&
 	       ((variants[same].port_address.pkey ^ port->port_address.pkey) & PARTITION_MASK))
 		same++;
-	if (count)
-		*port = variants[same % count];
-	return count;
+	if (same < count)
+		*port = variants[same];
+	return same < count;
 }
 
 static bool locate_on_infiniband(struct keel_port *port, const struct ibv_port_attr *attributes)
@@ -283,15 +282,18 @@ bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_ad
 unsigned int keel_port_subnet_distance(const struct keel_port *port,
 				       const struct keel_port_address *remote)
 {
-	unsigned int limit =
-		remote->kind == KEEL_PORT_ROCE_V2_IPV4 ? IPV4_SUBNET_BYTES : IPV6_SUBNET_BYTES;
-	unsigned int bytes = 0;
+	bool is_ipv4 = remote->kind == KEEL_PORT_ROCE_V2_IPV4;
+	unsigned int limit = is_ipv4 ? IPV4_SUBNET_BYTES : IPV6_SUBNET_BYTES, bytes = 0;
 
 	if (keel_port_address_is_infiniband(remote))
 		return 0;
 	while (bytes < limit && port->port_address.gid[bytes] == remote->gid[bytes])
 		bytes++;
-	return limit - bytes;
+	/* Every port has a link-local GID, and v1 has no congestion control, so those come last. */
+	if (remote->kind == KEEL_PORT_ROCE_V1 || keel_gid_is_link_local(remote->gid) ||
+	    keel_gid_is_link_local(port->port_address.gid))
+		return 2 * IPV4_SUBNET_BYTES + limit - bytes;
+	return (is_ipv4 ? 0 : IPV4_SUBNET_BYTES) + limit - bytes;
 }
 
 struct ibv_ah_attr keel_port_ah_attr(const struct keel_port *port,

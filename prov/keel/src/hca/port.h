@@ -92,7 +92,7 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 /* Queries the port again. True if its address or MTU has changed under its queue pairs. */
 bool keel_port_refresh(struct keel_port *port);
 
-/* 0 for a remote port that seems to be on this one's subnet, and higher the less it does. */
+/* Lower for a remote port that seems to be on this one's subnet, and has a better kind of GID. */
 unsigned int keel_port_subnet_distance(const struct keel_port *port,
 				       const struct keel_port_address *remote);
 

@@ -47,18 +47,26 @@ static void move_forward(struct keel_port *ports, size_t from, size_t to)
 	ports[to] = port;
 }
 
-/* The first by name of the ports that only distance can put behind another. */
-static struct keel_port find_common(const struct keel_port *ports, size_t count)
+/* The first by name of the ports that only distance can put behind another, apart from `taken`. */
+static const struct keel_port *find_common(const struct keel_port *ports, size_t count,
+					   const struct keel_port *taken)
 {
-	const struct keel_port *common = ports;
+	const struct keel_port *common = NULL;
 
-	for (size_t i = 1; i < count; i++) {
-		enum keel_advantage advantage = keel_port_advantage(&ports[i], common);
+	for (const struct keel_port *port = ports; port < ports + count; port++) {
+		enum keel_advantage advantage =
+			common ? keel_port_advantage(port, common) : KEEL_IS_PREFERRED;
 
-		if (advantage && advantage != KEEL_IS_NEARER)
-			common = &ports[i];
+		if (port != taken && advantage && advantage != KEEL_IS_NEARER)
+			common = port;
 	}
-	return *common;
+	return common ? common : taken;
+}
+
+static bool is_same(const struct keel_port *port, const struct keel_port *other)
+{
+	return port->adapter == other->adapter && port->number == other->number &&
+	       !port->alternative && !other->alternative;
 }
 
 static void sort(struct keel_port *ports, size_t count)
@@ -87,17 +95,19 @@ static void spread(struct keel_port *ports, size_t count)
 
 void keel_rank_ports(struct keel_port *ports, size_t count)
 {
-	struct keel_port common;
+	const struct keel_port *first = find_common(ports, count, NULL);
+	struct keel_port common[2];
 
-	if (!count)
+	if (!first)
 		return;
-	common = find_common(ports, count);
+	common[0] = *first;
+	common[1] = *find_common(ports, count, first);
 	sort(ports, count);
 	spread(ports, count);
-	for (size_t i = 2; i < count; i++)
-		if (ports[i].adapter == common.adapter && ports[i].number == common.number &&
-		    !ports[i].alternative)
-			move_forward(ports, i, 1);
+	for (size_t k = count_of(common); k--;)
+		for (size_t i = 2; i < count; i++)
+			if (is_same(&ports[i], &common[k]))
+				move_forward(ports, i, 1);
 	for (size_t i = 0; i < count; i++)
 		for (size_t j = 0; j < count; j++)
 			ports[i].tier += !!tier_advantage(&ports[j], &ports[i]);

@@ -20,8 +20,9 @@ enum keel_advantage keel_port_advantage(const struct keel_port *port,
 					const struct keel_port *other);
 
 /*
- * Sorts ports that are listed in the order of their names, and sets their tiers. The second is one
- * that all the node's ranks have, wherever they run, so that any two ranks share a rail.
+ * Sorts ports that are listed in the order of their names, and sets their tiers. Behind the first
+ * come two that all the node's ranks have, so that any two ranks share a rail even if one port is
+ * down.
  */
 void keel_rank_ports(struct keel_port *ports, size_t count);
 
