@@ -177,7 +177,7 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	}
 	/* The peer has ended our session and begun another. Our next SOLICIT will learn why. */
 	if (peer && message->step == KEEL_STEP_SOLICIT && peer->session.peers_number &&
-	    message->session != peer->session.peers_number)
+	    message->session > peer->session.peers_number)
 		keel_cm_raise(peer, KEEL_CM_FAULT);
 	if (!peer || !fits_epoch(peer, message)) {
 		interface->stats.dropped_packets++;

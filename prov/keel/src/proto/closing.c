@@ -70,7 +70,8 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 		if (has_work_left(peer))
 			peer->lacks_data = peer->deferred_sends || peer->core.session.retransmit;
 		else
-			peer->lacks_data = !keel_peer_shut_down(&peer->core, false);
+			peer->lacks_data = !keel_peer_shut_down(&peer->core, false) &&
+					   peer->core.session.retransmit;
 		if (!has_work_left(peer) && keel_peer_shut_down(&peer->core, courteous))
 			*place = peer->next_unfinished;
 		else
