@@ -263,7 +263,7 @@ static void check_invariants(const struct keel_peer *peer)
 	const uint32_t with_lane = TO(SHM_CONNECTING) | TO(SHM_CONNECTED) | TO(REQ_SENT) |
 				   TO(REP_SENT) | TO(CONNECTED) | TO(DREQ_SENT);
 	const uint32_t with_timer = TO(SOLICIT_SENT) | TO(REQ_SENT) | TO(REP_SENT) | TO(EVICT_SENT);
-	uint32_t state = 1U << peer->cm.state;
+	KEEL_UNUSED const uint32_t state = 1U << peer->cm.state;
 
 	KEEL_ASSERT(keel_peer_is_draining(peer) || !peer->lane.transport == !(state & with_lane));
 	KEEL_ASSERT(peer->cm.timer.due || !(state & with_timer));

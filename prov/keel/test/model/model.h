@@ -15,6 +15,7 @@
 #define MOST_ADAPTERS 2
 #define PEER_TIMEOUT (30 * KEEL_SECOND)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is declared
 #define FOR_EACH_NODE(each) for (struct node *each = nodes; each < nodes + node_count; each++)
 #define CHECK(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
 
@@ -39,8 +40,8 @@ struct node {
 		CLOSED,
 		DEAD
 	} life;
-	struct keel_params params;
 	unsigned int adapter_count;
+	struct keel_params params;
 	struct keel_resources *resources; /* while its domain is open */
 	struct keel_interface *interface; /* while its endpoint is */
 	uint64_t id;

@@ -9,9 +9,11 @@
 /* How long an adapter may neither take commands nor carry traffic, if another could take over. */
 #define FAILOVER_TIMEOUT KEEL_SECOND
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
 #define FOR_EACH_PORT(resources, rc, i)            \
 	DL_FOREACH((resources)->rc.interfaces, rc) \
 		for (unsigned int i = 0; i < keel_rc_interface(rc)->port_count; i++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static void raise_port_change(struct keel_interface *interface, unsigned int port, bool moved)
 {

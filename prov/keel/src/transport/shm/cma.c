@@ -87,6 +87,7 @@ void keel_shm_transfer(struct keel_lane *lane, struct keel_transfer *transfer)
 
 static void end_transfer(struct keel_interface *interface, struct keel_transfer *transfer)
 {
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list that holds it is not empty
 	DL_DELETE(interface->shm.transfers, transfer);
 	if (!interface->shm.transfers)
 		interface->pending &= ~KEEL_PENDING_CMA;
