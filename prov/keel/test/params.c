@@ -78,6 +78,9 @@ Test(params, switches)
 		      {" false\r\n", 0}, {"n", 0}, {"", 1}, {" \r", 1});
 	expect_values("FI_KEEL_STATS", stats, {"1", 1}, {"YES", 1}, {"On", 1}, {"\ttrue ", 1},
 		      {"y", 1}, {"", 0});
+	expect_values("FI_KEEL_RELAXED_ORDERING", relaxed_ordering, {"On", 1}, {" 0\r\n", 0},
+		      {"AUTO", KEEL_AUTO}, {"", KEEL_AUTO});
+	expect_refused("FI_KEEL_RELAXED_ORDERING", "0, 1 or auto", "2", "amd");
 	expect_refused("FI_KEEL_SHM", "0 or 1", "2", "-1", "maybe", "0 1", "of");
 }
 

@@ -17,6 +17,7 @@ enum kind {
 	TEXT,
 	DRIVER,
 	SWITCH,
+	SWITCH_OR_AUTO,
 	SECONDS,
 	BYTES,
 	NUMBER,
@@ -63,6 +64,9 @@ static const struct param table[] = {
 	 "Memory for messages that come before their receives, past which senders are held back"},
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
 	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l"},
+	{"RELAXED_ORDERING", SWITCH_OR_AUTO, FIELD(relaxed_ordering), "auto", 0, 0,
+	 "1 lets PCIe reorder accesses to buffers, but not to regions; auto does on AMD "
+	 "processors"},
 	{"SERVICE_LEVEL", NUMBER, FIELD(service_level), "0", 0, 15, "Service level of all traffic"},
 	{"TRAFFIC_CLASS", NUMBER, FIELD(traffic_class), "auto", 0, 255,
 	 "Traffic class in routing headers; on RoCE v2, four times the DSCP plus the ECN bits. "
@@ -142,9 +146,15 @@ static bool parse_number(const struct param *param, const char *text, size_t *va
 	return true;
 }
 
+static bool parse_switch(const char *text, bool *flag)
+{
+	*flag = IS_ONE_OF(text, "1", "yes", "y", "on", "true");
+	return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false");
+}
+
 static bool parse(const struct param *param, const char *text, void *field)
 {
-	bool *flag = field;
+	bool *flag = field, valid, on;
 
 	switch (param->kind) {
 	case TEXT:
@@ -154,8 +164,11 @@ static bool parse(const struct param *param, const char *text, void *field)
 		*flag = IS_ONE_OF(text, "verbs");
 		return *flag || IS_ONE_OF(text, "auto");
 	case SWITCH:
-		*flag = IS_ONE_OF(text, "1", "yes", "y", "on", "true");
-		return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false");
+		return parse_switch(text, flag);
+	case SWITCH_OR_AUTO:
+		valid = parse_switch(text, &on);
+		*(size_t *)field = valid ? on : KEEL_AUTO;
+		return valid || IS_ONE_OF(text, "auto");
 	default:
 		return parse_number(param, text, field);
 	}
@@ -166,6 +179,7 @@ static void refuse(const struct param *param, const char *text)
 	static const char *const expected[] = {
 		[DRIVER] = "auto or verbs",
 		[SWITCH] = "0 or 1",
+		[SWITCH_OR_AUTO] = "0, 1 or auto",
 		[SECONDS] = "a whole number of seconds",
 		[BYTES] = "a size in bytes (such as 64k)",
 		[NUMBER] = "a whole number",

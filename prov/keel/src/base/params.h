@@ -22,6 +22,7 @@ struct keel_params {
 	size_t max_connections; /* or KEEL_AUTO */
 	size_t cache_entries;
 	size_t cache_size;
+	size_t relaxed_ordering; /* 0, 1 or KEEL_AUTO */
 
 	size_t service_level, traffic_class;
 	size_t gid_index, pkey, mtu;		    /* or KEEL_AUTO */

@@ -23,6 +23,18 @@ struct discovery {
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
 
+/* With strict ordering, AMD's processors take an adapter's writes well below the wire's rate. */
+static bool relaxes_ordering(const struct keel_params *params)
+{
+	if (params->relaxed_ordering != KEEL_AUTO)
+		return params->relaxed_ordering;
+#ifdef __x86_64__
+	return __builtin_cpu_is("amd");
+#else
+	return false;
+#endif
+}
+
 /* Returns 0 or an errno. */
 static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
 {
@@ -47,6 +59,8 @@ static void discover_device(struct discovery *discovery, size_t index, struct ib
 		keel_report("cannot open adapter %s: %s", adapter->name, strerror(error));
 		return;
 	}
+	adapter->buffer_access =
+		relaxes_ordering(discovery->params) ? IBV_ACCESS_RELAXED_ORDERING : 0;
 	adapter->distance = keel_numa_distance(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
 		struct keel_port port = {

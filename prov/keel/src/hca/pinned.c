@@ -71,7 +71,8 @@ struct ibv_mr *keel_pages_register(struct keel_adapter *adapter, void *pages, si
 	uint64_t deadline = keel_now() + REGISTER_TIMEOUT;
 
 	for (int attempt = 1;; attempt++) {
-		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, pages, size, access);
+		struct ibv_mr *mr =
+			ibv_reg_mr(adapter->pd, pages, size, access | adapter->buffer_access);
 
 		if (mr || !keel_refusal_may_pass(errno) || attempt == ATTEMPTS ||
 		    keel_now() >= deadline)

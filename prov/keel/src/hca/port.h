@@ -38,6 +38,8 @@ struct keel_adapter {
 	const char *name;
 	unsigned int index;    /* in its keel_hca */
 	unsigned int distance; /* see keel_numa_distance() */
+	/* Added to the access of buffers that are read only after a completion, unlike regions. */
+	unsigned int buffer_access;
 	bool dead;
 	enum {
 		KEEL_DIRECT_UNTESTED,

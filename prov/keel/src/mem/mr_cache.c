@@ -358,7 +358,8 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 		return NULL;
 	}
 	start = keel_now();
-	entry = create(mr_cache, buffer->adapter, cached ? pages : range, access[buffer->use]);
+	entry = create(mr_cache, buffer->adapter, cached ? pages : range,
+		       access[buffer->use] | buffer->adapter->buffer_access);
 	if (!entry) {
 		stats->registration_failures++;
 		return NULL;
