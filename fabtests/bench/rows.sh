@@ -48,8 +48,7 @@ row() {
 	((++rows))
 	if run_counted "$output" "${1%%-*}" "${@:4}" &&
 		{ [[ ! $3 ]] || expect_paths "$output.log" 1 "$3"; } &&
-		figures=$(LC_ALL=C awk -f "$bench_dir/instructions.awk" \
-			"$output".{window,single,empty,control}); then
+		figures=$(report instructions_row "$output".{window,single,empty,control}); then
 		echo "1,$1,$figures,\"$2\"" >>"$counts"
 	elif grep -q 'there is no userfaultfd' "$output.log" && grep -q 'no cache' "$output.log"; then
 		say "$1 is skipped: without userfaultfd no buffer is cached"

@@ -9,6 +9,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/common.sh"
 bench_dir=$source_dir/fabtests/bench
 programs=$build_dir/fabtests/bench
 results_dir=$(realpath -m "${KEEL_BENCH_RESULTS:-$build_dir/bench}")
+# The python3 that comes first in PATH may not see the distribution's matplotlib.
+python=(/usr/bin/python3 -X utf8)
 
 # conda_or_system SET: sets prefix to that of conda-forge's packages, or to nothing.
 conda_or_system() {
@@ -73,17 +75,15 @@ expect_paths() {
 	awk -v processes="$2" -v paths="$3" -f "$source_dir/fabtests/counters.awk" "$1" >/dev/null
 }
 
-# summarise SECTION [AWK_OPTION...]: prints the tables of SECTION.csv, and its verdicts.
+# report PROGRAM ARGUMENT...: runs one of those in report/.
+report() {
+	"${python[@]}" "$bench_dir/report/$1.py" "${@:2}"
+}
+
+# summarise SECTION [ARGUMENT...]: prints the tables of SECTION.csv, and its verdicts.
 summarise() {
 	local targets=$results_dir/$1-targets.csv
 
-	echo format,measure,keel,target,result >"$targets"
-	LC_ALL=C awk -v targets="$targets" "${@:2}" -f "$bench_dir/table.awk" \
-		-f "$bench_dir/${1/#hosts/timing}-summary.awk" "$results_dir/$1.csv"
-	print_targets "$targets"
-}
-
-# print_targets FILE...
-print_targets() {
-	LC_ALL=C awk -f "$bench_dir/table.awk" -f "$bench_dir/targets.awk" "$@"
+	report "${1/#hosts/timing}_summary" "$results_dir/$1.csv" "$targets" "${@:2}"
+	report targets "$targets"
 }

@@ -6,11 +6,12 @@
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-# All that configure looks for, so that a tree is the same whichever script made it.
+# All that configure looks for, so that a tree is the same whichever script made it, and the
+# interpreter of the benchmarks' reports.
 build_packages=(
 	autoconf automake gcc libc6-dev libtool make pkg-config
 	ibverbs-providers libbsd-dev libfabric-dev libibverbs-dev libjansson-dev librdmacm-dev
-	uthash-dev bats libcriterion-dev libopenmpi-dev libucx-dev procps valgrind
+	uthash-dev bats libcriterion-dev libopenmpi-dev libucx-dev procps python3 valgrind
 )
 
 # shellcheck disable=SC2034 # For the scripts that start the Soft-RoCE guest.
