@@ -16,6 +16,7 @@
 #define SIM_MAX_PAYLOAD 1024
 #define SIM_UVERBS_MAJOR 231
 #define SIM_UVERBS_FIRST_MINOR 192
+#define SIM_FIRST_BOND_INDEX 30000 /* bond0's as a network interface, far above real ones */
 
 enum sim_operation {
 	SIM_OPEN_UVERBS, /* argument: N of uverbsN; attached: the doorbell pages */

@@ -120,6 +120,28 @@ bool fabric_has_neighbour(const struct port *source, const struct in6_addr *gid)
 struct qp *fabric_find_receiver(struct port *port, uint32_t number, enum ibv_qp_type type,
 				uint16_t pkey);
 
+/* wire.c: packets on their way from one port to another. */
+#define MAX_SLOWDOWN 1000000
+#define RETH_SIZE 16
+#define DETH_SIZE 8
+
+struct crossing {
+	struct port *source, *destination; /* the latter is NULL if the address leads nowhere */
+	unsigned int link;
+	size_t bytes; /* with all headers */
+	bool is_read_data;
+};
+
+/* How long a timer of the adapter runs, and the one-way latency, which is 0 without the clock. */
+uint64_t wire_time(uint64_t modelled);
+uint64_t wire_latency(const struct qp *qp);
+/* bytes: the payload, and the headers that only some opcodes have. */
+struct crossing wire_crossing(const struct qp *sender, const struct path *path,
+			      struct port *destination, uint32_t packets, size_t bytes);
+/* Books the links unless *arrival is set. True, and *arrival is 0 again, once it is due. */
+bool wire_arrives(uint64_t *arrival, const struct crossing *crossing);
+void wire_count(const struct crossing *crossing, bool received);
+
 /* responder.c. A burst is a run of one message's packets, which cross or are lost together. */
 struct burst {
 	struct request *request;
@@ -165,6 +187,7 @@ uint64_t datagram_release_held(void);
 struct engine {
 	uint64_t now;
 	uint64_t send_delay, read_delay;
+	uint64_t slowdown; /* 0: there is no clock, and packets take no time */
 	LIST_HEAD(, context) contexts;
 };
 
@@ -203,6 +226,8 @@ bool target_matches(const struct target *target, const struct port *port);
 void fault_set_rule(enum packet_fault fault, struct target from, struct target to, double percent);
 void fault_clear_rules(void);
 bool fault_strikes(enum packet_fault fault, const struct port *from, const struct port *to);
+/* From half of the longest to all of it. */
+uint64_t fault_pause(uint64_t longest);
 void fault_set_registrations(double percent);
 int fault_registration_error(void);
 void fault_set_busy_firmware(struct target place, double percent);

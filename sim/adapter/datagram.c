@@ -141,19 +141,23 @@ static void cross_fabric(const struct port *source, const struct datagram *datag
 		deliver_held();
 }
 
-static enum syndrome send_datagram(struct qp *qp, const struct request *request)
+static enum syndrome send_datagram(struct qp *qp, const struct request *request,
+				   const struct crossing *crossing)
 {
 	static struct datagram datagram;
 	struct dma_range ranges[MAX_SEND_SEGMENTS];
 	int count =
 		request_gather(qp, request, 0, request->length, datagram.bytes + GRH_SIZE, ranges);
+	bool carried;
 
 	if (count < 0)
 		return SYNDROME_LOCAL_PROTECTION;
 	qp_adapter(qp)->counters[COUNT_WIRE_PACKETS]++;
-	datagram.destination = fabric_route(qp->port, &request->path);
-	if (!dma_read_payload(qp_space(qp), ranges, count) ||
-	    !fabric_carries(qp->port, datagram.destination, request->length)) {
+	datagram.destination = crossing->destination;
+	carried = dma_read_payload(qp_space(qp), ranges, count) &&
+		  fabric_carries(qp->port, datagram.destination, request->length);
+	wire_count(crossing, carried);
+	if (!carried) {
 		explain("%s: a datagram for QP %#x found no way there", qp_name(qp),
 			request->remote_qp);
 		return SYNDROME_NONE;
@@ -189,8 +193,17 @@ void datagram_run(struct qp *qp)
 			return;
 		}
 		error = request->error;
-		if (!error && request->opcode != OPCODE_NOP)
-			error = send_datagram(qp, request);
+		if (!error && request->opcode != OPCODE_NOP) {
+			struct crossing crossing = wire_crossing(
+				qp, &request->path, fabric_route(qp->port, &request->path), 1,
+				DETH_SIZE + request->length);
+
+			if (!wire_arrives(&qp->requester.arrival, &crossing)) {
+				engine_wake_at(qp, qp->requester.arrival, true);
+				return;
+			}
+			error = send_datagram(qp, request, &crossing);
+		}
 		send_queue_complete(qp, error, NULL);
 		/* A failed send stops only the send queue of a UD QP. */
 		if (error && qp->state == IBV_QPS_RTS)

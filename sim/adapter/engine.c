@@ -93,6 +93,20 @@ static void run_ready_qps(void)
 		run_qp(TAILQ_FIRST(&ready_qps));
 }
 
+/* Under the clock each step happens at its own time, however late the daemon has woken. */
+static void run_until_now(void)
+{
+	uint64_t now = engine.now;
+
+	while (engine.slowdown && (ready_count || earliest_wake <= now)) {
+		engine.now = MIN(earliest_wake, now);
+		wake_due_qps();
+		while (ready_count)
+			run_ready_qps();
+	}
+	engine.now = now;
+}
+
 void engine_publish(void)
 {
 	held_datagram_due = datagram_release_held();
@@ -110,6 +124,7 @@ bool engine_pass(bool thorough)
 	LIST_FOREACH(context, &engine.contexts, link)
 		busy |= sample(context, thorough);
 	busy |= ready_count != 0;
+	run_until_now();
 	wake_due_qps();
 	run_ready_qps();
 	engine_publish();
@@ -120,8 +135,10 @@ bool engine_pass(bool thorough)
 void engine_catch_up(struct context *context)
 {
 	engine.now = clock_now();
-	if (sample(context, true))
+	if (sample(context, true)) {
+		run_until_now();
 		run_ready_qps();
+	}
 	engine_publish();
 }
 

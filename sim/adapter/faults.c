@@ -78,6 +78,11 @@ bool fault_strikes(enum packet_fault fault, const struct port *from, const struc
 	return false;
 }
 
+uint64_t fault_pause(uint64_t longest)
+{
+	return longest - random_next(&packet_chance) % (longest / 2 + 1);
+}
+
 void fault_set_registrations(double percent)
 {
 	registration_percent = percent;

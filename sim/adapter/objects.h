@@ -99,6 +99,7 @@ struct context {
 	struct table objects;
 	bool started;
 	bool start_refused; /* by a busy firmware */
+	unsigned int next_link;
 	LIST_ENTRY(context) link;
 
 	uint8_t *pages; /* the doorbell pages, shared with the application */
@@ -200,6 +201,7 @@ struct request {
 	uint32_t remote_key;
 	uint64_t length;
 	uint64_t not_before;
+	uint64_t answered_at; /* when its ACK, or a READ's first data, can be back */
 
 	struct path path; /* UD */
 	uint32_t remote_qp, qkey;
@@ -234,7 +236,8 @@ struct requester {
 	unsigned int reads_outstanding;
 	unsigned int retries, rnr_retries;
 	uint64_t timeout_at, resume_at;
-	bool probing; /* after an RNR NAK, until something is acknowledged */
+	uint64_t arrival, read_arrival; /* of the packets on the wire, out and back; 0: none */
+	bool probing;			/* after an RNR NAK, until something is acknowledged */
 };
 
 struct responder {
@@ -253,6 +256,7 @@ struct qp {
 	struct ibv_qp_cap capabilities;
 	bool signal_all, scatter_receives, scatter_reads;
 	struct port *port;
+	unsigned int link; /* modulo the number of a port's links: the one that its packets take */
 	struct path path;
 	struct cq *send_cq, *receive_cq;
 	struct srq *srq;

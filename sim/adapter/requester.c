@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The sending half of an RC QP: go-back-N, with the timers of the InfiniBand specification. The
- * fabric has no delay, so a burst's answer comes back at once or never. A READ is accepted in
- * order but moves its data in a later turn, so what follows it unfenced gets there first.
+ * The sending half of an RC QP: go-back-N, with the timers of the InfiniBand specification. A burst
+ * is read, delivered and answered in one step. Under the clock a burst is one packet, that step
+ * comes when it arrives, and what the answer brings about waits for the way back. A READ is
+ * accepted in order but moves its data later, so what follows it unfenced gets there first.
  */
 #include "adapter/adapter.h"
 
@@ -24,6 +25,11 @@ static uint64_t rnr_delay(unsigned int code)
 static uint32_t packets_for(const struct qp *qp, uint64_t length)
 {
 	return length ? howmany(length, qp_mtu(qp)) : 1;
+}
+
+static size_t burst_limit(const struct qp *qp)
+{
+	return engine.slowdown ? qp_mtu(qp) : BURST_BYTES;
 }
 
 static uint32_t psn_of(const struct qp *qp, uint64_t packet)
@@ -72,7 +78,8 @@ static void complete_finished(struct qp *qp)
 		if (request->error)
 			fail_oldest(qp, request->error);
 		else if (request->opcode != OPCODE_READ &&
-			 request->end_packet <= qp->requester.acknowledged)
+			 request->end_packet <= qp->requester.acknowledged &&
+			 request->answered_at <= engine.now)
 			retire(qp, request, NULL);
 		else
 			return;
@@ -126,14 +133,34 @@ static struct qp *find_peer(struct qp *qp, size_t packet_size)
 	return fabric_find_receiver(port, qp->attributes.dest_qp_num, IBV_QPT_RC, qp_pkey(qp));
 }
 
+static bool is_send(const struct request *request)
+{
+	return request->opcode == OPCODE_SEND || request->opcode == OPCODE_SEND_IMMEDIATE;
+}
+
+/* A READ has a PSN for each packet of its data, but is one packet itself. */
+static uint32_t packets_sent(const struct burst *burst)
+{
+	return burst->request->opcode == OPCODE_READ ? 1 : burst->packets;
+}
+
+static struct crossing crossing_of(struct qp *qp, const struct burst *burst)
+{
+	return wire_crossing(qp, &qp->path, fabric_route_qp(qp), packets_sent(burst),
+			     burst->length +
+				     (burst->offset || is_send(burst->request) ? 0 : RETH_SIZE));
+}
+
 static struct answer transmit(struct qp *qp, const struct burst *burst)
 {
 	struct qp *peer = find_peer(qp, MIN(burst->length, qp_mtu(qp)));
+	bool lost = !peer || fault_strikes(FAULT_LOSE_DATA, qp->port, peer->port);
+	struct crossing crossing = crossing_of(qp, burst);
 	struct answer answer;
 
-	qp_adapter(qp)->counters[COUNT_WIRE_PACKETS] +=
-		burst->request->opcode == OPCODE_READ ? 1 : burst->packets;
-	if (!peer || fault_strikes(FAULT_LOSE_DATA, qp->port, peer->port))
+	qp_adapter(qp)->counters[COUNT_WIRE_PACKETS] += packets_sent(burst);
+	wire_count(&crossing, !lost);
+	if (lost)
 		return (struct answer){.kind = ANSWER_NONE};
 	answer = responder_receive(peer, qp, burst);
 	if (!answer_arrives(qp, peer, 0) || fault_strikes(FAULT_LOSE_ACKS, peer->port, qp->port))
@@ -170,8 +197,11 @@ static bool take_answer(struct qp *qp, struct request *request, const struct ans
 		return true;
 	if (answer->kind == ANSWER_ACK) {
 		request->read_accepted = true;
+		request->answered_at = engine.now + wire_latency(qp);
 		return true;
 	}
+	/* The NAK has to come back, and the next try to get there. */
+	requester->resume_at = engine.now + 2 * wire_latency(qp);
 	if (answer->kind == ANSWER_SEQUENCE) {
 		retry_from(qp, requester->acknowledged);
 		return false;
@@ -181,7 +211,7 @@ static bool take_answer(struct qp *qp, struct request *request, const struct ans
 		request->error = SYNDROME_RNR_EXCEEDED;
 	/* An RNR NAK shows that the peer is there. */
 	requester->retries = 0;
-	requester->resume_at = engine.now + rnr_delay(answer->rnr_timer);
+	requester->resume_at += wire_time(rnr_delay(answer->rnr_timer));
 	requester->probing = true;
 	rewind_to(qp, requester->acknowledged);
 	return false;
@@ -197,16 +227,27 @@ static bool read_precedes(const struct qp *qp, const struct request *request)
 }
 
 /* new_reads: READs that are planned for this turn and not yet counted as outstanding. */
-static bool may_start(const struct qp *qp, const struct request *request, unsigned int new_reads)
+static bool awaits_reads(const struct qp *qp, const struct request *request, unsigned int new_reads)
 {
 	unsigned int reads = qp->requester.reads_outstanding + new_reads;
 
-	if (request->error || request->not_before > engine.now)
-		return false;
 	if (request->fenced && reads && read_precedes(qp, request))
-		return false;
-	return request->opcode != OPCODE_READ || request->read_sent ||
-	       reads < MAX(qp->attributes.max_rd_atomic, 1u);
+		return true;
+	return request->opcode == OPCODE_READ && !request->read_sent &&
+	       reads >= MAX(qp->attributes.max_rd_atomic, 1u);
+}
+
+static bool may_start(const struct qp *qp, const struct request *request, unsigned int new_reads)
+{
+	return !request->error && request->not_before <= engine.now &&
+	       !awaits_reads(qp, request, new_reads);
+}
+
+/* Whether the burst starts a SEND that has to leave room for other QPs after its first packet. */
+static bool pauses_after(const struct qp *qp, const struct burst *burst)
+{
+	return qp->port->fabric->interleave && !engine.slowdown && is_send(burst->request) &&
+	       !burst->offset && burst->request->length > qp_mtu(qp);
 }
 
 struct turn {
@@ -218,7 +259,7 @@ struct turn {
 static void plan_turn(const struct qp *qp, struct turn *turn)
 {
 	const struct requester *requester = &qp->requester;
-	unsigned int most = requester->probing ? 1 : TURN_BURSTS, new_reads = 0;
+	unsigned int most = requester->probing || engine.slowdown ? 1 : TURN_BURSTS, new_reads = 0;
 	struct request *request = requester->cursor;
 	uint64_t packet = requester->cursor_packet;
 
@@ -235,7 +276,11 @@ static void plan_turn(const struct qp *qp, struct turn *turn)
 			new_reads += request->opcode == OPCODE_READ && !request->read_sent;
 		} else {
 			burst->offset = (packet - request->first_packet) * qp_mtu(qp);
-			burst->length = MIN(request->length - burst->offset, BURST_BYTES);
+			burst->length = MIN(request->length - burst->offset, burst_limit(qp));
+			if (pauses_after(qp, burst)) {
+				burst->length = qp_mtu(qp);
+				most = turn->count;
+			}
 			burst->packets = packets_for(qp, burst->length);
 		}
 		burst->psn = psn_of(qp, packet);
@@ -283,13 +328,25 @@ static void hold_overtaken_reads(struct qp *qp, const struct request *overtaker)
 	}
 }
 
+static bool turn_arrives(struct qp *qp, const struct turn *turn)
+{
+	struct crossing crossing;
+
+	if (!turn->count || turn->bursts->request->opcode == OPCODE_NOP) {
+		qp->requester.arrival = 0;
+		return turn->count;
+	}
+	crossing = crossing_of(qp, turn->bursts);
+	return wire_arrives(&qp->requester.arrival, &crossing);
+}
+
 static void send_turn(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 	struct turn turn;
 
 	plan_turn(qp, &turn);
-	if (!turn.count || !load_turn(qp, &turn))
+	if (!turn_arrives(qp, &turn) || !load_turn(qp, &turn))
 		return;
 	for (unsigned int i = 0; i < turn.count; i++) {
 		const struct burst *burst = &turn.bursts[i];
@@ -306,9 +363,12 @@ static void send_turn(struct qp *qp)
 		if (request->opcode == OPCODE_READ) {
 			requester->reads_outstanding += !request->read_sent;
 			request->read_sent = true;
-		} else if (requester->reads_outstanding) {
+		} else if (requester->reads_outstanding && !engine.slowdown) {
 			hold_overtaken_reads(qp, request);
 		}
+		if (pauses_after(qp, burst))
+			request->not_before =
+				engine.now + fault_pause(qp->port->fabric->interleave);
 		answer = transmit(qp, burst);
 		/* A QP that is connected to itself may just have failed as the responder. */
 		if (qp->state != IBV_QPS_RTS) {
@@ -320,7 +380,18 @@ static void send_turn(struct qp *qp)
 	}
 }
 
-/* Moves one burst of the oldest request, which is a READ. */
+static void finish_read(struct qp *qp, struct request *request, const void *scattered)
+{
+	struct request *next = qp->requester.cursor;
+
+	/* A request that has waited for this READ sets out only now. */
+	if (next && awaits_reads(qp, next, 0))
+		next->not_before = MAX(next->not_before, engine.now + wire_latency(qp));
+	qp->requester.reads_outstanding--;
+	retire(qp, request, scattered);
+}
+
+/* Moves one burst of the oldest request, which is a READ, unless it is still on the wire. */
 static void pull_read_data(struct qp *qp, struct request *request)
 {
 	struct burst burst = {.request = request, .offset = request->read_bytes};
@@ -329,12 +400,21 @@ static void pull_read_data(struct qp *qp, struct request *request)
 	struct qp *peer = find_peer(qp, 0);
 	struct answer answer = {.kind = ANSWER_NONE};
 
-	burst.length = MIN(request->length - burst.offset, BURST_BYTES);
+	burst.length = MIN(request->length - burst.offset, burst_limit(qp));
 	burst.packets = packets_for(qp, burst.length);
-	burst.data = dma_buffer(burst.length);
-	if (peer && answer_arrives(qp, peer, MIN(burst.length, qp_mtu(qp))) &&
-	    !fault_strikes(FAULT_LOSE_DATA, peer->port, qp->port))
-		answer = responder_read(peer, &burst);
+	if (peer && answer_arrives(qp, peer, MIN(burst.length, qp_mtu(qp)))) {
+		struct crossing crossing =
+			wire_crossing(peer, &peer->path, qp->port, burst.packets, burst.length);
+
+		crossing.is_read_data = true;
+		if (!wire_arrives(&qp->requester.read_arrival, &crossing))
+			return;
+		burst.data = dma_buffer(burst.length);
+		if (!fault_strikes(FAULT_LOSE_DATA, peer->port, qp->port))
+			answer = responder_read(peer, &burst);
+		wire_count(&crossing, answer.kind == ANSWER_ACK);
+	}
+	qp->requester.read_arrival = 0;
 	if (answer.kind != ANSWER_ACK) {
 		request->error = answer.syndrome;
 		request->refusal = peer == qp ? answer.syndrome : SYNDROME_NONE;
@@ -347,10 +427,8 @@ static void pull_read_data(struct qp *qp, struct request *request)
 		return;
 	request->read_bytes += burst.length;
 	note_progress(&qp->requester);
-	if (request->read_bytes == request->length) {
-		qp->requester.reads_outstanding--;
-		retire(qp, request, in_cqe ? burst.data : NULL);
-	}
+	if (request->read_bytes == request->length)
+		finish_read(qp, request, in_cqe ? burst.data : NULL);
 }
 
 static struct request *oldest_accepted_read(const struct qp *qp)
@@ -362,6 +440,11 @@ static struct request *oldest_accepted_read(const struct qp *qp)
 	return request->read_accepted ? request : NULL;
 }
 
+static uint64_t read_due(const struct qp *qp, const struct request *read)
+{
+	return MAX(MAX(read->not_before, read->answered_at), qp->requester.read_arrival);
+}
+
 static void read_turn(struct qp *qp)
 {
 	uint64_t bytes = 0;
@@ -369,7 +452,7 @@ static void read_turn(struct qp *qp)
 	for (int i = 0; i < TURN_BURSTS && bytes < TURN_BYTES; i++) {
 		struct request *request = oldest_accepted_read(qp);
 
-		if (!request || request->not_before > engine.now)
+		if (!request || read_due(qp, request) > engine.now)
 			return;
 		bytes += MIN(request->length - request->read_bytes, BURST_BYTES);
 		pull_read_data(qp, request);
@@ -402,21 +485,25 @@ static void schedule(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 	const struct request *read = oldest_accepted_read(qp), *next = requester->cursor;
+	const struct request *oldest = TAILQ_FIRST(&qp->send_queue.requests);
 
 	if (!awaits_answer(qp) || !qp->attributes.timeout)
 		requester->timeout_at = 0;
 	else if (!requester->timeout_at)
-		requester->timeout_at = engine.now + (UINT64_C(4096) << qp->attributes.timeout);
+		requester->timeout_at =
+			engine.now + wire_time(UINT64_C(4096) << qp->attributes.timeout);
 	if (requester->timeout_at)
 		engine_wake_at(qp, requester->timeout_at, false);
 	if (read)
-		engine_wake_at(qp, read->not_before, true);
+		engine_wake_at(qp, read_due(qp, read), true);
+	else if (oldest->answered_at > engine.now)
+		engine_wake_at(qp, oldest->answered_at, true);
 	if (!next)
 		return;
 	if (requester->resume_at > engine.now)
 		engine_wake_at(qp, requester->resume_at, false);
-	else if (next->not_before > engine.now)
-		engine_wake_at(qp, next->not_before, true);
+	else if (MAX(next->not_before, requester->arrival) > engine.now)
+		engine_wake_at(qp, MAX(next->not_before, requester->arrival), true);
 	else if (requester->cursor_packet < requester->acknowledged + WINDOW_PACKETS &&
 		 may_start(qp, next, 0))
 		engine_ready(qp);

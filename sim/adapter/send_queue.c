@@ -120,7 +120,7 @@ void send_queue_add(struct qp *qp, struct request *request, const char *flaw)
 		   (qp->type == IBV_QPT_UD ? qp->port->mtu : qp_adapter(qp)->max_msg_sz)) {
 		request->error = SYNDROME_LOCAL_LENGTH;
 	}
-	request->not_before = engine.now + engine.send_delay;
+	request->not_before = engine.now + engine.send_delay + wire_latency(qp);
 	qp_adapter(qp)->counters[COUNT_WQES]++;
 	TAILQ_INSERT_TAIL(&qp->send_queue.requests, request, link);
 	if (qp->type == IBV_QPT_RC && qp->state == IBV_QPS_RTS)

@@ -58,7 +58,7 @@ void *table_get(const struct table *table, uint32_t index); /* NULL if there is 
 bool parse_number(const char *text, uint64_t *value);	      /* 42, 0x2a */
 bool parse_size(const char *text, uint64_t *value);	      /* also 64k, 64KiB, 1.5 MB */
 bool parse_percent(const char *text, double *value);	      /* 5, 0.5% */
-bool parse_duration(const char *text, uint64_t *nanoseconds); /* 200us, 5ms, 2s */
+bool parse_duration(const char *text, uint64_t *nanoseconds); /* 600ns, 200us, 5ms, 2s */
 /* Ignores letter case and the difference between - and _. */
 bool same_word(const char *left, const char *right);
 

@@ -73,11 +73,11 @@ bool parse_duration(const char *text, uint64_t *nanoseconds)
 		amount *= MILLISECOND;
 	else if (!strcasecmp(unit, "s"))
 		amount *= SECOND;
-	else if (*unit || amount != 0)
+	else if (strcasecmp(unit, "ns") != 0 && (*unit || amount != 0))
 		return false;
 	if (amount > 3600.0 * SECOND)
 		return false;
-	*nanoseconds = (uint64_t)amount;
+	*nanoseconds = (uint64_t)(amount + 0.5);
 	return true;
 }
 

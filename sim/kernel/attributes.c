@@ -172,6 +172,9 @@ int attributes_modify_qp(struct call *call)
 	qp->attributes = attributes;
 	if (mask & (IBV_QP_PORT | IBV_QP_AV))
 		qp->port = &qp_adapter(qp)->ports[attributes.port_num - 1];
+	/* As get_tx_affinity() in the kernel's hw/mlx5/qp.c: in turn, for RC and UD alike. */
+	if (qp->state == IBV_QPS_RESET && to == IBV_QPS_INIT)
+		qp->link = qp->object.context->next_link++;
 	if (to == IBV_QPS_RESET) {
 		qp_reset(qp);
 	} else if (to == IBV_QPS_ERR) {

@@ -14,10 +14,13 @@ static void print_connection(const struct qp *qp, FILE *output)
 		fputs("nowhere", output);
 	fprintf(output,
 		" qp=%u remote_qp=%u mtu=%u pkey_index=%u remote_lid=%u service_level=%u"
-		" gid_index=%u traffic_class=%u timeout=%u retry_count=%u rnr_timer=%u\n",
+		" gid_index=%u traffic_class=%u timeout=%u retry_count=%u rnr_timer=%u",
 		qp->number, attributes->dest_qp_num, qp_mtu(qp), attributes->pkey_index,
 		qp->path.lid, qp->path.service_level, qp->path.gid_index, qp->path.traffic_class,
 		attributes->timeout, attributes->retry_cnt, attributes->min_rnr_timer);
+	if (port_is_bond(qp->port))
+		fprintf(output, " link=%u", 1 + qp->link % (unsigned int)qp->port->link_count);
+	fputc('\n', output);
 }
 
 void connections_print(const struct target *place, FILE *output)

@@ -177,6 +177,19 @@ static bool slow_down(struct invocation *invocation)
 	return true;
 }
 
+static bool set_slowdown(struct invocation *invocation)
+{
+	uint64_t factor;
+
+	if (!parse_number(invocation->words[0], &factor) || factor > MAX_SLOWDOWN)
+		return refuse(invocation,
+			      "the factor is '%s'; it must be a whole number up to %d, or 0 for no "
+			      "clock",
+			      invocation->words[0], MAX_SLOWDOWN);
+	engine.slowdown = factor;
+	return true;
+}
+
 static bool error_qp(struct invocation *invocation)
 {
 	struct adapter *adapter = take_adapter(invocation);
@@ -304,6 +317,8 @@ static const struct control controls[] = {
 	{"connections", "[PLACE]", "print the RC QPs that are ready to send", 0, 1,
 	 show_connections, 0},
 	{"wait-idle", "", "wait until the adapters have nothing left to do", 0, 0, NULL, 0},
+	{"slowdown", "FACTOR", "change the factor of --slowdown; 0 stops the clock", 1, 1,
+	 set_slowdown, 0},
 	{"port-down", "PLACE", "pull the cable", 1, 1, change_port, IBV_PORT_DOWN},
 	{"port-up", "PLACE", "plug it in again", 1, 1, change_port, IBV_PORT_ACTIVE},
 	{"path-down", "PLACE PLACE", "lose everything between them, with no event", 2, 2,

@@ -13,6 +13,8 @@ static const char *const counter_names[COUNTER_KINDS] = {
 	[COUNT_CQES] = "cqes",
 	[COUNT_ERROR_CQES] = "error_cqes",
 	[COUNT_WIRE_PACKETS] = "wire_packets",
+	[COUNT_SENT_BYTES] = "sent_bytes",
+	[COUNT_RECEIVED_BYTES] = "received_bytes",
 	[COUNT_RNR_NAKS] = "rnr_naks",
 	[COUNT_RETRIES] = "retries",
 	[COUNT_DUPLICATES] = "duplicates",
@@ -26,6 +28,16 @@ static const char *const counter_names[COUNTER_KINDS] = {
 	[COUNT_PINNED_BYTES] = "pinned_bytes",
 };
 
+static void print_links(const struct port *port, FILE *output)
+{
+	for (unsigned int i = 0; port_is_bond(port) && i < port->link_count; i++)
+		for (int direction = 0; direction < DIRECTIONS; direction++)
+			fprintf(output, "%s/link%u/%s %" PRIu64 "\n", port->adapter->label, i + 1,
+				counter_names[direction == OUTWARD ? COUNT_SENT_BYTES
+								   : COUNT_RECEIVED_BYTES],
+				port->links[i].bytes[direction]);
+}
+
 void counters_print(FILE *output)
 {
 	struct adapter **adapters = (struct adapter **)topology.adapters.slots;
@@ -38,8 +50,10 @@ void counters_print(FILE *output)
 		fprintf(output, "%s %" PRIu64 "\n", counter_names[kind], total);
 	}
 	fprintf(output, "scheduled_faults %" PRIu64 "\n", schedule_fault_count());
-	for (unsigned int i = 0; i < topology.adapters.count; i++)
+	for (unsigned int i = 0; i < topology.adapters.count; i++) {
 		for (int kind = 0; kind < COUNTER_KINDS; kind++)
 			fprintf(output, "%s/%s %" PRIu64 "\n", adapters[i]->label,
 				counter_names[kind], adapters[i]->counters[kind]);
+		print_links(adapters[i]->ports, output);
+	}
 }

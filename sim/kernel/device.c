@@ -23,6 +23,7 @@ int device_get_context(struct call *call)
 		return EMFILE;
 	context->async_events = &events->events;
 	context->started = true;
+	context->next_link = context->adapter->next_link++;
 	response->async_fd = events->number;
 	response->num_comp_vectors = 1;
 	return 0;

@@ -18,6 +18,7 @@
 #define SHORTEST_NAP (20 * MICROSECOND)
 #define LONGEST_NAP MILLISECOND
 #define NAP_SHARE_OF_QUIET 16
+#define LONGEST_MODELLED_NAP 5 /* nanoseconds: under the clock a nap adds to the latency */
 
 static int listener, epoll_fd;
 static LIST_HEAD(, process) idle_waiters;
@@ -202,6 +203,8 @@ static uint64_t nap_length(uint64_t deadline)
 	if (!LIST_EMPTY(&engine.contexts))
 		nap = MIN(MAX((now - last_activity) / NAP_SHARE_OF_QUIET, SHORTEST_NAP),
 			  LONGEST_NAP);
+	if (!LIST_EMPTY(&engine.contexts) && engine.slowdown)
+		nap = MIN(nap, MAX(wire_time(LONGEST_MODELLED_NAP), SHORTEST_NAP));
 	deadline = MIN(deadline, engine_next_deadline());
 	return deadline <= now ? 0 : MIN(nap, MAX(deadline - now, SHORTEST_NAP));
 }

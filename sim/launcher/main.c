@@ -16,6 +16,8 @@
 /* How long a command that has been asked to stop may take over it. */
 #define GRACE (3 * SECOND)
 #define PRIORITY_BOOST 10
+#define DAEMON_SLICE (100 * MICROSECOND)
+#define COMMAND_SLICE (200 * MICROSECOND)
 
 static FILE *describe_identical_hosts(const struct options *options, char **text)
 {
@@ -68,10 +70,9 @@ static void apply_start_faults(const struct options *options)
 	}
 }
 
-/* After the fork, so that the command inherits none of it. Each is only a help, and may fail. */
-static void tune_daemon(void)
+/* Since Linux 6.12 a task may choose its time slice, and preempts those with longer ones. */
+static void set_time_slice(uint64_t slice)
 {
-	/* Since Linux 6.12 a task with a short time slice preempts others when it wakes. */
 	struct {
 		uint32_t size, policy;
 		uint64_t flags;
@@ -82,13 +83,20 @@ static void tune_daemon(void)
 		.size = sizeof(scheduling),
 		.policy = SCHED_OTHER,
 		.nice = getpriority(PRIO_PROCESS, 0),
-		.runtime = 100 * MICROSECOND,
+		.runtime = slice,
 	};
-	struct rlimit files;
 
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
+/* After the fork, so that the command inherits none of it. Each is only a help, and may fail. */
+static void tune_daemon(void)
+{
+	struct rlimit files;
+
+	set_time_slice(DAEMON_SLICE);
 	/* Every process waits on this one, so an equal share is too little when many spin. */
-	setpriority(PRIO_PROCESS, 0, scheduling.nice - PRIORITY_BOOST);
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) - PRIORITY_BOOST);
 	prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);
 	if (!getrlimit(RLIMIT_NOFILE, &files)) {
 		files.rlim_cur = files.rlim_max;
@@ -160,6 +168,9 @@ int main(int argc, char **argv)
 	sysfs_create(root);
 	server_listen(root);
 	apply_start_faults(&options);
+	/* Under the clock, a process that polls must not keep another waiting for milliseconds. */
+	if (engine.slowdown)
+		set_time_slice(COMMAND_SLICE);
 	command = command_start(options.command, root, &original_mask);
 	tune_daemon();
 	return supervise(command, signal_fd);

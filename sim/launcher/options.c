@@ -18,6 +18,7 @@ static const char usage[] =
 	"  --locked-memory SIZE  what each process may pin, such as 8MiB (default: no limit)\n"
 	"  --fault 'CONTROL'     apply a ctl command before COMMAND starts; may be repeated\n"
 	"  --seed N              for random faults (default: 1)\n"
+	"  --slowdown FACTOR     model rates and latency, on a fabric so many times slower\n"
 	"  --send-delay TIME     wait this long before sending each WQE (default: 0)\n"
 	"  --read-delay TIME     hold a READ that is overtaken this long (default: 200us)\n"
 	"  --verbose             explain refused commands, error completions and dropped packets\n"
@@ -38,6 +39,7 @@ static const struct option known_options[] = {
 	{"locked-memory", required_argument, NULL, 'm'},
 	{"fault", required_argument, NULL, 'f'},
 	{"seed", required_argument, NULL, 's'},
+	{"slowdown", required_argument, NULL, 'c'},
 	{"send-delay", required_argument, NULL, 'S'},
 	{"read-delay", required_argument, NULL, 'R'},
 	{"verbose", no_argument, NULL, 'v'},
@@ -81,6 +83,11 @@ static void apply(struct options *options, int letter, const char *value)
 	case 's':
 		if (!parse_number(value, &options->seed))
 			die("--seed is '%s'; it must be a whole number", value);
+		break;
+	case 'c':
+		if (!parse_number(value, &engine.slowdown) || engine.slowdown > MAX_SLOWDOWN)
+			die("--slowdown is '%s'; it must be a whole number up to %d", value,
+			    MAX_SLOWDOWN);
 		break;
 	case 'S':
 	case 'R':

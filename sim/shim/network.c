@@ -7,8 +7,11 @@
 #include <infiniband/verbs.h>
 #include <linux/netlink.h>
 #include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 /* Without RDMA netlink libibverbs reads sysfs, and cannot see the machine's real adapters. */
 EXPORT int socket(int domain, int type, int protocol)
@@ -18,6 +21,33 @@ EXPORT int socket(int domain, int type, int protocol)
 		return -1;
 	}
 	return NEXT(socket)(domain, type, protocol);
+}
+
+static bool is_simulated_bond(const char *name)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/bonding", name);
+	return this_host()->simulated && !strncmp(name, "bond", strlen("bond")) &&
+	       !access(path, F_OK);
+}
+
+/* A bond's GIDs name it as their interface, and libibverbs gives programs its index. */
+EXPORT unsigned int if_nametoindex(const char *name)
+{
+	if (!is_simulated_bond(name))
+		return NEXT(if_nametoindex)(name);
+	return SIM_FIRST_BOND_INDEX + strtoul(name + strlen("bond"), NULL, 10);
+}
+
+EXPORT char *if_indextoname(unsigned int index, char name[IF_NAMESIZE])
+{
+	char bond[IF_NAMESIZE];
+
+	snprintf(bond, sizeof(bond), "bond%u", index - SIM_FIRST_BOND_INDEX);
+	if (!is_simulated_bond(bond))
+		return NEXT(if_indextoname)(index, name);
+	return memcpy(name, bond, strlen(bond) + 1);
 }
 
 /* libmlx4 asks the neighbour table for a MAC address; the simulated fabric routes by GID. */

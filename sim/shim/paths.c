@@ -28,13 +28,15 @@ ssize_t __readlink_chk(const char *path, char *target, size_t length, size_t roo
 
 static const char *redirect(const char *path, char *buffer)
 {
-	static const char *const prefixes[] =
-		{
-			"/sys/class/infiniband",    "/sys/class/misc/rdma_cm",
-			"/dev/infiniband",	    "/proc/sys/kernel/random/boot_id",
-			"/sys/devices/system/node", /* must be last: it is only for hosts with NUMA
-						       nodes */
-		};
+	static const char *const prefixes[] = {
+		"/sys/class/net/bond",
+		"/sys/class/infiniband",
+		"/sys/class/misc/rdma_cm",
+		"/dev/infiniband",
+		"/proc/sys/kernel/random/boot_id",
+		"/sys/devices/system/node", /* must be last: it is only for hosts with NUMA
+					       nodes */
+	};
 	const size_t count = sizeof(prefixes) / sizeof(prefixes[0]);
 	const char *volatile given = path; /* may be NULL, whatever the headers promise */
 

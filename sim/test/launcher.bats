@@ -82,6 +82,11 @@ setup() {
 	gives 125 'usage: set-lid PLACE LID' "$keel_sim" "$keel_sim" ctl set-lid 0
 }
 
+@test "a wrong factor" {
+	gives 125 "slowdown is '0.5'; it must be a whole number" "$keel_sim" --slowdown 0.5 true
+	gives 125 "factor is 'fast'" "$keel_sim" "$keel_sim" ctl slowdown fast
+}
+
 @test "ctl percentage" {
 	gives 125 'from 0 to 100' "$keel_sim" "$keel_sim" ctl drop-ud 101
 }

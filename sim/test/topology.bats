@@ -211,3 +211,18 @@ refuses() {
 	describes 'pkey_tbl_len: 128 ' "${adapter}port pkey_table=128\n"
 	refuses '4: more than 1 partition keys' "${adapter}port pkey_table=1 pkeys=0xffff,0x8001\n"
 }
+
+@test "refuses wrong times and bonds" {
+	refuses "2: latency is '1'; it must be a time" "${header}fabric main latency=1\n"
+	refuses '4: a bond needs an mlx5 adapter and link_layer=roce' "${adapter}port bond=2\n"
+	refuses '5: a bond is the only port' "${adapter}port link_layer=roce bond=2\nport\n"
+	refuses '5: a bond is the only port' "${adapter}port\nport link_layer=roce bond=2\n"
+}
+
+@test "ships a bond and a ConnectX-3 cluster" {
+	gives 0 '^100 Gb/sec 200000 ens1f0 ens1f1$' "$keel_sim" --topology "$topologies/roce-bond.topo" \
+		sh -c 'cat /sys/class/infiniband/mlx5_bond_0/ports/1/rate /sys/class/net/bond0/speed \
+			/sys/class/net/bond0/bonding/slaves | xargs'
+	gives 0 '^56 Gb/sec$' "$keel_sim" --topology "$topologies/connectx-3.topo" \
+		cat /sys/class/infiniband/mlx4_0/ports/1/rate
+}

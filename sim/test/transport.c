@@ -55,6 +55,17 @@ SIM_TEST_ON(mlx4, small_cqes, .adapter = "cqe_size=32")
 	send_every_size();
 }
 
+SIM_TEST_ON(mlx5, sizes_with_pauses, .fabric = "interleave=100us")
+{
+	settings.srq = true;
+	send_every_size();
+}
+
+SIM_TEST_ON(mlx5, sizes_under_the_clock, .option = "--slowdown=1")
+{
+	send_every_size();
+}
+
 SIM_TEST(sizes_through_srq)
 {
 	settings.srq = true;

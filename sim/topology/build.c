@@ -17,6 +17,7 @@ struct fabric *topology_add_fabric(const char *name)
 	snprintf(fabric->name, sizeof(fabric->name), "%s", name);
 	fabric->index = topology.fabric_count++;
 	fabric->mtu = 4096;
+	fabric->latency = MICROSECOND;
 	fabric->subnet_prefix = LINK_LOCAL_PREFIX;
 	topology.fabrics[fabric->index] = fabric;
 	return fabric;
@@ -71,6 +72,7 @@ struct port *topology_add_port(struct adapter *adapter)
 	port->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	port->state = IBV_PORT_ACTIVE;
 	port->rate = adapter->family == FAMILY_MLX5 ? 100 : 56;
+	port->link_count = 1;
 	port->pkeys[0] = 0xffff;
 	port->pkey_table = 16;
 	port->traffic_class = NO_VALUE;

@@ -166,6 +166,14 @@ void line_take_number(struct line *line, const char *key, uint64_t least, uint64
 			  text, least, most);
 }
 
+void line_take_duration(struct line *line, const char *key, uint64_t *nanoseconds)
+{
+	const char *text = line_take(line, key);
+
+	if (text && !parse_duration(text, nanoseconds))
+		line_fail(line, "%s is '%s'; it must be a time such as 600ns or 2us", key, text);
+}
+
 void line_take_choice(struct line *line, const char *key, const struct choice *choices,
 		      uint64_t *value)
 {

@@ -39,6 +39,7 @@ PRINTF_LIKE(2) _Noreturn void line_fail(const struct line *line, const char *for
 char *line_take(struct line *line, const char *key);
 void line_take_number(struct line *line, const char *key, uint64_t least, uint64_t most,
 		      uint64_t *value);
+void line_take_duration(struct line *line, const char *key, uint64_t *nanoseconds);
 void line_take_choice(struct line *line, const char *key, const struct choice *choices,
 		      uint64_t *value);
 /* Refuses any setting that nobody took. */

@@ -56,6 +56,8 @@ static void parse_fabric(struct parser *parser)
 		line_fail(line, "more than %d fabrics", MAX_FABRICS);
 	fabric = topology_add_fabric(name);
 	line_take_choice(line, "mtu", mtus, &fabric->mtu);
+	line_take_duration(line, "latency", &fabric->latency);
+	line_take_duration(line, "interleave", &fabric->interleave);
 	if (!prefix || parse_number(prefix, &fabric->subnet_prefix))
 		return;
 	if (inet_pton(AF_INET6, prefix, &address) != 1)
@@ -291,6 +293,11 @@ static void parse_port(struct parser *parser)
 	port->lid = lid;
 	line_take_number(line, "routing_header", 0, 1, &port->routing_header);
 	line_take_number(line, "traffic_class", 0, UINT8_MAX, &port->traffic_class);
+	line_take_number(line, "bond", 2, MAX_LINKS, &port->link_count);
+	if (port->number > 1 && (port_is_bond(port) || port_is_bond(port->adapter->ports)))
+		line_fail(line, "a bond is the only port of its adapter");
+	if (port_is_bond(port) && (!port_is_roce(port) || port->adapter->family != FAMILY_MLX5))
+		line_fail(line, "a bond needs an mlx5 adapter and link_layer=roce");
 	take_rate(line, port);
 	take_pkeys(line, port);
 }

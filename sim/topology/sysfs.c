@@ -74,6 +74,37 @@ PRINTF_LIKE(3) static void put_link(int directory, const char *name, const char 
 		die("cannot make the temporary link %s: %s", name, strerror(errno));
 }
 
+static unsigned int bond_number(const struct port *port)
+{
+	unsigned int number = 0;
+
+	for (unsigned int i = 0; i < port->adapter->index; i++)
+		number += port_is_bond(port->adapter->host->adapters[i]->ports);
+	return number;
+}
+
+/* As the bonding driver shows a bond in LACP mode. Only here is the speed that of all links. */
+static void put_bond(const struct port *port)
+{
+	unsigned int number = bond_number(port), links = port->link_count;
+	int directory =
+		enter(root_fd, "hosts/%u/sys/class/net/bond%u", port->adapter->host->index, number);
+	bool up = port->state != IBV_PORT_DOWN;
+	char slaves[32 * MAX_LINKS], *end = slaves;
+
+	for (unsigned int i = 0; i < links; i++)
+		end += sprintf(end, " ens%uf%u", port->adapter->index + 1, i);
+	close(enter(directory, "bonding"));
+	put(directory, "ifindex", "%u\n", SIM_FIRST_BOND_INDEX + number);
+	put(directory, "operstate", up ? "up\n" : "down\n");
+	put(directory, "speed", "%d\n", up ? (int)(1000 * port->rate * links) : -1);
+	put(directory, "bonding/mode", "802.3ad 4\n");
+	put(directory, "bonding/mii_status", up ? "up\n" : "down\n");
+	put(directory, "bonding/slaves", "%s\n", slaves + 1);
+	put(directory, "bonding/ad_num_ports", "%u\n", up ? links : 0);
+	close(directory);
+}
+
 static void put_gid(int directory, unsigned int index, const struct port *port)
 {
 	const struct gid_entry *entry = &port->gids[index];
@@ -87,8 +118,10 @@ static void put_gid(int directory, unsigned int index, const struct port *port)
 	sprintf(name, "gid_attrs/types/%u", index);
 	put(directory, name, entry->version == 2 ? "RoCE v2\n" : "IB/RoCE v1\n");
 	sprintf(name, "gid_attrs/ndevs/%u", index);
-	/* libibverbs looks the interface up, so it has to be one that every machine has. */
-	if (entry->version && port_is_roce(port))
+	/* libibverbs looks the interface up, so it is one that the shim or every machine has. */
+	if (entry->version && port_is_bond(port))
+		put(directory, name, "bond%u\n", bond_number(port));
+	else if (entry->version && port_is_roce(port))
 		put(directory, name, "lo\n");
 	else
 		unlinkat(directory, name, 0);
@@ -111,6 +144,8 @@ void sysfs_update_port(const struct port *port, bool gids_too)
 	for (unsigned int i = 0; gids_too && i < MAX_GIDS; i++)
 		put_gid(directory, i, port);
 	close(directory);
+	if (port_is_bond(port))
+		put_bond(port);
 }
 
 static void create_port(const struct port *port)

@@ -13,6 +13,7 @@
 #define MAX_FABRICS 64
 #define MAX_ADAPTERS 8 /* per host */
 #define MAX_PORTS 2    /* per adapter */
+#define MAX_LINKS 4    /* per bond */
 #define MAX_GIDS 16
 #define MAX_PKEYS 128
 #define MAX_NUMA_NODES 16
@@ -35,6 +36,8 @@ enum counter {
 	COUNT_CQES,
 	COUNT_ERROR_CQES,
 	COUNT_WIRE_PACKETS,
+	COUNT_SENT_BYTES,
+	COUNT_RECEIVED_BYTES,
 	COUNT_RNR_NAKS,
 	COUNT_RETRIES,
 	COUNT_DUPLICATES,
@@ -60,6 +63,8 @@ struct fabric {
 	unsigned int index;
 	uint64_t mtu; /* of its narrowest switch */
 	uint64_t subnet_prefix;
+	uint64_t latency;    /* one way, in modelled nanoseconds */
+	uint64_t interleave; /* the longest pause after a long SEND's first packet */
 	struct table ports;
 };
 
@@ -67,6 +72,18 @@ struct gid_entry {
 	struct in6_addr address;
 	uint8_t version; /* 0: empty; 1: InfiniBand or RoCE v1; 2: RoCE v2 */
 	uint8_t prefix_length;
+};
+
+enum direction {
+	OUTWARD,
+	INWARD,
+	DIRECTIONS,
+};
+
+/* A physical port. A port of verbs has one, or several if it is a bond. */
+struct link {
+	uint64_t free_at[DIRECTIONS];
+	uint64_t bytes[DIRECTIONS];
 };
 
 struct port {
@@ -78,7 +95,9 @@ struct port {
 	uint64_t state;
 	uint64_t lid;
 	uint64_t mtu;
-	uint64_t rate;
+	uint64_t rate; /* of each link, in Gb/s */
+	struct link links[MAX_LINKS];
+	uint64_t link_count;
 	uint64_t width, speed; /* the codes of ibv_port_attr */
 	struct gid_entry gids[MAX_GIDS];
 	uint16_t pkeys[MAX_PKEYS];
@@ -111,6 +130,7 @@ struct adapter {
 	struct table qps;
 	struct table regions;
 	uint8_t key_variant;
+	unsigned int next_link; /* where the next context starts its turns through a bond */
 	uint64_t counters[COUNTER_KINDS];
 };
 
@@ -143,6 +163,11 @@ extern struct topology topology;
 static inline bool port_is_roce(const struct port *port)
 {
 	return port->link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+static inline bool port_is_bond(const struct port *port)
+{
+	return port->link_count > 1;
 }
 
 static inline bool port_needs_routing_header(const struct port *port)
