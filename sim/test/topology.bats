@@ -193,6 +193,7 @@ refuses() {
 	gives 125 'cannot read' "$keel_sim" --topology . true
 }
 
+# shellcheck disable=SC2016 # The inner shell expands them.
 @test "shows NUMA nodes in sysfs" {
 	printf '%b' "${header}host one\nnuma 0 cpus=\"0-3, 8\"\nNUMA distances=32,10\nadapter mlx5_0 numa=1\n" >test.topo
 	gives 0 '^0-1 0-3,8 10 20 32 10 1$' "$keel_sim" --topology test.topo -- sh -c \
