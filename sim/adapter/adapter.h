@@ -196,6 +196,7 @@ extern struct engine engine;
 void engine_ready(struct qp *qp);
 /* delayed: the wait is the simulator's own, so the adapter does not count as idle. */
 void engine_wake_at(struct qp *qp, uint64_t time, bool delayed);
+void engine_set_slowdown(uint64_t factor);
 void engine_forget(struct qp *qp);
 /* One round of everything; returns whether any doorbell was rung or any QP had work. */
 bool engine_pass(bool thorough);

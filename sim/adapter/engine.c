@@ -46,6 +46,18 @@ void engine_forget(struct qp *qp)
 	qp->ready = qp->waiting = false;
 }
 
+/* A retry timer of the old factor could run for days. */
+void engine_set_slowdown(uint64_t factor)
+{
+	struct qp *qp;
+
+	engine.slowdown = factor;
+	LIST_FOREACH(qp, &waiting_qps, waiting_link) {
+		qp->requester.timeout_at = 0;
+		engine_ready(qp);
+	}
+}
+
 static void wake_due_qps(void)
 {
 	struct qp *qp;

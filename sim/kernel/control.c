@@ -186,7 +186,7 @@ static bool set_slowdown(struct invocation *invocation)
 			      "the factor is '%s'; it must be a whole number up to %d, or 0 for no "
 			      "clock",
 			      invocation->words[0], MAX_SLOWDOWN);
-	engine.slowdown = factor;
+	engine_set_slowdown(factor);
 	return true;
 }
 

@@ -5,9 +5,8 @@ Usage: SUMMARY PICTURE MEASURE AXIS_LABEL TITLE STACK=LABEL..., with keel first
 """
 import sys
 
-from matplotlib import figure, rcdefaults, rcParams  # type: ignore[import]
-
-from table import read_csv, size_text
+from chart import COLOURS, new_page, save, size_axis
+from table import read_csv
 
 summary, picture, measure, axis_label, title, *stacks = sys.argv[1:]
 rows = [row for row in read_csv(summary) if row["measure"] == measure]
@@ -17,15 +16,11 @@ def column(series: str, field: str, divisor: int = 1) -> list[float]:
     return [float(row[field]) / divisor for row in rows if row["series"] == series]
 
 
-# The same figures must give the same file: no user's style, no random ids and no date.
-rcdefaults()
-rcParams.update({"svg.hashsalt": "keel", "svg.fonttype": "none", "axes.xmargin": 0.01,
-                 "axes.grid": True, "grid.color": "#e0e0e0"})
-page = figure.Figure(figsize=(7.6, 5.6))
+page = new_page(5.6)
 top, bottom = page.subplots(2, sharex=True, gridspec_kw={
     "height_ratios": (5, 3), "left": 0.1, "right": 0.96, "bottom": 0.09, "top": 0.94,
     "hspace": 0.08})
-for stack, colour in zip(stacks, ("#0072b2", "#d55e00", "#009e73")):
+for stack, colour in zip(stacks, COLOURS):
     name, label = stack.split("=", 1)
     top.plot(column(name, "bytes"), column(name, "median", 1000), ".-", color=colour, label=label)
     if name == "keel":
@@ -39,10 +34,7 @@ for stack, colour in zip(stacks, ("#0072b2", "#d55e00", "#009e73")):
 top.set(title=title, ylabel=axis_label, yscale="log")
 top.yaxis.set_major_formatter("{x:g}")
 top.legend(loc="upper left")
-bottom.set(xlabel="Message size", ylabel="keel / peer, with range", xscale="log", yscale="log")
-bottom.set(ylim=(0.11, 9), xlim=bottom.get_xlim())
-ticks = [16**n for n in range(7) if bottom.get_xlim()[0] <= 16**n <= bottom.get_xlim()[1]]
-bottom.set_xticks(ticks, [size_text(tick) for tick in ticks])
+bottom.set(ylabel="keel / peer, with range", yscale="log", ylim=(0.11, 9))
+size_axis(bottom, 16)
 bottom.set_yticks([2**n for n in range(-3, 4)], "1/8 1/4 1/2 1 2 4 8".split())
-bottom.minorticks_off()
-page.savefig(picture, metadata={"Date": None})
+save(page, picture)

@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: BSD-2-Clause
+"""Prints the tables of wire.csv, and judges them. Usage: FIGURES TARGETS."""
+import sys
+from collections.abc import Callable, Iterable
+from typing import Optional
+
+from table import print_table, size_text
+from targets import Verdict, write_verdicts
+from wire_figures import MPIS, STACKS, Figures
+
+figures = Figures(sys.argv[1])
+verdicts: list[Verdict] = []
+COLUMNS = [(mpi, stack) for mpi in MPIS for stack in STACKS]
+HEADINGS = [f"{MPIS[mpi]}, {stack}" for mpi, stack in COLUMNS]
+LATENCIES = ("ping-pong", "ping-pong"), ("rma", "put"), ("rma", "get")
+STREAMS = {"stream-edr": "100 Gb/s", "stream-ndr": "400 Gb/s", "stream-bond": "a bond"}
+SPREADS = {"spread-joined": "one fabric", "spread-rails": "four fabrics"}
+BULK = "messages", "puts", "gets"
+PULLS = [(end, rail) for end in ("sender", "receiver") for rail in (0, 3)]
+
+# A figure for an MPI and a stack, by case; empty if there is none.
+Measure = Callable[[str, str], dict[str, float]]
+
+
+def by_size(values: dict[int, float]) -> dict[str, float]:
+    return {size_text(size): value for size, value in values.items()}
+
+
+def quotient(case: str, top: Optional[float], bottom: Optional[float]) -> dict[str, float]:
+    return {case: top / bottom} if top is not None and bottom else {}
+
+
+def show(caption: str, rows: Iterable[str], measure: Measure, form: str) -> None:
+    """Has a column for each job that ran."""
+    rows = list(rows)
+    columns = {heading: measure(*column) for heading, column in zip(HEADINGS, COLUMNS)
+               if any(figures.ran(row, *column) for row in rows)}
+    cases = dict.fromkeys(case for values in columns.values() for case in values)
+    print_table(f"{caption} (modelled):", ["Case", *columns], [
+        [case, *(form.format(values[case]) if case in values else "none"
+                 for values in columns.values())] for case in cases])
+
+
+def judge(name: str, rows: Iterable[str], measure: Measure, form: str, limit: float,
+          is_ceiling: bool = True, note: str = "") -> None:
+    """Takes keel's worst case. A job of keel's that failed misses the target."""
+    target = f"{'≤' if is_ceiling else '≥'} {form.format(limit)}{note}"
+    for mpi, label in MPIS.items():
+        ran = [row for row in rows if figures.ran(row, mpi, "keel")]
+        values = measure(mpi, "keel")
+        if any(sum(key[:3] == (row, mpi, "keel") for key in figures.values) == 1 for row in ran):
+            verdicts.append((f"{name}, {label}", "failed", target, False))
+        elif values:
+            worst = max(values, key=lambda case: values[case] * (1 if is_ceiling else -1))
+            met = values[worst] <= limit if is_ceiling else values[worst] >= limit
+            verdicts.append((f"{name}, {label}", f"{form.format(values[worst])} ({worst})", target,
+                             met))
+        elif ran:
+            verdicts.append((f"{name}, {label}", "", target, None))
+
+
+def report(name: str, rows: list[str], measure: Measure, form: str, limit: float,
+           is_ceiling: bool = True) -> None:
+    show(name, rows, measure, form)
+    judge(name, rows, measure, form, limit, is_ceiling)
+
+
+def report_latency(row: str, name: str) -> None:
+    show(f"{name.capitalize()}, in µs", [row], lambda mpi, stack: {
+        size: time * 1e6 for size, time in by_size(figures.series(row, mpi, stack, name)).items()},
+        "{:,.2f}")
+    judge(name.capitalize(), [row],
+          lambda mpi, stack: by_size(figures.against_peers(row, mpi, stack, name)),
+          "{:.2f}×", 1.05, note=" the better peer")
+
+
+def report_stream(row: str) -> None:
+    report(f"Streaming on {STREAMS[row]}, share of the rate", [row], lambda mpi, stack: {
+        f"{size}, {way.replace('-', ' ')}": share for way in ("one-way", "both-ways")
+        for size, share in by_size(figures.shares(row, mpi, stack, way)).items()},
+        "{:.1%}", 0.95, is_ceiling=False)
+
+
+def four_adapters(mpi: str, stack: str) -> dict[str, float]:
+    return {case: value for way in ("one-way", "both-ways") for case, value in quotient(
+        way.replace("-", " "), figures.single("adapters-4", mpi, stack, way),
+        figures.single("adapters-1", mpi, stack, way)).items()}
+
+
+def busiest(mpi: str, stack: str) -> dict[str, float]:
+    return {f"{size}, {fabrics}": share for row, fabrics in SPREADS.items()
+            for size, share in by_size(figures.series(row, mpi, stack, "busiest")).items()}
+
+
+def behind_bulk(mpi: str, stack: str) -> dict[str, float]:
+    idle = figures.single("behind-bulk", mpi, stack, "idle")
+    return {case: value for kind in BULK for case, value in quotient(
+        kind, figures.single("behind-bulk", mpi, stack, kind), idle).items()}
+
+
+def bulk_load(mpi: str, stack: str) -> dict[str, float]:
+    return {kind: load for kind in BULK
+            if (load := figures.single("behind-bulk", mpi, stack, f"{kind}-load")) is not None}
+
+
+def naks(mpi: str, stack: str) -> dict[str, float]:
+    return {f"{size >> 10} messages each": count
+            for size, count in figures.series("pause", mpi, stack, "rnr-naks").items()}
+
+
+def naks_beyond_ucx(mpi: str, stack: str) -> dict[str, float]:
+    ucx = naks(mpi, "UCX")
+    return {case: count - ucx[case] for case, count in naks(mpi, stack).items() if ucx}
+
+
+def pinned(mpi: str, stack: str) -> dict[str, float]:
+    return {case: value for when in ("before", "after") for case, value in quotient(
+        f"{when} the bursts", figures.single("pause", mpi, stack, f"pinned-{when}"), 2**20).items()}
+
+
+def pulled(mpi: str, stack: str) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for end, rail in PULLS:
+        row = f"pulled-{end}-{rail}"
+        shares |= quotient(f"rail {rail} of the {end}", figures.single(row, mpi, stack, "after"),
+                           figures.single(row, mpi, stack, "node-rate"))
+    return shares
+
+
+def first_message(mpi: str, stack: str) -> dict[str, float]:
+    """There is no figure if MPI_Init has already connected the ranks."""
+    if figures.single("first-message", mpi, stack, "connected-before"):
+        return {}
+    return by_size(figures.series("first-message", mpi, stack, "first"))
+
+
+for latency in LATENCIES:
+    report_latency(*latency)
+for stream in STREAMS:
+    report_stream(stream)
+report("16 MiB on four adapters, against one", ["adapters-1", "adapters-4"], four_adapters,
+       "{:.2f}×", 3.6, is_ceiling=False)
+report("8 ranks a node, the busiest of four adapters", list(SPREADS), busiest, "{:.1%}", 0.3)
+report("8 bytes behind bulk, against idle", ["behind-bulk"], behind_bulk, "{:.2f}×", 2)
+show("The bulk's share of the rate meanwhile", ["behind-bulk"], bulk_load, "{:.0%}")
+show("16 senders to a rank that pauses, RNR NAKs", ["pause"], naks, "{:,.0f}")
+judge("16 senders to a rank that pauses, RNR NAKs beyond UCX's", ["pause"], naks_beyond_ucx,
+      "{:,.0f}", 0)
+report("That rank's pinned memory while idle", ["pause"], pinned, "{:.2f} MiB", 4)
+report("A second after one of four rails is pulled, share of their rate",
+       [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
+report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
+write_verdicts(sys.argv[2], verdicts)
