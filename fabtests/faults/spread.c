@@ -71,6 +71,15 @@ CASE(spread, four_adapters_with_one_local_rank_for_all, .ranks = 8,
 	check_one_rank_each(connect_partners());
 }
 
+/* The first ranks take the other switch, then the other cards, and only then second functions. */
+CASE(spread, pci_switches, .ranks = 8)
+{
+	static const int adapters[] = {0, 4, 2, 1};
+
+	set_local_rank(rank / 2);
+	check_port(connect_partners(), partner(), adapters[rank / 2], 1);
+}
+
 CASE(spread, numa_distances)
 {
 	bind_to(rank);

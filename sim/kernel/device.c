@@ -37,7 +37,7 @@ int device_query(struct call *call)
 	response->base = (struct ib_uverbs_query_device_resp){
 		.fw_ver = adapter->firmware_code,
 		.node_guid = htobe64(adapter->guid),
-		.sys_image_guid = htobe64(adapter->guid),
+		.sys_image_guid = htobe64(adapter->card_guid),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = MELLANOX,

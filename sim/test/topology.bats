@@ -207,6 +207,20 @@ refuses() {
 	refuses '3: distances must be' "${header}host one\nnuma distances=10,far\n"
 }
 
+@test "shows PCI paths in sysfs, and gives a card's functions one system image GUID" {
+	printf '%b' "${header}host one\nadapter mlx5_0 pci=15:01.0/0000:1A:00.0\nadapter mlx5_1 pci=15:01.0/1a:00.1\nadapter mlx5_2\n" >test.topo
+	gives 0 '/sys/devices/pci0000:15/0000:15:01.0/0000:1a:00.1$' "$keel_sim" --topology test.topo -- \
+		sh -c 'cd "$KEEL_SIM_ROOT/hosts/0/sys/class/infiniband/mlx5_1/device" && pwd -P'
+	gives 0 '^2 1$' "$keel_sim" --topology test.topo -- \
+		sh -c "ibv_devinfo | grep sys_image_guid | uniq -c | awk '{print \$1}' | xargs"
+}
+
+@test "refuses wrong PCI paths" {
+	refuses "3: '17:00' is not a PCI address" "${header}host one\nadapter mlx5_0 pci=15:01.0/17:00\n"
+	refuses "3: '17:00.8' is not a PCI address" "${header}host one\nadapter mlx5_0 pci=17:00.8\n"
+	refuses '4: mlx5_0 has the same PCI path' "${header}host one\nadapter mlx5_0\nadapter mlx5_1 pci=e0:00.0\n"
+}
+
 @test "takes a long partition table" {
 	describes 'pkey_tbl_len: 128 ' "${adapter}port pkey_table=128\n"
 	refuses '4: more than 1 partition keys' "${adapter}port pkey_table=1 pkeys=0xffff,0x8001\n"

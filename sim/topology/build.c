@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#define FIRST_BUS 0xe0
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 struct topology topology;
@@ -46,6 +47,8 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	snprintf(adapter->label, sizeof(adapter->label), "%s/%s", host->name, name);
 	snprintf(adapter->firmware, sizeof(adapter->firmware), mlx5 ? "16.35.2000" : "2.42.5000");
 	adapter->guid = UINT64_C(0x0002c90300000000) | serial << 4;
+	adapter->card_guid = adapter->guid;
+	snprintf(adapter->pci, sizeof(adapter->pci), "0000:%02x:00.0", FIRST_BUS + adapter->index);
 	/* One adapter's keys should not happen to fit another. */
 	adapter->key_variant = serial * 37;
 	adapter->max_cqe = (1 << 22) - 1;

@@ -165,6 +165,42 @@ static void take_firmware(struct line *line, struct adapter *adapter)
 		snprintf(adapter->firmware, sizeof(adapter->firmware), "%s", typed);
 }
 
+/* As in sysfs, where a domain of 0000 may be left out here. */
+static void take_pci_path(struct line *line, struct adapter *adapter)
+{
+	char *list = line_take(line, "pci"), *word;
+	size_t used = 0;
+
+	while (list && (word = strtok_r(list, "/", &list))) {
+		unsigned long fields[4] = {0};
+		char *end = word;
+
+		for (int i = strchr(word, ':') == strrchr(word, ':'); i < 4; i++, end++) {
+			static const unsigned long most[] = {0xffff, 0xff, 0x1f, 7};
+			bool is_number = isxdigit((unsigned char)*end);
+
+			fields[i] = strtoul(end, &end, 16);
+			if (!is_number || fields[i] > most[i] || *end != "::."[i])
+				line_fail(line, "'%s' is not a PCI address like 0000:17:00.0",
+					  word);
+		}
+		used += snprintf(adapter->pci + used, MAX_PCI_PATH - used,
+				 "%s%04lx:%02lx:%02lx.%lx", used ? "/" : "", fields[0], fields[1],
+				 fields[2], fields[3]);
+		if (used >= MAX_PCI_PATH)
+			line_fail(line, "pci has more than 9 addresses");
+	}
+	for (unsigned int i = 0; i < adapter->index; i++) {
+		const struct adapter *other = adapter->host->adapters[i];
+
+		if (!strcmp(other->pci, adapter->pci))
+			line_fail(line, "%s has the same PCI path", other->name);
+		if (strlen(other->pci) == strlen(adapter->pci) &&
+		    !strncmp(other->pci, adapter->pci, strlen(adapter->pci) - 1))
+			adapter->card_guid = other->card_guid;
+	}
+}
+
 static void parse_adapter(struct parser *parser)
 {
 	static const struct choice models[] = {{"mlx5", FAMILY_MLX5}, {"mlx4", FAMILY_MLX4}, {0}};
@@ -207,6 +243,7 @@ static void parse_adapter(struct parser *parser)
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
 		line_fail(line, "only mlx4 has 32-byte CQEs; on mlx5 the program picks 64 or 128");
 	take_firmware(line, adapter);
+	take_pci_path(line, adapter);
 }
 
 static void take_pkeys(struct line *line, struct port *port)

@@ -15,9 +15,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PCI_NAME "0000:%02x:00.0"
-#define PCI_PATH "devices/pci0000:00/" PCI_NAME
-#define FIRST_BUS 0xe0
+/* The host bridge is named after the domain and bus of the first address. */
+#define PCI_PATH "devices/pci%.7s/%s"
 #define PATH_SIZE 256
 #define LOCAL_DISTANCE 10
 #define REMOTE_DISTANCE 20
@@ -148,8 +147,9 @@ static void put_guid(int directory, const char *name, uint64_t guid)
 
 static void create_adapter(int host_fd, const struct adapter *adapter)
 {
-	unsigned int bus = FIRST_BUS + adapter->index, part = adapter_part_id(adapter);
-	int pci = enter(host_fd, "sys/" PCI_PATH, bus);
+	const char *path = adapter->pci, *slash = strrchr(path, '/');
+	unsigned int part = adapter_part_id(adapter);
+	int pci = enter(host_fd, "sys/" PCI_PATH, path, path);
 	int device = enter(pci, "infiniband/%s", adapter->name);
 	int class = enter(host_fd, "sys/class/infiniband");
 	int verbs = enter(host_fd, "sys/class/infiniband_verbs/uverbs%u", adapter->uverbs_number);
@@ -159,20 +159,21 @@ static void create_adapter(int host_fd, const struct adapter *adapter)
 	put(pci, "device", "0x%04x\n", part);
 	put(pci, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00\n", part);
 	put(pci, "numa_node", "%d\n", adapter->numa == NO_VALUE ? -1 : (int)adapter->numa);
-	put_link(device, "device", "../../../" PCI_NAME, bus);
+	put_link(device, "device", "../../../%s", slash ? slash + 1 : path);
 	put(device, "node_type", "1: CA\n");
 	put(device, "node_desc", "%s %s\n", adapter->host->name, adapter->name);
 	put(device, "fw_ver", "%s\n", adapter->firmware);
 	put(device, "hca_type", "MT%u\n", part);
 	put(device, "board_id", "KEEL_SIM\n");
 	put_guid(device, "node_guid", adapter->guid);
-	put_guid(device, "sys_image_guid", adapter->guid);
-	put_link(class, adapter->name, "../../" PCI_PATH "/infiniband/%s", bus, adapter->name);
+	put_guid(device, "sys_image_guid", adapter->card_guid);
+	put_link(class, adapter->name, "../../" PCI_PATH "/infiniband/%s", path, path,
+		 adapter->name);
 	put(verbs, "ibdev", "%s\n", adapter->name);
 	put(verbs, "abi_version", adapter->family == FAMILY_MLX5 ? "1\n" : "4\n");
 	put(verbs, "dev", "%u:%u\n", SIM_UVERBS_MAJOR,
 	    SIM_UVERBS_FIRST_MINOR + adapter->uverbs_number);
-	put_link(verbs, "device", "../../../" PCI_PATH, bus);
+	put_link(verbs, "device", "../../../" PCI_PATH, path, path);
 	sprintf(node, "dev/infiniband/uverbs%u", adapter->uverbs_number);
 	put(host_fd, node, "\n");
 	close(verbs);

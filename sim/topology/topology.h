@@ -18,6 +18,7 @@
 #define MAX_NUMA_NODES 16
 #define NO_VALUE UINT64_MAX
 #define MAX_NAME 64
+#define MAX_PCI_PATH 128
 #define MAX_UNICAST_LID 0xbfff
 #define BLUEFLAME_SIZE 256
 
@@ -97,6 +98,8 @@ struct adapter {
 	unsigned int index; /* on its host */
 	unsigned int uverbs_number;
 	uint64_t guid;
+	uint64_t card_guid;	/* the GUID of its card's first function */
+	char pci[MAX_PCI_PATH]; /* the addresses of the bridges above it, and its own */
 	uint64_t max_cqe, max_qp, max_qp_wr, max_srq_wr, max_mr, max_msg_sz, max_rd_atomic;
 	uint64_t blueflame;
 	uint64_t cqe_size;

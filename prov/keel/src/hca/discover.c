@@ -62,6 +62,9 @@ static void discover_device(struct discovery *discovery, size_t index, struct ib
 	adapter->buffer_access =
 		relaxes_ordering(discovery->params) ? IBV_ACCESS_RELAXED_ORDERING : 0;
 	adapter->distance = keel_numa_distance(device);
+	adapter->card = adapter->limits.sys_image_guid ? adapter->limits.sys_image_guid
+						       : adapter->limits.node_guid;
+	adapter->root_port = keel_pci_root_port(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
 		struct keel_port port = {
 			.adapter = adapter,

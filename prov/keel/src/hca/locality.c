@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -61,6 +62,24 @@ unsigned int keel_numa_distance(const struct ibv_device *device)
 			nearest = distance;
 	}
 	return nearest;
+}
+
+uint64_t keel_pci_root_port(const struct ibv_device *device)
+{
+	char link[PATH_MAX], path[PATH_MAX], *name;
+	uint64_t number = 1;
+
+	snprintf(link, sizeof(link), "%s/device", device->ibdev_path);
+	/* As in /sys/devices/pci0000:15/0000:15:01.0/0000:16:00.0, or without the bridge. */
+	name = realpath(link, path) ? strstr(path, "/devices/") : NULL;
+	name = name ? strstr(name, "/pci") : NULL;
+	name = name ? strchr(name + 1, '/') : NULL;
+	if (!name)
+		return 0;
+	/* Root ports may be functions of one device, but an adapter's functions share its link. */
+	for (int fields = strchr(name + 1, '/') ? 4 : 3; fields && *name; fields--)
+		number = number << 12 ^ strtoul(name + 1, &name, 16);
+	return number;
 }
 
 /* Slurm's comes last, as the ranks of an mpirun inherit the one of their batch script. */

@@ -12,6 +12,12 @@
 unsigned int keel_numa_distance(const struct ibv_device *device);
 
 /*
+ * Identifies the top of the adapter's PCI path. The functions of a card, and the cards behind one
+ * switch, have the same and share its link to the processor. 0 if the kernel does not say.
+ */
+uint64_t keel_pci_root_port(const struct ibv_device *device);
+
+/*
  * Which of `count` equally good ports this process is to use, so that a node's ranks spread evenly.
  * `group` is the same for all ranks that choose among the same ports.
  */

@@ -80,6 +80,31 @@ static void sort(struct keel_port *ports, size_t count)
 	}
 }
 
+/* How much a port would have to share with the first `count`: cards, and links to the processor. */
+static size_t sharing(const struct keel_port *ports, size_t count, const struct keel_port *port)
+{
+	const struct keel_adapter *adapter = port->adapter;
+	size_t shared = 0;
+
+	for (size_t i = 0; i < count; i++)
+		shared += (ports[i].adapter->card == adapter->card) +
+			  (adapter->root_port && ports[i].adapter->root_port == adapter->root_port);
+	return shared;
+}
+
+/* A few ranks, or one rank's next ports, then use different cards and PCI switches. */
+static void interleave(struct keel_port *ports, size_t count)
+{
+	for (size_t place = 1; place < count; place++) {
+		size_t best = place;
+
+		for (size_t i = place + 1; i < count; i++)
+			if (sharing(ports, place, &ports[i]) < sharing(ports, place, &ports[best]))
+				best = i;
+		move_forward(ports, best, place);
+	}
+}
+
 /* Rotates the equally good ports at the front, so that each rank also has another next in line. */
 static void spread(struct keel_port *ports, size_t count)
 {
@@ -88,6 +113,7 @@ static void spread(struct keel_port *ports, size_t count)
 	while (equals < count && !ports[0].alternative &&
 	       !keel_port_advantage(&ports[0], &ports[equals]))
 		equals++;
+	interleave(ports, equals);
 	turn = keel_choose_among_equals(equals, ports[0].adapter->limits.node_guid);
 	for (size_t i = turn; i < equals; i++)
 		move_forward(ports, i, i - turn);
