@@ -129,7 +129,7 @@ def pulled(mpi: str, stack: str) -> dict[str, float]:
 
 def first_message(mpi: str, stack: str) -> dict[str, float]:
     """There is no figure if MPI_Init has already connected the ranks."""
-    if figures.single("first-message", mpi, stack, "connected-before"):
+    if not figures.single("first-message", mpi, stack, "new-connections"):
         return {}
     return by_size(figures.series("first-message", mpi, stack, "first"))
 

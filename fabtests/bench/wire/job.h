@@ -19,7 +19,7 @@ extern double node_rate; /* bytes a second, one way, of all of a host's ports */
 /* simulator.c. Counters are named as by keel-sim ctl counters. */
 __attribute__((format(printf, 1, 2))) void control(const char *format, ...);
 __attribute__((format(printf, 1, 2))) double counter(const char *format, ...);
-bool hosts_are_connected(void);
+int connections_between_hosts(void);
 
 /* job.c. The pattern of a seed differs from any other's in every byte position. */
 void fill(void *buffer, size_t size, unsigned int seed);
@@ -58,7 +58,7 @@ void measure_behind_bulk(char **unused);
 void measure_spread(char **sizes);
 void measure_pause(char **counts);
 
-/* trouble.c, for two ranks. */
+/* trouble.c */
 void measure_pulled_rail(char **place);
 void measure_first_message(char **fifo);
 

@@ -30,13 +30,15 @@ void control(const char *format, ...)
 	free(execute(command));
 }
 
-bool hosts_are_connected(void)
+int connections_between_hosts(void)
 {
 	char *text = execute("connections node0");
-	bool found = text && strstr(text, "to=node1/");
+	int count = 0;
 
+	for (const char *rest = text; rest && (rest = strstr(rest + 1, "to=node1/"));)
+		count++;
 	free(text);
-	return found;
+	return count;
 }
 
 double counter(const char *format, ...)

@@ -9,6 +9,9 @@
 #define IN_FLIGHT 4
 #define SLOWDOWN 200
 
+/* A rank of the second host that MPICH's MPI_Init does not connect to rank 0. */
+#define STRANGER 3
+
 /* Real times, from the start of the stream. */
 enum moment {
 	STEADY,
@@ -108,31 +111,57 @@ void measure_pulled_rail(char **place)
 	free(buffers);
 }
 
-/* The ranks meet at a named pipe, since a barrier would connect them. */
-void measure_first_message(char **fifo)
+/* A barrier would connect the two ranks, so they meet at a named pipe. */
+static void meet(const char *fifo)
+{
+	int fd = open(fifo, rank ? O_RDONLY : O_WRONLY);
+
+	if (fd < 0)
+		err(EXIT_FAILURE, "%s", fifo);
+	close(fd);
+}
+
+static void send_first(const char *fifo)
 {
 	double start, arrival;
 	char message[8];
-	int fd;
+	int connections;
 
-	if (rank == 1)
-		control("slow-commands 60ms node1");
-	fd = open(*fifo, rank ? O_RDONLY : O_WRONLY);
-	if (fd < 0)
-		err(EXIT_FAILURE, "%s", *fifo);
-	close(fd);
-	if (rank == 1) {
-		MPI_Recv(message, sizeof(message), MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-		arrival = seconds_now();
-		check(message, sizeof(message), 1);
-		control("slow-commands 0");
-		MPI_Send(&arrival, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+	fill(message, sizeof(message), 1);
+	meet(fifo);
+	connections = connections_between_hosts();
+	control("slow-commands 60ms node1");
+	start = seconds_now();
+	MPI_Send(message, sizeof(message), MPI_BYTE, STRANGER, 0, MPI_COMM_WORLD);
+	MPI_Recv(&arrival, 1, MPI_DOUBLE, STRANGER, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	print_figure("new-connections", 0, connections_between_hosts() - connections);
+	print_figure("first", sizeof(message), arrival - start);
+}
+
+static void receive_first(const char *fifo)
+{
+	char message[8];
+	double arrival;
+
+	meet(fifo);
+	MPI_Recv(message, sizeof(message), MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	arrival = seconds_now();
+	check(message, sizeof(message), 1);
+	control("slow-commands 0");
+	MPI_Send(&arrival, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+}
+
+void measure_first_message(char **fifo)
+{
+	char nothing;
+
+	if (rank == STRANGER)
+		receive_first(*fifo);
+	if (rank != 0) {
+		MPI_Recv(&nothing, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		return;
 	}
-	print_figure("connected-before", 0, hosts_are_connected());
-	fill(message, sizeof(message), 1);
-	start = seconds_now();
-	MPI_Send(message, sizeof(message), MPI_BYTE, 1, 0, MPI_COMM_WORLD);
-	MPI_Recv(&arrival, 1, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-	print_figure("first", sizeof(message), arrival - start);
+	send_first(*fifo);
+	for (int other = 1; other < ranks; other++)
+		MPI_Send(&nothing, 0, MPI_BYTE, other, 0, MPI_COMM_WORLD);
 }
