@@ -174,6 +174,10 @@ static enum syndrome send_datagram(struct qp *qp, const struct request *request,
 		.source_qp = qp->number,
 		.source_lid = qp->port->lid,
 		.service_level = request->path.service_level,
+		.roce_version = port_is_roce(qp->port)
+					? qp->port->gids[request->path.gid_index].version
+					: 0,
+		.is_ipv4 = IN6_IS_ADDR_V4MAPPED(&request->path.gid),
 	};
 	write_grh(datagram.bytes, qp->port, &request->path, request->length);
 	cross_fabric(qp->port, &datagram);

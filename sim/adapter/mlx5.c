@@ -21,6 +21,9 @@
 #define RECORD_PAGE_BATCH 256
 #define SHORT_ADDRESS_VECTOR 16
 #define UNARMED_SEQUENCE 3
+#define ROCE_IPV6 1
+#define ROCE_IPV4 2
+#define ROCE_HAS_UDP 8
 
 /* Doorbell records are packed into pages, so one read of a page serves many QPs. */
 struct record_page {
@@ -371,11 +374,20 @@ static bool sample(struct context *context, bool thorough)
 	return true;
 }
 
+/* On RoCE this field gives the kind of packet, by which UCX and the kernel read a routing header.
+ */
+static uint32_t service_level_field(const struct completion *completion)
+{
+	if (completion->roce_version == 2)
+		return ROCE_HAS_UDP | (completion->is_ipv4 ? ROCE_IPV4 : ROCE_IPV6);
+	return completion->roce_version ? 0 : completion->service_level;
+}
+
 static uint8_t format_receive(const struct completion *completion, struct mlx5_cqe64 *cqe)
 {
 	cqe->slid = htobe16(completion->source_lid);
-	cqe->flags_rqpn = htobe32(completion->has_grh << 28 | completion->service_level << 24 |
-				  completion->source_qp);
+	cqe->flags_rqpn = htobe32(completion->has_grh << 28 |
+				  service_level_field(completion) << 24 | completion->source_qp);
 	if (completion->opcode == OPCODE_SEND) {
 		cqe->imm_inval_pkey = htobe32(completion->qp->attributes.pkey_index);
 		return MLX5_CQE_RESP_SEND;

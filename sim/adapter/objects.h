@@ -285,6 +285,8 @@ struct completion {
 	uint32_t source_qp;
 	uint16_t source_lid;
 	uint8_t service_level;
+	uint8_t roce_version; /* of a datagram; 0 on InfiniBand */
+	bool is_ipv4;
 	const void *scattered; /* payload to carry inside the CQE */
 };
 

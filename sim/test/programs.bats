@@ -87,6 +87,10 @@ runs() {
 	runs mlx5 '^1m +10 +=10 ' fi_pingpong -p 'verbs;ofi_rxm' -e rdm -c -I 10
 }
 
+@test "mlx5-roce: UCX over ud_x" {
+	UCX_TLS=ud_x runs mlx5-roce '^Final: +30 ' ucx_perftest -t tag_lat -n 30 -w 1
+}
+
 @test "mlx5-roce: ibv_rc_pingpong" {
 	runs mlx5-roce '300 iters' ibv_rc_pingpong -c -n 300 -g 1
 }

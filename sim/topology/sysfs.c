@@ -91,8 +91,16 @@ static void put_bond(const struct port *port)
 	bool up = port->state != IBV_PORT_DOWN;
 	char slaves[32 * MAX_LINKS], *end = slaves;
 
-	for (unsigned int i = 0; i < links; i++)
+	for (unsigned int i = 0; i < links; i++) {
+		const char *name = end + 1;
+		char lower[48];
+
 		end += sprintf(end, " ens%uf%u", port->adapter->index + 1, i);
+		sprintf(lower, "lower_%s", name);
+		close(enter(directory, "../%s", name));
+		if (faccessat(directory, lower, F_OK, 0))
+			put_link(directory, lower, "../%s", name);
+	}
 	close(enter(directory, "bonding"));
 	put(directory, "ifindex", "%u\n", SIM_FIRST_BOND_INDEX + number);
 	put(directory, "operstate", up ? "up\n" : "down\n");

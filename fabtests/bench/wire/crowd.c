@@ -107,7 +107,8 @@ static void check_bursts(struct trial *trial)
 /* Rank 0 has node0 to itself. */
 void measure_pause(char **counts)
 {
-	struct trial trial = {fill_outgoing, pause_and_receive, check_bursts, .size = BURST_SIZE, .count = 1};
+	struct trial trial = {fill_outgoing, pause_and_receive, check_bursts, .size = BURST_SIZE,
+			      .count = 1};
 
 	outgoing = allocate(BURST_SIZE * LONGEST_BURST);
 	incoming = allocate(rank ? 1 : BURST_SIZE * LONGEST_BURST * ranks);

@@ -70,7 +70,8 @@ unsigned int slowdown_for(double modelled, double real_time, int flows)
 	return (unsigned int)ceil(MAX(real_time / modelled, flows * node_rate / SIMULATOR_RATE));
 }
 
-/* Rank 0 starts the clock once the message that gives the time of the start has had time to pass. */
+/* Rank 0 starts the clock once the message that gives the time of the start has had time to pass.
+ */
 static void start_together(struct trial *trial)
 {
 	MPI_Barrier(MPI_COMM_WORLD);
@@ -133,9 +134,9 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*measure)(char **arguments);
 	} measures[] = {
-		{"ping-pong", measure_ping_pong}, {"rma", measure_rma},
-		{"stream", measure_stream},	  {"behind-bulk", measure_behind_bulk},
-		{"spread", measure_spread},	  {"pause", measure_pause},
+		{"ping-pong", measure_ping_pong},     {"rma", measure_rma},
+		{"stream", measure_stream},	      {"behind-bulk", measure_behind_bulk},
+		{"spread", measure_spread},	      {"pause", measure_pause},
 		{"pulled-rail", measure_pulled_rail}, {"first-message", measure_first_message},
 	};
 

@@ -29,7 +29,9 @@ launcher_for() {
 
 	if [[ $1 == mpich ]]; then
 		[[ $2 != UCX ]] || netmod=ucx
-		job=("${prefixes[$1]}/bin/mpiexec" -launcher fork -localhost 127.0.0.1)
+		# MPICH crashes if the provider names a PCI device that hwloc does not know.
+		job=(env "HWLOC_XMLFILE=$bench_dir/wire/node.xml")
+		job+=("${prefixes[$1]}/bin/mpiexec" -launcher fork -localhost 127.0.0.1)
 		job+=(-hosts "127.0.0.1:$4,127.0.0.2:$5")
 		settings+=("MPIR_CVAR_CH4_NETMOD=$netmod" MPIR_CVAR_CH4_PROGRESS_THROTTLE=1)
 		settings+=(MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16)

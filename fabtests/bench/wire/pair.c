@@ -129,7 +129,8 @@ static void print_latencies(const char *name, struct trial trial, int messages, 
 void measure_ping_pong(char **sizes)
 {
 	allocate_buffers(LARGEST);
-	print_latencies("ping-pong", (struct trial){.run = ping_pong, .check = check_both}, 2, sizes);
+	print_latencies("ping-pong", (struct trial){.run = ping_pong, .check = check_both}, 2,
+			sizes);
 }
 
 void measure_rma(char **sizes)
@@ -228,7 +229,8 @@ static void ping_behind_bulk(struct trial *trial)
 		if (rank == 1 || time < slowest)
 			continue;
 		slowest = time;
-		bulk_load = (counter("received_bytes") - bytes) * trial->slowdown / time / 2 / node_rate;
+		bulk_load = (counter("received_bytes") - bytes) * trial->slowdown / time / 2 /
+			    node_rate;
 	}
 	trial->end = trial->start + slowest;
 }

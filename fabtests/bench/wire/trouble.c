@@ -126,15 +126,18 @@ static void send_first(const char *fifo)
 	double start, arrival;
 	char message[8];
 	int connections;
+	double commands;
 
 	fill(message, sizeof(message), 1);
 	meet(fifo);
 	connections = connections_between_hosts();
+	commands = counter("commands");
 	control("slow-commands 60ms node1");
 	start = seconds_now();
 	MPI_Send(message, sizeof(message), MPI_BYTE, STRANGER, 0, MPI_COMM_WORLD);
 	MPI_Recv(&arrival, 1, MPI_DOUBLE, STRANGER, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	print_figure("new-connections", 0, connections_between_hosts() - connections);
+	print_figure("commands", 0, counter("commands") - commands);
 	print_figure("first", sizeof(message), arrival - start);
 }
 
@@ -153,15 +156,16 @@ static void receive_first(const char *fifo)
 
 void measure_first_message(char **fifo)
 {
-	char nothing;
-
 	if (rank == STRANGER)
 		receive_first(*fifo);
+	if (rank == 0)
+		send_first(*fifo);
+	/* The other ranks stay silent until rank 0 calls them. */
+	for (int other = 1; rank == 0 && other < ranks; other++)
+		MPI_Sendrecv(NULL, 0, MPI_BYTE, other, 0, NULL, 0, MPI_BYTE, other, 0,
+			     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	if (rank != 0) {
-		MPI_Recv(&nothing, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-		return;
+		MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Send(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
 	}
-	send_first(*fifo);
-	for (int other = 1; other < ranks; other++)
-		MPI_Send(&nothing, 0, MPI_BYTE, other, 0, MPI_COMM_WORLD);
 }
