@@ -103,6 +103,12 @@ def bulk_load(mpi: str, stack: str) -> dict[str, float]:
             if (load := figures.single("behind-bulk", mpi, stack, f"{kind}-load")) is not None}
 
 
+def behind_full_bulk(mpi: str, stack: str) -> dict[str, float]:
+    """A quick round trip proves nothing unless the bulk was flowing meanwhile."""
+    ratios, loads = behind_bulk(mpi, stack), bulk_load(mpi, stack)
+    return {} if any(ratios[kind] <= 2 and loads[kind] < 0.5 for kind in ratios) else ratios
+
+
 def naks(mpi: str, stack: str) -> dict[str, float]:
     return {f"{size >> 10} messages each": count
             for size, count in figures.series("pause", mpi, stack, "rnr-naks").items()}
@@ -141,7 +147,8 @@ for stream in STREAMS:
 report("16 MiB on four adapters, against one", ["adapters-1", "adapters-4"], four_adapters,
        "{:.2f}×", 3.6, is_ceiling=False)
 report("8 ranks a node, the busiest of four adapters", list(SPREADS), busiest, "{:.1%}", 0.3)
-report("8 bytes behind bulk, against idle", ["behind-bulk"], behind_bulk, "{:.2f}×", 2)
+show("8 bytes behind bulk, against idle", ["behind-bulk"], behind_bulk, "{:.2f}×")
+judge("8 bytes behind bulk, against idle", ["behind-bulk"], behind_full_bulk, "{:.2f}×", 2)
 show("The bulk's share of the rate meanwhile", ["behind-bulk"], bulk_load, "{:.0%}")
 show("16 senders to a rank that pauses, RNR NAKs", ["pause"], naks, "{:,.0f}")
 judge("16 senders to a rank that pauses, RNR NAKs beyond UCX's", ["pause"], naks_beyond_ucx,

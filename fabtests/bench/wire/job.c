@@ -15,7 +15,7 @@
 
 #define SIMULATOR_RATE 400e6 /* bytes in a real second, which leaves it time to spare */
 #define SETTLING 2e-3
-#define MOST_SAMPLES 6
+#define MOST_SAMPLES 7
 #define AGREEMENT 1.01
 
 int rank, ranks;
@@ -107,13 +107,16 @@ double run_once(struct trial *trial, unsigned int slowdown)
 	return time;
 }
 
-/* A busy machine only adds time, so the least counts, once a second sample bears it out. */
+/*
+ * The hosts and a busy machine only add time, and less of it at a larger factor. So the factor
+ * grows until two samples bear each other out, and the least counts.
+ */
 double run_best(struct trial *trial, unsigned int slowdown)
 {
 	double best = run_once(trial, slowdown), second = INFINITY;
 
 	for (int i = 1; i < MOST_SAMPLES && second > best * AGREEMENT; i++) {
-		double time = run_once(trial, slowdown);
+		double time = run_once(trial, slowdown += slowdown / 2);
 
 		second = MIN(second, MAX(best, time));
 		best = MIN(best, time);

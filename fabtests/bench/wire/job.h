@@ -21,7 +21,7 @@ __attribute__((format(printf, 1, 2))) void control(const char *format, ...);
 __attribute__((format(printf, 1, 2))) double counter(const char *format, ...);
 int connections_between_hosts(void);
 
-/* job.c. The pattern of a seed differs from any other's in every byte position. */
+/* job.c. A pattern depends on the seed and the offset, so stale or misplaced data shows. */
 void fill(void *buffer, size_t size, unsigned int seed);
 void check(const void *buffer, size_t size, unsigned int seed);
 void poll_until(double real_time);
