@@ -15,6 +15,7 @@
 
 #define SIMULATOR_RATE 400e6 /* bytes in a real second, which leaves it time to spare */
 #define SETTLING 2e-3
+#define WARM_UPS 2
 #define MOST_SAMPLES 7
 #define AGREEMENT 1.01
 
@@ -126,9 +127,11 @@ double run_best(struct trial *trial, unsigned int slowdown)
 
 void warm_up(struct trial *trial)
 {
-	run_once(trial, 0);
-	/* A stack may finish connecting in the background. */
-	poll_until(seconds_now() + 5 * SETTLING);
+	for (int i = 0; i < WARM_UPS; i++) {
+		run_once(trial, 0);
+		/* A stack may finish connecting in the background. */
+		poll_until(seconds_now() + 3 * SETTLING);
+	}
 }
 
 int main(int argc, char **argv)
