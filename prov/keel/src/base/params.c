@@ -64,6 +64,10 @@ static const struct param table[] = {
 	 "Memory for messages that come before their receives, past which senders are held back"},
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
 	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l"},
+	{"BULK_LANES", NUMBER, FIELD(bulk_lanes), "8", 0, KEEL_MAX_BULK_LANES,
+	 "Most queue pairs to one peer for long transfers, beside the one for packets"},
+	{"STRIPE_SIZE", BYTES, FIELD(stripe_size), "32KiB", 4096, 1 << 30,
+	 "Shortest piece of a transfer that is striped over several queue pairs"},
 	{"RELAXED_ORDERING", SWITCH_OR_AUTO, FIELD(relaxed_ordering), "auto", 0, 0,
 	 "1 lets PCIe reorder accesses to buffers, but not to regions; auto does on AMD "
 	 "processors"},

@@ -8,6 +8,7 @@
 #define KEEL_AUTO SIZE_MAX
 #define KEEL_DEVICE_LIST_SIZE 256
 #define KEEL_MAX_EAGER_LIMIT (1 << 30)
+#define KEEL_MAX_BULK_LANES 8
 
 struct keel_params {
 	char device[KEEL_DEVICE_LIST_SIZE];
@@ -20,6 +21,7 @@ struct keel_params {
 	size_t eager_limit;  /* or KEEL_AUTO */
 	size_t unexpected_limit;
 	size_t max_connections; /* or KEEL_AUTO */
+	size_t bulk_lanes, stripe_size;
 	size_t cache_entries;
 	size_t cache_size;
 	size_t relaxed_ordering; /* 0, 1 or KEEL_AUTO */

@@ -246,6 +246,9 @@ static enum keel_cm_state judge(struct keel_peer *peer)
 		return give_up(peer, FI_ETIMEDOUT);
 	case KEEL_STOP_TRYING:
 		keel_handshake_forget_deferred(peer);
+		/* No receipt has come for a bulk lane's writes, so they stay in doubt. */
+		if (peer->parent)
+			keel_pipeline_rewind_writes(peer, (struct keel_receipt){UINT32_MAX, 0});
 		return KEEL_CM_DISCONNECTED;
 	default:
 		return KEEL_CM_STAY;
@@ -443,7 +446,7 @@ ACTION(abort)
 	struct keel_lane *lane = &peer->lane;
 
 	keel_session_take_acks(peer);
-	if (peer->failover.has_ports && !peer->error &&
+	if (peer->failover.has_ports && !peer->error && !peer->parent &&
 	    (peer->cm.state != KEEL_CM_DREQ_SENT ||
 	     lane->transport->delivery(lane) != KEEL_DELIVERED_ALL))
 		keel_handshake_send(peer, KEEL_STEP_DREQ);

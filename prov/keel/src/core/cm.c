@@ -167,7 +167,9 @@ static void plan_tending(struct keel_peer *peer)
 
 static void count_connection(struct keel_peer *peer)
 {
-	keel_peer_stats(peer)->connections += !peer->was_connected;
+	struct keel_stats *stats = keel_peer_stats(peer);
+
+	*(peer->parent ? &stats->bulk_lanes : &stats->connections) += !peer->was_connected;
 	peer->was_connected = true;
 }
 
@@ -199,17 +201,27 @@ static void resume_session(struct keel_peer *peer)
 	plan_tending(peer);
 }
 
+/* An operation may end only once no lane can touch its buffer any more. */
+static void announce_if_gone(struct keel_peer *peer)
+{
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+		if (!keel_peer_is_gone(bulk))
+			return;
+	if (keel_peer_is_gone(peer))
+		keel_peer_raise(peer, KEEL_PEER_GONE);
+}
+
 static void end_session(struct keel_peer *peer)
 {
 	keel_handshake_close_lane(peer);
 	keel_handshake_forget_deferred(peer);
-	keel_pipeline_rewind(peer, peer->error);
+	keel_pipeline_rewind(peer, keel_session_peer(peer)->error);
 	keel_session_abandon(peer);
 	free(peer->failover.fault);
 	peer->failover.fault = NULL;
 	keel_peer_stats(peer)->peers_lost += keel_peer_is_lost(peer);
 	peer->gone_since = keel_now();
-	keel_peer_raise(peer, KEEL_PEER_GONE);
+	announce_if_gone(keel_session_peer(peer));
 }
 
 static void leave_state(struct keel_peer *peer)
@@ -325,10 +337,21 @@ static void step(struct keel_peer *peer, const struct keel_cm_cell *cell,
 	check_invariants(peer);
 }
 
-void keel_cm_handle(struct keel_peer *peer, const struct keel_cm_input *input)
+static void look_up(struct keel_peer *peer, const struct keel_cm_input *input)
 {
 	const struct keel_cm_cell *cell = &keel_cm_table[input->event][peer->cm.state];
 
 	if (cell->action)
 		step(peer, cell, input);
+}
+
+/* A peer's bulk lanes end with its session, as if it had closed. */
+void keel_cm_handle(struct keel_peer *peer, const struct keel_cm_input *input)
+{
+	look_up(peer, input);
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+		if (input->event == KEEL_CM_ABORT)
+			look_up(bulk, input);
+		else if (peer->error && !bulk->error)
+			look_up(bulk, &(struct keel_cm_input){.event = KEEL_CM_DREQ});
 }

@@ -39,6 +39,9 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 		peer->liveness.timed_out = true;
 	if (failure->error)
 		peer->liveness.trial = KEEL_TRIAL_NONE;
+	/* Whether the peer lives is for its own lane to find out. */
+	if (failure->timed_out && peer->parent && peer->parent->session.open)
+		peer->lane.transport->probe(&peer->parent->lane);
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 

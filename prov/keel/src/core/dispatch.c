@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/dispatch.h"
 
+#include "core/bulk.h"
 #include "core/cm.h"
 #include "core/handshake.h"
 #include "core/liveness.h"
@@ -84,7 +85,9 @@ static bool is_valid(const struct keel_interface *interface, unsigned int port,
 	       message->target_id == interface->self.address.id &&
 	       message->sender.id != message->target_id && message->epoch &&
 	       message->step >= KEEL_STEP_SOLICIT && message->step < KEEL_STEPS &&
-	       !message->lane_index && message->mtu >= IBV_MTU_256 && message->max_transfer &&
+	       !(message->lane_index &&
+		 (message->step == KEEL_STEP_REJ || message->step == KEEL_STEP_DREQ)) &&
+	       message->mtu >= IBV_MTU_256 && message->max_transfer &&
 	       message->adapter < KEEL_MAX_PORTS && message->port < KEEL_MAX_PORTS &&
 	       keel_port_may_reach(interface->ports[port], &message->contact.port_address) &&
 	       !keel_address_check(&message->sender, text);
@@ -141,6 +144,10 @@ static struct keel_peer *sender_of(struct keel_worker *worker, const struct keel
 {
 	struct keel_peer *peer;
 
+	if (message->lane_index) {
+		peer = keel_peer_find(worker, message->sender.id);
+		return peer ? keel_bulk_lane_for(peer, message) : NULL;
+	}
 	if (message->step != KEEL_STEP_SOLICIT &&
 	    (message->step != KEEL_STEP_REQ || !message->target_session))
 		return keel_peer_find(worker, message->sender.id);
@@ -150,6 +157,14 @@ static struct keel_peer *sender_of(struct keel_worker *worker, const struct keel
 							   .party.address = message->sender},
 				       ports, KEEL_STEP_BUSY, message->epoch);
 	return peer;
+}
+
+/* Its ports may have been given other LIDs since the application learnt its address. */
+static void learn_address(struct keel_peer *peer, const struct keel_address *address)
+{
+	peer->party.address = *address;
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+		bulk->party.address = *address;
 }
 
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
@@ -182,14 +197,13 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	if (!peer || !fits_epoch(peer, message)) {
 		interface->stats.dropped_packets++;
 		if (peer && message->step == KEEL_STEP_SOLICIT && !peer->lane.transport) {
-			peer->party.address = message->sender;
+			learn_address(keel_session_peer(peer), &message->sender);
 			keel_cm_raise(peer, KEEL_CM_OLD_SOLICIT);
 		}
 		return;
 	}
 	interface->resources->fabric->heard_from(interface, &ports);
-	/* Its ports may have been given other LIDs since the application learnt its address. */
-	peer->party.address = message->sender;
+	learn_address(keel_session_peer(peer), &message->sender);
 	if (!peer->lane.transport)
 		keel_party_identify(&peer->party, &message->identity);
 	if (message->step == KEEL_STEP_WAKE)
@@ -254,9 +268,11 @@ static void take_port_events(struct keel_worker *worker, unsigned int port)
 	ssize_t length;
 
 	interface->port_events[port] = (struct keel_port_events){0};
-	if (events.changed)
-		LL_FOREACH(worker->peers, peer)
-			port_changed(peer, port, events.moved);
+	for (peer = events.changed ? worker->peers : NULL; peer; peer = peer->next) {
+		port_changed(peer, port, events.moved);
+		KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+			port_changed(bulk, port, events.moved);
+	}
 	while (events.has_messages && (length = interface->resources->fabric->receive_message(
 					       interface, port, &message)) >= 0)
 		keel_dispatch_message(worker, port, &message, length);

@@ -23,7 +23,9 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.target_id = peer->party.address.id,
 		.epoch = epoch,
 		.features = (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
-			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0),
+			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0) |
+			    (peer->parent && peer->pipeline.transfers ? KEEL_FEATURE_AWAITS_RECEIPT
+								      : 0),
 		.lane = peer->lane.address,
 		.mtu = keel_policy_mtu(peer, local),
 		.read_depth = keel_adapter_read_depth(local->adapter),
@@ -35,6 +37,9 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.receipt = peer->cm.receipt,
 		.session = peer->session.number,
 		.target_session = peer->session.peers_number,
+		.lane_index = peer->lane.index,
+		.rails = keel_policy_rails(interface),
+		.paths = interface->resources->params.bulk_lanes ? local->paths : 0,
 	};
 
 	keel_append(message.identity.device, sizeof(message.identity.device), "%.18s:%u",
@@ -94,6 +99,9 @@ static bool note_failure(struct keel_peer *peer, const char *action, int error)
 	bool is_shortage = keel_shortage_explains(error) || keel_is_shortage(error) ||
 			   keel_firmware_is_busy(error);
 
+	/* The peer's own lane does the work of a bulk lane that cannot be had. */
+	if (is_shortage && peer->parent && !peer->was_connected)
+		return true;
 	if (is_shortage) {
 		keel_liveness_excuse(peer, UINT64_MAX);
 		keel_handshake_send(peer, KEEL_STEP_BUSY);
@@ -160,6 +168,8 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 	lane->read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth);
 	lane->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	cm->remote_adapter = message->adapter;
+	cm->remote_rails = message->rails;
+	cm->remote_paths = message->paths;
 	cm->shares_rkeys = (message->features & KEEL_FEATURE_RKEYS) &&
 			   lane->interface->resources->keys_hold_rkeys;
 	cm->takes_writes = message->features & KEEL_FEATURE_TAKES_WRITES;

@@ -9,6 +9,12 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 #define ACK_TIMEOUT_LATITUDE 4
 
+/* A bulk lane that nothing waits for gets this long to connect. Then it rests, for up to an hour.
+ */
+#define BULK_PATIENCE (3 * KEEL_SECOND)
+#define FIRST_REST (4 * KEEL_SECOND)
+#define MAX_REST_DOUBLINGS 10
+
 void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 {
 	struct keel_liveness *liveness = &peer->liveness;
@@ -84,6 +90,15 @@ static void lower_mtu(struct keel_peer *peer)
 		    keel_mtu_bytes(peer->failover.mtu_limit));
 }
 
+/* Each try of a rail that is dead holds transfers up until the adapter's retries have run out. */
+static void rest(struct keel_failover *failover)
+{
+	if (failover->rests_until)
+		return;
+	failover->rests_until = keel_now() + (FIRST_REST << failover->rests);
+	failover->rests = MIN(failover->rests + 1, MAX_REST_DOUBLINGS);
+}
+
 void keel_liveness_note_drain(struct keel_peer *peer)
 {
 	const struct keel_params *params = &peer->lane.interface->resources->params;
@@ -100,6 +115,8 @@ void keel_liveness_note_drain(struct keel_peer *peer)
 		if (liveness->trial == KEEL_TRIAL_PASSED && may_be_too_long(peer))
 			lower_mtu(peer);
 	}
+	if (peer->parent && liveness->timed_out)
+		rest(&peer->failover);
 	liveness->trial = liveness->timed_out ? KEEL_TRIAL_DUE : KEEL_TRIAL_NONE;
 }
 
@@ -110,7 +127,7 @@ static void note_recovery(struct keel_peer *peer)
 	const char *fault = failover->fault ? failover->fault : "a fault";
 	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
 
-	failover->recoveries++;
+	keel_session_peer(peer)->failover.recoveries++;
 	failover->futile_recoveries++;
 	keel_peer_stats(peer)->recoveries++;
 	keel_peer_stats(peer)->failbacks += back;
@@ -130,7 +147,7 @@ void keel_liveness_note_connection(struct keel_peer *peer)
 	liveness->unproven = true;
 	if (!liveness->futile_since)
 		liveness->needed_since = 0;
-	if (!peer->was_connected)
+	if (!peer->was_connected && !peer->parent)
 		failover->primary = peer->lane.ports;
 	if (peer->was_connected && (!peer->usage.evicted || failover->failed))
 		note_recovery(peer);
@@ -183,6 +200,19 @@ static const char *likely_cause(const struct keel_peer *peer)
 	       "kernel log, then the cables and switches between the two";
 }
 
+/* Only the peer's own lane gives it up. A write waits for its receipt long enough for that. */
+static enum keel_verdict judge_bulk_lane(struct keel_peer *peer, uint64_t silence)
+{
+	if (peer->lane.transport ||
+	    (peer->pipeline.transfers
+		     ? silence < 2 * keel_worker_peer_timeout(keel_peer_worker(peer))
+		     : silence < BULK_PATIENCE))
+		return KEEL_KEEP_TRYING;
+	peer->liveness.silent_since = 0;
+	rest(&peer->failover);
+	return KEEL_STOP_TRYING;
+}
+
 enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
 {
 	struct keel_liveness *liveness = &peer->liveness;
@@ -191,6 +221,8 @@ enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
 
 	if (!liveness->silent_since)
 		liveness->silent_since = now;
+	if (peer->parent)
+		return judge_bulk_lane(peer, now - liveness->silent_since);
 	if (!is_needed(peer, false))
 		liveness->needed_since = 0;
 	else if (!liveness->needed_since)

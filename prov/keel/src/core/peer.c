@@ -5,6 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+void keel_peer_init(struct keel_peer *peer, struct keel_worker *worker,
+		    const struct keel_address *address)
+{
+	peer->lane.interface = &worker->interface;
+	peer->lane.remote = &peer->party;
+	peer->party.address = *address;
+	peer->session.retransmit_end = &peer->session.retransmit;
+}
+
 struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address)
 {
 	struct keel_peer *peer = keel_peer_find(worker, address->id);
@@ -16,10 +25,7 @@ struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_ad
 		free(peer);
 		return NULL;
 	}
-	peer->lane.interface = &worker->interface;
-	peer->lane.remote = &peer->party;
-	peer->party.address = *address;
-	peer->session.retransmit_end = &peer->session.retransmit;
+	keel_peer_init(peer, worker, address);
 	peer->session.number = ++worker->session_count;
 	LL_PREPEND(worker->peers, peer);
 	return peer;
@@ -34,7 +40,22 @@ void keel_peer_free(struct keel_peer *peer)
 			peer->party.address.id;
 	keel_map_remove(&worker->peers_by_id, peer->party.address.id);
 	free(peer->explanation);
+	free(peer->bulk);
 	free(peer);
+}
+
+static bool is_listed(const struct keel_peer *peer)
+{
+	return peer->events || peer->lane.next_event || peer->session.scheduled ||
+	       peer->session.watched || peer->session.pauses || peer->cm.timer.due;
+}
+
+bool keel_peer_is_unlisted(const struct keel_peer *peer)
+{
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+		if (is_listed(bulk))
+			return false;
+	return !is_listed(peer);
 }
 
 const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEER_TEXT_SIZE])
@@ -74,6 +95,8 @@ const char *keel_peer_text(const struct keel_peer *peer, char text[KEEL_PEER_TEX
 	}
 	if (index != FI_ADDR_NOTAVAIL)
 		keel_append(text, KEEL_PEER_TEXT_SIZE, " at AV index %ju", (uintmax_t)index);
+	if (peer->parent)
+		keel_append(text, KEEL_PEER_TEXT_SIZE, " on bulk lane %u", peer->lane.index);
 	return text;
 }
 

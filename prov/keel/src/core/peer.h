@@ -8,11 +8,24 @@
 
 #define KEEL_PEER_TEXT_SIZE (KEEL_ADDRESS_TEXT_SIZE + 32)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared
+#define KEEL_FOR_EACH_BULK_LANE(peer, each)                                      \
+	for (struct keel_peer *each = (peer)->bulk ? (peer)->bulk->lanes : NULL; \
+	     each && each < (peer)->bulk->lanes + (peer)->bulk->count; each++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* For memory that is zeroed. */
+void keel_peer_init(struct keel_peer *peer, struct keel_worker *worker,
+		    const struct keel_address *address);
+
 /* Finds or adds the peer with this valid address. NULL if memory is short. */
 struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address);
 
 /* The peer must be gone, unlisted, and out of the worker's `peers`. */
 void keel_peer_free(struct keel_peer *peer);
+
+/* Whether no list of the core refers to it, or to one of its bulk lanes. */
+bool keel_peer_is_unlisted(const struct keel_peer *peer);
 
 /* The two ends of a peer's lane, for messages. */
 const char *keel_peer_self_text(const struct keel_peer *peer, char text[KEEL_PEER_TEXT_SIZE]);
@@ -29,6 +42,12 @@ KEEL_INLINE struct keel_worker *keel_peer_worker(const struct keel_peer *peer)
 KEEL_INLINE struct keel_peer *keel_lane_peer(struct keel_lane *lane)
 {
 	return container_of(lane, struct keel_peer, lane);
+}
+
+/* The peer itself, or the one whose bulk lane this is. */
+static inline struct keel_peer *keel_session_peer(struct keel_peer *peer)
+{
+	return peer->parent ? peer->parent : peer;
 }
 
 KEEL_INLINE struct keel_stats *keel_peer_stats(const struct keel_peer *peer)
@@ -71,13 +90,6 @@ static inline bool keel_peer_is_draining(const struct keel_peer *peer)
 static inline bool keel_peer_has_fabric_lane(const struct keel_peer *peer)
 {
 	return peer->lane.transport == peer->lane.interface->resources->fabric;
-}
-
-/* Whether no list of the core refers to it. */
-static inline bool keel_peer_is_unlisted(const struct keel_peer *peer)
-{
-	return !peer->events && !peer->lane.next_event && !peer->session.scheduled &&
-	       !peer->session.watched && !peer->session.pauses;
 }
 
 KEEL_INLINE void keel_peer_raise(struct keel_peer *peer, uint8_t event)

@@ -131,10 +131,76 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 	for (size_t i = 0; i < count; i++) {
 		const struct keel_port_pair *pair = &all[(first + i) % count];
 
-		if (peer->lane.interface->ports[pair->local]->active)
+		/* A bulk lane needs other ports only to end what it has begun on its own. */
+		if (peer->lane.interface->ports[pair->local]->active &&
+		    (!peer->parent || peer->was_connected ||
+		     keel_ports_are_same(pair, &failover->primary)))
 			pairs[usable++] = *pair;
 	}
 	return usable;
+}
+
+uint8_t keel_policy_rails(const struct keel_interface *interface)
+{
+	uint8_t rails = 0;
+
+	for (unsigned int i = 0; i < interface->port_count; i++)
+		rails |= interface->ports[i]->stripes << i;
+	return rails;
+}
+
+/* Orders the pairs so that both ends agree: on one rail first, then by the lower id's ports. */
+static unsigned int turn_of(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	bool is_lower = peer->lane.interface->self.address.id < peer->party.address.id;
+
+	return (crosses_rails(peer, pair) * KEEL_MAX_PORTS +
+		(is_lower ? pair->local : pair->remote)) *
+		       KEEL_MAX_PORTS +
+	       (is_lower ? pair->remote : pair->local);
+}
+
+/* Adds pairs of unused rails that are as likely to work as the first, which is known to. */
+static size_t add_rails(const struct keel_peer *peer, struct keel_port_pair *chosen)
+{
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
+	unsigned int ours = keel_policy_rails(peer->lane.interface), theirs = peer->cm.remote_rails;
+	size_t pair_count = list_ports(peer, pairs);
+
+	for (size_t count = 1;; count++) {
+		const struct keel_port_pair *next = NULL;
+
+		ours &= ~(1U << chosen[count - 1].local);
+		theirs &= ~(1U << chosen[count - 1].remote);
+		for (const struct keel_port_pair *pair = pairs; pair < pairs + pair_count; pair++)
+			if ((ours >> pair->local & theirs >> pair->remote & 1) &&
+			    crosses_rails(peer, pair) <= crosses_rails(peer, chosen) &&
+			    subnet_distance(peer, pair) <= subnet_distance(peer, chosen) &&
+			    (!next || turn_of(peer, pair) < turn_of(peer, next)))
+				next = pair;
+		if (!next)
+			return count;
+		chosen[count] = *next;
+	}
+}
+
+/* Neighbours in the list are on different rails, as a short transfer takes only some. */
+size_t keel_policy_bulk_ports(const struct keel_peer *peer,
+			      struct keel_port_pair chosen[KEEL_MAX_BULK_LANES])
+{
+	const struct keel_interface *interface = peer->lane.interface;
+	size_t paths = MAX(interface->ports[peer->failover.primary.local]->paths,
+			   peer->cm.remote_paths),
+	       rails, count;
+
+	if (!peer->cm.remote_paths)
+		return 0;
+	chosen[0] = peer->failover.primary;
+	rails = add_rails(peer, chosen);
+	count = MIN(rails * paths, interface->resources->params.bulk_lanes);
+	for (size_t i = rails; i < count; i++)
+		chosen[i] = chosen[i - rails];
+	return count;
 }
 
 static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair *pair,
@@ -195,6 +261,8 @@ struct keel_routes keel_policy_learn_routes(const struct keel_peer *peer)
 	const struct keel_port_pair *used = &peer->lane.ports;
 	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
 
+	if (peer->parent)
+		return routes;
 	if (crosses_rails(peer, used))
 		routes.rails = KEEL_RAILS_JOINED;
 	if (peer->was_connected || !keel_policy_ports(peer, pairs))
@@ -261,6 +329,14 @@ bool keel_policy_may_open(const struct keel_worker *worker, enum keel_cm_step st
 	DL_FOREACH2(admission->lanes, peer, usage.next)
 		waiting += peer->cm.state == KEEL_CM_REQ_SENT;
 	return waiting < half;
+}
+
+bool keel_policy_has_spare_lanes(const struct keel_worker *worker)
+{
+	const struct keel_admission *admission = &worker->admission;
+
+	return admission->lane_count + admission->connecting < admission->max_lanes / 2 &&
+	       !worker->closing;
 }
 
 size_t keel_policy_evictions(const struct keel_worker *worker, size_t waiting)

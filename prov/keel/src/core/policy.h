@@ -22,6 +22,10 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
 				    struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS]);
 
+/* The ports of each bulk lane. Both ends of a connected peer get the same list. */
+size_t keel_policy_bulk_ports(const struct keel_peer *peer,
+			      struct keel_port_pair chosen[KEEL_MAX_BULK_LANES]);
+
 /* The worker's routes, with what a handshake that this side began has shown about the fabric. */
 struct keel_routes keel_policy_learn_routes(const struct keel_peer *peer);
 
@@ -38,6 +42,9 @@ bool keel_policy_may_connect(const struct keel_worker *worker);
 /* Whether it may open another lane in answer to this step, a SOLICIT or a REQ. */
 bool keel_policy_may_open(const struct keel_worker *worker, enum keel_cm_step step);
 
+/* Whether it has so many places left that it may open a bulk lane. */
+bool keel_policy_has_spare_lanes(const struct keel_worker *worker);
+
 /* How many lanes to evict for so many handshakes that wait. */
 size_t keel_policy_evictions(const struct keel_worker *worker, size_t waiting);
 
@@ -47,8 +54,15 @@ bool keel_policy_may_evict(const struct keel_peer *peer, bool idle);
 static inline enum ibv_mtu keel_policy_mtu(const struct keel_peer *peer,
 					   const struct keel_port *local)
 {
-	return peer->failover.mtu_limit ? MIN(peer->failover.mtu_limit, local->mtu) : local->mtu;
+	enum ibv_mtu limit = peer->failover.mtu_limit;
+
+	if (!limit && peer->parent)
+		limit = peer->parent->failover.mtu_limit;
+	return limit ? MIN(limit, local->mtu) : local->mtu;
 }
+
+/* A bit for each of the interface's ports that it stripes over. */
+uint8_t keel_policy_rails(const struct keel_interface *interface);
 
 static inline bool keel_ports_are_same(const struct keel_port_pair *one,
 				       const struct keel_port_pair *other)

@@ -7,6 +7,7 @@
 #define KEEL_CORE_POLL_H
 
 #include "core/send.h"
+#include "transport/rc/rc.h"
 
 /* completion.c: takes the queue's next completion, which is no packet for the protocols. */
 void keel_poll_other(enum keel_source source, void *queue);
@@ -207,6 +208,8 @@ KEEL_INLINE void keel_poll_fetch_ahead(enum keel_source source, const void *queu
 static inline void keel_poll_tick(struct keel_worker *worker)
 {
 	keel_shm_tick(&worker->interface);
+	if (worker->interface.rc.polled_for_bulk)
+		keel_rc_tick(&worker->interface);
 }
 
 #endif

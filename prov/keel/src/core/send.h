@@ -8,7 +8,7 @@
 #define KEEL_CORE_SEND_H
 
 #include "core/dispatch.h"
-#include "core/transfer.h"
+#include "core/stripe.h"
 #include "transport/shm/fast.h"
 #include "transport/shm/shm.h"
 
@@ -220,17 +220,32 @@ KEEL_INLINE void keel_peer_transfer(struct keel_peer *peer, struct keel_transfer
 	transfer->posted = transfer->completed = 0;
 	transfer->registration = NULL;
 	transfer->bounce = NULL;
-	transfer->in_doubt = false;
+	transfer->stripe = NULL;
+	transfer->in_doubt = transfer->striper_waits = transfer->resumed = false;
+	transfer->pieces = 0;
 	transfer->error = peer->error;
 	if (transfer->error || !transfer->remote.length) {
 		keel_transfer_finish(peer->lane.interface, transfer);
 	} else if (keel_peer_shares_memory(peer)) {
 		keel_shm_transfer(&peer->lane, transfer);
+	} else if (transfer->remote.length > KEEL_MAX_PAYLOAD) {
+		keel_stripe_add(peer, transfer);
 	} else {
 		keel_pipeline_add(peer, transfer);
 		if (keel_unlikely(!keel_peer_is_open(peer)))
 			keel_peer_check_on(peer);
 	}
+}
+
+/* The oldest of the worker's finished transfers, or NULL. */
+KEEL_INLINE struct keel_transfer *keel_worker_take_transfer(struct keel_worker *worker)
+{
+	for (struct keel_transfer *transfer; (transfer = worker->interface.finished_transfers);) {
+		DL_DELETE(worker->interface.finished_transfers, transfer);
+		if (!transfer->striper_waits || (transfer = keel_stripe_collect(transfer)))
+			return transfer;
+	}
+	return NULL;
 }
 
 /*

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/transfer.h"
 
-/* Two pieces in flight keep the wire busy, and bound what a short message waits behind. */
-#define PIECE_SIZE (1 << 20)
-#define MAX_BYTES_IN_FLIGHT (2 * PIECE_SIZE)
+/* Two requests in flight keep the wire busy, and bound what a short message waits behind. */
+#define REQUEST_SIZE (1 << 20)
+#define MAX_BYTES_IN_FLIGHT (2 * REQUEST_SIZE)
 
 KEEL_INLINE void finish(struct keel_interface *interface, struct keel_transfer *transfer, int error)
 {
@@ -13,6 +13,7 @@ KEEL_INLINE void finish(struct keel_interface *interface, struct keel_transfer *
 		keel_bounce_put(&interface->bounce, transfer->bounce);
 	}
 	keel_mr_cache_release(&interface->resources->mr_cache, transfer->registration);
+	transfer->registration = NULL;
 	transfer->error = error;
 	keel_transfer_finish(interface, transfer);
 }
@@ -24,47 +25,53 @@ static void finish_queued(struct keel_peer *peer, struct keel_transfer *transfer
 	finish(peer->lane.interface, transfer, error);
 }
 
+/* A bulk lane leaves the transfer to another lane, and the peer's own lane leaves it to packets. */
+static void hand_back(struct keel_peer *peer, struct keel_transfer *transfer)
+{
+	transfer->striper_waits |= !!peer->parent;
+	finish_queued(peer, transfer, peer->parent ? FI_EAGAIN : FI_EOPNOTSUPP);
+}
+
 /* Keys belong to one adapter, and a recovery may have moved either end to another. */
 static bool fits_lane(const struct keel_peer *peer, const struct keel_transfer *transfer)
 {
-	const struct keel_lane *lane = &peer->lane;
-
-	return transfer->remote.rkeys[peer->cm.remote_adapter] &&
-	       (transfer->bounce || transfer->registration->adapter == lane->adapter) &&
-	       (!transfer->whole || transfer->remote.length <= lane->max_transfer) &&
-	       (transfer->write ? peer->cm.takes_writes : lane->read_depth);
+	return keel_pipeline_takes(peer, transfer) &&
+	       (transfer->bounce || transfer->registration->adapter == peer->lane.adapter);
 }
 
 /* More reads than the agreed depth would stall the packets behind them. */
 static bool is_saturated(const struct keel_peer *peer)
 {
 	return peer->pipeline.count >= MAX(peer->lane.read_depth, 1) ||
-	       peer->pipeline.bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+	       (!peer->parent && peer->pipeline.bytes_in_flight >= MAX_BYTES_IN_FLIGHT);
+}
+
+inline bool keel_pipeline_register(struct keel_peer *peer, struct keel_transfer *transfer)
+{
+	struct keel_interface *interface = peer->lane.interface;
+	struct keel_buffer_use buffer = keel_transfer_buffer(peer, transfer);
+
+	if (!transfer->whole || buffer.length <= peer->lane.max_transfer)
+		transfer->registration = keel_mr_cache_acquire(&interface->resources->mr_cache,
+							       &buffer, &interface->stats);
+	if (transfer->registration)
+		return true;
+	finish(interface, transfer, FI_EOPNOTSUPP);
+	return false;
 }
 
 void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 {
-	struct keel_interface *interface = peer->lane.interface;
 	size_t length = transfer->remote.length;
 
-	if (length <= KEEL_MAX_PAYLOAD)
+	transfer->lane = &peer->lane;
+	if (length <= KEEL_MAX_PAYLOAD && !transfer->stripe)
 		transfer->bounce = keel_session_next_bounce(keel_peer_worker(peer), peer);
 	if (transfer->bounce) {
-		keel_bounce_take(&interface->bounce);
+		keel_bounce_take(&peer->lane.interface->bounce);
 		if (transfer->write)
 			memcpy(transfer->bounce->body, transfer->local, length);
-	} else if (!transfer->whole || length <= peer->lane.max_transfer) {
-		/* RMA is never copied by choice: packets would wait for the target to poll. */
-		struct keel_buffer_use buffer = {peer->lane.adapter, transfer->local, length,
-						 transfer->write ? KEEL_USE_SOURCE
-								 : KEEL_USE_TARGET,
-						 .may_copy = !transfer->whole};
-
-		transfer->registration = keel_mr_cache_acquire(&interface->resources->mr_cache,
-							       &buffer, &interface->stats);
-	}
-	if (!transfer->bounce && !transfer->registration) {
-		finish(interface, transfer, FI_EOPNOTSUPP);
+	} else if (!transfer->registration && !keel_pipeline_register(peer, transfer)) {
 		return;
 	}
 	DL_APPEND(peer->pipeline.transfers, transfer);
@@ -72,18 +79,32 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 		keel_session_schedule(peer);
 }
 
-static void post_piece(struct keel_peer *peer, struct keel_transfer *transfer)
+/*
+ * An adapter may acknowledge a write that is still on its way to memory. A packet that follows
+ * through another of the target's adapters could pass it.
+ */
+static bool needs_flush(const struct keel_peer *peer, const struct keel_transfer *transfer)
+{
+	return transfer->write && peer->parent && peer->lane.read_depth &&
+	       peer->cm.remote_adapter != peer->parent->cm.remote_adapter;
+}
+
+/* A bulk lane holds up no packet, so it gets all at once, and goes on while the rank computes. */
+static void post_request(struct keel_peer *peer, struct keel_transfer *transfer)
 {
 	struct keel_pipeline *pipeline = &peer->pipeline;
 	struct keel_lane *lane = &peer->lane;
-	size_t left = transfer->remote.length - transfer->posted;
-	uint32_t length = transfer->whole ? left : MIN(left, MIN(PIECE_SIZE, lane->max_transfer));
+	size_t length = MIN(transfer->remote.length - transfer->posted, lane->max_transfer);
+	uint16_t end;
 
+	if (!transfer->whole && (!peer->parent || transfer->resumed))
+		length = MIN(length, REQUEST_SIZE);
+	end = lane->transport->post_rdma(lane, transfer, length,
+					 transfer->remote.rkeys[peer->cm.remote_adapter]);
 	pipeline->requests[(pipeline->first + pipeline->count++) % KEEL_MAX_RDMA_REQUESTS] =
 		(struct keel_rdma_request){
-			length, lane->transport->post_rdma(
-					lane, transfer, length,
-					transfer->remote.rkeys[peer->cm.remote_adapter])};
+			length, end,
+			needs_flush(peer, transfer) ? lane->transport->post_flush(lane) : end};
 	pipeline->bytes_in_flight += length;
 	transfer->posted += length;
 }
@@ -106,13 +127,13 @@ bool keel_pipeline_post(struct keel_peer *peer)
 		if (transfer->posted == transfer->remote.length)
 			continue;
 		if (!fits_lane(peer, transfer)) {
-			finish_queued(peer, transfer, FI_EOPNOTSUPP);
+			hand_back(peer, transfer);
 			continue;
 		}
 		do {
 			if (!keel_lane_has_room(peer->lane.datapath, &peer->lane))
 				return false;
-			post_piece(peer, transfer);
+			post_request(peer, transfer);
 		} while (transfer->posted < transfer->remote.length && !is_saturated(peer));
 	}
 	return true;
@@ -125,13 +146,14 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 	const struct keel_rdma_request *request = &pipeline->requests[pipeline->first];
 	struct keel_transfer *transfer = pipeline->transfers;
 
-	if (request->end != position)
+	if (request->done != position)
 		return;
 	pipeline->first = (pipeline->first + 1) % KEEL_MAX_RDMA_REQUESTS;
 	pipeline->count--;
 	pipeline->bytes_in_flight -= request->length;
 	peer->lane.traffic->other_bytes += request->length;
 	peer->failover.longest_passed = MAX(peer->failover.longest_passed, request->length);
+	peer->failover.rests = 0;
 	transfer->completed += request->length;
 	if (transfer->completed == transfer->remote.length)
 		finish_queued(peer, transfer, 0);
@@ -170,11 +192,17 @@ void keel_pipeline_rewind(struct keel_peer *peer, int error)
 	DL_FOREACH_SAFE(peer->pipeline.transfers, transfer, next) {
 		if (transfer->error || error) {
 			finish_queued(peer, transfer, transfer->error ? transfer->error : error);
-		} else if (!transfer->write && transfer->posted) {
-			/* A read goes on in pieces, or a long one would restart at each fault. */
+			continue;
+		}
+		if (!transfer->write && transfer->posted) {
+			/* A read goes on in short requests, or a long one would restart at each
+			 * fault. */
 			transfer->whole = false;
+			transfer->resumed = true;
 			transfer->posted = transfer->completed;
 		}
+		if (peer->parent && transfer->posted == transfer->completed)
+			hand_back(peer, transfer);
 	}
 }
 

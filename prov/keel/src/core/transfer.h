@@ -5,7 +5,28 @@
 
 #include "core/session.h"
 
-/* Gives a transfer a bounce buffer or a registration, and posts or queues it. */
+KEEL_INLINE struct keel_buffer_use keel_transfer_buffer(const struct keel_peer *peer,
+							const struct keel_transfer *transfer)
+{
+	/* RMA is never copied by choice: packets would wait for the target to poll. */
+	return (struct keel_buffer_use){
+		peer->lane.adapter, transfer->local, transfer->remote.length,
+		transfer->write ? KEEL_USE_SOURCE : KEEL_USE_TARGET, .may_copy = !transfer->whole};
+}
+
+/* Whether the lane could carry the transfer, given a registration on its adapter. */
+KEEL_INLINE bool keel_pipeline_takes(const struct keel_peer *peer,
+				     const struct keel_transfer *transfer)
+{
+	return transfer->remote.rkeys[peer->cm.remote_adapter] &&
+	       (!transfer->whole || transfer->remote.length <= peer->lane.max_transfer) &&
+	       (transfer->write ? peer->cm.takes_writes : peer->lane.read_depth);
+}
+
+/* Registers a transfer's buffer on the lane's adapter. If it cannot, the transfer has failed. */
+bool keel_pipeline_register(struct keel_peer *peer, struct keel_transfer *transfer);
+
+/* Gives a transfer a bounce buffer or a registration if it has none, and posts or queues it. */
 void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer);
 
 /* False if the send queue has held something back. */
@@ -18,7 +39,10 @@ bool keel_pipeline_has_room(const struct keel_peer *peer);
 void keel_pipeline_complete(struct keel_peer *peer, uint16_t position);
 bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error);
 
-/* After a drain: fails the blamed transfers, or all with `error`, and rewinds the reads. */
+/*
+ * After a drain: fails the blamed transfers, or all with `error`, and rewinds the reads. A bulk
+ * lane keeps only the writes that need a receipt, and hands the rest back with FI_EAGAIN.
+ */
 void keel_pipeline_rewind(struct keel_peer *peer, int error);
 
 /* Rewinds the writes to where the peer says that they stopped. True if any had got further. */

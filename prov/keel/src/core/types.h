@@ -8,6 +8,7 @@
 
 #define KEEL_MAX_RDMA_REQUESTS 16
 #define KEEL_REMEMBERED_CLOSES 64
+#define KEEL_REMEMBERED_PROOFS 8
 
 struct keel_worker;
 
@@ -41,11 +42,13 @@ struct keel_session {
 struct keel_pipeline {
 	struct keel_transfer *transfers;
 	size_t bytes_in_flight;
-	uint32_t injects; /* unfinished injected RMA, which the application will not wait for */
+	size_t unreviewed; /* bytes of long transfers since the bulk lanes were last looked after */
+	uint32_t injects;  /* unfinished injected RMA, which the application will not wait for */
 	uint8_t first, count;
 	struct keel_rdma_request {
 		uint32_t length;
-		uint16_t end; /* its position in the send queue */
+		uint16_t end;  /* its position in the send queue */
+		uint16_t done; /* the same, or that of the flush that follows it */
 	} requests[KEEL_MAX_RDMA_REQUESTS];
 };
 
@@ -88,6 +91,7 @@ struct keel_cm {
 
 	/* What the handshake has agreed. */
 	uint8_t remote_adapter;
+	uint8_t remote_rails, remote_paths; /* see struct keel_cm_message */
 	bool shares_rkeys, takes_writes;
 
 	/* What tells, after a fault, which writes have landed. */
@@ -99,7 +103,7 @@ struct keel_cm {
 
 /* A peer's way from one pair of ports to the next, and back. */
 struct keel_failover {
-	struct keel_port_pair primary; /* of the first lane that was connected */
+	struct keel_port_pair primary; /* of the first lane that was connected, or as planned */
 	bool has_ports;		       /* some lane has been opened on the fabric */
 	bool failed;		       /* its ports have failed since the lane was last connected */
 	bool avoids_ports;
@@ -111,6 +115,8 @@ struct keel_failover {
 	uint32_t longest_passed; /* bytes of a packet or RDMA request, on these ports */
 	enum ibv_mtu mtu_limit;	 /* 0 unless longer packets have vanished on the way */
 	char *fault;		 /* what went wrong, until data passes again */
+	uint64_t rests_until;	 /* a bulk lane that went unanswered is not used; 0 while it is */
+	uint8_t rests;		 /* since data last passed */
 };
 
 /* What decides whether a peer is given up. Each time is 0 while it does not apply. */
@@ -149,7 +155,7 @@ enum {
 };
 
 struct keel_peer {
-	struct keel_lane lane; /* for packets; until there are bulk lanes, for transfers too */
+	struct keel_lane lane; /* for packets, and for the transfers that no bulk lane takes */
 	struct keel_session session;
 	uint8_t events;
 	bool was_connected;
@@ -162,7 +168,22 @@ struct keel_peer {
 	struct keel_usage usage;
 	struct keel_party party;
 	uint64_t gone_since;
-	char *explanation; /* of `error`, or NULL */
+	char *explanation;	  /* of `error`, or NULL */
+	struct keel_bulk *bulk;	  /* NULL until long transfers have asked for bulk lanes */
+	struct keel_peer *parent; /* NULL unless this is one of its bulk lanes; see core/bulk.h */
+};
+
+/* Memory of the peer's that its adapter has let one RMA reach. */
+struct keel_proof {
+	struct keel_remote_iov range;
+	bool write;
+};
+
+struct keel_bulk {
+	unsigned int count, turn;
+	unsigned int proof_count;
+	struct keel_proof proofs[KEEL_REMEMBERED_PROOFS];
+	struct keel_peer lanes[];
 };
 
 /* A received packet. It stays valid until it is consumed. */
@@ -225,7 +246,7 @@ struct keel_owner {
 struct keel_worker {
 	struct keel_interface interface;
 	uint16_t window, ack_interval_mask; /* in packets */
-	struct keel_pool inline_packets;
+	struct keel_pool inline_packets, stripes;
 	struct keel_peer *scheduled; /* sessions with an ack, a replay or RDMA to post */
 	struct keel_peer *watched;   /* same-node sessions that await an ack */
 	struct keel_peer *events;

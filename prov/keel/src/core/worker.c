@@ -7,7 +7,7 @@
 #include "core/admission.h"
 #include "core/cm.h"
 #include "core/policy.h"
-#include "core/session.h"
+#include "core/stripe.h"
 #include "hca/direct.h"
 #include "transport/shm/shm.h"
 
@@ -28,7 +28,7 @@ static void progress_in_background(struct keel_timer *timer)
 static void probe_idle_lanes(struct keel_timer *timer)
 {
 	struct keel_worker *worker = container_of(timer, struct keel_worker, keepalive);
-	bool checked[KEEL_MAX_PORTS] = {false};
+	bool awaited[KEEL_MAX_PORTS] = {false};
 	struct keel_peer *peer;
 
 	/* A shortage that has lowered the cap may be over. */
@@ -43,12 +43,15 @@ static void probe_idle_lanes(struct keel_timer *timer)
 			    peer->cm.state == KEEL_CM_DREQ_SENT) &&
 			   peer->session.received == peer->liveness.received_at_probe) {
 			lane->transport->probe(lane);
-			if (!checked[lane->ports.local])
-				lane->transport->check_port(&worker->interface, lane->ports.local);
-			checked[lane->ports.local] = true;
+			awaited[lane->ports.local] = true;
 		}
+		KEEL_FOR_EACH_BULK_LANE(peer, bulk)
+			awaited[bulk->lane.ports.local] |= !!bulk->pipeline.count;
 		peer->liveness.received_at_probe = peer->session.received;
 	}
+	for (unsigned int port = 0; port < KEEL_MAX_PORTS; port++)
+		if (awaited[port])
+			worker->interface.resources->fabric->check_port(&worker->interface, port);
 	keel_timer_start(keel_worker_service(worker), timer, keel_worker_probe_interval(worker));
 }
 
@@ -90,6 +93,7 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 	keel_map_init(&worker->peers_by_id);
 	keel_pool_init(&worker->inline_packets,
 		       offsetof(struct keel_tx_packet, frame) + KEEL_INLINE_FRAME);
+	keel_pool_init(&worker->stripes, sizeof(struct keel_stripe));
 	result = open_transports(&worker->interface);
 	if (result)
 		return result;
@@ -144,6 +148,7 @@ void keel_worker_close(struct keel_worker *worker)
 		keel_peer_free(peer);
 	keel_map_destroy(&worker->peers_by_id);
 	keel_pool_destroy(&worker->inline_packets);
+	keel_pool_destroy(&worker->stripes);
 }
 
 void keel_worker_arm(struct keel_worker *worker)

@@ -23,6 +23,9 @@
 
 #define MAX_GID_INDEXES 256
 
+/* From this rate on, one queue pair's reads do not fill a port. */
+#define NDR UINT64_C(400000000000)
+
 /* The rest of a GID is taken for the host's part. */
 #define IPV4_SUBNET_BYTES 15
 #define IPV6_SUBNET_BYTES 8
@@ -233,6 +236,7 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		*condition = "down";
 		return 0;
 	}
+	port.paths = port.bits_per_second >= NDR ? 2 : 1;
 	if (port.params->traffic_class != KEEL_AUTO)
 		port.traffic_class = port.params->traffic_class;
 	else if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET)

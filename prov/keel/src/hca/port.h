@@ -60,6 +60,8 @@ struct keel_port {
 	uint8_t rail;	    /* from its name, so that it is the same on nodes that are alike */
 	uint8_t preference; /* its place in FI_KEEL_DEVICE */
 	unsigned int tier;  /* how many ports are preferred, or on a better link */
+	bool stripes;	    /* it is as good as the first port, and on a card of its own */
+	uint8_t paths;	    /* the queue pairs that it takes to fill it */
 	uint8_t traffic_class;
 	uint8_t gid_index;
 	uint16_t pkey_index;

@@ -37,13 +37,13 @@ static void share_cq_slots(struct keel_queues *queues, int added_qps)
 }
 
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
-		   void *context)
+		   void *context, bool rdma_only)
 {
 	struct ibv_qp_init_attr_ex init_attr = {
 		.qp_context = context,
 		.send_cq = queues->send_cq,
 		.recv_cq = queues->cq,
-		.srq = queues->srq,
+		.srq = rdma_only ? NULL : queues->srq,
 		.cap = {.max_send_sge = 1, .max_inline_data = KEEL_INLINE_LIMIT},
 		.qp_type = IBV_QPT_RC,
 		.comp_mask = IBV_QP_INIT_ATTR_PD,

@@ -165,9 +165,12 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter);
 
-/* `context` comes back as the qp_context of async events. The caller reports errors. */
+/*
+ * `context` comes back as the qp_context of async events. One that is `rdma_only` receives no
+ * packets. The caller reports errors.
+ */
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
-		   void *context);
+		   void *context, bool rdma_only);
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote);
 

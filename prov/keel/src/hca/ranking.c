@@ -4,6 +4,10 @@
 #include <string.h>
 
 #include "hca/locality.h"
+#include "hca/pinned.h"
+
+/* Each further rail pins queues of its own, and every buffer once more. */
+#define LEAST_PINNED_FOR_RAILS ((size_t)256 << 20)
 
 static bool is_configured(const struct keel_port *port)
 {
@@ -93,6 +97,19 @@ static void spread(struct keel_port *ports, size_t count)
 		move_forward(ports, i, i - turn);
 }
 
+/* Adapters on another socket slow a full node down, and the ports of one card share its link. */
+static void choose_rails(struct keel_port *ports, size_t count)
+{
+	if (count < 2 || keel_pinned_limit() < LEAST_PINNED_FOR_RAILS)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		ports[i].stripes = !keel_port_advantage(&ports[0], &ports[i]);
+		for (size_t j = 0; j < i; j++)
+			if (ports[j].stripes && ports[j].adapter == ports[i].adapter)
+				ports[i].stripes = false;
+	}
+}
+
 void keel_rank_ports(struct keel_port *ports, size_t count)
 {
 	const struct keel_port *first = find_common(ports, count, NULL);
@@ -111,4 +128,5 @@ void keel_rank_ports(struct keel_port *ports, size_t count)
 	for (size_t i = 0; i < count; i++)
 		for (size_t j = 0; j < count; j++)
 			ports[i].tier += !!tier_advantage(&ports[j], &ports[i]);
+	choose_rails(ports, count);
 }

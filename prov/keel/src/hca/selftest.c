@@ -127,7 +127,7 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	const char *fault = NO_LOOPBACK;
 	struct keel_qp_remote self;
 	struct keel_wc wc;
-	int error = keel_qp_create(queues, &trial->qp, port, NULL);
+	int error = keel_qp_create(queues, &trial->qp, port, NULL, false);
 
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (error)

@@ -28,6 +28,7 @@ struct keel_mr_entry {
 	struct keel_mr_entry *prev, *next; /* while it is cached and idle */
 	size_t users;
 	bool of_region;
+	bool reused;
 	struct ibv_mr *mr;
 	struct keel_adapter *adapter;
 	uint64_t cost; /* the time that it took to make, if it serves a single transfer */

@@ -257,6 +257,7 @@ KEEL_INLINE struct keel_mr_entry *reuse(struct keel_mr_cache *mr_cache, struct k
 {
 	if (!entry->users++)
 		DL_DELETE(mr_cache->cache.idle, entry);
+	entry->reused = true;
 	stats->registration_hits++;
 	return entry;
 }
@@ -411,5 +412,33 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
 				KEEL_PROBE_WATCHED &&
 			keel_changes_are_quiet(mr_cache->changes, mr_cache->position)))
 		return reuse(mr_cache, entry, stats);
+	return acquire_slowly(mr_cache, buffer, range, stats);
+}
+
+/* A buffer that is used once would only pay for each adapter, and a full cache would thrash. */
+struct keel_mr_entry *keel_mr_cache_share(struct keel_mr_cache *mr_cache,
+					  struct keel_mr_entry *first,
+					  const struct keel_buffer_use *buffer,
+					  struct keel_stats *stats)
+{
+	uintptr_t start = (uintptr_t)buffer->address;
+	struct keel_range range = {start, start + buffer->length};
+	struct keel_mr_entry *entry;
+
+	if (buffer->adapter == first->adapter) {
+		first->users++;
+		return first;
+	}
+	if (!first->reused || !first->tree)
+		return NULL;
+	/* The kernel has just been asked about these pages, for `first`. */
+	entry = keel_cache_find(keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use),
+				range);
+	if (entry && keel_changes_are_quiet(mr_cache->changes, mr_cache->position))
+		return reuse(mr_cache, entry, stats);
+	if (mr_cache->cache.entries >= mr_cache->max_entries / 2 ||
+	    mr_cache->cache.bytes + buffer->length > mr_cache->max_bytes / 2 ||
+	    mr_cache->adapters[buffer->adapter->index].failing)
+		return NULL;
 	return acquire_slowly(mr_cache, buffer, range, stats);
 }

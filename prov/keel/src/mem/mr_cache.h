@@ -57,6 +57,15 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
 					    struct keel_stats *stats);
 
 /*
+ * The buffer that `first` has just been acquired for, on any adapter. NULL unless registering it
+ * there is likely to pay.
+ */
+struct keel_mr_entry *keel_mr_cache_share(struct keel_mr_cache *mr_cache,
+					  struct keel_mr_entry *first,
+					  const struct keel_buffer_use *buffer,
+					  struct keel_stats *stats);
+
+/*
  * Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. NULL if that is
  * refused, or would leave too little room for queues.
  */

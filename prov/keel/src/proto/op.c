@@ -60,7 +60,8 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 	if (peer)
 		keel_op_unlink(endpoint, op);
 	op->id = 0;
-	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.iov_count; i++)
+	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.registration_count;
+	     i++)
 		if (op->send.registrations[i])
 			keel_mr_cache_release(&domain->resources.mr_cache,
 					      op->send.registrations[i]);

@@ -39,12 +39,10 @@ static const struct {
 
 static void take_transfers(struct keel_endpoint *endpoint)
 {
-	struct keel_transfer **finished = &endpoint->worker.interface.finished_transfers;
+	for (struct keel_transfer *transfer;
+	     (transfer = keel_worker_take_transfer(&endpoint->worker));) {
+		struct keel_op *op = container_of(transfer, struct keel_op, transfer);
 
-	while (*finished) {
-		struct keel_op *op = container_of(*finished, struct keel_op, transfer);
-
-		DL_DELETE(*finished, &op->transfer);
 		if (op->kind == KEEL_OP_RMA)
 			keel_rma_transfer_finished(endpoint, op);
 		else

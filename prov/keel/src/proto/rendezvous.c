@@ -6,13 +6,15 @@
 /* The halves of a cooperative rendezvous meet at a page boundary, so that they share no page. */
 #define PAGE 4096
 
+_Static_assert(KEEL_MAX_PORTS <= KEEL_IOV_LIMIT, "a send has room for a registration on each");
+
 /* Adds a remote iov for one part of the send buffer. False if the part cannot be registered. */
 KEEL_INLINE bool expose_part(struct keel_op *op, size_t part, size_t iov)
 {
 	bool exposed = keel_peer_expose(&op->peer->core, op->buffers.parts[part],
 					&op->send.iovs[iov], &op->send.registrations[iov]);
 
-	op->send.iov_count = iov + exposed;
+	op->send.registration_count = op->send.iov_count = iov + exposed;
 	return exposed;
 }
 
@@ -23,7 +25,9 @@ KEEL_INLINE void expose(struct keel_op *op)
 	    ((op->flags & FI_MATCH_COMPLETE) || op->send.rts_flags))
 		return;
 	if (keel_likely(op->buffers.count == 1 && op->buffers.length)) {
-		expose_part(op, 0, 0);
+		if (expose_part(op, 0, 0) && op->peer->core.bulk && op->peer->core.bulk->count > 1)
+			op->send.registration_count = keel_stripe_expose(
+				&op->peer->core, op->send.iovs, op->send.registrations);
 		return;
 	}
 	for (size_t i = 0; i < op->buffers.count; i++)

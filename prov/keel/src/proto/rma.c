@@ -158,14 +158,38 @@ static enum keel_outcome transmit_fallback(struct keel_endpoint *endpoint, struc
 	return outcome;
 }
 
+/* A write that has landed is never repeated, so only the rest stays in the request. */
+static void drop_written(struct keel_op *op)
+{
+	struct keel_transfer *transfer = &op->transfer;
+	struct keel_target target = op->rma.targets[0];
+	size_t count = MAX(transfer->pieces, 1);
+	struct iovec parts[KEEL_IOV_LIMIT];
+
+	if (!transfer->pieces)
+		transfer->unwritten[0] =
+			(struct keel_span){transfer->completed, op->end - transfer->completed};
+	for (size_t i = 0; i < count; i++) {
+		struct keel_span span = transfer->unwritten[i];
+
+		parts[i] = (struct iovec){(uint8_t *)transfer->local + span.offset, span.length};
+		op->rma.targets[i] =
+			(struct keel_target){target.address + span.offset, span.length, target.key};
+	}
+	keel_buffers_set_vector(&op->buffers, parts, count);
+	op->rma.access.target_count = count;
+	op->rma.access.written = op->end - op->buffers.length;
+	op->end = op->buffers.length;
+}
+
 void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	KEEL_ASSERT(op->state == KEEL_OP_WAIT_TRANSFER);
 	op->state = KEEL_OP_READY;
 	op->peer->rma_in_flight--;
 	endpoint->queued_requests--;
-	if (op->transfer.write)
-		op->offset = op->rma.access.written = op->transfer.completed;
+	if (op->transfer.write && (op->transfer.error || (op->rma.access.has & KEEL_HAS_DATA)))
+		drop_written(op);
 	if (op->transfer.error == FI_EOPNOTSUPP) {
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_fallback;
@@ -277,20 +301,18 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 	const struct keel_access *access = (const void *)packet->body;
 	uint32_t header_size = keel_rma_header_size(access->target_count);
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
-	size_t total, expected, length = packet->length - header_size;
+	size_t total, length = packet->length - header_size;
 	struct keel_op *op;
 
-	if (!keel_rma_check(packet, &total) || access->written > total)
-		return KEEL_MALFORMED;
-	expected = total - access->written;
-	if (length > expected || (length < expected && peer->incoming_missing))
+	if (!keel_rma_check(packet, &total) || length > total ||
+	    (length < total && peer->incoming_missing))
 		return KEEL_MALFORMED;
 	if (!keel_op_available(endpoint->domain))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
-	op->offset = access->written;
-	if (length < expected)
-		keel_op_expect_fragments(op, expected - length);
+	op->entry.len += access->written;
+	if (length < total)
+		keel_op_expect_fragments(op, total - length);
 	keel_rma_store(endpoint, op, packet->body + header_size, length);
 	return KEEL_HANDLED;
 }

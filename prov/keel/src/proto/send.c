@@ -121,7 +121,8 @@ KEEL_INLINE struct keel_op *new_send(struct keel_endpoint *endpoint, bool rendez
 
 	op->entry.tag = request->tag;
 	op->entry.data = request->data;
-	op->send.rts_flags = op->send.iov_count = op->send.cancelling = 0;
+	op->send.rts_flags = op->send.iov_count = op->send.registration_count =
+		op->send.cancelling = 0;
 	op->end = request->buffers.length;
 	op->transmit = rendezvous ? keel_rendezvous_transmit_rts : transmit_eager;
 	keel_buffers_copy(&op->buffers, &request->buffers);

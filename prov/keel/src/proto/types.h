@@ -90,6 +90,8 @@ struct keel_op {
 			uint8_t rts_flags; /* KEEL_FENCED is cleared when MATCHED comes */
 			bool cancelling;
 			uint8_t iov_count;
+			uint8_t registration_count; /* one for each iov, or for each adapter of the
+						       only one */
 			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
 			struct keel_mr_entry *registrations[KEEL_IOV_LIMIT];
 		} send;

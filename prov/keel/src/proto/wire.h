@@ -91,7 +91,7 @@ struct keel_access {
 	uint8_t target_count;
 	uint8_t operation; /* enum fi_op */
 	uint8_t datatype;  /* enum fi_datatype */
-	uint32_t written;  /* bytes that the adapter has written, which the payload leaves out */
+	uint32_t written;  /* bytes that the adapter has written, which the targets leave out */
 } KEEL_PACKED;
 
 struct keel_target {

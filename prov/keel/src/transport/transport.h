@@ -8,6 +8,7 @@
 
 #include <utlist.h>
 
+#include "base/copy.h"
 #include "base/log.h"
 #include "base/params.h"
 #include "hca/status.h"
@@ -56,6 +57,7 @@ struct keel_lane {
 	uint8_t fast_path;
 	uint8_t datapath;
 	uint8_t events;
+	uint8_t index; /* 0, or from 1 for a bulk lane, which carries no packets */
 	struct keel_interface *interface;
 	struct keel_traffic *traffic;
 	union {
@@ -79,15 +81,25 @@ struct keel_lane {
 	uint8_t read_depth;
 };
 
+/* Part of a transfer. */
+struct keel_span {
+	uint32_t offset, length;
+};
+
 /* One RDMA or CMA operation. */
 struct keel_transfer {
 	void *local;
 	struct keel_remote_iov remote; /* its length is the transfer's */
 	bool write;
-	bool whole;    /* as one request, so that a refusal leaves all memory untouched */
-	bool in_doubt; /* a write has failed, and nobody can tell how much of it has landed */
-	int error;     /* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
+	bool whole;	/* as one request, so that a refusal leaves all memory untouched */
+	bool in_doubt;	/* a write has failed, and nobody can tell how much of it has landed */
+	int error;	/* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
+	uint8_t pieces; /* 0 unless it was striped */
+	struct keel_span unwritten[KEEL_IOV_LIMIT]; /* of each piece of a write */
 
+	bool striper_waits;	    /* it goes to keel_stripe_collect() when it has finished */
+	bool resumed;		    /* after a fault */
+	struct keel_stripe *stripe; /* that it is a piece of, or NULL */
 	struct keel_transfer *prev, *next;
 	struct keel_lane *lane;
 	size_t posted, completed;
@@ -193,6 +205,8 @@ struct keel_transport {
 	/* The transfer's next bytes, as one request. Returns the position at which that ends. */
 	uint16_t (*post_rdma)(struct keel_lane *lane, struct keel_transfer *transfer,
 			      uint32_t length, uint32_t rkey);
+	/* Follows a write on a bulk lane, and completes once that is in the target's memory. */
+	uint16_t (*post_flush)(struct keel_lane *lane);
 	bool (*add_bounce_slab)(struct keel_interface *interface);
 
 	/* The CM's datagrams. Sending fills in the contact; receiving ends with -FI_EAGAIN. */

@@ -69,8 +69,9 @@ enum keel_cm_step {
 };
 
 enum {
-	KEEL_FEATURE_RKEYS = 1 << 0,	    /* RMA keys are keel's own, and may hold rkeys */
-	KEEL_FEATURE_TAKES_WRITES = 1 << 1, /* the sender's adapter can tell which have landed */
+	KEEL_FEATURE_RKEYS = 1 << 0,	      /* RMA keys are keel's own, and may hold rkeys */
+	KEEL_FEATURE_TAKES_WRITES = 1 << 1,   /* the sender's adapter can tell which have landed */
+	KEEL_FEATURE_AWAITS_RECEIPT = 1 << 2, /* a write on this bulk lane has been cut off */
 };
 
 #define KEEL_UNKNOWN_PSN UINT32_MAX
@@ -85,6 +86,8 @@ struct keel_receipt {
 struct keel_lane_address {
 	uint32_t qp_number;
 	uint32_t first_psn;
+	uint64_t flush_address; /* reading it pushes a bulk lane's earlier writes into memory */
+	uint32_t flush_rkey;
 } KEEL_PACKED;
 
 struct keel_cm_message {
@@ -107,11 +110,13 @@ struct keel_cm_message {
 	struct keel_receipt receipt;
 	uint32_t session;	 /* the sender's number for its session with the target */
 	uint32_t target_session; /* the target's, or 0 before a lane could receive */
-	uint8_t lane_index;	 /* 0, the lane for packets; the others are kept for bulk lanes */
+	uint8_t lane_index;	 /* 0 for the lane for packets; bulk lanes count from 1 */
 	uint32_t sender_id; /* 0; kept for transports whose completions do not name the sender */
+	uint8_t rails;	    /* a bit for each port in `sender` that it stripes over */
+	uint8_t paths;	    /* the bulk lanes that it takes to fill this port; 0 if it wants none */
 } KEEL_PACKED;
 
 _Static_assert(sizeof(struct keel_header) == 8, "wire format");
-_Static_assert(sizeof(struct keel_cm_message) == 223, "wire format");
+_Static_assert(sizeof(struct keel_cm_message) == 237, "wire format");
 
 #endif

@@ -115,7 +115,7 @@ void twin_open(const char *device, uint32_t buffer_count)
 
 	port = adapter_open(device);
 	cr_assert_eq(keel_queues_create(&queues, port->adapter, &shape, KEEL_DRIVER_MLX5), 0);
-	cr_assert_eq(keel_qp_create(&queues, &ours, port, NULL), 0);
+	cr_assert_eq(keel_qp_create(&queues, &ours, port, NULL, false), 0);
 	cr_assert_eq(!queues.blueflame_size, !strcmp(device, WITHOUT_BLUEFLAME));
 	memory = ibv_reg_mr(port->adapter->pd, pages, MEMORY_SIZE,
 			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |

@@ -25,8 +25,8 @@ void keel_cm_trace(const struct keel_peer *peer, enum keel_cm_event event, enum 
 	struct node *node = peer->lane.interface->state, *other = node_with(peer->party.address.id);
 	enum keel_cm_state state = peer->cm.state;
 
-	note("node %d to node %d, epoch %u: %s in %s -> %s", node->index, other->index,
-	     peer->cm.epoch, events[event], states[state],
+	note("node %d to node %d, lane %u, epoch %u: %s in %s -> %s", node->index, other->index,
+	     peer->lane.index, peer->cm.epoch, events[event], states[state],
 	     next == KEEL_CM_STAY ? "stays" : states[next]);
 	visits[event][state]++;
 	step_digest = keel_hash(step_digest + keel_now()) +
@@ -36,7 +36,8 @@ void keel_cm_trace(const struct keel_peer *peer, enum keel_cm_event event, enum 
 	CHECK(keel_cm_table[event][state].next & 1U << next,
 	      "%s in %s leads to %s, which the table forbids", events[event], states[state],
 	      states[next]);
-	CHECK(!peer->error || (peer->error == FI_ECONNRESET && node->life == CLOSING) ||
+	CHECK(!peer->error || (peer->parent && peer->parent->error) ||
+		      (peer->error == FI_ECONNRESET && node->life == CLOSING) ||
 		      may_be_lost(node, other) || other->life != RUNNING,
 	      "node %d gives up node %d, which lives: %s", node->index, other->index,
 	      fi_strerror(peer->error));

@@ -315,13 +315,15 @@ static void outlast_idle_outage(void)
 
 static void open_nodes(void)
 {
-	bool shares_hosts = one_in(5);
+	bool shares_hosts = one_in(5), heavy = one_in(3);
 	struct keel_params params = {
 		.peer_timeout = PEER_TIMEOUT / KEEL_SECOND,
 		.send_window = 4 << random_below(4),
 		.eager_limit = 10000,
 		.unexpected_limit = one_in(4) ? 16 << 10 : 64 << 20,
-		.max_connections = crowded ? 4 : 64,
+		.max_connections = crowded ? 4 << heavy : 64,
+		.bulk_lanes = KEEL_MAX_BULK_LANES,
+		.stripe_size = heavy ? 64 : 1024,
 		.shared_memory = shares_hosts,
 		.ack_timeout = 14,
 		.retry_count = 7,
@@ -344,6 +346,8 @@ static void open_nodes(void)
 			allow_loss_of(node);
 		}
 		application_open(node);
+		if (heavy)
+			application_prefer_long(node);
 	}
 }
 

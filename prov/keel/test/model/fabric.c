@@ -18,6 +18,8 @@ struct datagram {
 	struct keel_cm_message message;
 };
 
+uint64_t transfers_striped, transfers_moved;
+
 static struct keel_transport transport;
 static uint64_t cut_until[PORTS][PORTS], spoilt_until;
 static struct datagram *in_flight, *waiting[PORTS];
@@ -208,6 +210,8 @@ static void close_interface(struct keel_interface *interface)
 {
 	struct node *node = interface->state;
 
+	transfers_striped += interface->stats.striped_transfers;
+	transfers_moved += interface->stats.moved_transfers;
 	CHECK(!interface->bounce.in_use, "node %d has leaked bounce buffers", node->index);
 	lanes_close_cq(node);
 	for (unsigned int i = 0; i < MOST_ADAPTERS; i++)
@@ -262,6 +266,8 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 			.active = true,
 			.port_address = {KEEL_PORT_IB, port_number(running, i) + 1, 0xffff, {0}},
 			.number = 1,
+			.stripes = !one_in(8),
+			.paths = 1 + one_in(4),
 			.mtu = one_in(2) ? IBV_MTU_512 : IBV_MTU_1024,
 			.max_transfer = one_in(4) ? 6000 : 1 << 30,
 		};

@@ -8,7 +8,7 @@
 
 #include "model.h"
 
-#define MOST_QPS 64
+#define MOST_QPS 192
 #define SEND_QUEUE 16
 #define SPARE_SLOTS 3
 #define SIGNAL_INTERVAL 4
@@ -280,6 +280,7 @@ static uint16_t post(const struct keel_lane *lane, struct request request)
 static void post_send(const struct keel_lane *lane, const struct keel_header *header,
 		      uint32_t length, bool optional)
 {
+	CHECK(!lane->index, "a packet was posted on a bulk lane");
 	post(lane,
 	     (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ, .length = length,
 			      .data = memcpy(allocate(length), header, length)});
@@ -320,6 +321,11 @@ static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer
 					   .rkey = rkey, .length = length,
 					   .data = local + transfer->posted,
 					   .remote = transfer->remote.address + transfer->posted});
+}
+
+static uint16_t post_flush(struct keel_lane *lane)
+{
+	return post(lane, (struct request){READ, .signalled = true});
 }
 
 static void probe(struct keel_lane *lane)
@@ -364,7 +370,7 @@ static int lane_open(struct keel_lane *lane)
 			  .turn.expired = take_turn};
 	lane->state = qp;
 	lane->datapath = KEEL_DATAPATH_TABLE;
-	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn};
+	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn, 0, 0};
 	return 0;
 }
 
@@ -424,7 +430,7 @@ static bool has_completion(struct keel_interface *interface)
 
 static size_t backlog(struct keel_lane *lane)
 {
-	return has_completion(lane->interface) ? RECEIVE_BUFFERS + MOST_NODES * SEND_QUEUE : 0;
+	return has_completion(lane->interface) ? RECEIVE_BUFFERS + MOST_QPS * SEND_QUEUE : 0;
 }
 
 /* NULL for a completion that is left over from a queue pair that has gone. */
@@ -520,6 +526,7 @@ void lanes_add_functions(struct keel_transport *transport)
 	transport->next_psn = next_psn;
 	transport->post_control = post_control;
 	transport->post_rdma = post_rdma;
+	transport->post_flush = post_flush;
 	transport->has_room = has_room;
 	transport->post = post_packet;
 	transport->has_completion = has_completion;

@@ -61,6 +61,8 @@ int main(int argc, char **argv)
 	printf("%ju faults in %ju episodes, %ju operations checked, digest %016jx\n",
 	       (uintmax_t)faults_injected, (uintmax_t)episodes, (uintmax_t)operations_checked,
 	       (uintmax_t)step_digest);
+	printf("%ju transfers were striped, and %ju moved to another lane\n",
+	       (uintmax_t)transfers_striped, (uintmax_t)transfers_moved);
 	coverage_report();
 	return all_cells && !coverage_is_complete() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

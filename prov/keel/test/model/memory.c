@@ -36,6 +36,16 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *cache,
 	return keel_mr_cache_register(cache, buffer->adapter, buffer->address, buffer->length, 0);
 }
 
+struct keel_mr_entry *keel_mr_cache_share(struct keel_mr_cache *cache, struct keel_mr_entry *first,
+					  const struct keel_buffer_use *buffer,
+					  struct keel_stats *stats)
+{
+	if (buffer->adapter != first->adapter)
+		return one_in(8) ? NULL : keel_mr_cache_acquire(cache, buffer, stats);
+	first->users++;
+	return first;
+}
+
 void keel_mr_entry_destroy(struct keel_mr_cache *cache KEEL_UNUSED, struct keel_mr_entry *entry)
 {
 	keel_map_remove(&by_rkey, entry->mr->rkey);

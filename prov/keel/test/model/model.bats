@@ -10,6 +10,8 @@ bats_require_minimum_version 1.5.0
 	run -0 "$KEEL_MODEL" --faults 100000
 	[[ $output =~ ^([0-9]+)\ faults ]]
 	((BASH_REMATCH[1] >= 100000))
+	[[ $output =~ ([0-9]+)\ transfers\ were\ striped,\ and\ ([0-9]+)\ moved ]]
+	((BASH_REMATCH[1] >= 1000 && BASH_REMATCH[2] >= 100))
 }
 
 @test "a seed repeats each step, and another seed does not" {

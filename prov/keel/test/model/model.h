@@ -73,6 +73,7 @@ KEEL_PRINTF(1, 2) void note(const char *format, ...);
 KEEL_PRINTF(1, 2) _Noreturn void fail(const char *format, ...);
 
 /* fabric.c: ports, paths and datagrams. A path leads from one port to another. */
+extern uint64_t transfers_striped, transfers_moved;
 void fabric_reset(void);
 void fabric_cut(int from, int to, uint64_t time);
 void fabric_spoil_datagrams(uint64_t time);
@@ -99,6 +100,8 @@ void memory_check_released(void);
 
 /* workload.c: the applications, and what they check. */
 void application_open(struct node *node);
+/* From now on most operations are long, so that their peers get bulk lanes. */
+void application_prefer_long(const struct node *node);
 void application_start_operation(struct node *node, const struct node *peer);
 void application_wake(const struct node *node);
 void application_compute(const struct node *node, uint64_t time);

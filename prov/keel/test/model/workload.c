@@ -78,6 +78,7 @@ static struct application {
 	int wanted[MOST_NODES]; /* operations that it has yet to start */
 	struct keel_timer turn;
 	uint64_t pause, computes_until;
+	bool prefers_long;
 } applications[MOST_NODES];
 
 uint64_t operations_checked;
@@ -334,10 +335,13 @@ static bool start_operation(struct application *application, const struct node *
 	size_t words =
 		1 +
 		random_below(most_words[random_below(kind == INJECT ? 4 : count_of(most_words))]);
-	struct operation *operation = new_operation(kind, peer, words);
 	fi_addr_t *address = &application->peers[peer->index];
+	struct operation *operation;
 	ssize_t result;
 
+	if (application->prefers_long && kind != INJECT && !one_in(4))
+		words = MOST_WORDS - random_below(MOST_WORDS / 2);
+	operation = new_operation(kind, peer, words);
 	if (*address == FI_ADDR_NOTAVAIL)
 		fi_av_insert(application->av, &applications[peer->index].address, 1, address, 0,
 			     NULL);
@@ -409,6 +413,11 @@ void application_start_operation(struct node *node, const struct node *peer)
 	if (flow_of(node, peer)->sent + application->wanted[peer->index] < MOST_MESSAGES - 1)
 		application->wanted[peer->index]++;
 	application_wake(node);
+}
+
+void application_prefer_long(const struct node *node)
+{
+	applications[node->index].prefers_long = true;
 }
 
 void application_compute(const struct node *node, uint64_t time)

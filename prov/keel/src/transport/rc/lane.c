@@ -26,14 +26,16 @@ static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 	int result = keel_rc_open_rail(interface, first_variant(interface, port));
 	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
 
+	if (!result && lane->index)
+		result = keel_rc_open_flush_page(rail);
 	if (result)
 		return result;
 	if (!keel_map_reserve(&rail->lanes, rail->lanes.count + 1))
 		return -ENOMEM;
 	lane->rc = (struct keel_rc_lane){.rail = rail};
-	result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane);
+	result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane, lane->index);
 	if (keel_is_shortage(-result) && keel_mr_cache_flush(&interface->resources->mr_cache))
-		result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane);
+		result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane, lane->index);
 	return result;
 }
 
@@ -54,10 +56,16 @@ int keel_rc_lane_open(struct keel_lane *lane)
 		return result;
 	rc->qp_number = rc->qp.verbs->qp_num;
 	keel_map_put(&rc->rail->lanes, rc->qp_number, lane);
-	lane->address = (struct keel_lane_address){rc->qp_number, rc->qp.first_psn};
+	lane->address = (struct keel_lane_address){rc->qp_number, rc->qp.first_psn, 0, 0};
+	if (lane->index) {
+		lane->address.flush_address = (uintptr_t)rc->rail->flush_page->addr;
+		lane->address.flush_rkey = rc->rail->flush_page->rkey;
+	}
 	lane->datapath = rc->rail->queues.driver == KEEL_DRIVER_MLX5 ? KEEL_DATAPATH_MLX5
 								     : KEEL_DATAPATH_VERBS;
-	keel_rc_start_polling(rc->rail);
+	rc->rail->in_use = true;
+	if (!lane->index)
+		keel_rc_start_polling(rc->rail);
 	return 0;
 }
 
@@ -70,7 +78,9 @@ int keel_rc_lane_connect(struct keel_lane *lane, const struct keel_lane_address 
 	int result = keel_qp_connect(&lane->rc.qp, port, &remote);
 
 	keel_rc_command_returned(lane->interface->resources, port->adapter, -result, start);
-	lane->rc.takes_buffers = !result;
+	lane->rc.takes_buffers = !result && !lane->index;
+	lane->rc.flush_address = theirs->flush_address;
+	lane->rc.flush_rkey = theirs->flush_rkey;
 	return result;
 }
 
@@ -184,6 +194,8 @@ KEEL_INLINE void post_rdma(struct keel_rc_lane *lane, const struct keel_rdma *rd
 {
 	keel_driver_post_rdma(&lane->rail->queues, &lane->qp, rdma);
 	keel_rc_watch_sends(lane->rail->queues.driver, lane->rail);
+	if (keel_unlikely(!lane->rail->has_packets))
+		keel_rc_poll_while_busy(lane->rail);
 }
 
 uint16_t keel_rc_post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length,
@@ -205,6 +217,17 @@ uint16_t keel_rc_post_rdma(struct keel_lane *lane, struct keel_transfer *transfe
 			  .rkey = rkey,
 		  });
 	return lane->rc.qp.head;
+}
+
+/* On PCIe, a read does not pass the same adapter's earlier writes. */
+uint16_t keel_rc_post_flush(struct keel_lane *lane)
+{
+	struct keel_rc_lane *rc = &lane->rc;
+	const struct ibv_mr *page = rc->rail->flush_page;
+
+	post_rdma(rc, &(struct keel_rdma){IBV_WR_RDMA_READ, 1, page->addr, rc->flush_address,
+					  page->lkey, rc->flush_rkey});
+	return rc->qp.head;
 }
 
 /* The peer's adapter answers an empty write even while its process is stopped. */

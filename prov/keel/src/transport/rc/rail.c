@@ -4,10 +4,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "hca/driver.h"
 #include "hca/pinned.h"
 #include "transport/rc/rc.h"
 
 #define SLAB_BUFFERS 64U
+#define FLUSH_PAGE_SIZE 4096
 
 #define SRQ_LIMIT_INTERVAL (10 * KEEL_MILLISECOND)
 
@@ -107,6 +109,12 @@ static void close_rail(struct keel_rc_rail *rail)
 	keel_service_unwatch(keel_interface_service(rail->interface), &rail->completions);
 	for (size_t i = 0; i < KEEL_RC_MAX_SLABS; i++)
 		deregister_slab(rail, i);
+	if (rail->flush_page) {
+		void *page = rail->flush_page->addr;
+
+		ibv_dereg_mr(rail->flush_page);
+		keel_pages_unmap(page, FLUSH_PAGE_SIZE);
+	}
 	keel_queues_close(&rail->queues);
 	keel_map_destroy(&rail->lanes);
 	free(rail);
@@ -141,6 +149,7 @@ static int open_rail(struct keel_interface *interface, const struct keel_port *p
 		return result;
 	}
 	rail->interface = interface;
+	rail->idle_cq_slots = rail->queues.cq_slots;
 	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
 	keel_map_init(&rail->lanes);
 	for (size_t i = 0; i < KEEL_RC_CACHED_LANES; i++)
@@ -191,24 +200,77 @@ void keel_rc_close_rails(struct keel_interface *interface)
 		keel_pages_unmap(rc->slabs[i], slab_size(rc));
 }
 
+/* Peers may read the page, so it holds nothing else. */
+int keel_rc_open_flush_page(struct keel_rc_rail *rail)
+{
+	void *page;
+	int error;
+
+	if (rail->flush_page)
+		return 0;
+	page = keel_pages_map(FLUSH_PAGE_SIZE);
+	if (page)
+		rail->flush_page =
+			keel_pages_register(rail->queues.adapter, page, FLUSH_PAGE_SIZE,
+					    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+	if (rail->flush_page)
+		return 0;
+	error = errno;
+	keel_pages_unmap(page, FLUSH_PAGE_SIZE);
+	return -error;
+}
+
+static void set_polled(struct keel_rc_rail *rail, bool polled)
+{
+	struct keel_interface *interface = rail->interface;
+	const struct keel_rc_rail *primary = interface->rc.primary;
+	unsigned int bit = 1U << rail->queues.adapter->index, others = 0;
+
+	interface->polled[rail->queues.driver] &= ~bit;
+	interface->polled[rail->queues.driver] |= polled ? bit : 0;
+	interface->rc.polled_for_bulk &= ~bit;
+	interface->rc.polled_for_bulk |= polled && !rail->has_packets ? bit : 0;
+	for (size_t i = 0; i < count_of(interface->polled); i++)
+		others |= interface->polled[i];
+	if (primary && primary->queues.driver != KEEL_DRIVER_VERBS)
+		others &= ~(1U << primary->queues.adapter->index);
+	interface->pending &= ~KEEL_PENDING_RAILS;
+	interface->pending |= others ? KEEL_PENDING_RAILS : 0;
+}
+
 /* A job that stays on one node never pays for polling an adapter. */
 void keel_rc_start_polling(struct keel_rc_rail *rail)
 {
 	struct keel_interface *interface = rail->interface;
-	enum keel_driver driver = rail->queues.driver;
 
-	if (rail->polled)
+	if (rail->has_packets)
 		return;
-	rail->polled = true;
-	interface->polled[driver] |= 1 << rail->queues.adapter->index;
+	rail->has_packets = true;
 	rail->srq_limit_timer.expired = arm_srq_limit;
 	arm_srq_limit(&rail->srq_limit_timer);
-	if (interface->rc.primary || driver == KEEL_DRIVER_VERBS) {
-		interface->pending |= KEEL_PENDING_RAILS;
-	} else {
-		interface->fast_source = (enum keel_source)driver;
+	if (!interface->rc.primary && rail->queues.driver != KEEL_DRIVER_VERBS) {
+		interface->fast_source = (enum keel_source)rail->queues.driver;
 		interface->fast_queues = &rail->queues.direct;
 	}
 	if (!interface->rc.primary)
 		interface->rc.primary = rail;
+	set_polled(rail, true);
+}
+
+void keel_rc_poll_while_busy(struct keel_rc_rail *rail)
+{
+	if (!(rail->interface->rc.polled_for_bulk & 1U << rail->queues.adapter->index))
+		set_polled(rail, true);
+}
+
+void keel_rc_tick(struct keel_interface *interface)
+{
+	for (size_t i = 0; i < KEEL_MAX_PORTS; i++) {
+		struct keel_rc_rail *rail = interface->rc.rails[i];
+
+		if ((interface->rc.polled_for_bulk & 1U << i) &&
+		    rail->queues.cq_slots == rail->idle_cq_slots &&
+		    !keel_driver_has_wc(rail->queues.driver, &rail->queues))
+			set_polled(rail, false);
+	}
 }

@@ -22,11 +22,16 @@ uint32_t keel_rc_next_psn(const struct keel_lane *lane);
 bool keel_rc_post_control(struct keel_lane *lane, struct keel_header header, bool optional);
 uint16_t keel_rc_post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length,
 			   uint32_t rkey);
+uint16_t keel_rc_post_flush(struct keel_lane *lane);
 
 /* rail.c. A lane that no rail's cache of QP numbers matches. */
 extern struct keel_lane keel_rc_no_lane;
 int keel_rc_open_rail(struct keel_interface *interface, const struct keel_port *port);
+int keel_rc_open_flush_page(struct keel_rc_rail *rail);
 void keel_rc_start_polling(struct keel_rc_rail *rail);
+/* A rail that has only bulk lanes is polled from a post until a tick finds it idle. */
+void keel_rc_poll_while_busy(struct keel_rc_rail *rail);
+void keel_rc_tick(struct keel_interface *interface);
 void keel_rc_close_rails(struct keel_interface *interface);
 bool keel_rc_add_bounce_slab(struct keel_interface *interface);
 void keel_rc_srq_ran_out(struct keel_rc_rail *rail);

@@ -51,7 +51,7 @@ static int open_interface(struct keel_interface *interface)
 static void arm(struct keel_interface *interface)
 {
 	for (size_t i = 0; i < KEEL_MAX_PORTS; i++)
-		if (interface->rc.rails[i] && interface->rc.rails[i]->polled)
+		if (interface->rc.rails[i] && interface->rc.rails[i]->in_use)
 			keel_queues_arm(&interface->rc.rails[i]->queues);
 }
 
@@ -80,6 +80,7 @@ const struct keel_transport keel_rc_transport = {
 	.next_psn = keel_rc_next_psn,
 	.post_control = keel_rc_post_control,
 	.post_rdma = keel_rc_post_rdma,
+	.post_flush = keel_rc_post_flush,
 	.add_bounce_slab = keel_rc_add_bounce_slab,
 	.send_message = keel_rc_send_message,
 	.receive_message = keel_rc_receive_message,

@@ -38,7 +38,10 @@ struct keel_rc_rail {
 	struct keel_watch completions;
 	struct keel_timer srq_limit_timer;
 	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
-	bool polled;
+	struct ibv_mr *flush_page; /* that bulk lanes read from and into; NULL until one needs it */
+	bool in_use;		   /* some lane has been opened on it */
+	bool has_packets;	   /* one that is no bulk lane, so that it is always polled */
+	int32_t idle_cq_slots;	   /* the queues' cq_slots while no request is outstanding */
 
 	/* A cache of `lanes`, indexed by the QP number's low bits. No entry is NULL. */
 	struct keel_lane *cached[KEEL_RC_CACHED_LANES];
@@ -55,6 +58,7 @@ struct keel_rc {
 	struct keel_rc_rail *primary; /* the first that got a lane; the fast poll reads it */
 	struct keel_rc_rail *rails[KEEL_MAX_PORTS]; /* by adapter, opened on first use */
 	struct keel_rc_port ports[KEEL_MAX_PORTS];
+	uint8_t polled_for_bulk; /* a bit for each rail that is polled only while it is busy */
 	uint32_t slab_buffers, slab_count;
 	void *slabs[KEEL_RC_MAX_SLABS];
 	struct keel_rc *prev, *next;
@@ -70,6 +74,8 @@ struct keel_rc_lane {
 	uint32_t delivered_end;		       /* where the first failed request ends, less one */
 	bool has_failed_request;
 	bool takes_buffers; /* from the SRQ; until LAST_WQE_REACHED once it has been connected */
+	uint32_t flush_rkey;
+	uint64_t flush_address;
 	uint64_t flush_deadline; /* 0 until the adapter has confirmed the error state */
 };
 

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/stripe.h"
+
+#include "core/bulk.h"
+#include "core/dispatch.h"
+
+/* A queue pair takes a millisecond to set up, so a peer earns its bulk lanes with so many pieces.
+ */
+#define PIECES_PER_REVIEW 128
+
+/* Pieces meet on a boundary of any processor's cache line, if the buffer starts on one. */
+#define ALIGNMENT 128
+
+static size_t stripe_size(const struct keel_peer *peer)
+{
+	return peer->lane.interface->resources->params.stripe_size;
+}
+
+/* Connects the bulk lanes that are missing, and takes those back into use that have rested. */
+static KEEL_COLD void review(struct keel_peer *peer)
+{
+	peer->pipeline.unreviewed = 0;
+	if (!peer->session.open || !keel_policy_has_spare_lanes(keel_peer_worker(peer)) ||
+	    (!peer->bulk && !keel_bulk_plan(peer)))
+		return;
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
+		if (bulk->failover.rests_until && keel_now() >= bulk->failover.rests_until)
+			bulk->failover.rests_until = 0;
+		if (bulk->cm.state == KEEL_CM_DISCONNECTED && !bulk->failover.rests_until &&
+		    !keel_peer_worker(peer)->admission.queued && keel_peer_has_usable_ports(bulk))
+			keel_peer_check_on(bulk);
+	}
+}
+
+/* Each call names the next of the peer's bulk lanes, so that they take turns. */
+static struct keel_peer *next_lane(struct keel_bulk *bulk)
+{
+	bulk->turn = bulk->turn + 1 < bulk->count ? bulk->turn + 1 : 0;
+	return &bulk->lanes[bulk->turn];
+}
+
+/* A buffer that is registered only once is registered on the adapter of the peer's own lane. */
+static void add_whole(struct keel_peer *peer, struct keel_transfer *transfer, bool on_any_adapter)
+{
+	for (size_t i = peer->bulk && !peer->error ? peer->bulk->count : 0; i--;) {
+		struct keel_peer *bulk = next_lane(peer->bulk);
+
+		if (keel_bulk_lane_is_usable(bulk) && keel_pipeline_takes(bulk, transfer) &&
+		    (on_any_adapter || bulk->lane.adapter == peer->lane.adapter)) {
+			keel_pipeline_add(bulk, transfer);
+			return;
+		}
+	}
+	keel_pipeline_add(peer, transfer);
+	if (!peer->session.open)
+		keel_peer_check_on(peer);
+}
+
+static struct keel_proof *proof_for(struct keel_bulk *bulk, const struct keel_transfer *transfer)
+{
+	for (size_t i = 0; i < count_of(bulk->proofs); i++)
+		if (bulk->proofs[i].write == transfer->write &&
+		    !memcmp(bulk->proofs[i].range.rkeys, transfer->remote.rkeys,
+			    sizeof(transfer->remote.rkeys)))
+			return &bulk->proofs[i];
+	return NULL;
+}
+
+static bool is_proven(struct keel_bulk *bulk, const struct keel_transfer *transfer)
+{
+	const struct keel_proof *proof = proof_for(bulk, transfer);
+	uint64_t offset = proof ? transfer->remote.address - proof->range.address : 0;
+
+	return proof && offset <= proof->range.length &&
+	       transfer->remote.length <= proof->range.length - offset;
+}
+
+/* A region has no holes, so all that lies between two accesses to it is proven too. */
+static void note_proof(struct keel_bulk *bulk, const struct keel_transfer *transfer)
+{
+	struct keel_proof *proof = proof_for(bulk, transfer);
+	struct keel_remote_iov range = transfer->remote;
+	uint64_t end = range.address + range.length;
+
+	if (proof) {
+		end = MAX(end, proof->range.address + proof->range.length);
+		range.address = MIN(range.address, proof->range.address);
+		range.length = end - range.address;
+	} else {
+		proof = &bulk->proofs[bulk->proof_count++ % count_of(bulk->proofs)];
+	}
+	*proof = (struct keel_proof){range, transfer->write};
+}
+
+/* Gives each piece of a registered transfer a lane and a registration. Returns their number. */
+static unsigned int choose_lanes(struct keel_peer *peer, const struct keel_transfer *transfer,
+				 struct keel_transfer *pieces)
+{
+	struct keel_interface *interface = peer->lane.interface;
+	struct keel_buffer_use buffer = keel_transfer_buffer(peer, transfer);
+	size_t most = MIN(buffer.length / stripe_size(peer),
+			  transfer->write ? count_of(transfer->unwritten) : KEEL_MAX_BULK_LANES);
+	unsigned int count = 0;
+
+	for (size_t i = 0; i < peer->bulk->count && count < most; i++) {
+		struct keel_peer *bulk = next_lane(peer->bulk);
+
+		if (!keel_bulk_lane_is_usable(bulk) || !keel_pipeline_takes(bulk, transfer))
+			continue;
+		buffer.adapter = bulk->lane.adapter;
+		pieces[count] = (struct keel_transfer){
+			.lane = &bulk->lane,
+			.registration = keel_mr_cache_share(&interface->resources->mr_cache,
+							    transfer->registration, &buffer,
+							    &interface->stats)};
+		count += !!pieces[count].registration;
+	}
+	return count;
+}
+
+static void post_pieces(struct keel_stripe *stripe)
+{
+	const struct keel_transfer *transfer = stripe->transfer;
+	size_t size = transfer->remote.length / stripe->count / ALIGNMENT * ALIGNMENT;
+
+	for (size_t i = 0; i < stripe->count; i++) {
+		struct keel_transfer *piece = &stripe->pieces[i];
+
+		piece->local = (uint8_t *)transfer->local + i * size;
+		piece->remote = transfer->remote;
+		piece->remote.address += i * size;
+		piece->remote.length =
+			i + 1 < stripe->count ? size : transfer->remote.length - i * size;
+		piece->whole = piece->write = transfer->write;
+		piece->striper_waits = true;
+		piece->stripe = stripe;
+		keel_pipeline_add(keel_lane_peer(piece->lane), piece);
+	}
+}
+
+/* False if no lane can take a piece, or memory is short. */
+static bool split(struct keel_peer *peer, struct keel_transfer *transfer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_stripe *stripe;
+
+	if (!worker->stripes.free && !keel_pool_grow(&worker->stripes))
+		return false;
+	stripe = keel_pool_take(&worker->stripes);
+	stripe->transfer = transfer;
+	stripe->unfinished = stripe->count = choose_lanes(peer, transfer, stripe->pieces);
+	if (!stripe->count) {
+		keel_pool_put(&worker->stripes, stripe);
+		return false;
+	}
+	worker->interface.stats.striped_transfers += stripe->count > 1;
+	keel_mr_cache_release(&worker->interface.resources->mr_cache, transfer->registration);
+	post_pieces(stripe);
+	return true;
+}
+
+void keel_stripe_add(struct keel_peer *peer, struct keel_transfer *transfer)
+{
+	size_t length = transfer->remote.length;
+
+	peer->pipeline.unreviewed += length;
+	if (keel_unlikely(peer->pipeline.unreviewed >= PIECES_PER_REVIEW * stripe_size(peer)))
+		review(peer);
+	if (peer->bulk && peer->bulk->count > 1 && length >= 2 * stripe_size(peer)) {
+		/* The adapter checks each piece by itself, and a refused RMA must touch no memory.
+		 */
+		transfer->striper_waits = transfer->whole && !is_proven(peer->bulk, transfer);
+		if (!transfer->striper_waits &&
+		    (!keel_pipeline_register(peer, transfer) || split(peer, transfer)))
+			return;
+	}
+	add_whole(peer, transfer, false);
+}
+
+/* An error that packets could get round gives way to any other. */
+static struct keel_transfer *join(struct keel_worker *worker, struct keel_stripe *stripe)
+{
+	struct keel_transfer *transfer = stripe->transfer;
+
+	for (size_t i = 0; i < stripe->count; i++) {
+		const struct keel_transfer *piece = &stripe->pieces[i];
+
+		if (piece->error && (!transfer->error || transfer->error == FI_EOPNOTSUPP))
+			transfer->error = piece->error;
+		transfer->in_doubt |= piece->in_doubt;
+		if (transfer->write)
+			transfer->unwritten[i] = (struct keel_span){
+				piece->remote.address - transfer->remote.address + piece->completed,
+				piece->remote.length - piece->completed};
+	}
+	transfer->pieces = stripe->count;
+	keel_pool_put(&worker->stripes, stripe);
+	return transfer;
+}
+
+struct keel_transfer *keel_stripe_collect(struct keel_transfer *transfer)
+{
+	struct keel_peer *peer = keel_session_peer(keel_lane_peer(transfer->lane));
+	struct keel_stripe *stripe = transfer->stripe;
+
+	if (transfer->error == FI_EAGAIN) {
+		transfer->error = peer->error;
+		if (!transfer->error) {
+			keel_peer_stats(peer)->moved_transfers++;
+			add_whole(peer, transfer, true);
+			return NULL;
+		}
+	}
+	if (stripe)
+		return --stripe->unfinished ? NULL : join(keel_peer_worker(peer), stripe);
+	if (transfer->whole && !transfer->error)
+		note_proof(peer->bulk, transfer);
+	return transfer;
+}
+
+size_t keel_stripe_expose(struct keel_peer *peer, struct keel_remote_iov *iov,
+			  struct keel_mr_entry *registrations[KEEL_MAX_PORTS])
+{
+	struct keel_interface *interface = peer->lane.interface;
+	struct keel_buffer_use buffer = {NULL, (void *)(uintptr_t)iov->address, iov->length,
+					 KEEL_USE_EXPOSE, false};
+	size_t count = 1;
+
+	if (iov->length < 2 * stripe_size(peer))
+		return count;
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
+		buffer.adapter = bulk->lane.adapter;
+		if (!keel_bulk_lane_is_usable(bulk) || iov->rkeys[buffer.adapter->index])
+			continue;
+		registrations[count] =
+			keel_mr_cache_share(&interface->resources->mr_cache, registrations[0],
+					    &buffer, &interface->stats);
+		if (registrations[count])
+			iov->rkeys[buffer.adapter->index] = registrations[count++]->mr->rkey;
+	}
+	return count;
+}
