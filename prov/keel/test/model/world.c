@@ -138,6 +138,13 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 
 void hang_up_sockets(const struct node *node)
 {
+	/* A listener that pauses is not watched, and its connections must be reset too. */
+	struct keel_timer *pause = &node->interface->shm.resume_listening;
+
+	running = &nodes[node->index];
+	if (pause->due)
+		pause->expired(pause);
+	running = NULL;
 	/* A connection whose HELLO waits for the worker is no longer watched. */
 	for (struct keel_shm_request request; keel_shm_take_request(node->interface, &request);)
 		keel_shm_free_request(&request);
