@@ -19,15 +19,17 @@ static size_t stripe_size(const struct keel_peer *peer)
 /* Connects the bulk lanes that are missing, and takes those back into use that have rested. */
 static KEEL_COLD void review(struct keel_peer *peer)
 {
+	const struct keel_worker *worker = keel_peer_worker(peer);
+
 	peer->pipeline.unreviewed = 0;
-	if (!peer->session.open || !keel_policy_has_spare_lanes(keel_peer_worker(peer)) ||
-	    (!peer->bulk && !keel_bulk_plan(peer)))
+	if (!peer->session.open || (!peer->bulk && !keel_bulk_plan(peer)))
 		return;
 	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
 		if (bulk->failover.rests_until && keel_now() >= bulk->failover.rests_until)
 			bulk->failover.rests_until = 0;
 		if (bulk->cm.state == KEEL_CM_DISCONNECTED && !bulk->failover.rests_until &&
-		    !keel_peer_worker(peer)->admission.queued && keel_peer_has_usable_ports(bulk))
+		    !worker->admission.queued && keel_policy_has_spare_lanes(worker) &&
+		    keel_peer_has_usable_ports(bulk))
 			keel_peer_check_on(bulk);
 	}
 }

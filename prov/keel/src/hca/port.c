@@ -206,6 +206,18 @@ static uint8_t roce_traffic_class(const struct keel_port *port)
 						     : strtoul(text + strlen(prefix), NULL, 10);
 }
 
+/* A queue pair sends on one link of an LACP bond. GID 0 is the bond's own, and no VLAN's. */
+static uint8_t bonded_links(const struct keel_port *port)
+{
+	char interface[KEEL_SYSFS_SIZE], text[KEEL_SYSFS_SIZE];
+
+	keel_sysfs_read(interface, "%s/ports/%u/gid_attrs/ndevs/0",
+			keel_adapter_sysfs_path(port->adapter), port->number);
+	interface[strcspn(interface, "\n")] = '\0';
+	keel_sysfs_read(text, "/sys/class/net/%s/bonding/ad_num_ports", interface);
+	return MIN(MAX(strtoul(text, NULL, 10), 1), KEEL_MAX_BULK_LANES);
+}
+
 static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attributes)
 {
 	*attributes = (struct ibv_port_attr){0};
@@ -243,6 +255,7 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		port.traffic_class = roce_traffic_class(&port);
 	/* Old kernels leave the link layer unspecified, which means InfiniBand. */
 	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		port.paths *= bonded_links(&port);
 		count = list_roce_gids(&port, attributes.gid_tbl_len, variants);
 	} else {
 		port.port_address.kind = attributes.flags & IBV_QPF_GRH_REQUIRED
