@@ -127,3 +127,87 @@ CASE(reach, any_topology, .no_traffic = true, .environment = {SHORT_TIMEOUT})
 	transfer_destroy(send);
 	CHECK_OUTPUT("cannot reach");
 }
+
+static void await_announcements(void)
+{
+	spin_for(0.2);
+	wait_for_idle_adapters();
+	barrier();
+}
+
+static struct endpoint *start_with_a_port_down(const char *place)
+{
+	CONTROL_TOGETHER("port-down %s", place);
+	return endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+}
+
+/* The address that the caller has holds no LID. */
+CASE(reach, a_port_that_came_up_after_the_start)
+{
+	struct endpoint *endpoint = start_with_a_port_down("node1");
+
+	CONTROL_TOGETHER("port-up node1");
+	await_announcements();
+	first_message(endpoint, 0);
+	check_partner_answers(endpoint);
+	CHECK_EQUAL(output_count("waits up to"), 0);
+}
+
+static void send_before_the_ports_are_up(const char *place, const char *reason)
+{
+	struct endpoint *endpoint = start_with_a_port_down(place);
+	struct transfer *send = post_send(endpoint, partner(), &delivered);
+
+	if (reason)
+		await_output(rank ? "this node has no active adapter port" : reason);
+	CONTROL_TOGETHER("port-up %s", place);
+	receive_message(endpoint, partner(), &delivered);
+	finish_send(send);
+}
+
+CASE(reach, a_port_that_a_send_waits_for)
+{
+	send_before_the_ports_are_up("node1", "the two share no active port");
+}
+
+/* A port keeps its IP address while it has no link. */
+CASE(reach, roce_ports_that_both_come_up_later)
+{
+	send_before_the_ports_are_up("all", NULL);
+}
+
+CASE(reach, a_port_that_never_comes_up, .no_traffic = true, .environment = {SHORT_TIMEOUT})
+{
+	struct transfer *send = post_send(start_with_a_port_down("node1"), partner(),
+					  MESSAGE(.length = 8, .may_fail = true));
+
+	await(&send->operation);
+	CHECK_EQUAL(send->operation.entry.err, FI_ETIMEDOUT);
+	transfer_destroy(send);
+	CHECK_OUTPUT(rank ? "no port here that could reach it is up" : "check both nodes' cables");
+}
+
+/* Neither address is valid any more when the two first need each other. */
+CASE(reach, lids_that_change_at_both_ends)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	CONTROL_TOGETHER("set-lid node0 101");
+	await_announcements();
+	CONTROL_TOGETHER("set-lid node1 102");
+	await_announcements();
+	first_message(endpoint, 0);
+	CHECK_EQUAL(qp_attribute(partner(), "remote_lid"), rank ? 101 : 102);
+}
+
+/* The first announcement is lost. */
+CASE(reach, a_lid_that_changes_during_an_outage)
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	CONTROL_TOGETHER("drop-ud 100");
+	CONTROL_TOGETHER("set-lid node1 102");
+	await_announcements();
+	CONTROL_TOGETHER("heal");
+	first_message(endpoint, 0);
+}

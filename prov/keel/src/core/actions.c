@@ -56,8 +56,10 @@ static enum keel_cm_state use_fabric(struct keel_peer *peer, const char *reason)
 {
 	const char *obstacle = keel_policy_obstacle(peer);
 
-	if (!obstacle)
+	if (!obstacle) {
+		keel_liveness_note_first_contact(peer);
 		return keel_cm_connect(peer, NULL);
+	}
 	keel_peer_explain(peer, "%s, and %s", reason, obstacle);
 	return give_up(peer, FI_EHOSTUNREACH);
 }
@@ -71,7 +73,7 @@ ACTION(start)
 	if (!interface->shm.enabled || !keel_address_socket(&peer->party.address))
 		return use_fabric(peer, "shared memory is switched off");
 	peer->lane.transport = &keel_shm_transport;
-	keel_shm_connect(&peer->lane, !keel_policy_obstacle(peer));
+	keel_shm_connect(&peer->lane, keel_peer_has_usable_ports(peer));
 	return KEEL_CM_SHM_CONNECTING;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/dispatch.h"
 
+#include "core/announce.h"
 #include "core/bulk.h"
 #include "core/cm.h"
 #include "core/handshake.h"
@@ -138,7 +139,7 @@ static void refuse_old_session(struct keel_peer *peer, const struct keel_port_pa
 									     : FI_ECONNREFUSED});
 }
 
-/* Only a message that asks for a lane adds a peer. If memory is short, its sender is told so. */
+/* A message that asks for a lane adds a peer. If memory is short, its sender is told so. */
 static struct keel_peer *sender_of(struct keel_worker *worker, const struct keel_port_pair *ports,
 				   const struct keel_cm_message *message)
 {
@@ -167,6 +168,17 @@ static void learn_address(struct keel_peer *peer, const struct keel_address *add
 		bulk->party.address = *address;
 }
 
+/* The new address is kept in a peer, as the application may insert the old one at any time. */
+static void take_announcement(struct keel_worker *worker, const struct keel_address *address)
+{
+	struct keel_peer *peer = keel_peer_get(worker, address);
+
+	if (!peer || !memcmp(&peer->party.address, address, sizeof(*address)))
+		return;
+	learn_address(peer, address);
+	keel_cm_raise(peer, KEEL_CM_PORT_UP);
+}
+
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 			   const struct keel_cm_message *message, size_t length)
 {
@@ -183,6 +195,10 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	struct keel_port_pair ports;
 
 	if (is_valid(interface, port, message, length)) {
+		if (message->step == KEEL_STEP_ANNOUNCE) {
+			take_announcement(worker, &message->sender);
+			return;
+		}
 		ports = (struct keel_port_pair){port, message->port, message->contact};
 		peer = sender_of(worker, &ports, message);
 	}
@@ -268,6 +284,8 @@ static void take_port_events(struct keel_worker *worker, unsigned int port)
 	ssize_t length;
 
 	interface->port_events[port] = (struct keel_port_events){0};
+	if (events.moved)
+		keel_announce(worker);
 	for (peer = events.changed ? worker->peers : NULL; peer; peer = peer->next) {
 		port_changed(peer, port, events.moved);
 		KEEL_FOR_EACH_BULK_LANE(peer, bulk)

@@ -26,6 +26,30 @@ void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 		liveness->futile_since += MIN(time, now - liveness->futile_since);
 }
 
+static bool has_active_port(const struct keel_interface *interface)
+{
+	for (unsigned int i = 0; i < interface->port_count; i++)
+		if (interface->ports[i]->active)
+			return true;
+	return false;
+}
+
+void keel_liveness_note_first_contact(struct keel_peer *peer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
+
+	if (worker->has_named_standby || keel_peer_has_usable_ports(peer))
+		return;
+	worker->has_named_standby = true;
+	keel_report("%s waits up to %zu s for a port to come up, to reach %s: %s; check both with "
+		    "ibstat",
+		    keel_peer_self_text(peer, ours), worker->interface.resources->params.peer_timeout,
+		    keel_peer_text(peer, theirs),
+		    has_active_port(&worker->interface) ? "the two share no active port"
+							: "this node has no active adapter port");
+}
+
 void keel_liveness_note_success(struct keel_peer *peer)
 {
 	peer->liveness.unproven = false;
@@ -187,6 +211,9 @@ static void stop_trying(struct keel_peer *peer)
 
 static const char *likely_cause(const struct keel_peer *peer)
 {
+	if (!keel_peer_has_usable_ports(peer) && !peer->was_connected &&
+	    has_active_port(peer->lane.interface))
+		return "the two share no active port; check both nodes' cables and adapters with ibstat";
 	if (!keel_peer_has_usable_ports(peer))
 		return "no port here that could reach it is up; check this node's cables and "
 		       "adapters with ibstat";

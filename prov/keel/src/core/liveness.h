@@ -22,6 +22,9 @@ enum keel_verdict keel_liveness_judge(struct keel_peer *peer);
 /* Leaves so much time out of the present attempt, as the peer is not to blame for it. */
 void keel_liveness_excuse(struct keel_peer *peer, uint64_t time);
 
+/* The fabric is about to be tried. If a port has to come up first, that is reported once. */
+void keel_liveness_note_first_contact(struct keel_peer *peer);
+
 /* Data has passed between the two. */
 void keel_liveness_note_success(struct keel_peer *peer);
 

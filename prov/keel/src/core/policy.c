@@ -133,6 +133,7 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 
 		/* A bulk lane needs other ports only to end what it has begun on its own. */
 		if (peer->lane.interface->ports[pair->local]->active &&
+		    keel_port_address_is_known(&pair->contact.port_address) &&
 		    (!peer->parent || peer->was_connected ||
 		     keel_ports_are_same(pair, &failover->primary)))
 			pairs[usable++] = *pair;
@@ -216,6 +217,18 @@ static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair 
 				    (may_block && !crosses_rails(peer, rival)))
 			return false;
 	return true;
+}
+
+size_t keel_policy_likely_ports(const struct keel_peer *peer,
+				struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS])
+{
+	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
+	size_t count = keel_policy_ports(peer, pairs), chosen_count = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (is_likely(peer, &pairs[i], pairs, count))
+			chosen[chosen_count++] = pairs[i];
+	return chosen_count;
 }
 
 /* How many of the pairs take part in this attempt. */

@@ -10,7 +10,7 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 	int result = keel_params_read(&resources->params);
 
 	if (!result)
-		result = keel_hca_open(&resources->hca, &resources->params);
+		result = keel_hca_open_with_standby(&resources->hca, &resources->params);
 	if (result)
 		return result;
 	keel_lock_init(&resources->lock, shared_by_threads);

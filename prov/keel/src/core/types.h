@@ -225,6 +225,13 @@ struct keel_routes {
 	bool needs_lower_tier; /* some peer did not answer on the best ports */
 };
 
+/* How far a worker has got in telling others of its new address. */
+struct keel_announcement {
+	struct keel_timer timer;
+	size_t position;
+	unsigned int round;
+};
+
 /* What waits for a peer in the protocols. */
 enum keel_need {
 	KEEL_NEED_NONE,
@@ -240,6 +247,8 @@ struct keel_owner {
 	/* These two only answer. Unless `exact`, the answer about receives may be a little old. */
 	enum keel_need (*need_for)(struct keel_peer *peer, bool exact);
 	fi_addr_t (*index_of)(const struct keel_peer *peer);
+	/* Goes through the addresses that the application has inserted, from 0. NULL at the end. */
+	const struct keel_address *(*next_address)(struct keel_worker *worker, size_t *position);
 };
 
 /* One end of all transports, with its peers, pools and timers. */
@@ -261,6 +270,8 @@ struct keel_worker {
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
 	struct keel_routes routes;
+	struct keel_announcement announcement;
+	bool has_named_standby; /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
 	struct keel_timer keepalive, background;

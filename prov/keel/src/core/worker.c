@@ -144,6 +144,7 @@ void keel_worker_close(struct keel_worker *worker)
 	keel_timer_cancel(keel_worker_service(worker), &interface->dispatch);
 	keel_timer_cancel(keel_worker_service(worker), &worker->keepalive);
 	keel_timer_cancel(keel_worker_service(worker), &worker->background);
+	keel_timer_cancel(keel_worker_service(worker), &worker->announcement.timer);
 	LL_FOREACH_SAFE(worker->peers, peer, next)
 		keel_peer_free(peer);
 	keel_map_destroy(&worker->peers_by_id);

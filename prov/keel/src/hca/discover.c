@@ -20,6 +20,8 @@ struct discovery {
 	struct keel_adapter adapters[MAX_DEVICES];
 	struct keel_port ports[MAX_CANDIDATES];
 	size_t port_count;
+	struct keel_port unusable[MAX_DEVICES];
+	size_t unusable_count;
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
 
@@ -83,6 +85,8 @@ static void discover_device(struct discovery *discovery, size_t index, struct ib
 			    *discovery->inventory ? ", " : "", adapter->name, number, condition);
 		if (!keel_selection_allows(&discovery->selection, adapter->name, guid, number))
 			continue;
+		if (!count && adapter->limits.max_srq && discovery->unusable_count < MAX_DEVICES)
+			discovery->unusable[discovery->unusable_count++] = port;
 		for (size_t i = 0; i < count && discovery->port_count < MAX_CANDIDATES; i++)
 			discovery->ports[discovery->port_count++] = variants[i];
 	}
@@ -122,6 +126,27 @@ static void discover(struct discovery *discovery, struct ibv_device **devices, s
 			discover_device(discovery, i, devices[i]);
 }
 
+/*
+ * Each port costs every rank a queue pair, and most that are down have no cable. So one without a
+ * link is kept only where the node lacks InfiniBand, or any port at all.
+ */
+static void add_standby_ports(struct keel_hca *hca, struct discovery *discovery)
+{
+	unsigned int active = hca->port_count;
+	bool has_infiniband = false;
+
+	for (unsigned int i = 0; i < active; i++)
+		has_infiniband |= keel_port_address_is_infiniband(&hca->ports[i].port_address);
+	for (size_t i = 0; i < discovery->unusable_count && hca->port_count < KEEL_MAX_PORTS; i++) {
+		struct keel_port *port = &discovery->unusable[i];
+
+		port->tier = active;
+		if (keel_port_stand_by(port) || !active ||
+		    (!has_infiniband && keel_port_address_is_infiniband(&port->port_address)))
+			hca->ports[hca->port_count++] = *port;
+	}
+}
+
 /* Moves the adapters of the chosen ports from the discovery into the result. */
 static int adopt_adapters(struct keel_hca *hca)
 {
@@ -134,6 +159,7 @@ static int adopt_adapters(struct keel_hca *hca)
 
 			found->index = hca->adapter_count++;
 			*adapter = *found;
+			adapter->standby = hca->ports[i].standby;
 			found->context = NULL;
 			do
 				adapter->pd = ibv_alloc_pd(adapter->context);
@@ -177,7 +203,7 @@ static int check_selection(const struct keel_hca *hca, const struct discovery *d
 	return 0;
 }
 
-int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+static int open_ports(struct keel_hca *hca, const struct keel_params *params, bool with_standby)
 {
 	const char *selection = params->device;
 	struct discovery *discovery = calloc(1, sizeof(*discovery));
@@ -199,6 +225,8 @@ int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 		  *discovery->inventory ? discovery->inventory : "none");
 	if (!result)
 		result = check_selection(hca, discovery, selection);
+	if (!result && with_standby)
+		add_standby_ports(hca, discovery);
 	if (!result)
 		result = adopt_adapters(hca);
 	for (int i = 0; i < MAX_DEVICES; i++)
@@ -210,6 +238,16 @@ int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 	if (result)
 		keel_hca_close(hca);
 	return result;
+}
+
+int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+{
+	return open_ports(hca, params, false);
+}
+
+int keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_params *params)
+{
+	return open_ports(hca, params, true);
 }
 
 void keel_hca_close(struct keel_hca *hca)

@@ -271,11 +271,42 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 	return count;
 }
 
+bool keel_port_stand_by(struct keel_port *port)
+{
+	struct keel_port variants[KEEL_MAX_PORTS];
+	struct ibv_port_attr attributes;
+
+	read_attributes(port, &attributes);
+	port->port_address.kind = attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+					  ? KEEL_PORT_ROCE_V2_IPV4
+					  : KEEL_PORT_IB;
+	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET &&
+	    list_roce_gids(port, attributes.gid_tbl_len, variants))
+		*port = variants[0];
+	port->standby = true;
+	return attributes.state > IBV_PORT_DOWN;
+}
+
+/* Its kind of address and its partition are chosen only now. */
+static bool wake_up(struct keel_port *port)
+{
+	struct keel_port variants[KEEL_MAX_PORTS];
+	const char *condition;
+
+	if (!keel_port_variants(*port, variants, &condition))
+		return false;
+	*port = variants[0];
+	port->standby = port->adapter->standby = false;
+	return true;
+}
+
 bool keel_port_refresh(struct keel_port *port)
 {
 	struct keel_port before = *port;
 	struct ibv_port_attr attributes;
 
+	if (port->standby)
+		return wake_up(port);
 	port->active = read_attributes(port, &attributes) &&
 		       (keel_port_address_is_infiniband(&port->port_address)
 				? locate_on_infiniband(port, &attributes) &&
@@ -288,6 +319,9 @@ bool keel_port_refresh(struct keel_port *port)
 
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote)
 {
+	if (!keel_port_address_is_known(&port->port_address) || !keel_port_address_is_known(remote))
+		return keel_port_address_is_infiniband(&port->port_address) ==
+		       keel_port_address_is_infiniband(remote);
 	if (!keel_port_address_is_infiniband(&port->port_address))
 		return port->port_address.kind == remote->kind;
 	return keel_port_address_is_infiniband(remote) &&
@@ -340,7 +374,9 @@ const char *keel_port_address_text(const struct keel_port_address *address,
 {
 	char gid[INET6_ADDRSTRLEN];
 
-	if (keel_port_address_is_infiniband(address))
+	if (!keel_port_address_is_known(address))
+		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "not up yet");
+	else if (keel_port_address_is_infiniband(address))
 		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "LID %u", address->lid);
 	else
 		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "GID %s",

@@ -43,6 +43,7 @@ struct keel_adapter {
 	/* Added to the access of buffers that are read only after a completion, unlike regions. */
 	unsigned int buffer_access;
 	bool dead;
+	bool standby; /* none of its ports has been active yet */
 	enum {
 		KEEL_DIRECT_UNTESTED,
 		KEEL_DIRECT_WORKS,
@@ -56,6 +57,7 @@ struct keel_port {
 	struct keel_adapter *adapter;
 	const struct keel_params *params;
 	bool active;
+	bool standby; /* it has not been active yet, so its address may be unknown */
 	bool alternative; /* not its port's first GID or partition */
 	struct keel_port_address port_address;
 	uint8_t number;
@@ -86,6 +88,8 @@ struct keel_hca {
  * asks for one. Errors are reported. The parameters must outlive the ports.
  */
 int keel_hca_open(struct keel_hca *hca, const struct keel_params *params);
+/* The same, and in the places that are left the ports that are down but worth waiting for. */
+int keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_params *params);
 void keel_hca_close(struct keel_hca *hca);
 
 /*
@@ -94,6 +98,12 @@ void keel_hca_close(struct keel_hca *hca);
  */
 size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
 			  const char **condition);
+
+/*
+ * For such a port that has no variant now: gives it what is known of its address, and says whether
+ * it has a link, and so only waits for a subnet manager or an IP address.
+ */
+bool keel_port_stand_by(struct keel_port *port);
 
 /* Queries the port again. True if its address or MTU has changed under its queue pairs. */
 bool keel_port_refresh(struct keel_port *port);
@@ -119,6 +129,15 @@ static inline const char *keel_adapter_sysfs_path(const struct keel_adapter *ada
 static inline bool keel_port_address_is_infiniband(const struct keel_port_address *address)
 {
 	return address->kind == KEEL_PORT_IB || address->kind == KEEL_PORT_IB_GLOBAL;
+}
+
+/* A port that is down has no LID, and may have no GID. Then only its link layer is known. */
+static inline bool keel_port_address_is_known(const struct keel_port_address *address)
+{
+	if (keel_port_address_is_infiniband(address))
+		return address->lid;
+	return address->kind != KEEL_PORT_ROCE_V2_IPV4 ||
+	       memcmp(address->gid + 12, (const uint8_t[4]){0}, 4) != 0;
 }
 
 static inline bool keel_gid_is_link_local(const uint8_t gid[16])

@@ -131,7 +131,7 @@ static void choose_rails(struct keel_port *ports, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		ports[i].stripes = !keel_port_advantage(&ports[0], &ports[i]);
 		for (size_t j = 0; j < i; j++)
-			if (ports[j].stripes && ports[j].adapter == ports[i].adapter)
+			if (ports[j].stripes && ports[j].adapter->card == ports[i].adapter->card)
 				ports[i].stripes = false;
 	}
 }

@@ -158,7 +158,7 @@ static bool may_register(const struct keel_mr_cache *mr_cache, const struct keel
 	static atomic_bool warned;
 
 	if (mr_cache->fork_policy != KEEL_FORK_COPY)
-		return !adapter->dead &&
+		return !adapter->dead && !adapter->standby &&
 		       keel_now() >= mr_cache->adapters[adapter->index].paused_until;
 	if (!atomic_exchange(&warned, true))
 		keel_report(

@@ -23,8 +23,19 @@ static fi_addr_t index_of(const struct keel_peer *peer)
 	return av_table ? keel_av_table_find(av_table, peer->party.address.id) : FI_ADDR_NOTAVAIL;
 }
 
+static const struct keel_address *next_address(struct keel_worker *worker, size_t *position)
+{
+	const struct keel_av_table *av_table =
+		container_of(worker, struct keel_endpoint, worker)->av_table;
+	const struct keel_address *address = NULL;
+
+	while (!address && av_table && *position < av_table->count)
+		address = keel_av_table_at(av_table, (*position)++);
+	return address;
+}
+
 static const struct keel_owner owner = {sizeof(struct keel_endpoint_peer), progress,
-					keel_sweep_need_for, index_of};
+					keel_sweep_need_for, index_of, next_address};
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
 {

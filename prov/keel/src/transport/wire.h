@@ -65,6 +65,7 @@ enum keel_cm_step {
 	KEEL_STEP_MRA,	/* a SOLICIT or REQ is queued until a queue pair is free */
 	KEEL_STEP_BUSY, /* the sender lives, but a shortage keeps it from going on */
 	KEEL_STEP_WAKE, /* the target's service thread is to make progress for a while */
+	KEEL_STEP_ANNOUNCE, /* the sender's address has changed */
 	KEEL_STEPS,
 };
 

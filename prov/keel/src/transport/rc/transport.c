@@ -41,8 +41,11 @@ static int open_interface(struct keel_interface *interface)
 	/* One port that works is enough. Each that does not has been reported. */
 	for (unsigned int i = 0; i < resources->hca.port_count; i++)
 		result = keel_rc_open_port(interface, &resources->hca.ports[i]);
-	if (interface->port_count)
+	/* The self-test needs a port that is up. Until there is one, shared memory does without. */
+	if (interface->port_count && !interface->ports[0]->standby)
 		result = open_first_rail(interface);
+	else if (resources->hca.ports[0].standby)
+		result = 0;
 	if (result)
 		close_interface(interface);
 	return result;

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Tells all that may call this worker of its new address, when a port has come up for the first time
+ * or has been given another LID or GID. They could not find it otherwise.
+ */
+#ifndef KEEL_CORE_ANNOUNCE_H
+#define KEEL_CORE_ANNOUNCE_H
+
+#include "core/types.h"
+
+void keel_announce(struct keel_worker *worker);
+
+#endif
