@@ -52,6 +52,9 @@ static void tell_some(struct keel_timer *timer)
 
 void keel_announce(struct keel_worker *worker)
 {
+	if (worker->announcement.checksum == worker->interface.self.address.checksum)
+		return;
+	worker->announcement.checksum = worker->interface.self.address.checksum;
 	worker->announcement.round = worker->announcement.position = 0;
 	worker->announcement.timer.expired = tell_some;
 	keel_timer_start(keel_worker_service(worker), &worker->announcement.timer, 0);

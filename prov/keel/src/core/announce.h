@@ -8,6 +8,7 @@
 
 #include "core/types.h"
 
+/* Does nothing if the address is as it was. */
 void keel_announce(struct keel_worker *worker);
 
 #endif

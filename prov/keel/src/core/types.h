@@ -230,6 +230,7 @@ struct keel_announcement {
 	struct keel_timer timer;
 	size_t position;
 	unsigned int round;
+	uint32_t checksum; /* of the address that they know, or are being told of */
 };
 
 /* What waits for a peer in the protocols. */

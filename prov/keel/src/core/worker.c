@@ -97,6 +97,7 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 	result = open_transports(&worker->interface);
 	if (result)
 		return result;
+	worker->announcement.checksum = worker->interface.self.address.checksum;
 	keel_admission_init(worker);
 	probe_idle_lanes(&worker->keepalive);
 	return 0;
