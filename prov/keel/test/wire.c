@@ -55,7 +55,7 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_header, sequence, 4);
 	FIELD(keel_header, received, 6);
 
-	SIZE(keel_cm_message, 223);
+	SIZE(keel_cm_message, 237);
 	FIELD(keel_cm_message, magic, 0);
 	FIELD(keel_cm_message, version, 4);
 	FIELD(keel_cm_message, step, 5);
@@ -65,20 +65,24 @@ Test(wire, sessions_and_the_cm)
 	FIELD(keel_cm_message, features, 20);
 	FIELD(keel_cm_message, lane.qp_number, 24);
 	FIELD(keel_cm_message, lane.first_psn, 28);
-	FIELD(keel_cm_message, mtu, 32);
-	FIELD(keel_cm_message, read_depth, 33);
-	FIELD(keel_cm_message, adapter, 34);
-	FIELD(keel_cm_message, port, 35);
-	FIELD(keel_cm_message, max_transfer, 36);
-	FIELD(keel_cm_message, sender, 40);
-	FIELD(keel_cm_message, identity, 104);
-	FIELD(keel_cm_message, contact, 176);
-	FIELD(keel_cm_message, receipt.epoch, 202);
-	FIELD(keel_cm_message, receipt.expected_psn, 206);
-	FIELD(keel_cm_message, session, 210);
-	FIELD(keel_cm_message, target_session, 214);
-	FIELD(keel_cm_message, lane_index, 218);
-	FIELD(keel_cm_message, sender_id, 219);
+	FIELD(keel_cm_message, lane.flush_address, 32);
+	FIELD(keel_cm_message, lane.flush_rkey, 40);
+	FIELD(keel_cm_message, mtu, 44);
+	FIELD(keel_cm_message, read_depth, 45);
+	FIELD(keel_cm_message, adapter, 46);
+	FIELD(keel_cm_message, port, 47);
+	FIELD(keel_cm_message, max_transfer, 48);
+	FIELD(keel_cm_message, sender, 52);
+	FIELD(keel_cm_message, identity, 116);
+	FIELD(keel_cm_message, contact, 188);
+	FIELD(keel_cm_message, receipt.epoch, 214);
+	FIELD(keel_cm_message, receipt.expected_psn, 218);
+	FIELD(keel_cm_message, session, 222);
+	FIELD(keel_cm_message, target_session, 226);
+	FIELD(keel_cm_message, lane_index, 230);
+	FIELD(keel_cm_message, sender_id, 231);
+	FIELD(keel_cm_message, rails, 235);
+	FIELD(keel_cm_message, paths, 236);
 }
 
 Test(wire, shared_memory)
