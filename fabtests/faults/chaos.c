@@ -17,6 +17,9 @@
 /* Pools keep what their busiest moment needed. */
 #define HEAP_ALLOWANCE (2 * MIB)
 
+/* To each peer: one for each adapter. */
+#define MOST_BULK_LANES 2
+
 static uint64_t wanted_faults(void)
 {
 	const char *text = getenv("KEEL_TEST_FAULTS");
@@ -36,33 +39,25 @@ static uint64_t total(struct endpoint *endpoint, const char *name)
 	return sum_over_ranks(counter(endpoint, name));
 }
 
-/* Of the last lane that was connected, by AV index. Each attempt at a lane raises it by one. */
-static atomic_uint epochs[MAX_RANKS];
+/* Attempts at a lane for packets that came to nothing. Each attempt raises the epoch by one. */
+static atomic_uint broken_off;
 
 static void note_epoch(const struct cm_step *step)
 {
+	static unsigned int epochs[MAX_RANKS];
+
 	CHECK_THAT(step->peer, <, MAX_RANKS);
-	if (!strcmp(step->next_state, "CONNECTED"))
-		epochs[step->peer] = step->epoch;
+	if (step->bulk_lane || strcmp(step->next_state, "CONNECTED") != 0 ||
+	    step->epoch == epochs[step->peer])
+		return;
+	broken_off += epochs[step->peer] ? step->epoch - epochs[step->peer] - 1 : 0;
+	epochs[step->peer] = step->epoch;
 }
 
-/*
- * Recoveries that a further fault broke off, counted at both ends like the finished ones. The
- * counter is read last, so that a recovery in between makes the result too low and never too high.
- */
-static int64_t interrupted_recoveries(struct endpoint *endpoint)
+/* Recoveries that a further fault broke off, counted at both ends like the finished ones. */
+static uint64_t interrupted_recoveries(void)
 {
-	uint64_t begun = 0;
-
-	for (int peer = 0; peer < ranks; peer++) {
-		unsigned int epoch = epochs[address_of(endpoint, peer)];
-
-		if (peer == rank)
-			continue;
-		CHECK(epoch);
-		begun += epoch - 1;
-	}
-	return (int64_t)sum_over_ranks(begun - counter(endpoint, "recoveries"));
+	return sum_over_ranks(broken_off);
 }
 
 static size_t heap_in_use(void)
@@ -91,8 +86,8 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	struct workload *workload = workload_start(mr_mode);
 	struct endpoint *endpoint = workload_endpoint(workload);
 	uint64_t queue_pairs = shared_counter("live_qps");
-	uint64_t faults, recoveries, replayed, operations;
-	int64_t interrupted;
+	uint64_t faults, recoveries, interrupted, replayed, striped, moved, operations;
+	bool stripes = getenv("FI_KEEL_STRIPE_SIZE");
 	size_t heap = heap_in_use();
 
 	if (strstr(more_kinds, "adapter"))
@@ -101,12 +96,14 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 		control(SCHEDULE " %s", more_kinds);
 	/* A duplicate is a packet that an adapter saw again, its acknowledgement being lost. */
 	while (shared_counter("scheduled_faults") < wanted_faults() ||
-	       !shared_counter("duplicates"))
+	       !shared_counter("duplicates") ||
+	       (stripes &&
+		!(total(endpoint, "striped_transfers") && total(endpoint, "moved_transfers"))))
 		workload_round(workload);
 	/* The case runs out of time unless some fault has struck a recovery. */
-	if (interrupted_recoveries(endpoint) <= 0 && !rank)
+	if (!interrupted_recoveries() && !rank)
 		control(DENSE_SCHEDULE);
-	while ((interrupted = interrupted_recoveries(endpoint)) <= 0)
+	while (!(interrupted = interrupted_recoveries()))
 		workload_round(workload);
 	faults = shared_counter("scheduled_faults");
 	if (!rank)
@@ -118,16 +115,20 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	CHECK_THAT(recoveries, >=, faults / 10);
 
 	step("looking for leaks");
-	CHECK_THAT(shared_counter("live_qps"), <=, queue_pairs);
+	CHECK_THAT(shared_counter("live_qps"), <=,
+		   queue_pairs + ranks * (ranks - 1) * MOST_BULK_LANES);
 	CHECK_THAT(heap_in_use(), <=, heap + HEAP_ALLOWANCE);
 
 	replayed = total(endpoint, "replayed_packets");
+	striped = total(endpoint, "striped_transfers");
+	moved = total(endpoint, "moved_transfers");
 	operations = sum_over_ranks(workload_operations(workload));
 	if (!rank)
 		printf("%ju faults, %ju operations, %ju recoveries, %ju more interrupted, %ju "
-		       "packets replayed\n",
+		       "packets replayed, %ju transfers striped, %ju moved\n",
 		       (uintmax_t)faults, (uintmax_t)operations, (uintmax_t)recoveries,
-		       (uintmax_t)interrupted, (uintmax_t)replayed);
+		       (uintmax_t)interrupted, (uintmax_t)replayed, (uintmax_t)striped,
+		       (uintmax_t)moved);
 	workload_finish(workload);
 }
 
@@ -158,7 +159,8 @@ CASE(chaos, small_queues, .ranks = 4, .seconds = 60,
 	run_chaos_and_close(OFFSET_MODE, "");
 }
 
-CASE(chaos, two_adapters, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES})
+CASE(chaos, two_adapters, .ranks = 4, .seconds = 60,
+     .environment = {QUICK_RETRIES, "FI_KEEL_STRIPE_SIZE=4k"})
 {
 	run_chaos_and_close(VIRTUAL_MODE, "");
 }

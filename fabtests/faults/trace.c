@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "trace.h"
 
-#include <inttypes.h>
 #include <rdma/fi_ext.h>
 
 #include "fabric.h"
@@ -28,10 +27,12 @@ static void take_line(const struct fi_provider *provider, enum fi_log_level leve
 		fprintf(stderr, "%s:%d: %s", function, line, text);
 	if (!observer || !from_index || !is_trace(provider, level, subsystem, 0))
 		return;
-	// NOLINTNEXTLINE(cert-err34-c): keel has printed these numbers from the same types
-	CHECK_RETURNS(sscanf(from_index, " at AV index %" SCNu64 ", epoch %u: %31s in %31s -> %31s",
-			     &step.peer, &step.epoch, step.event, step.state, step.next_state),
-		      5);
+	step.peer = strtoull(from_index + strlen(" at AV index "), NULL, 10);
+	step.bulk_lane = strstr(from_index, " on bulk lane ");
+	// NOLINTNEXTLINE(cert-err34-c): keel has printed this number from the same type
+	CHECK_RETURNS(sscanf(from_index, "%*[^,], epoch %u: %31s in %31s -> %31s", &step.epoch,
+			     step.event, step.state, step.next_state),
+		      4);
 	observer(&step);
 }
 

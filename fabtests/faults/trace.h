@@ -7,6 +7,7 @@
 
 struct cm_step {
 	fi_addr_t peer;
+	bool bulk_lane;
 	unsigned int epoch;
 	char event[32], state[32], next_state[32];
 };

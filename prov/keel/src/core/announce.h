@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tells all that may call this worker of its new address, when a port has come up for the first time
- * or has been given another LID or GID. They could not find it otherwise.
+ * Tells all that may call this worker of its new address, when a port has come up for the first
+ * time or has been given another LID or GID. They could not find it otherwise.
  */
 #ifndef KEEL_CORE_ANNOUNCE_H
 #define KEEL_CORE_ANNOUNCE_H

@@ -9,11 +9,11 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 #define ACK_TIMEOUT_LATITUDE 4
 
-/* A bulk lane that nothing waits for gets this long to connect. Then it rests, for up to an hour.
+/* A bulk lane that nothing waits for gets this long to connect. Then it rests.
  */
 #define BULK_PATIENCE (3 * KEEL_SECOND)
-#define FIRST_REST (4 * KEEL_SECOND)
-#define MAX_REST_DOUBLINGS 10
+#define MAX_REST_DOUBLINGS 12
+#define LONGEST_REST (3600 * KEEL_SECOND)
 
 void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 {
@@ -44,8 +44,8 @@ void keel_liveness_note_first_contact(struct keel_peer *peer)
 	worker->has_named_standby = true;
 	keel_report("%s waits up to %zu s for a port to come up, to reach %s: %s; check both with "
 		    "ibstat",
-		    keel_peer_self_text(peer, ours), worker->interface.resources->params.peer_timeout,
-		    keel_peer_text(peer, theirs),
+		    keel_peer_self_text(peer, ours),
+		    worker->interface.resources->params.peer_timeout, keel_peer_text(peer, theirs),
 		    has_active_port(&worker->interface) ? "the two share no active port"
 							: "this node has no active adapter port");
 }
@@ -114,24 +114,33 @@ static void lower_mtu(struct keel_peer *peer)
 		    keel_mtu_bytes(peer->failover.mtu_limit));
 }
 
-/* Each try of a rail that is dead holds transfers up until the adapter's retries have run out. */
-static void rest(struct keel_failover *failover)
+/* How long the adapter tries a packet, at the least. */
+static uint64_t retry_time(const struct keel_peer *peer)
 {
+	const struct keel_params *params = &peer->lane.interface->resources->params;
+
+	return (params->retry_count + 1) * (ACK_TIMEOUT_UNIT << params->ack_timeout);
+}
+
+/* Each try of a rail that is dead holds transfers up until the adapter's retries have run out. */
+static void rest(struct keel_peer *peer)
+{
+	struct keel_failover *failover = &peer->failover;
+
 	if (failover->rests_until)
 		return;
-	failover->rests_until = keel_now() + (FIRST_REST << failover->rests);
+	failover->rests_until =
+		keel_now() + MIN(2 * retry_time(peer) << failover->rests, LONGEST_REST);
 	failover->rests = MIN(failover->rests + 1, MAX_REST_DOUBLINGS);
 }
 
 void keel_liveness_note_drain(struct keel_peer *peer)
 {
-	const struct keel_params *params = &peer->lane.interface->resources->params;
-	uint64_t retry_time = KEEL_SECOND + ACK_TIMEOUT_LATITUDE * (params->retry_count + 1) *
-						    (ACK_TIMEOUT_UNIT << params->ack_timeout);
 	struct keel_liveness *liveness = &peer->liveness;
 
 	/* A lane that has outlived the adapter's retries was answered, if only by RNR NAKs. */
-	if (keel_now() - peer->usage.connected_since > retry_time) {
+	if (keel_now() - peer->usage.connected_since >
+	    KEEL_SECOND + ACK_TIMEOUT_LATITUDE * retry_time(peer)) {
 		liveness->futile_since = liveness->needed_since = 0;
 	} else if (liveness->unproven && liveness->timed_out) {
 		if (!liveness->futile_since)
@@ -140,7 +149,7 @@ void keel_liveness_note_drain(struct keel_peer *peer)
 			lower_mtu(peer);
 	}
 	if (peer->parent && liveness->timed_out)
-		rest(&peer->failover);
+		rest(peer);
 	liveness->trial = liveness->timed_out ? KEEL_TRIAL_DUE : KEEL_TRIAL_NONE;
 }
 
@@ -213,7 +222,8 @@ static const char *likely_cause(const struct keel_peer *peer)
 {
 	if (!keel_peer_has_usable_ports(peer) && !peer->was_connected &&
 	    has_active_port(peer->lane.interface))
-		return "the two share no active port; check both nodes' cables and adapters with ibstat";
+		return "the two share no active port; check both nodes' cables and adapters with "
+		       "ibstat";
 	if (!keel_peer_has_usable_ports(peer))
 		return "no port here that could reach it is up; check this node's cables and "
 		       "adapters with ibstat";
@@ -236,7 +246,7 @@ static enum keel_verdict judge_bulk_lane(struct keel_peer *peer, uint64_t silenc
 		     : silence < BULK_PATIENCE))
 		return KEEL_KEEP_TRYING;
 	peer->liveness.silent_since = 0;
-	rest(&peer->failover);
+	rest(peer);
 	return KEEL_STOP_TRYING;
 }
 

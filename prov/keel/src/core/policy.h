@@ -14,13 +14,14 @@
 /* Why no pair of ports could ever reach the peer, or NULL. */
 const char *keel_policy_obstacle(const struct keel_peer *peer);
 
-/* The pairs whose local port is up and whose remote one has been, in the order in which to try them now. */
+/* The pairs whose local port is up and whose remote one has been, in the order in which to try them
+ * now. */
 size_t keel_policy_ports(const struct keel_peer *peer,
 			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS]);
 
 /* Those of them that are worth a datagram even if it will never be answered. */
 size_t keel_policy_likely_ports(const struct keel_peer *peer,
- struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS]);
+				struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS]);
 
 /* Those on which this attempt of the handshake is to be sent. */
 size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,

@@ -272,7 +272,7 @@ struct keel_worker {
 	struct keel_admission admission;
 	struct keel_routes routes;
 	struct keel_announcement announcement;
-	bool has_named_standby; /* in a report, as what a peer waits for */
+	bool has_named_standby;	       /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
 	struct keel_timer keepalive, background;

@@ -57,7 +57,7 @@ struct keel_port {
 	struct keel_adapter *adapter;
 	const struct keel_params *params;
 	bool active;
-	bool standby; /* it has not been active yet, so its address may be unknown */
+	bool standby;	  /* it has not been active yet, so its address may be unknown */
 	bool alternative; /* not its port's first GID or partition */
 	struct keel_port_address port_address;
 	uint8_t number;

@@ -61,10 +61,10 @@ enum keel_cm_step {
 	KEEL_STEP_PONG,
 	KEEL_STEP_EVICT, /* the sender has closed its queue pair, and wants no new one for now */
 	KEEL_STEP_EVICTED,
-	KEEL_STEP_DREQ, /* the sender closes its endpoint, and has no queue pair to say so on */
-	KEEL_STEP_MRA,	/* a SOLICIT or REQ is queued until a queue pair is free */
-	KEEL_STEP_BUSY, /* the sender lives, but a shortage keeps it from going on */
-	KEEL_STEP_WAKE, /* the target's service thread is to make progress for a while */
+	KEEL_STEP_DREQ,	    /* the sender closes its endpoint, and has no queue pair to say so on */
+	KEEL_STEP_MRA,	    /* a SOLICIT or REQ is queued until a queue pair is free */
+	KEEL_STEP_BUSY,	    /* the sender lives, but a shortage keeps it from going on */
+	KEEL_STEP_WAKE,	    /* the target's service thread is to make progress for a while */
 	KEEL_STEP_ANNOUNCE, /* the sender's address has changed */
 	KEEL_STEPS,
 };
