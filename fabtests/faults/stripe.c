@@ -210,12 +210,9 @@ CASE(stripe, ndr_takes_two_queue_pairs)
 
 CASE(stripe, roce_bond_uses_both_links)
 {
-	struct stream *stream;
+	struct stream *stream = stream_start(2);
 	uint64_t before[2];
 
-	if (strcmp(getenv("KEEL_TEST_MODEL"), "mlx5") != 0)
-		skip("only mlx5 adapters have bonds");
-	stream = stream_start(2);
 	for (int link = 0; link < 2; link++)
 		before[link] = fabric_counter("node0/mlx5_bond_0/link%d/sent_bytes", link + 1);
 	barrier();

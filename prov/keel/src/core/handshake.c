@@ -173,6 +173,7 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 	cm->shares_rkeys = (message->features & KEEL_FEATURE_RKEYS) &&
 			   lane->interface->resources->keys_hold_rkeys;
 	cm->takes_writes = message->features & KEEL_FEATURE_TAKES_WRITES;
+	cm->takes_flushes = message->lane.flush_rkey && lane->read_depth;
 	result = lane->transport->lane_connect(lane, &message->lane);
 	if (result) {
 		if (!note_failure(peer, "connect a queue pair", -result))

@@ -62,7 +62,8 @@ static unsigned int cost_of(const struct keel_peer *peer, const struct keel_port
 	/* A key has room only for the rkeys of a domain's first two adapters. */
 	if (peer->lane.interface->resources->keys_hold_rkeys)
 		return 1 + crosses * KEEL_MAX_PORTS + MAX(pair->local, pair->remote);
-	return 1 + crosses * KEEL_MAX_PORTS + pair->local;
+	/* The peer's first rail is open already, and a rank that many call is short of time. */
+	return 1 + crosses * KEEL_MAX_PORTS + pair->remote;
 }
 
 static bool is_better(const struct keel_peer *peer, const struct keel_port_pair *pair,

@@ -85,7 +85,7 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
  */
 static bool needs_flush(const struct keel_peer *peer, const struct keel_transfer *transfer)
 {
-	return transfer->write && peer->parent && peer->lane.read_depth &&
+	return transfer->write && peer->parent && peer->cm.takes_flushes &&
 	       peer->cm.remote_adapter != peer->parent->cm.remote_adapter;
 }
 

@@ -92,7 +92,7 @@ struct keel_cm {
 	/* What the handshake has agreed. */
 	uint8_t remote_adapter;
 	uint8_t remote_rails, remote_paths; /* see struct keel_cm_message */
-	bool shares_rkeys, takes_writes;
+	bool shares_rkeys, takes_writes, takes_flushes;
 
 	/* What tells, after a fault, which writes have landed. */
 	uint32_t receive_epoch, remote_first_psn; /* of the lane, once it can receive */

@@ -88,7 +88,7 @@ struct keel_lane_address {
 	uint32_t qp_number;
 	uint32_t first_psn;
 	uint64_t flush_address; /* reading it pushes a bulk lane's earlier writes into memory */
-	uint32_t flush_rkey;
+	uint32_t flush_rkey;	/* may be 0 if the sender has only one adapter */
 } KEEL_PACKED;
 
 struct keel_cm_message {

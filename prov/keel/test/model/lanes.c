@@ -370,7 +370,7 @@ static int lane_open(struct keel_lane *lane)
 			  .turn.expired = take_turn};
 	lane->state = qp;
 	lane->datapath = KEEL_DATAPATH_TABLE;
-	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn, 0, 0};
+	lane->address = (struct keel_lane_address){qp->route.number, qp->next_psn, 0, lane->index};
 	return 0;
 }
 

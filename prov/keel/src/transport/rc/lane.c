@@ -26,7 +26,7 @@ static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 	int result = keel_rc_open_rail(interface, first_variant(interface, port));
 	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
 
-	if (!result && lane->index)
+	if (!result && lane->index && interface->resources->hca.adapter_count > 1)
 		result = keel_rc_open_flush_page(rail);
 	if (result)
 		return result;
@@ -57,7 +57,7 @@ int keel_rc_lane_open(struct keel_lane *lane)
 	rc->qp_number = rc->qp.verbs->qp_num;
 	keel_map_put(&rc->rail->lanes, rc->qp_number, lane);
 	lane->address = (struct keel_lane_address){rc->qp_number, rc->qp.first_psn, 0, 0};
-	if (lane->index) {
+	if (lane->index && rc->rail->flush_page) {
 		lane->address.flush_address = (uintptr_t)rc->rail->flush_page->addr;
 		lane->address.flush_rkey = rc->rail->flush_page->rkey;
 	}
@@ -75,8 +75,10 @@ int keel_rc_lane_connect(struct keel_lane *lane, const struct keel_lane_address 
 	struct keel_qp_remote remote = {lane->ports.contact.port_address, theirs->qp_number,
 					theirs->first_psn, lane->mtu, lane->read_depth};
 	uint64_t start = keel_now();
-	int result = keel_qp_connect(&lane->rc.qp, port, &remote);
+	int result = lane->index && theirs->flush_rkey ? keel_rc_open_flush_page(lane->rc.rail) : 0;
 
+	if (!result)
+		result = keel_qp_connect(&lane->rc.qp, port, &remote);
 	keel_rc_command_returned(lane->interface->resources, port->adapter, -result, start);
 	lane->rc.takes_buffers = !result && !lane->index;
 	lane->rc.flush_address = theirs->flush_address;
