@@ -97,3 +97,57 @@ CASE(doorbell, misses_no_sender, .transport = SHM_ONLY, .seconds = 60)
 	CHECK(!rank || crowd_counter(&crowd, "shm_packets") > SENDERS);
 	crowd_finish(&crowd);
 }
+
+static void send_awaiting_ack(const struct crowd *crowd, size_t sender, size_t round)
+{
+	static struct receive messages[SENDERS + 1][LONGEST_BURST];
+
+	for (size_t i = 0; i < burst_of(sender, round); i++) {
+		struct iovec iov = {&messages[sender][i], length_of(sender, round)};
+
+		messages[sender][i].words[0] = round * LONGEST_BURST + i;
+		POST(fi_tsendmsg(crowd->members[sender]->ep,
+				 &(struct fi_msg_tagged){&iov, .iov_count = 1, .tag = sender},
+				 FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	}
+}
+
+static void send_third(const struct crowd *crowd, size_t first, size_t round)
+{
+	size_t count = 0;
+
+	for (size_t sender = first; sender <= SENDERS; sender += 3) {
+		count += burst_of(sender, round);
+		if (rank)
+			send_awaiting_ack(crowd, sender, round);
+	}
+	quiet_barrier();
+	if (!rank)
+		read_all(crowd->members[0], round, count, count);
+	quiet_barrier();
+}
+
+/* Senders that share a bit send at different times, so the hub also visits empty and polled rings.
+ */
+CASE(doorbell, acknowledges_every_sender, .transport = SHM_ONLY, .seconds = 60)
+{
+	struct crowd crowd = crowd_start(1, SENDERS);
+	struct exchange greetings = exchange_post(&crowd, to_hub, 0);
+	struct fi_cq_tagged_entry entry;
+
+	exchange_finish(&greetings, NULL);
+	for (size_t round = 0; round < 8; round++) {
+		if (!rank)
+			post_receives(crowd.members[0], round);
+		quiet_barrier();
+		for (size_t third = 0; third < 3; third++)
+			send_third(&crowd, 1 + (third + round) % 3, round);
+		for (size_t sender = 1; rank && sender <= SENDERS; sender++) {
+			step("round %zu, sender %zu", round, sender);
+			for (size_t i = 0; i < burst_of(sender, round); i++)
+				CHECK_RETURNS(fi_cq_read(crowd.members[sender]->cq, &entry, 1), 1);
+		}
+	}
+	barrier();
+	crowd_finish(&crowd);
+}

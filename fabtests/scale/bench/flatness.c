@@ -36,7 +36,7 @@ static void count_empty_polls(struct hub *hub, const char *name)
 	hub_settle(hub);
 	CALLGRIND_ZERO_STATS;
 	for (int i = 0; i < EMPTY_POLLS; i++)
-		account_poll(hub->endpoint, measured_poll(hub->endpoint));
+		hub_poll(hub);
 	dump_counts(name, EMPTY_POLLS);
 }
 

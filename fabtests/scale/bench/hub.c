@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "usage.h"
 
 #define SETTLING_ROUNDS 16
@@ -103,7 +104,9 @@ void hub_close(struct hub *hub)
 void hub_poll(struct hub *hub)
 {
 	wait_for_idle_adapters();
+	hold_clock();
 	account_poll(hub->endpoint, hub->calls.poll(hub->endpoint));
+	release_clock();
 }
 
 /* Returns whether anything is pending on either side. */

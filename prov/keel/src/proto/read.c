@@ -2,6 +2,7 @@
 #include "proto/read.h"
 
 #include "base/yield.h"
+#include "core/walk.h"
 
 struct keel_endpoint keel_no_single_endpoint = {.worker.interface.pending = KEEL_PENDING_PROTOCOLS};
 
@@ -93,9 +94,86 @@ static KEEL_NOINLINE ssize_t wake_and_leave(struct keel_peer *sleeper, size_t do
 	return (ssize_t)done;
 }
 
-/* Ends a fast poll that has written entries. With `more`, the general poll goes on from there. */
+/* For a queue that has a completion. False at a packet for the general poll, or a full array. */
+KEEL_INLINE bool deliver_all(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
+			     struct fi_cq_tagged_entry **next, const struct fi_cq_tagged_entry *end)
+{
+	struct keel_packet packet;
+
+	do {
+		if (keel_unlikely(!keel_poll_peek(source, queue, true, &packet) ||
+				  !keel_fast_deliver(true, endpoint, &packet, *next)))
+			return false;
+		keel_poll_consume(source, queue, true, &packet);
+		if (keel_unlikely(++*next == end))
+			return false;
+	} while (keel_unlikely(keel_poll_has_completion(source, queue)));
+	return true;
+}
+
+/* False if it stops at a queue. */
+KEEL_INLINE bool walk_half(struct keel_endpoint *endpoint, struct keel_walk *walk, size_t half,
+			   struct fi_cq_tagged_entry **next, const struct fi_cq_tagged_entry *end)
+{
+	bool has_queue = keel_walk_start(walk, &endpoint->worker.interface, half);
+
+	while (has_queue) {
+		void *queue = keel_walk_queue(walk);
+
+		if (keel_unlikely(!keel_poll_has_completion(KEEL_SOURCE_ANNOUNCED, queue)))
+			has_queue = keel_walk_on(walk, false);
+		else
+			has_queue =
+				deliver_all(KEEL_SOURCE_ANNOUNCED, endpoint, queue, next, end) &&
+				keel_walk_on(walk, true);
+	}
+	return keel_walk_is_through(walk);
+}
+
+/* Returns the end of the entries. */
+static KEEL_NOINLINE struct fi_cq_tagged_entry *walk_round(struct keel_endpoint *endpoint,
+							   struct fi_cq_tagged_entry *next,
+							   const struct fi_cq_tagged_entry *end)
+{
+	struct keel_walk walk;
+
+	if (walk_half(endpoint, &walk, 0, &next, end) && walk_half(endpoint, &walk, 1, &next, end))
+		keel_walk_finish(&endpoint->worker.interface);
+	else
+		keel_walk_stop(&walk, &endpoint->worker.interface, next == end);
+	return next;
+}
+
+/* With many peers a queue holds one message, and a call for each would add half to its cost. */
+ssize_t keel_read_announced(struct keel_cq *cq, struct fi_cq_tagged_entry *entries, size_t count,
+			    size_t done)
+{
+	struct keel_endpoint *endpoint = cq->single;
+	size_t delivered;
+
+	if (!keel_walk_prepare(&endpoint->worker.interface))
+		return keel_read_general(cq, entries, count, NULL, done);
+	delivered = walk_round(endpoint, entries + done, entries + count) - (entries + done);
+	*endpoint->receive_count += delivered;
+	cq->domain->worked = true;
+	done += delivered;
+	if (done < count && (!done || keel_progress_is_due(endpoint)))
+		return keel_read_general(cq, entries, count, NULL, done);
+	keel_lock_leave_fast(keel_domain_lock(cq->domain));
+	return (ssize_t)done;
+}
+
+/* What a fast poll leaves behind. */
+enum rest {
+	NOTHING_LEFT,
+	OTHER_QUEUES,
+	OTHER_PACKET
+};
+
+/* Ends a fast poll that has written entries, or passes on what is left. */
 KEEL_INLINE ssize_t end_fast(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
-			     struct fi_cq_tagged_entry *next, size_t count, size_t done, bool more)
+			     struct fi_cq_tagged_entry *next, size_t count, size_t done,
+			     enum rest rest)
 {
 	struct keel_peer *sleeper = keel_poll_release(source, queue);
 	struct keel_domain *domain = endpoint->domain;
@@ -104,16 +182,19 @@ KEEL_INLINE ssize_t end_fast(enum keel_source source, struct keel_endpoint *endp
 	domain->worked = true;
 	if (keel_unlikely(sleeper))
 		return wake_and_leave(sleeper, done);
-	if (keel_unlikely(more))
+	if (keel_unlikely(rest == OTHER_QUEUES))
+		return keel_read_announced(endpoint->receive_cq, next - done, count, done);
+	if (keel_unlikely(rest == OTHER_PACKET))
 		return keel_read_general(endpoint->receive_cq, next - done, count, NULL, done);
 	keel_lock_leave_fast(keel_domain_lock(domain));
 	return (ssize_t)done;
 }
 
-/* The fast poll: takes short, expected messages from one queue, and passes anything else on. */
+/* The fast poll: takes short, expected messages of one source, and passes anything else on. */
 KEEL_INLINE ssize_t read_fast(enum keel_source source, struct keel_endpoint *endpoint,
 			      struct fi_cq_tagged_entry *next, size_t count, void *queue)
 {
+	struct keel_interface *interface = &endpoint->worker.interface;
 	struct keel_packet packet;
 	size_t done = 0;
 
@@ -122,13 +203,16 @@ KEEL_INLINE ssize_t read_fast(enum keel_source source, struct keel_endpoint *end
 		keel_poll_consume(source, queue, true, &packet);
 		next++;
 		if (++done == count)
-			return end_fast(source, endpoint, queue, next, count, done, false);
-		if (!keel_poll_has_completion(source, queue))
-			return end_fast(source, endpoint, queue, next, count, done,
-					keel_poll_uses_rings(&endpoint->worker.interface));
+			return end_fast(source, endpoint, queue, next, count, done, NOTHING_LEFT);
+		if (keel_poll_has_completion(source, queue))
+			continue;
+		if (keel_likely(!keel_poll_uses_rings(interface)))
+			return end_fast(source, endpoint, queue, next, count, done, NOTHING_LEFT);
+		if (!keel_walk_to_polled(source, interface, &queue))
+			return end_fast(source, endpoint, queue, next, count, done, OTHER_QUEUES);
 	}
 	if (done)
-		return end_fast(source, endpoint, queue, next, count, done, true);
+		return end_fast(source, endpoint, queue, next, count, done, OTHER_PACKET);
 	return keel_read_general(endpoint->receive_cq, next, count, NULL, 0);
 }
 

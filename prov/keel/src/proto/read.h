@@ -17,6 +17,8 @@ ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_add
  */
 ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			  size_t done);
+ssize_t keel_read_announced(struct keel_cq *cq, struct fi_cq_tagged_entry *entries, size_t count,
+			    size_t done);
 #define KEEL_DECLARE_READ(source)                                  \
 	ssize_t keel_read_##source(struct keel_endpoint *endpoint, \
 				   struct fi_cq_tagged_entry *entries, size_t count, void *queue);
@@ -48,6 +50,7 @@ KEEL_INLINE ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, f
 	}
 	if (keel_likely(cq->takes_entries) && keel_likely(count) && !sources) {
 		KEEL_FAST_SOURCES(KEEL_TRY_READ)
+		return keel_read_announced(cq, entries, count, 0);
 	}
 	return keel_read_general(cq, entries, count, sources, 0);
 #undef KEEL_TRY_READ

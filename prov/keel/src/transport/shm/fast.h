@@ -158,6 +158,15 @@ KEEL_INLINE void keel_shm_end_poll(struct keel_interface *interface,
 		interface->pending |= KEEL_PENDING_DOORBELL;
 }
 
+KEEL_INLINE void keel_shm_start_round(struct keel_shm *shm)
+{
+	keel_shm_bits set = keel_shm_take_word(&shm->inbox->doorbell[0]) |
+			    keel_shm_take_word(&shm->inbox->doorbell[1]) << KEEL_SHM_WORD_BITS;
+
+	shm->ready = (set | shm->ready_later) & shm->bits_with_rings;
+	shm->ready_later = 0;
+}
+
 /* The next lane with a doorbell bit: of what is left of the last round, and of one new round. */
 KEEL_INLINE struct keel_shm_lane *keel_shm_next_ready(struct keel_shm *shm,
 						      struct keel_shm_cursor *cursor)
@@ -167,15 +176,16 @@ KEEL_INLINE struct keel_shm_lane *keel_shm_next_ready(struct keel_shm *shm,
 	if (cursor->lane)
 		shm->ready &= shm->ready - 1;
 	if (!shm->ready && !cursor->has_new_round) {
-		keel_shm_bits set = keel_shm_take_word(&shm->inbox->doorbell[0]) |
-				    keel_shm_take_word(&shm->inbox->doorbell[1])
-					    << KEEL_SHM_WORD_BITS;
-
-		shm->ready = (set | shm->ready_later) & shm->bits_with_rings;
-		shm->ready_later = 0;
+		keel_shm_start_round(shm);
 		cursor->has_new_round = true;
 	}
 	return shm->ready ? shm->by_bit[keel_shm_lowest(shm->ready)] : NULL;
+}
+
+/* Whether a ring that the doorbell announces might get a place among the polled. */
+KEEL_INLINE bool keel_shm_may_poll_more(const struct keel_shm *shm)
+{
+	return !shm->crowded && !shm->may_sleep;
 }
 
 /* The next ring that has a record, or NULL. */
@@ -192,7 +202,7 @@ KEEL_INLINE struct keel_shm_reader *keel_shm_next_ring(struct keel_interface *in
 	do
 		cursor->lane = keel_shm_next_ready(shm, cursor);
 	while (cursor->lane && !keel_shm_has_record(&cursor->lane->unpolled));
-	if (cursor->lane && !shm->crowded && !shm->may_sleep)
+	if (cursor->lane && keel_shm_may_poll_more(shm))
 		keel_shm_try_to_poll(shm, cursor->lane);
 	return cursor->lane ? cursor->lane->reader : NULL;
 }
@@ -219,13 +229,76 @@ KEEL_INLINE void keel_shm_consume(struct keel_shm_reader *reader, uint32_t size)
  * Hands the consumed records back to their writer, which acknowledges them. If it returns true, the
  * caller must call keel_shm_wake().
  */
-KEEL_INLINE bool keel_shm_release(const struct keel_shm_reader *reader)
+KEEL_INLINE bool keel_shm_hand_back(const struct keel_shm_lane *lane,
+				    const struct keel_shm_reader *reader)
 {
-	const struct keel_shm_lane *lane = &reader->lane->shm;
-
 	atomic_store_explicit(&lane->mine->consumed, reader->next_mark - 1, memory_order_release);
 	atomic_signal_fence(memory_order_seq_cst);
-	return keel_unlikely(atomic_load_explicit(&lane->theirs->may_sleep, memory_order_relaxed));
+	return atomic_load_explicit(&lane->theirs->may_sleep, memory_order_relaxed);
+}
+
+KEEL_INLINE bool keel_shm_release(const struct keel_shm_reader *reader)
+{
+	return keel_unlikely(keel_shm_hand_back(&reader->lane->shm, reader));
+}
+
+/* The fast poll's way through a round: one word of its bits at a time, which fits in a register. */
+struct keel_shm_walk {
+	const struct keel_shm *shm;
+	size_t first_bit;
+	uint64_t bits; /* the lowest is the lane's */
+	struct keel_shm_lane *lane;
+};
+
+KEEL_INLINE bool keel_shm_walk_to_bit(struct keel_shm_walk *walk)
+{
+	if (keel_unlikely(!walk->bits))
+		return false;
+	walk->lane = walk->shm->by_bit[walk->first_bit + __builtin_ctzll(walk->bits)];
+	return true;
+}
+
+/*
+ * These two come to a lane, whose ring may be empty. They return false at the end of the word, when
+ * no bits are left, and rather than leave a lane whose peer may have to be woken.
+ */
+KEEL_INLINE bool keel_shm_start_walk(struct keel_shm *shm, struct keel_shm_walk *walk, size_t word)
+{
+	walk->shm = shm;
+	walk->first_bit = word * KEEL_SHM_WORD_BITS;
+	walk->bits = shm->ready >> walk->first_bit;
+	return keel_shm_walk_to_bit(walk);
+}
+
+KEEL_INLINE bool keel_shm_walk_on(struct keel_shm_walk *walk, bool has_consumed)
+{
+	struct keel_shm_lane *lane = walk->lane;
+	uintptr_t may_sleep = has_consumed ? keel_shm_hand_back(lane, &lane->unpolled) : 0;
+
+	if (keel_unlikely(may_sleep | (uintptr_t)lane->next)) {
+		if (has_consumed && (atomic_load(&lane->theirs->may_sleep) || !lane->next))
+			return false;
+		walk->lane = lane->next;
+		return true;
+	}
+	walk->bits &= walk->bits - 1;
+	return keel_shm_walk_to_bit(walk);
+}
+
+/* The round goes on at the bit of the lane `last`, or with `postpone` after it. NULL ends it. */
+KEEL_INLINE void keel_shm_end_walk(struct keel_interface *interface, struct keel_shm_lane *last,
+				   bool postpone)
+{
+	struct keel_shm_cursor cursor = {0};
+
+	interface->shm.ready &= last ? -keel_shm_bit(last->doorbell_bit) : 0;
+	if (last && last->prev == last && !keel_shm_has_record(&last->unpolled))
+		interface->shm.ready &= interface->shm.ready - 1;
+	else if (postpone)
+		cursor.lane = last;
+	keel_shm_end_poll(interface, &cursor);
+	if (last && keel_shm_release(&last->unpolled))
+		keel_shm_wake(last->unpolled.lane);
 }
 
 #endif
