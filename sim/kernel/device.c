@@ -23,6 +23,7 @@ int device_get_context(struct call *call)
 		return EMFILE;
 	context->async_events = &events->events;
 	context->started = true;
+	context->next_link = context->adapter->next_link++;
 	response->async_fd = events->number;
 	response->num_comp_vectors = 1;
 	return 0;
@@ -37,7 +38,7 @@ int device_query(struct call *call)
 	response->base = (struct ib_uverbs_query_device_resp){
 		.fw_ver = adapter->firmware_code,
 		.node_guid = htobe64(adapter->guid),
-		.sys_image_guid = htobe64(adapter->guid),
+		.sys_image_guid = htobe64(adapter->card_guid),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = MELLANOX,

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#define FIRST_BUS 0xe0
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 struct topology topology;
@@ -17,6 +18,7 @@ struct fabric *topology_add_fabric(const char *name)
 	snprintf(fabric->name, sizeof(fabric->name), "%s", name);
 	fabric->index = topology.fabric_count++;
 	fabric->mtu = 4096;
+	fabric->latency = MICROSECOND;
 	fabric->subnet_prefix = LINK_LOCAL_PREFIX;
 	topology.fabrics[fabric->index] = fabric;
 	return fabric;
@@ -46,6 +48,8 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	snprintf(adapter->label, sizeof(adapter->label), "%s/%s", host->name, name);
 	snprintf(adapter->firmware, sizeof(adapter->firmware), mlx5 ? "16.35.2000" : "2.42.5000");
 	adapter->guid = UINT64_C(0x0002c90300000000) | serial << 4;
+	adapter->card_guid = adapter->guid;
+	snprintf(adapter->pci, sizeof(adapter->pci), "0000:%02x:00.0", FIRST_BUS + adapter->index);
 	/* One adapter's keys should not happen to fit another. */
 	adapter->key_variant = serial * 37;
 	adapter->max_cqe = (1 << 22) - 1;
@@ -71,6 +75,7 @@ struct port *topology_add_port(struct adapter *adapter)
 	port->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	port->state = IBV_PORT_ACTIVE;
 	port->rate = adapter->family == FAMILY_MLX5 ? 100 : 56;
+	port->link_count = 1;
 	port->pkeys[0] = 0xffff;
 	port->pkey_table = 16;
 	port->traffic_class = NO_VALUE;

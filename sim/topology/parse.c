@@ -56,6 +56,8 @@ static void parse_fabric(struct parser *parser)
 		line_fail(line, "more than %d fabrics", MAX_FABRICS);
 	fabric = topology_add_fabric(name);
 	line_take_choice(line, "mtu", mtus, &fabric->mtu);
+	line_take_duration(line, "latency", &fabric->latency);
+	line_take_duration(line, "interleave", &fabric->interleave);
 	if (!prefix || parse_number(prefix, &fabric->subnet_prefix))
 		return;
 	if (inet_pton(AF_INET6, prefix, &address) != 1)
@@ -165,6 +167,42 @@ static void take_firmware(struct line *line, struct adapter *adapter)
 		snprintf(adapter->firmware, sizeof(adapter->firmware), "%s", typed);
 }
 
+/* As in sysfs, where a domain of 0000 may be left out here. */
+static void take_pci_path(struct line *line, struct adapter *adapter)
+{
+	char *list = line_take(line, "pci"), *word;
+	size_t used = 0;
+
+	while (list && (word = strtok_r(list, "/", &list))) {
+		unsigned long fields[4] = {0};
+		char *end = word;
+
+		for (int i = strchr(word, ':') == strrchr(word, ':'); i < 4; i++, end++) {
+			static const unsigned long most[] = {0xffff, 0xff, 0x1f, 7};
+			bool is_number = isxdigit((unsigned char)*end);
+
+			fields[i] = strtoul(end, &end, 16);
+			if (!is_number || fields[i] > most[i] || *end != "::."[i])
+				line_fail(line, "'%s' is not a PCI address like 0000:17:00.0",
+					  word);
+		}
+		used += snprintf(adapter->pci + used, MAX_PCI_PATH - used,
+				 "%s%04lx:%02lx:%02lx.%lx", used ? "/" : "", fields[0], fields[1],
+				 fields[2], fields[3]);
+		if (used >= MAX_PCI_PATH)
+			line_fail(line, "pci has more than 9 addresses");
+	}
+	for (unsigned int i = 0; i < adapter->index; i++) {
+		const struct adapter *other = adapter->host->adapters[i];
+
+		if (!strcmp(other->pci, adapter->pci))
+			line_fail(line, "%s has the same PCI path", other->name);
+		if (strlen(other->pci) == strlen(adapter->pci) &&
+		    !strncmp(other->pci, adapter->pci, strlen(adapter->pci) - 1))
+			adapter->card_guid = other->card_guid;
+	}
+}
+
 static void parse_adapter(struct parser *parser)
 {
 	static const struct choice models[] = {{"mlx5", FAMILY_MLX5}, {"mlx4", FAMILY_MLX4}, {0}};
@@ -207,6 +245,7 @@ static void parse_adapter(struct parser *parser)
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
 		line_fail(line, "only mlx4 has 32-byte CQEs; on mlx5 the program picks 64 or 128");
 	take_firmware(line, adapter);
+	take_pci_path(line, adapter);
 }
 
 static void take_pkeys(struct line *line, struct port *port)
@@ -291,6 +330,11 @@ static void parse_port(struct parser *parser)
 	port->lid = lid;
 	line_take_number(line, "routing_header", 0, 1, &port->routing_header);
 	line_take_number(line, "traffic_class", 0, UINT8_MAX, &port->traffic_class);
+	line_take_number(line, "bond", 2, MAX_LINKS, &port->link_count);
+	if (port->number > 1 && (port_is_bond(port) || port_is_bond(port->adapter->ports)))
+		line_fail(line, "a bond is the only port of its adapter");
+	if (port_is_bond(port) && (!port_is_roce(port) || port->adapter->family != FAMILY_MLX5))
+		line_fail(line, "a bond needs an mlx5 adapter and link_layer=roce");
 	take_rate(line, port);
 	take_pkeys(line, port);
 }

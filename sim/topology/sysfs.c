@@ -15,9 +15,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PCI_NAME "0000:%02x:00.0"
-#define PCI_PATH "devices/pci0000:00/" PCI_NAME
-#define FIRST_BUS 0xe0
+/* The host bridge is named after the domain and bus of the first address. */
+#define PCI_PATH "devices/pci%.7s/%s"
 #define PATH_SIZE 256
 #define LOCAL_DISTANCE 10
 #define REMOTE_DISTANCE 20
@@ -74,6 +73,37 @@ PRINTF_LIKE(3) static void put_link(int directory, const char *name, const char 
 		die("cannot make the temporary link %s: %s", name, strerror(errno));
 }
 
+static unsigned int bond_number(const struct port *port)
+{
+	unsigned int number = 0;
+
+	for (unsigned int i = 0; i < port->adapter->index; i++)
+		number += port_is_bond(port->adapter->host->adapters[i]->ports);
+	return number;
+}
+
+/* As the bonding driver shows a bond in LACP mode. Only here is the speed that of all links. */
+static void put_bond(const struct port *port)
+{
+	unsigned int number = bond_number(port), links = port->link_count;
+	int directory =
+		enter(root_fd, "hosts/%u/sys/class/net/bond%u", port->adapter->host->index, number);
+	bool up = port->state != IBV_PORT_DOWN;
+	char slaves[32 * MAX_LINKS], *end = slaves;
+
+	for (unsigned int i = 0; i < links; i++)
+		end += sprintf(end, " ens%uf%u", port->adapter->index + 1, i);
+	close(enter(directory, "bonding"));
+	put(directory, "ifindex", "%u\n", SIM_FIRST_BOND_INDEX + number);
+	put(directory, "operstate", up ? "up\n" : "down\n");
+	put(directory, "speed", "%d\n", up ? (int)(1000 * port->rate * links) : -1);
+	put(directory, "bonding/mode", "802.3ad 4\n");
+	put(directory, "bonding/mii_status", up ? "up\n" : "down\n");
+	put(directory, "bonding/slaves", "%s\n", slaves + 1);
+	put(directory, "bonding/ad_num_ports", "%u\n", up ? links : 0);
+	close(directory);
+}
+
 static void put_gid(int directory, unsigned int index, const struct port *port)
 {
 	const struct gid_entry *entry = &port->gids[index];
@@ -87,8 +117,10 @@ static void put_gid(int directory, unsigned int index, const struct port *port)
 	sprintf(name, "gid_attrs/types/%u", index);
 	put(directory, name, entry->version == 2 ? "RoCE v2\n" : "IB/RoCE v1\n");
 	sprintf(name, "gid_attrs/ndevs/%u", index);
-	/* libibverbs looks the interface up, so it has to be one that every machine has. */
-	if (entry->version && port_is_roce(port))
+	/* libibverbs looks the interface up, so it is one that the shim or every machine has. */
+	if (entry->version && port_is_bond(port))
+		put(directory, name, "bond%u\n", bond_number(port));
+	else if (entry->version && port_is_roce(port))
 		put(directory, name, "lo\n");
 	else
 		unlinkat(directory, name, 0);
@@ -111,6 +143,8 @@ void sysfs_update_port(const struct port *port, bool gids_too)
 	for (unsigned int i = 0; gids_too && i < MAX_GIDS; i++)
 		put_gid(directory, i, port);
 	close(directory);
+	if (port_is_bond(port))
+		put_bond(port);
 }
 
 static void create_port(const struct port *port)
@@ -148,8 +182,9 @@ static void put_guid(int directory, const char *name, uint64_t guid)
 
 static void create_adapter(int host_fd, const struct adapter *adapter)
 {
-	unsigned int bus = FIRST_BUS + adapter->index, part = adapter_part_id(adapter);
-	int pci = enter(host_fd, "sys/" PCI_PATH, bus);
+	const char *path = adapter->pci, *slash = strrchr(path, '/');
+	unsigned int part = adapter_part_id(adapter);
+	int pci = enter(host_fd, "sys/" PCI_PATH, path, path);
 	int device = enter(pci, "infiniband/%s", adapter->name);
 	int class = enter(host_fd, "sys/class/infiniband");
 	int verbs = enter(host_fd, "sys/class/infiniband_verbs/uverbs%u", adapter->uverbs_number);
@@ -159,20 +194,21 @@ static void create_adapter(int host_fd, const struct adapter *adapter)
 	put(pci, "device", "0x%04x\n", part);
 	put(pci, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00\n", part);
 	put(pci, "numa_node", "%d\n", adapter->numa == NO_VALUE ? -1 : (int)adapter->numa);
-	put_link(device, "device", "../../../" PCI_NAME, bus);
+	put_link(device, "device", "../../../%s", slash ? slash + 1 : path);
 	put(device, "node_type", "1: CA\n");
 	put(device, "node_desc", "%s %s\n", adapter->host->name, adapter->name);
 	put(device, "fw_ver", "%s\n", adapter->firmware);
 	put(device, "hca_type", "MT%u\n", part);
 	put(device, "board_id", "KEEL_SIM\n");
 	put_guid(device, "node_guid", adapter->guid);
-	put_guid(device, "sys_image_guid", adapter->guid);
-	put_link(class, adapter->name, "../../" PCI_PATH "/infiniband/%s", bus, adapter->name);
+	put_guid(device, "sys_image_guid", adapter->card_guid);
+	put_link(class, adapter->name, "../../" PCI_PATH "/infiniband/%s", path, path,
+		 adapter->name);
 	put(verbs, "ibdev", "%s\n", adapter->name);
 	put(verbs, "abi_version", adapter->family == FAMILY_MLX5 ? "1\n" : "4\n");
 	put(verbs, "dev", "%u:%u\n", SIM_UVERBS_MAJOR,
 	    SIM_UVERBS_FIRST_MINOR + adapter->uverbs_number);
-	put_link(verbs, "device", "../../../" PCI_PATH, bus);
+	put_link(verbs, "device", "../../../" PCI_PATH, path, path);
 	sprintf(node, "dev/infiniband/uverbs%u", adapter->uverbs_number);
 	put(host_fd, node, "\n");
 	close(verbs);
