@@ -61,6 +61,13 @@ choose_libraries() {
 	echo "Libraries: $origin $fabric_version and $ucx_version."
 }
 
+# Sets isolation, a command prefix. An MPI's launcher listens on every interface, so it gets a
+# network of its own where the kernel allows.
+choose_isolation() {
+	isolation=(unshare --net --map-root-user sh -c 'ip link set lo up && exec "$@"' sh)
+	"${isolation[@]}" true 2>/dev/null || isolation=()
+}
+
 # check_pattern PATTERN
 check_pattern() {
 	local status=0
