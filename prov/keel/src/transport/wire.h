@@ -61,16 +61,18 @@ enum keel_cm_step {
 	KEEL_STEP_PONG,
 	KEEL_STEP_EVICT, /* the sender has closed its queue pair, and wants no new one for now */
 	KEEL_STEP_EVICTED,
-	KEEL_STEP_DREQ, /* the sender closes its endpoint, and has no queue pair to say so on */
-	KEEL_STEP_MRA,	/* a SOLICIT or REQ is queued until a queue pair is free */
-	KEEL_STEP_BUSY, /* the sender lives, but a shortage keeps it from going on */
-	KEEL_STEP_WAKE, /* the target's service thread is to make progress for a while */
+	KEEL_STEP_DREQ,	    /* the sender closes its endpoint, and has no queue pair to say so on */
+	KEEL_STEP_MRA,	    /* a SOLICIT or REQ is queued until a queue pair is free */
+	KEEL_STEP_BUSY,	    /* the sender lives, but a shortage keeps it from going on */
+	KEEL_STEP_WAKE,	    /* the target's service thread is to make progress for a while */
+	KEEL_STEP_ANNOUNCE, /* the sender's address has changed */
 	KEEL_STEPS,
 };
 
 enum {
-	KEEL_FEATURE_RKEYS = 1 << 0,	    /* RMA keys are keel's own, and may hold rkeys */
-	KEEL_FEATURE_TAKES_WRITES = 1 << 1, /* the sender's adapter can tell which have landed */
+	KEEL_FEATURE_RKEYS = 1 << 0,	      /* RMA keys are keel's own, and may hold rkeys */
+	KEEL_FEATURE_TAKES_WRITES = 1 << 1,   /* the sender's adapter can tell which have landed */
+	KEEL_FEATURE_AWAITS_RECEIPT = 1 << 2, /* a write on this bulk lane has been cut off */
 };
 
 #define KEEL_UNKNOWN_PSN UINT32_MAX
@@ -85,6 +87,8 @@ struct keel_receipt {
 struct keel_lane_address {
 	uint32_t qp_number;
 	uint32_t first_psn;
+	uint64_t flush_address; /* reading it pushes a bulk lane's earlier writes into memory */
+	uint32_t flush_rkey;	/* may be 0 if the sender has only one adapter */
 } KEEL_PACKED;
 
 struct keel_cm_message {
@@ -107,11 +111,13 @@ struct keel_cm_message {
 	struct keel_receipt receipt;
 	uint32_t session;	 /* the sender's number for its session with the target */
 	uint32_t target_session; /* the target's, or 0 before a lane could receive */
-	uint8_t lane_index;	 /* 0, the lane for packets; the others are kept for bulk lanes */
+	uint8_t lane_index;	 /* 0 for the lane for packets; bulk lanes count from 1 */
 	uint32_t sender_id; /* 0; kept for transports whose completions do not name the sender */
+	uint8_t rails;	    /* a bit for each port in `sender` that it stripes over */
+	uint8_t paths;	    /* the bulk lanes that it takes to fill this port; 0 if it wants none */
 } KEEL_PACKED;
 
 _Static_assert(sizeof(struct keel_header) == 8, "wire format");
-_Static_assert(sizeof(struct keel_cm_message) == 223, "wire format");
+_Static_assert(sizeof(struct keel_cm_message) == 237, "wire format");
 
 #endif
