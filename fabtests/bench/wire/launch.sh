@@ -34,7 +34,7 @@ launcher_for() {
 		job+=("${prefixes[$1]}/bin/mpiexec" -launcher fork -localhost 127.0.0.1)
 		job+=(-hosts "127.0.0.1:$4,127.0.0.2:$5")
 		settings+=("MPIR_CVAR_CH4_NETMOD=$netmod" MPIR_CVAR_CH4_PROGRESS_THROTTLE=1)
-		settings+=(MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16)
+		settings+=(MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
 		return
 	fi
 	job=("${prefixes[$1]}/bin/mpirun" --allow-run-as-root --oversubscribe --bind-to none)

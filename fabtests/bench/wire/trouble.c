@@ -7,6 +7,7 @@
 
 #define MESSAGE (16 * MIB)
 #define IN_FLIGHT 4
+#define WARM_UPS 3
 #define SLOWDOWN 200
 
 /* A rank of the second host that MPICH's MPI_Init does not connect to rank 0. */
@@ -97,6 +98,16 @@ void measure_pulled_rail(char **place)
 	char *buffers = allocate(IN_FLIGHT * MESSAGE);
 
 	pulled_port = *place;
+	/* The stream is to be in full swing, with its connections and registrations made. */
+	for (int i = 0; i < WARM_UPS * IN_FLIGHT; i++) {
+		char *buffer = buffers + i % IN_FLIGHT * MESSAGE;
+
+		if (rank == 0)
+			MPI_Send(buffer, MESSAGE, MPI_BYTE, 1, TAG_MORE, MPI_COMM_WORLD);
+		else
+			MPI_Recv(buffer, MESSAGE, MPI_BYTE, 0, TAG_MORE, MPI_COMM_WORLD,
+				 MPI_STATUS_IGNORE);
+	}
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (rank == 1) {
 		receive_stream(buffers);
