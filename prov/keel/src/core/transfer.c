@@ -20,6 +20,8 @@ KEEL_INLINE void finish(struct keel_interface *interface, struct keel_transfer *
 
 static void finish_queued(struct keel_peer *peer, struct keel_transfer *transfer, int error)
 {
+	if (peer->pipeline.unposted == transfer)
+		peer->pipeline.unposted = transfer->next;
 	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list that holds it is not empty
 	DL_DELETE(peer->pipeline.transfers, transfer);
 	finish(peer->lane.interface, transfer, error);
@@ -75,6 +77,8 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 		return;
 	}
 	DL_APPEND(peer->pipeline.transfers, transfer);
+	if (!peer->pipeline.unposted)
+		peer->pipeline.unposted = transfer;
 	if (!peer->session.open || (!is_saturated(peer) && !keel_pipeline_post(peer)))
 		keel_session_schedule(peer);
 }
@@ -111,30 +115,23 @@ static void post_request(struct keel_peer *peer, struct keel_transfer *transfer)
 
 bool keel_pipeline_has_room(const struct keel_peer *peer)
 {
-	const struct keel_transfer *first = peer->pipeline.transfers;
-
-	return (!first || first->prev->posted == first->prev->remote.length) &&
-	       !is_saturated(peer) && keel_lane_has_room(peer->lane.datapath, &peer->lane);
+	return !peer->pipeline.unposted && !is_saturated(peer) &&
+	       keel_lane_has_room(peer->lane.datapath, &peer->lane);
 }
 
 bool keel_pipeline_post(struct keel_peer *peer)
 {
-	struct keel_transfer *transfer, *next;
-
-	DL_FOREACH_SAFE(peer->pipeline.transfers, transfer, next) {
-		if (is_saturated(peer))
-			return true;
-		if (transfer->posted == transfer->remote.length)
-			continue;
+	for (struct keel_transfer *transfer;
+	     (transfer = peer->pipeline.unposted) && !is_saturated(peer);) {
 		if (!fits_lane(peer, transfer)) {
 			hand_back(peer, transfer);
 			continue;
 		}
-		do {
-			if (!keel_lane_has_room(peer->lane.datapath, &peer->lane))
-				return false;
-			post_request(peer, transfer);
-		} while (transfer->posted < transfer->remote.length && !is_saturated(peer));
+		if (!keel_lane_has_room(peer->lane.datapath, &peer->lane))
+			return false;
+		post_request(peer, transfer);
+		if (transfer->posted == transfer->remote.length)
+			peer->pipeline.unposted = transfer->next;
 	}
 	return true;
 }
@@ -157,7 +154,7 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 	transfer->completed += request->length;
 	if (transfer->completed == transfer->remote.length)
 		finish_queued(peer, transfer, 0);
-	if (pipeline->transfers)
+	if (pipeline->unposted)
 		keel_session_schedule(peer);
 }
 
@@ -187,6 +184,7 @@ void keel_pipeline_rewind(struct keel_peer *peer, int error)
 {
 	struct keel_transfer *transfer, *next;
 
+	peer->pipeline.unposted = peer->pipeline.transfers;
 	peer->pipeline.count = 0;
 	peer->pipeline.bytes_in_flight = 0;
 	DL_FOREACH_SAFE(peer->pipeline.transfers, transfer, next) {

@@ -41,6 +41,7 @@ struct keel_session {
 /* A peer's RDMA transfers, the oldest first, and the work requests that carry their pieces. */
 struct keel_pipeline {
 	struct keel_transfer *transfers;
+	struct keel_transfer *unposted; /* the first of them that is not wholly posted, or NULL */
 	size_t bytes_in_flight;
 	size_t unreviewed; /* bytes of long transfers since the bulk lanes were last looked after */
 	uint32_t injects;  /* unfinished injected RMA, which the application will not wait for */
