@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #define ADAPTERS 4
-#define EXCHANGES 16
+#define EXCHANGES 8
 #define LARGEST_EXCHANGE MIB
 
 #define BURST_SIZE KIB
@@ -22,23 +22,26 @@ static void fill_outgoing(struct trial *trial)
 	fill(outgoing, trial->size * trial->count, trial->seed * ranks + rank);
 }
 
-/* The first half of the ranks is on one host, and the second on the other. */
-static int partner(void)
+/* The first half of the ranks is on one host. In each round they pair up anew with the second. */
+static int partner(int round)
 {
-	return (rank + ranks / 2) % ranks;
+	int half = ranks / 2;
+
+	return rank < half ? half + (rank + round) % half : (rank + half - round % half) % half;
 }
 
 static void exchange(struct trial *trial)
 {
-	for (size_t at = 0; at < trial->size * trial->count; at += trial->size)
-		MPI_Sendrecv(outgoing + at, (int)trial->size, MPI_BYTE, partner(), 0, incoming + at,
-			     (int)trial->size, MPI_BYTE, partner(), 0, MPI_COMM_WORLD,
-			     MPI_STATUS_IGNORE);
+	for (int i = 0; i < trial->count; i++)
+		MPI_Sendrecv(outgoing, (int)trial->size, MPI_BYTE, partner(i), 0,
+			     incoming + i * trial->size, (int)trial->size, MPI_BYTE, partner(i), 0,
+			     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 static void check_exchange(struct trial *trial)
 {
-	check(incoming, trial->size * trial->count, trial->seed * ranks + partner());
+	for (int i = 0; i < trial->count; i++)
+		check(incoming + i * trial->size, trial->size, trial->seed * ranks + partner(i));
 }
 
 /* Adds each adapter's counter, times the sign, to its sum. */

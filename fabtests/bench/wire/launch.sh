@@ -65,5 +65,9 @@ make_job() {
 	[[ $2 == UCX ]] || settings+=(UCX_MEM_EVENTS=no)
 	launcher_for "$1" "$2" "$5" "$3" "$4"
 	job+=(-n "$3" env KEEL_SIM_HOST=0 "${settings[@]}" "$work_dir/wire-$1" "${@:5}" :)
-	job+=(-n "$4" env KEEL_SIM_HOST=1 "${settings[@]}" "$work_dir/wire-$1" "${@:5}")
+	job+=(-n "$4" env KEEL_SIM_HOST=1 "${settings[@]}")
+	# Open MPI takes both hosts for one node, but on a real second node local ranks start from 0.
+	[[ $1 != openmpi5 ]] ||
+		job+=(bash -c "((OMPI_COMM_WORLD_LOCAL_RANK -= $3)); exec \"\$@\"" bash)
+	job+=("$work_dir/wire-$1" "${@:5}")
 }
