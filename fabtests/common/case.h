@@ -19,6 +19,9 @@
 
 #define MAX_RANKS 8
 
+/* For the environment of a case that needs a rank to stand still between its calls. */
+#define MANUAL_PROGRESS "FI_KEEL_BACKGROUND_PROGRESS=0"
+
 /* What --path0 must name, or the case is skipped. */
 enum transport {
 	ANY_TRANSPORT,

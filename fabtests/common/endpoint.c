@@ -23,7 +23,8 @@ struct fi_info *hints_create(const struct setup *setup)
 	hints->tx_attr->op_flags = setup->send_flags;
 	hints->rx_attr->op_flags = setup->receive_flags;
 	hints->domain_attr->threading = setup->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
-	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	hints->domain_attr->data_progress =
+		setup->automatic_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->av_type = setup->av_type;
 	hints->domain_attr->mr_mode = setup->mr_mode;

@@ -26,6 +26,7 @@ struct setup {
 	uint64_t counted; /* each of FI_SEND, FI_READ and the like gets a counter: see cntr_for() */
 	int mr_mode;
 	bool thread_safe;
+	bool automatic_progress;
 	bool selective;
 	enum fi_av_type av_type;
 	enum fi_cq_format cq_format;

@@ -101,6 +101,7 @@ CASE(hints, met, .ranks = 1, .keel_only = true, .environment = {"FI_KEEL_TRAFFIC
 
 	CHECK_MET(domain_attr->mr_cnt, 1 << 20, 1 << 20);
 	CHECK_MET(domain_attr->data_progress, unified, unified);
+	CHECK_MET(domain_attr->data_progress, FI_PROGRESS_AUTO, FI_PROGRESS_AUTO);
 	CHECK_MET(domain_attr->tclass, fi_tc_dscp_set(26), fi_tc_dscp_set(26));
 	CHECK_MET(tx_attr->tclass, FI_TC_LOW_LATENCY, FI_TC_LOW_LATENCY);
 	CHECK_MET(tx_attr->tclass, FI_TC_BULK_DATA, FI_TC_BULK_DATA);
@@ -298,7 +299,6 @@ CASE(hints, refused, .ranks = 1, .keel_only = true, .environment = {"FI_LOG_LEVE
 	CHECK_REFUSED(domain_attr->rx_ctx_cnt = offer->domain_attr->rx_ctx_cnt + 1);
 	CHECK_REFUSED(domain_attr->max_err_data = offer->domain_attr->max_err_data + 1);
 	CHECK_REFUSED(domain_attr->cq_data_size = 9);
-	CHECK_REFUSED(domain_attr->data_progress = FI_PROGRESS_AUTO);
 	CHECK_REFUSED(domain_attr->name = strdup("no_such_domain"));
 	CHECK_REFUSED(fabric_attr->name = strdup("no_such_fabric"));
 }

@@ -104,6 +104,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	keel_map_init(&domain->regions);
 	keel_wait_init(domain);
 
+	domain->automatic_progress = attr->data_progress == FI_PROGRESS_AUTO;
 	mr_mode = keel_mr_bits(attr->mr_mode);
 	domain->virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
 	domain->provider_keys = mr_mode & FI_MR_PROV_KEY;

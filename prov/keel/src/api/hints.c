@@ -142,6 +142,8 @@ static bool open_domain_fits(const struct fi_info *hints)
 	if (hint->threading && hint->threading != FI_THREAD_DOMAIN &&
 	    !keel_lock_is_shared(keel_domain_lock(domain)))
 		return keel_hints_refuse("domain_attr->domain was opened with FI_THREAD_DOMAIN");
+	if (hint->data_progress == FI_PROGRESS_AUTO && !domain->automatic_progress)
+		return keel_hints_refuse("domain_attr->domain was opened with FI_PROGRESS_MANUAL");
 	needed = keel_domain_mr_mode(domain);
 	/* FI_MR_BASIC demands its bits, where other modes only offer them. */
 	if ((caps & (FI_RMA | FI_ATOMIC)) &&
@@ -167,8 +169,6 @@ static bool domain_fits(const struct fi_domain_attr *domain_attr)
 	if (!name_fits(domain_attr->name))
 		return keel_hints_refuse(
 			"the only domain is named keel; FI_KEEL_DEVICE chooses adapters");
-	if (domain_attr->data_progress == FI_PROGRESS_AUTO)
-		return keel_hints_refuse("domain_attr->data_progress must be FI_PROGRESS_MANUAL");
 	return BITS_FIT(domain_attr, caps, KEEL_DOMAIN_CAPS, FI_TYPE_CAPS) &&
 	       FITS(domain_attr, mr_key_size) && FITS(domain_attr, cq_data_size) &&
 	       FITS(domain_attr, cq_cnt) && FITS(domain_attr, ep_cnt) &&

@@ -97,7 +97,7 @@ static void follow_domain_hints(struct fi_info *info, uint32_t version,
 	domain->tclass = info->tx_attr->tclass = hint->tclass;
 	if (hint->domain)
 		follow_open_domain(info);
-	if (hint->data_progress == KEEL_PROGRESS_UNIFIED)
+	if (hint->data_progress == KEEL_PROGRESS_UNIFIED || hint->data_progress == FI_PROGRESS_AUTO)
 		domain->data_progress = hint->data_progress;
 	if (hint->threading)
 		domain->threading = hint->threading;
@@ -147,6 +147,8 @@ static bool is_domain_for(struct fid *fid, const void *argument)
 	return fid->fclass == FI_CLASS_DOMAIN &&
 	       &domain->fabric->fid == info->fabric_attr->fabric &&
 	       has_regions_as_answered(domain, info) &&
+	       (info->domain_attr->data_progress != FI_PROGRESS_AUTO ||
+		domain->automatic_progress) &&
 	       (info->domain_attr->threading == FI_THREAD_DOMAIN ||
 		keel_lock_is_shared(keel_domain_lock(domain)));
 }
@@ -237,6 +239,10 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 		return -FI_ENODATA;
 	if (!hca.port_count && !params.shared_memory) {
 		keel_report("FI_KEEL_SHM=0 needs an active adapter port, and this node has none");
+		result = -FI_ENODATA;
+	} else if (info->domain_attr->data_progress == FI_PROGRESS_AUTO &&
+		   !params.background_progress) {
+		keel_hints_refuse("FI_PROGRESS_AUTO needs FI_KEEL_BACKGROUND_PROGRESS=1");
 		result = -FI_ENODATA;
 	} else if (hints && !keel_hints_fit_node(hints, hca.port_count,
 						 hca.port_count || params.traffic_class == KEEL_AUTO

@@ -47,6 +47,8 @@ static const struct param table[] = {
 	{"SHM", SWITCH, FIELD(shared_memory), "1", 0, 0,
 	 "0 sends same-node traffic through the adapter"},
 	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
+	{"BACKGROUND_PROGRESS", SWITCH, FIELD(background_progress), "1", 0, 0,
+	 "0 leaves transfers to the application's calls; 1 has a thread go on while it computes"},
 	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,
 	 "Seconds without any answer before a peer is given up"},
 	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "256", 4, 16384,

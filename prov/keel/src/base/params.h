@@ -15,6 +15,7 @@ struct keel_params {
 	bool force_verbs;
 	bool shared_memory;
 	bool stats;
+	bool background_progress;
 	size_t peer_timeout; /* seconds */
 	size_t srq_size;     /* a power of two */
 	size_t send_window;  /* a power of two */

@@ -38,20 +38,39 @@ static void set_clock(struct keel_service *service, uint64_t due)
 	timerfd_settime(service->clock.fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
-void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer)
+static void unlist(struct keel_service *service, struct keel_timer *timer)
 {
 	if (timer->due)
 		RB_REMOVE(keel_timers, &service->timers, timer);
 	timer->due = 0;
 }
 
+/* The clock follows the earliest timer, so that the thread is not woken for nothing. */
+static void follow_earliest(struct keel_service *service)
+{
+	const struct keel_timer *first = earliest(service);
+
+	set_clock(service, first ? first->due : 0);
+}
+
+void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer)
+{
+	bool was_first = timer->due && earliest(service) == timer;
+
+	unlist(service, timer);
+	if (was_first)
+		follow_earliest(service);
+}
+
 void keel_timer_start(struct keel_service *service, struct keel_timer *timer, uint64_t delay)
 {
-	keel_timer_cancel(service, timer);
+	bool was_first = timer->due && earliest(service) == timer;
+
+	unlist(service, timer);
 	timer->due = keel_now() + delay;
 	RB_INSERT(keel_timers, &service->timers, timer);
-	if (earliest(service) == timer)
-		set_clock(service, timer->due);
+	if (was_first || earliest(service) == timer)
+		follow_earliest(service);
 }
 
 static void run_timers(struct keel_watch *watch)
@@ -62,11 +81,11 @@ static void run_timers(struct keel_watch *watch)
 
 	while (timer && timer->due <= now && keel_now() - now < LONGEST_TURN) {
 		timer->lateness = keel_now() - timer->due;
-		keel_timer_cancel(service, timer);
+		unlist(service, timer);
 		timer->expired(timer);
 		timer = earliest(service);
 	}
-	set_clock(service, timer ? timer->due : 0);
+	follow_earliest(service);
 }
 
 int keel_service_watch(struct keel_service *service, struct keel_watch *watch)

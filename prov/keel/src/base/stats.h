@@ -56,7 +56,9 @@
 	X(rnr_stalls)                 \
 	X(bulk_lanes)                 \
 	X(striped_transfers)          \
-	X(moved_transfers)
+	X(moved_transfers)            \
+	X(wakes_sent)                 \
+	X(background_polls)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;

@@ -17,6 +17,10 @@ KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_heade
 	peer->session.paused = (header.flags & KEEL_PAUSES) && !keel_peer_is_draining(peer);
 	if (peer->session.paused)
 		peer->lane.fast_path = KEEL_DATAPATH_NONE;
+	if (header.type == KEEL_SESSION_ACK && (header.flags & KEEL_WANTS_ACK)) {
+		peer->session.ack_due = true;
+		keel_session_schedule(peer);
+	}
 	if (header.type == KEEL_SESSION_DREQ)
 		keel_cm_raise(peer, KEEL_CM_DREQ);
 }

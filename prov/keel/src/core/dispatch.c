@@ -69,13 +69,6 @@ void keel_peer_request_progress(struct keel_peer *peer)
 		keel_handshake_send(peer, KEEL_STEP_WAKE);
 }
 
-void keel_worker_progress_in_background(struct keel_worker *worker)
-{
-	worker->background_until = keel_now() + KEEL_BACKGROUND_TIME;
-	if (!worker->background.due)
-		keel_timer_start(keel_worker_service(worker), &worker->background, 0);
-}
-
 static bool is_valid(const struct keel_interface *interface, unsigned int port,
 		     const struct keel_cm_message *message, size_t length)
 {
@@ -223,7 +216,7 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	if (!peer->lane.transport)
 		keel_party_identify(&peer->party, &message->identity);
 	if (message->step == KEEL_STEP_WAKE)
-		keel_worker_progress_in_background(worker);
+		worker->owner->wake(worker);
 	else
 		keel_cm_handle(peer, &(struct keel_cm_input){events[message->step],
 							     .message = message, .ports = &ports});
@@ -321,7 +314,7 @@ void keel_dispatch(struct keel_timer *timer)
 	for (unsigned int i = 0; i < interface->port_count; i++)
 		take_port_events(worker, i);
 	if (interface->woken)
-		keel_worker_progress_in_background(worker);
+		worker->owner->wake(worker);
 	if (worker->lacks_bounces)
 		reclaim_bounces(worker);
 	interface->woken = worker->lacks_bounces = false;

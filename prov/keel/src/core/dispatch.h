@@ -31,9 +31,6 @@ KEEL_COLD void keel_peer_reject(struct keel_peer *peer, const char *what_it_sent
 #define KEEL_BACKGROUND_TIME (50 * KEEL_MILLISECOND)
 void keel_peer_request_progress(struct keel_peer *peer);
 
-/* The same for this worker's own service thread. */
-void keel_worker_progress_in_background(struct keel_worker *worker);
-
 /* Between two such requests, when nothing has happened for this long. */
 static inline uint64_t keel_progress_request_interval(uint64_t quiet)
 {

@@ -30,7 +30,7 @@ static bool serve(struct keel_peer *peer)
 	session->ack_due &= peer->cm.state != KEEL_CM_DREQ_SENT;
 	if (peer->cm.state != KEEL_CM_CONNECTED)
 		return true;
-	if (session->ack_due || session->pause_changed) {
+	if (session->ack_due || session->pause_changed || session->asks_for_ack) {
 		if (!keel_session_send_control(peer, KEEL_SESSION_ACK))
 			return false;
 		keel_peer_stats(peer)->acks_sent++;
@@ -58,6 +58,15 @@ bool keel_scheduler_run(struct keel_worker *worker)
 	if (!worker->scheduled)
 		worker->interface.pending &= ~KEEL_PENDING_SESSIONS;
 	return opened || worker->interface.finished_transfers;
+}
+
+void keel_peer_request_ack(struct keel_peer *peer)
+{
+	if (keel_peer_shares_memory(peer))
+		return;
+	peer->session.asks_for_ack = true;
+	if (!serve(peer))
+		keel_session_schedule(peer);
 }
 
 void keel_peer_pause(struct keel_peer *peer, bool pause)

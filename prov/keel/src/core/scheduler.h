@@ -8,6 +8,9 @@
 /* True if that has made room, or finished something, for the protocols. */
 bool keel_scheduler_run(struct keel_worker *worker);
 
+/* For an open session: has a peer that polls say how far it has got. A ring shows that anyway. */
+void keel_peer_request_ack(struct keel_peer *peer);
+
 /* Asks the peer to send only RTS packets, or lets it send eagerly again. */
 void keel_peer_pause(struct keel_peer *peer, bool pause);
 

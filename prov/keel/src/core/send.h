@@ -164,6 +164,15 @@ KEEL_INLINE uint32_t keel_peer_position(enum keel_datapath datapath, const struc
 	return datapath == KEEL_DATAPATH_SHM ? peer->lane.shm.sent : peer->session.sent;
 }
 
+/* The position up to which the peer is known to have consumed packets. */
+static inline uint32_t keel_peer_consumed(struct keel_peer *peer)
+{
+	if (keel_peer_shares_memory(peer))
+		return atomic_load(&peer->lane.shm.theirs->consumed);
+	keel_session_take_acks(peer);
+	return peer->session.acknowledged;
+}
+
 static inline bool keel_peer_half_a_window_since(const struct keel_peer *peer, uint32_t position)
 {
 	return keel_peer_shares_memory(peer)
@@ -235,6 +244,12 @@ KEEL_INLINE void keel_peer_transfer(struct keel_peer *peer, struct keel_transfer
 		if (keel_unlikely(!keel_peer_is_open(peer)))
 			keel_peer_check_on(peer);
 	}
+}
+
+/* Whether a transfer needs this processor to go on. */
+static inline bool keel_worker_is_copying(const struct keel_worker *worker)
+{
+	return worker->interface.pending & KEEL_PENDING_CMA;
 }
 
 /* The oldest of the worker's finished transfers, or NULL. */

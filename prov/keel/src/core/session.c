@@ -78,12 +78,14 @@ void keel_session_abandon(struct keel_peer *peer)
 bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 {
 	struct keel_session *session = &peer->session;
-	struct keel_header header = {type, session->pauses ? KEEL_PAUSES : 0, 0, session->sent,
-				     session->received};
+	struct keel_header header = {type,
+				     (session->pauses ? KEEL_PAUSES : 0) |
+					     (session->asks_for_ack ? KEEL_WANTS_ACK : 0),
+				     0, session->sent, session->received};
 
 	if (!peer->lane.transport->post_control(&peer->lane, header, !session->ack_due))
 		return false;
-	session->ack_due = session->pause_changed = false;
+	session->ack_due = session->pause_changed = session->asks_for_ack = false;
 	return true;
 }
 

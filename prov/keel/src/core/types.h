@@ -28,8 +28,9 @@ struct keel_session {
 	bool ack_due;
 	bool paused, pauses; /* the peer, or this side, wants only RTS packets for now */
 	bool pause_changed;
-	bool scheduled; /* it is in the worker's `scheduled` */
-	bool watched;	/* it is in the worker's `watched` */
+	bool asks_for_ack; /* with the next ACK that it sends */
+	bool scheduled;	   /* it is in the worker's `scheduled` */
+	bool watched;	   /* it is in the worker's `watched` */
 	uint32_t watched_until;
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
@@ -246,7 +247,9 @@ struct keel_owner {
 	size_t peer_size; /* it extends each peer with zeroed state of its own */
 	/* The service thread calls this only straight from a timer, when no state is changing. */
 	bool (*progress)(struct keel_worker *worker);
-	/* These two only answer. Unless `exact`, the answer about receives may be a little old. */
+	/* A peer has asked for progress. This must only start a timer. */
+	void (*wake)(struct keel_worker *worker);
+	/* The rest only answer. Unless `exact`, the answer about receives may be a little old. */
 	enum keel_need (*need_for)(struct keel_peer *peer, bool exact);
 	fi_addr_t (*index_of)(const struct keel_peer *peer);
 	/* Goes through the addresses that the application has inserted, from 0. NULL at the end. */
@@ -276,8 +279,7 @@ struct keel_worker {
 	bool has_named_standby;	       /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
-	struct keel_timer keepalive, background;
-	uint64_t background_until;
+	struct keel_timer keepalive;
 };
 
 #endif

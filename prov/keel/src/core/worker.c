@@ -11,19 +11,6 @@
 #include "hca/direct.h"
 #include "transport/shm/shm.h"
 
-#define BACKGROUND_INTERVAL KEEL_MILLISECOND
-#define BACKGROUND_ROUNDS 64
-
-static void progress_in_background(struct keel_timer *timer)
-{
-	struct keel_worker *worker = container_of(timer, struct keel_worker, background);
-
-	for (int round = 0; round < BACKGROUND_ROUNDS && worker->owner->progress(worker); round++)
-		continue;
-	if (keel_now() < worker->background_until)
-		keel_timer_start(keel_worker_service(worker), timer, BACKGROUND_INTERVAL);
-}
-
 /* An idle lane never notices by itself that its peer, or its adapter, is dead. */
 static void probe_idle_lanes(struct keel_timer *timer)
 {
@@ -88,7 +75,6 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 		.ack_interval_mask = resources->params.send_window / 2 - 1,
 		.owner = owner,
 		.keepalive.expired = probe_idle_lanes,
-		.background.expired = progress_in_background,
 	};
 	keel_map_init(&worker->peers_by_id);
 	keel_pool_init(&worker->inline_packets,
@@ -144,7 +130,6 @@ void keel_worker_close(struct keel_worker *worker)
 	keel_admission_stop(worker);
 	keel_timer_cancel(keel_worker_service(worker), &interface->dispatch);
 	keel_timer_cancel(keel_worker_service(worker), &worker->keepalive);
-	keel_timer_cancel(keel_worker_service(worker), &worker->background);
 	keel_timer_cancel(keel_worker_service(worker), &worker->announcement.timer);
 	LL_FOREACH_SAFE(worker->peers, peer, next)
 		keel_peer_free(peer);

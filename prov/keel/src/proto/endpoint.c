@@ -5,6 +5,7 @@
 
 #include "core/worker.h"
 #include "proto/budget.h"
+#include "proto/demand.h"
 #include "proto/progress.h"
 #include "proto/sweep.h"
 #include "proto/unexpected.h"
@@ -14,6 +15,11 @@ static bool progress(struct keel_worker *worker)
 	struct keel_endpoint *endpoint = container_of(worker, struct keel_endpoint, worker);
 
 	return endpoint->av_table && keel_progress(endpoint);
+}
+
+static void wake(struct keel_worker *worker)
+{
+	keel_demand_serve(container_of(worker, struct keel_endpoint, worker));
 }
 
 static fi_addr_t index_of(const struct keel_peer *peer)
@@ -34,8 +40,12 @@ static const struct keel_address *next_address(struct keel_worker *worker, size_
 	return address;
 }
 
-static const struct keel_owner owner = {sizeof(struct keel_endpoint_peer), progress,
-					keel_sweep_need_for, index_of, next_address};
+static const struct keel_owner owner = {sizeof(struct keel_endpoint_peer),
+					progress,
+					wake,
+					keel_sweep_need_for,
+					index_of,
+					next_address};
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
 {
@@ -66,6 +76,7 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint)
 	DL_APPEND(endpoint->domain->endpoints, endpoint);
 	keel_overcommit_init(endpoint);
 	keel_sweep_start(endpoint);
+	keel_demand_start(endpoint);
 }
 
 void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint)
@@ -91,6 +102,7 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 	keel_progress_events(endpoint);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->deferred_timer);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->budget.timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->demand.timer);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->cancels.timer);
 	keel_taglist_destroy(&endpoint->cancels.index);
 	keel_unexpected_drop_all(endpoint);

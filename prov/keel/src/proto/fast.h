@@ -51,6 +51,7 @@ KEEL_INLINE void keel_fast_complete_send(enum keel_datapath datapath,
 		op->flags = FI_COMPLETION;
 		op->position = keel_peer_position(datapath, &peer->core);
 		keel_op_queue_append(&peer->unacknowledged, op);
+		keel_demand_list(endpoint, peer);
 	} else {
 		keel_cq_append(endpoint->send_cq, op);
 	}

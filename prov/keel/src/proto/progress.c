@@ -245,6 +245,8 @@ bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
 		if ((tick || !consumer || feeds(endpoint, consumer)) &&
 		    keel_progress_is_due(endpoint))
 			keel_progress(endpoint);
+		if (tick && (endpoint->demand.peers || endpoint->demand.timer.due))
+			keel_demand_tick(endpoint);
 	}
 	if (!tick)
 		return false;

@@ -168,6 +168,7 @@ void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
 	if (keel_peer_shares_memory(&peer->core) && op->receive.iov_count == 1 &&
 	    op->buffers.count == 1)
 		cooperate(op);
+	keel_demand_note(endpoint, peer);
 	advance(endpoint, op);
 }
 
@@ -217,6 +218,7 @@ enum keel_handling keel_rtr_arrived(struct keel_endpoint *endpoint,
 		return KEEL_MALFORMED;
 	if (keel_peer_take_ticket(packet->peer, rtr->ticket, false)) {
 		op->remote_id = rtr->reply_id;
+		keel_demand_note(endpoint, op->peer);
 		start_transfer(op, rest.iov_base, rtr->iov, true);
 	}
 	return KEEL_HANDLED;

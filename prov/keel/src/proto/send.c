@@ -39,7 +39,7 @@ static void serve_deferred(struct keel_timer *timer)
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, deferred_timer);
 
 	if (endpoint->worker.owner->progress(&endpoint->worker))
-		keel_worker_progress_in_background(&endpoint->worker);
+		keel_demand_serve(endpoint);
 	if (endpoint->deferred_sends)
 		keel_timer_start(keel_endpoint_service(endpoint), timer, DEFERRED_INTERVAL);
 }
@@ -178,5 +178,6 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	keel_op_link(op, peer);
 	if (keel_unlikely(keel_rendezvous_transmit_rts(endpoint, op) == KEEL_BLOCKED))
 		keel_sendq_submit(endpoint, &peer->requests, op);
+	keel_demand_note(endpoint, peer);
 	return 0;
 }

@@ -67,8 +67,11 @@ int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t
 	/* An inject must leave now: MPIs take it as sent, and may not call again for hours. */
 	if (!keel_peer_is_open(&peer->core) || peer->requests.first ||
 	    is_fenced_off(peer, flags, NULL) || must_yield(peer, &peer->requests) ||
-	    !keel_packet_reserve(peer, length))
+	    !keel_packet_reserve(peer, length)) {
+		peer->wait.refused = true;
+		keel_demand_list(endpoint, peer);
 		return -FI_EAGAIN;
+	}
 	return 0;
 }
 
@@ -104,6 +107,9 @@ static void conclude(struct keel_endpoint *endpoint, struct keel_op *op, enum ke
 		keel_op_unlink(endpoint, op);
 		op->position = keel_peer_position(peer->core.lane.datapath, &peer->core);
 		keel_op_queue_append(&peer->unacknowledged, op);
+		keel_demand_list(endpoint, peer);
+	} else {
+		keel_demand_note(endpoint, peer);
 	}
 }
 
@@ -115,6 +121,7 @@ static void block(struct keel_endpoint *endpoint, struct keel_op_queue *queue, s
 		    op->state == KEEL_OP_SEND_FIN);
 	endpoint->queued_requests += queue == &peer->requests;
 	peer->core.lane.fast_path = KEEL_DATAPATH_NONE;
+	keel_demand_note(endpoint, peer);
 	if (peer->blocked)
 		return;
 	peer->blocked = true;

@@ -3,6 +3,7 @@
 #ifndef KEEL_PROTO_SENDQ_H
 #define KEEL_PROTO_SENDQ_H
 
+#include "proto/demand.h"
 #include "proto/peer.h"
 
 /*

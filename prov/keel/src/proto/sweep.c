@@ -42,6 +42,7 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 
 		if (!awaited && can_be_freed(endpoint, peer)) {
 			*place = peer->core.next;
+			keel_demand_forget(endpoint, peer);
 			keel_peer_free(&peer->core);
 			endpoint->worker.interface.stats.peers_reclaimed++;
 			continue;

@@ -144,6 +144,15 @@ struct keel_stored_rts {
 	bool prefetched, claimed;
 };
 
+/* How an endpoint waits for a peer to take its packets. See proto/demand.h. */
+struct keel_wait {
+	bool listed;
+	bool refused; /* a call has got -FI_EAGAIN since the last check */
+	uint32_t consumed;
+	struct keel_endpoint_peer *next;
+	uint64_t since, next_wake; /* `since` is 0 while it does not wait */
+};
+
 /* The protocols' state for one peer, behind the core's. */
 struct keel_endpoint_peer {
 	struct keel_peer core;
@@ -151,6 +160,7 @@ struct keel_endpoint_peer {
 	/* The send queues, by priority: short responses, our requests in order, long responses. */
 	struct keel_op_queue replies, requests, streams;
 	struct keel_op_queue unacknowledged;
+	struct keel_wait wait;
 	struct keel_op *initiated, *served; /* our requests, and those for the peer; oldest first */
 	struct keel_endpoint_peer *next_blocked;
 	bool blocked; /* in the endpoint's list of that name */
@@ -206,6 +216,7 @@ struct keel_domain {
 	uint32_t last_key;
 	bool virtual_addresses, provider_keys, allocated_regions;
 	bool adapter_access; /* our keys hold rkeys */
+	bool automatic_progress;
 
 	struct keel_fabric *fabric;
 	struct keel_eq *eq;
@@ -267,6 +278,16 @@ struct keel_budget {
 	struct keel_timer timer;
 };
 
+/* What makes progress while the application does not. See proto/demand.h. */
+struct keel_demand {
+	struct keel_endpoint_peer *peers;
+	bool watching; /* the timer will notice soon if the application goes away, or need not */
+	bool woken;
+	struct keel_timer timer;
+	uint64_t polls; /* the application's, when the timer was started */
+	uint64_t checked, quiet_since, serving_until;
+};
+
 /* What fi_cancel() needs for sends. */
 struct keel_cancels {
 	struct keel_taglist index; /* our requests by context; filled on demand */
@@ -299,6 +320,7 @@ struct keel_endpoint {
 	/* Each unexpected RTS waits for a receive, or for room to prefetch its data. */
 	struct keel_taglist unmatched_rts, to_prefetch;
 	struct keel_budget budget;
+	struct keel_demand demand;
 	struct keel_cancels cancels;
 	struct keel_timer sweep_timer, departure_timer;
 	struct keel_av_table *av_table;

@@ -58,6 +58,7 @@ static void progress_for_waiters(struct keel_lock *lock)
 		DL_FOREACH(domain->endpoints, endpoint) {
 			keel_worker_arm(&endpoint->worker);
 			worked |= keel_progress(endpoint);
+			keel_demand_watch_for_sleeper(endpoint);
 		}
 		wake_ready(domain);
 		if (!worked)

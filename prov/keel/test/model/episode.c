@@ -325,6 +325,7 @@ static void open_nodes(void)
 		.bulk_lanes = KEEL_MAX_BULK_LANES,
 		.stripe_size = heavy ? 64 : 1024,
 		.shared_memory = shares_hosts,
+		.background_progress = one_in(8),
 		.ack_timeout = 14,
 		.retry_count = 7,
 	};
