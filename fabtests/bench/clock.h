@@ -10,4 +10,11 @@
 void hold_clock(void);
 void release_clock(void);
 
+/*
+ * Under valgrind a rank seems to be away between two polls, and keel's service thread would do some
+ * of the work uncounted. So until the release, the process's timers are set but do not expire.
+ */
+void hold_timers(void);
+void release_timers(void);
+
 #endif

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "counting.h"
 #include "pair.h"
 #include "usage.h"
@@ -89,8 +90,10 @@ static void exchange_measured(struct pair *pair, size_t in_flight)
 static void count_messages(struct pair *pair, const char *name, size_t in_flight)
 {
 	warm_up(pair, in_flight);
+	hold_timers();
 	CALLGRIND_ZERO_STATS;
 	exchange_measured(pair, in_flight);
+	release_timers();
 	dump_counts(name, (int)measured_messages(pair));
 }
 

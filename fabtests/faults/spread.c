@@ -4,7 +4,6 @@
 
 #include "fabric.h"
 #include "trace.h"
-#include "workload.h"
 
 static void set_local_rank(int local_rank)
 {
@@ -101,16 +100,69 @@ CASE(spread, eight_rails_on_two_sockets)
 	check_port(connect_partners(), partner(), 0, 1);
 }
 
-/* Their first ports are on different rails, and a key has rkeys only for a rank's first two. */
-CASE(spread, eight_rails_with_rma_by_the_adapter)
+/* Rank 0 calls, so they meet on rank 1's rail. That is the fourth of rank 0's adapters. */
+static struct endpoint *meet_beyond_keys(void)
 {
-	struct workload *workload;
+	struct endpoint *endpoint;
 
 	set_local_rank(2 + rank);
-	workload = workload_start_on_first_choice(VIRTUAL_MODE);
-	check_port(workload_endpoint(workload), partner(), 0, 1);
-	CHECK(counter(workload_endpoint(workload), "rma_by_adapter"));
-	workload_finish(workload);
+	endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+	if (rank)
+		finish_receive(post_receive(endpoint, ANY_RANK, MESSAGE(.length = 8)), 0,
+			       MESSAGE(.length = 8));
+	else
+		send_message(endpoint, 1, MESSAGE(.length = 8));
+	barrier();
+	check_port(endpoint, partner(), 3, 1);
+	return endpoint;
+}
+
+static void write_and_read(struct endpoint *endpoint, struct region *region, uint64_t seed)
+{
+	struct target target = target_in(region, partner(), 0, region->length, 1);
+	const struct message *message = MESSAGE(.length = region->length, .seed = seed);
+
+	finish_write(post_write(endpoint, &target, message));
+	finish_read(post_read(endpoint, &target, message));
+}
+
+/* A key holds the rkeys for only two adapters, so the first two accesses fetch another. */
+CASE(spread, eight_rails_with_rma_by_the_adapter)
+{
+	struct endpoint *endpoint = meet_beyond_keys();
+	uint64_t registrations = fabric_counter("live_mrs");
+
+	for (uint64_t round = 1; round <= 2 * 8; round++) {
+		struct region *region = region_share(endpoint, KIB, REMOTE_ACCESS);
+
+		for (uint64_t seed = 0; seed < 3; seed++)
+			write_and_read(endpoint, region, seed);
+		CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? 2 * round : 0);
+		region_destroy(region);
+	}
+	CHECK_EQUAL(fabric_counter("live_mrs"), registrations);
+	CHECK_EQUAL(counter(endpoint, "recoveries"), 0);
+}
+
+CASE(spread, eight_rails_with_a_fetched_rkey_of_a_closed_region)
+{
+	struct endpoint *endpoint = meet_beyond_keys();
+	struct region *region = region_share(endpoint, KIB, REMOTE_ACCESS);
+	struct target target = target_in(region, partner(), 0, KIB, 1);
+	struct transfer *write;
+
+	write_and_read(endpoint, region, 0);
+	region_close(region);
+	buffer_clear(&region->buffer);
+	barrier();
+	write = post_write(endpoint, &target, MESSAGE(.length = KIB, .may_fail = true));
+	await(&write->operation);
+	CHECK_EQUAL(write->operation.entry.err, FI_EACCES);
+	transfer_destroy(write);
+	barrier();
+	untouched_check(region->bytes, KIB);
+	region_destroy(region);
+	check_partner_answers(endpoint);
 }
 
 CASE(spread, eight_rails_with_one_port_down)

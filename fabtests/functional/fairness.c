@@ -89,13 +89,13 @@ static void check_read_gets_through(size_t length, bool injects)
 	endpoint_finish_all();
 }
 
-CASE(fairness, answers_pass_a_backlog_of_sends, .keel_only = true, .seconds = 60)
+CASE(fairness, answers_pass_a_backlog_of_sends, .keel_only = true, .seconds = 60, .environment = {MANUAL_PROGRESS})
 {
 	check_read_gets_through(8000, false);
 	check_read_gets_through(20 * KIB, false);
 }
 
-CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60)
+CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60, .environment = {MANUAL_PROGRESS})
 {
 	check_read_gets_through(8000, true);
 	check_read_gets_through(20 * KIB, true);
@@ -103,7 +103,7 @@ CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60
 
 /* Rank 0 sleeps while the RMA response takes all that it may, and the inject is tried only once. */
 CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
-     .environment = {"FI_KEEL_SEND_WINDOW=16"})
+     .environment = {"FI_KEEL_SEND_WINDOW=16", MANUAL_PROGRESS})
 {
 	const struct message read = {.length = 2 * MIB};
 	const struct message word = {.length = sizeof(uint64_t), .call = CALL_INJECT};
@@ -139,7 +139,7 @@ CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
 }
 
 /* Each send queues its completion at once, so no read finds the CQ empty. */
-CASE(fairness, arrival_shows_among_send_completions)
+CASE(fairness, arrival_shows_among_send_completions, .environment = {MANUAL_PROGRESS})
 {
 	static const uint64_t sent = 7;
 	struct endpoint *endpoint = endpoint_start(SETUP(.send_flags = FI_INJECT_COMPLETE));

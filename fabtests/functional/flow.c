@@ -183,7 +183,7 @@ static void take_singly(struct endpoint *endpoint, struct transfer **receives, i
  * rides on the request keeps the count from ever stepping onto a point at which one is asked for.
  */
 CASE(flow, long_answer_behind_half_a_window, .keel_only = true, .transport = FABRIC_ONLY,
-     .environment = {"FI_KEEL_SEND_WINDOW=128"})
+     .environment = {"FI_KEEL_SEND_WINDOW=128", MANUAL_PROGRESS})
 {
 	const struct message small = {.length = 8}, read = {.length = 64 * KIB};
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = OFFSET_MODE));

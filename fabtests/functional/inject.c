@@ -49,7 +49,7 @@ static size_t inject_at_once(struct endpoint *endpoint)
 	return count;
 }
 
-CASE(inject, then_sleep, .keel_only = true)
+CASE(inject, then_sleep, .keel_only = true, .environment = {MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 

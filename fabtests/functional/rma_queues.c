@@ -123,14 +123,14 @@ static void check_injects_then_sleep(bool with_data)
 	region_destroy(region);
 }
 
-CASE(rma, injects_then_sleeps, .keel_only = true)
+CASE(rma, injects_then_sleeps, .keel_only = true, .environment = {MANUAL_PROGRESS})
 {
 	check_injects_then_sleep(false);
 	check_injects_then_sleep(true);
 }
 
 /* Whether by packets or by the adapter, the transmit queue has the size that it is said to have. */
-CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40)
+CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40, .environment = {MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = endpoint_start(
 		SETUP(.caps = FI_RMA | FI_FENCE, .mr_mode = VIRTUAL_MODE, .selective = true));

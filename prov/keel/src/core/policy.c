@@ -59,9 +59,6 @@ static unsigned int cost_of(const struct keel_peer *peer, const struct keel_port
 	/* With each rank on its own first port, a node's adapters carry equal shares. */
 	if (!pair->local && !pair->remote && (!crosses || may_cross(peer, pair)))
 		return 0;
-	/* A key has room only for the rkeys of a domain's first two adapters. */
-	if (peer->lane.interface->resources->keys_hold_rkeys)
-		return 1 + crosses * KEEL_MAX_PORTS + MAX(pair->local, pair->remote);
 	/* The peer's first rail is open already, and a rank that many call is short of time. */
 	return 1 + crosses * KEEL_MAX_PORTS + pair->remote;
 }

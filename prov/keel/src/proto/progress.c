@@ -8,6 +8,7 @@
 #include "proto/cancel.h"
 #include "proto/prefetch.h"
 #include "proto/rendezvous.h"
+#include "proto/rkey.h"
 #include "proto/unexpected.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
@@ -34,6 +35,7 @@ static const struct {
 	[KEEL_ATOMIC] = {keel_atomic_arrived, sizeof(struct keel_access)},
 	[KEEL_CANCEL] = {keel_cancel_arrived, sizeof(struct keel_status)},
 	[KEEL_MATCHED] = {keel_fence_matched_arrived, sizeof(struct keel_status)},
+	[KEEL_RKEY] = {keel_rkey_arrived, sizeof(struct keel_rkey)},
 	[KEEL_CLOSING] = {keel_prefetch_closing_arrived, sizeof(struct keel_status)},
 };
 

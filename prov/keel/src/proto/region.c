@@ -17,26 +17,40 @@ uint32_t keel_region_rkey(uint64_t key, unsigned int adapter)
 	return adapter >= KEEL_KEY_ADAPTERS || key >> 32 == SOFTWARE_KEY ? 0 : key >> 32 * adapter;
 }
 
+static uint32_t register_with(struct keel_region *region, struct keel_adapter *adapter)
+{
+	struct keel_mr_entry **registration = &region->registrations[adapter->index];
+
+	if (!(region->tried & 1U << adapter->index))
+		*registration = keel_mr_cache_register(
+			&region->domain->resources.mr_cache, adapter, region->start, region->length,
+			keel_remote_rights(region->access & FI_REMOTE_READ,
+					   region->access & FI_REMOTE_WRITE));
+	region->tried |= 1U << adapter->index;
+	return *registration ? (*registration)->mr->rkey : 0;
+}
+
 static uint64_t register_with_adapters(struct keel_region *region)
 {
-	struct keel_resources *resources = &region->domain->resources;
-	unsigned int access = keel_remote_rights(region->access & FI_REMOTE_READ,
-						 region->access & FI_REMOTE_WRITE);
+	struct keel_hca *hca = &region->domain->resources.hca;
 	uint64_t key = 0;
 
-	for (unsigned int i = 0; i < MIN(resources->hca.adapter_count, KEEL_KEY_ADAPTERS); i++) {
-		region->registrations[i] =
-			keel_mr_cache_register(&resources->mr_cache, &resources->hca.adapters[i],
-					       region->start, region->length, access);
-		if (region->registrations[i])
-			key |= (uint64_t)region->registrations[i]->mr->rkey << 32 * i;
-	}
+	for (unsigned int i = 0; i < MIN(hca->adapter_count, KEEL_KEY_ADAPTERS); i++)
+		key |= (uint64_t)register_with(region, &hca->adapters[i]) << 32 * i;
 	return key;
+}
+
+uint32_t keel_region_expose(struct keel_domain *domain, uint64_t key, struct keel_adapter *adapter)
+{
+	KEEL_UNCANCELLABLE;
+	struct keel_region *region = keel_map_get(&domain->regions, key);
+
+	return region && region->tried && key >> 32 != SOFTWARE_KEY ? register_with(region, adapter) : 0;
 }
 
 static void deregister(struct keel_region *region)
 {
-	for (size_t i = 0; i < KEEL_KEY_ADAPTERS; i++)
+	for (size_t i = 0; i < count_of(region->registrations); i++)
 		keel_mr_cache_release(&region->domain->resources.mr_cache,
 				      region->registrations[i]);
 }

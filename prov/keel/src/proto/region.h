@@ -17,7 +17,8 @@ struct keel_region {
 	uint64_t access;
 	uint64_t sure_access; /* what all of its memory allowed of `access` when it was opened */
 	struct keel_counter *counter; /* of writes by peers */
-	struct keel_mr_entry *registrations[KEEL_KEY_ADAPTERS];
+	struct keel_mr_entry *registrations[KEEL_MAX_PORTS];
+	uint8_t tried; /* a bit for each adapter that it has been offered to */
 };
 
 /* Gives a filled-in region its key. Returns 0 or a negative error. */
@@ -33,6 +34,9 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 
 /* Counts a peer's write for the regions that have a counter. */
 void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op);
+
+/* Registers the region with a further adapter, unless that has been tried. Returns its rkey, or 0. */
+uint32_t keel_region_expose(struct keel_domain *domain, uint64_t key, struct keel_adapter *adapter);
 
 /* The rkey that a provider key holds for one of its owner's adapters, or 0. */
 uint32_t keel_region_rkey(uint64_t key, unsigned int adapter);

@@ -2,6 +2,7 @@
 #include "proto/rma.h"
 
 #include "proto/region.h"
+#include "proto/rkey.h"
 
 /* Short RDMA transfers in flight to one peer. Each holds one of the shared bounce buffers. */
 #define MOST_SHORT_TRANSFERS 64
@@ -52,14 +53,23 @@ static bool is_behind_fence(struct keel_endpoint_peer *peer)
 	return peer->fenced;
 }
 
-static struct keel_remote_iov remote_iov_of(const struct keel_op *op)
+static bool is_beyond_keys(const struct keel_endpoint_peer *peer)
+{
+	return peer->core.cm.remote_adapter >= KEEL_KEY_ADAPTERS;
+}
+
+static struct keel_remote_iov remote_iov_of(const struct keel_endpoint_peer *peer,
+					    const struct keel_op *op)
 {
 	const struct keel_target *target = &op->rma.targets[0];
-
-	return (struct keel_remote_iov){
+	struct keel_remote_iov iov = {
 		target->address,
 		target->length,
 		{keel_region_rkey(target->key, 0), keel_region_rkey(target->key, 1)}};
+
+	if (keel_unlikely(is_beyond_keys(peer)))
+		iov.rkeys[peer->core.cm.remote_adapter] = keel_rkey_find(peer, target->key);
+	return iov;
 }
 
 /*
@@ -70,7 +80,7 @@ static struct keel_remote_iov remote_iov_of(const struct keel_op *op)
 static bool goes_by_rdma(const struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
 			 const struct keel_op *op)
 {
-	struct keel_remote_iov iov = remote_iov_of(op);
+	struct keel_remote_iov iov = remote_iov_of(peer, op);
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
 	    op->rma.access.target_count != 1 ||
@@ -87,6 +97,9 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 	bool writes = op->entry.flags & FI_WRITE, injects = op->flags & FI_INJECT;
 
 	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_copy_buffers(op))) {
+		if (is_beyond_keys(peer) && peer->core.cm.shares_rkeys && !endpoint->orders_rma &&
+ op->rma.access.target_count == 1 && keel_rkey_is_wanted(peer, op->rma.targets[0].key))
+			op->rma.access.has |= KEEL_WANTS_RKEY;
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_packets;
 		return transmit_packets(endpoint, op);
@@ -94,7 +107,7 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->rma_in_flight >= MOST_SHORT_TRANSFERS)
 		return KEEL_BLOCKED;
 	op->transfer = (struct keel_transfer){.local = op->buffers.parts[0].iov_base,
-					      .remote = remote_iov_of(op),
+					      .remote = remote_iov_of(peer, op),
 					      .write = writes,
 					      .whole = true};
 	op->state = KEEL_OP_WAIT_TRANSFER;
@@ -190,7 +203,8 @@ void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *
 	endpoint->queued_requests--;
 	if (op->transfer.write && (op->transfer.error || (op->rma.access.has & KEEL_HAS_DATA)))
 		drop_written(op);
-	if (op->transfer.error == FI_EOPNOTSUPP) {
+	if (op->transfer.error == FI_EOPNOTSUPP ||
+	    (op->transfer.error == FI_EACCES && keel_rkey_forget(op->peer, op->rma.targets[0].key))) {
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_fallback;
 		keel_sendq_resubmit(endpoint, op);
@@ -257,6 +271,8 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	op->source = keel_endpoint_source(endpoint, packet->peer);
 	keel_op_link(op, keel_endpoint_peer_of(packet->peer));
 	keel_rma_resolve(endpoint->domain, op, rights);
+	if (keel_unlikely(access->has & KEEL_WANTS_RKEY) && access->target_count && !op->status)
+		keel_rkey_send(endpoint, op->peer, op->rma.targets[0].key);
 	return op;
 }
 

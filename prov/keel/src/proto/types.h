@@ -14,6 +14,8 @@
 #include "proto/match.h"
 #include "proto/wire.h"
 
+#define KEEL_FETCHED_RKEYS 8
+
 struct keel_endpoint;
 
 enum keel_op_kind {
@@ -24,7 +26,7 @@ enum keel_op_kind {
 	KEEL_OP_RENDEZVOUS_RECEIVE,
 	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
 	KEEL_OP_REMOTE_ATOMIC,
-	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED or CLOSING, without a completion */
+	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED, CLOSING or RKEY, without a completion */
 };
 
 enum keel_op_state {
@@ -114,6 +116,7 @@ struct keel_op {
 			};
 		} rma;
 		enum keel_packet_type notice;
+		struct keel_rkey rkey; /* of such a notice */
 	};
 	struct keel_transfer transfer;
 };
@@ -183,6 +186,9 @@ struct keel_endpoint_peer {
 	struct keel_op *incoming_op;
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
+
+	struct keel_rkey rkeys[KEEL_FETCHED_RKEYS]; /* see proto/rkey.h */
+	uint8_t next_rkey;
 };
 
 /* A thread or a wait descriptor that waits for a CQ or counter to change. */

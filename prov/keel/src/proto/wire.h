@@ -28,6 +28,7 @@ enum keel_packet_type {
 	KEEL_CANCEL,	      /* status, of which only the id counts; also for the next two */
 	KEEL_MATCHED,
 	KEEL_CLOSING,
+	KEEL_RKEY, /* rkey */
 	KEEL_PACKET_TYPES,
 };
 
@@ -78,9 +79,10 @@ struct keel_status {
 	uint32_t error; /* 0 or a positive FI_ code */
 } KEEL_PACKED;
 
-/* A further bit of an access's `has`: the atomic returns the previous values. */
+/* Further bits of an access's `has`. */
 enum {
-	KEEL_FETCHES = 1 << 2
+	KEEL_FETCHES = 1 << 2, /* the atomic returns the previous values */
+	KEEL_WANTS_RKEY = 1 << 3, /* for its first target */
 };
 
 /* Starts a WRITE, a READ or an ATOMIC. */
@@ -98,6 +100,12 @@ struct keel_target {
 	uint64_t address;
 	uint64_t length;
 	uint64_t key;
+} KEEL_PACKED;
+
+struct keel_rkey {
+	uint64_t key;
+	uint32_t rkey;
+	uint32_t adapter; /* the owner's index of it */
 } KEEL_PACKED;
 
 #define KEEL_INJECT_SIZE 4096
