@@ -23,13 +23,13 @@ enum sim_operation {
 	SIM_OPEN_CM,	 /* attached: an eventfd */
 	SIM_CLOSE,
 	SIM_WRITE,   /* payload: a command; attached: an eventfd, if it makes an event file */
+	SIM_IOCTL,   /* payload: a command for a register page, which comes back filled in */
 	SIM_READ,    /* argument: the size of the buffer */
 	SIM_CONTROL, /* payload: the words of a keel-sim ctl command */
 };
 
 enum sim_request_flags {
-	SIM_UNCACHED_DOORBELLS = 1 << 0, /* libmlx5 will map its registers at other offsets */
-	SIM_UNPINNABLE = 1 << 1,	 /* the range to register is unmapped or read-only */
+	SIM_UNPINNABLE = 1 << 0, /* the range to register is unmapped or read-only */
 };
 
 struct sim_request {

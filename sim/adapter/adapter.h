@@ -42,7 +42,7 @@ bool key_translate(const struct qp *qp, uint32_t key, uint64_t address, uint64_t
 enum syndrome key_scatter(const struct qp *qp, const struct segment *segments, unsigned int count,
 			  uint64_t offset, const uint8_t *data, size_t length);
 
-/* doorbell.c: a send doorbell register, with its two BlueFlame halves. */
+/* doorbell.c: one or two send doorbell registers, each with two BlueFlame halves. */
 #define BLUEFLAME_WORDS (BLUEFLAME_SIZE / 8)
 #define DOORBELL_HISTORY 64
 
@@ -55,12 +55,14 @@ struct doorbell {
 	uint64_t header_mask; /* the bits of a WQE's first word that its copy must repeat */
 	uint64_t remembered, remembered_before[2];
 	uint64_t new_wqes;
-	uint64_t seen[2][BLUEFLAME_WORDS];
+	int halves;
+	uint64_t seen[4][BLUEFLAME_WORDS];
 	uint64_t history[DOORBELL_HISTORY][BLUEFLAME_WORDS];
 };
 
 struct doorbell *doorbell_find(struct context *context, size_t offset);
-void doorbell_attach(struct qp *qp, size_t offset, bool has_blueflame, uint64_t header_mask);
+void doorbell_attach(struct qp *qp, size_t offset, int registers, bool has_blueflame,
+		     uint64_t header_mask);
 void doorbell_detach(struct qp *qp);
 /* Takes what was stored to the register since the last time; false if nothing was. */
 bool doorbell_collect(struct doorbell *doorbell);

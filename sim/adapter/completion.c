@@ -12,7 +12,7 @@ uint8_t completion_vendor_code(const struct completion *completion)
 {
 	switch (completion->syndrome) {
 	case SYNDROME_LOCAL_PROTECTION:
-		return completion->is_send ? 0x51 : 0x52;
+		return completion->is_send ? 0x52 : 0x32;
 	case SYNDROME_FLUSHED:
 		return 0xf9;
 	case SYNDROME_REMOTE_INVALID:

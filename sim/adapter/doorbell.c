@@ -36,7 +36,8 @@ struct doorbell *doorbell_find(struct context *context, size_t offset)
 	return doorbell;
 }
 
-void doorbell_attach(struct qp *qp, size_t offset, bool has_blueflame, uint64_t header_mask)
+void doorbell_attach(struct qp *qp, size_t offset, int registers, bool has_blueflame,
+		     uint64_t header_mask)
 {
 	struct context *context = qp->object.context;
 	struct doorbell *doorbell = doorbell_find(context, offset);
@@ -46,7 +47,8 @@ void doorbell_attach(struct qp *qp, size_t offset, bool has_blueflame, uint64_t 
 		doorbell->words = (uint64_t *)(context->pages + offset);
 		doorbell->has_blueflame = has_blueflame;
 		doorbell->header_mask = header_mask;
-		for (int i = 0; i < 2 * BLUEFLAME_WORDS; i++)
+		doorbell->halves = 2 * registers;
+		for (int i = 0; i < doorbell->halves * BLUEFLAME_WORDS; i++)
 			doorbell->words[i] = UNTOUCHED;
 		LIST_INSERT_HEAD(&context->doorbells, doorbell, link);
 	}
@@ -76,12 +78,13 @@ void doorbell_detach(struct qp *qp)
 
 bool doorbell_collect(struct doorbell *doorbell)
 {
-	doorbell->rung =
-		is_touched(doorbell->words) || is_touched(doorbell->words + BLUEFLAME_WORDS);
+	doorbell->rung = false;
+	for (int half = 0; half < doorbell->halves; half++)
+		doorbell->rung |= is_touched(&doorbell->words[half * BLUEFLAME_WORDS]);
 	if (!doorbell->rung)
 		return false;
 	/* The first word last: it is the one whose next store makes the daemon look again. */
-	for (int half = 0; half < 2; half++)
+	for (int half = 0; half < doorbell->halves; half++)
 		for (int i = BLUEFLAME_WORDS - 1; i >= 0; i--)
 			doorbell->seen[half][i] =
 				take_word(&doorbell->words[half * BLUEFLAME_WORDS + i]);
@@ -161,7 +164,7 @@ void doorbell_judge(struct context *context, struct doorbell *doorbell, bool com
 	bool judge = complete && !context->space->gone && !violation_count &&
 		     doorbell->remembered - doorbell->remembered_before[1] <= DOORBELL_HISTORY;
 
-	for (int half = 0; half < 2; half++) {
+	for (int half = 0; half < doorbell->halves; half++) {
 		const uint64_t *seen = doorbell->seen[half];
 
 		if (!doorbell_half_rung(doorbell, half))
@@ -191,5 +194,5 @@ void doorbell_watch_arming(struct context *context, size_t offset)
 
 bool doorbell_collect_arming(struct context *context)
 {
-	return take_word(context->arm_doorbell) != UNTOUCHED;
+	return context->arm_doorbell && take_word(context->arm_doorbell) != UNTOUCHED;
 }

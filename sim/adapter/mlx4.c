@@ -94,7 +94,7 @@ static int create_qp(struct qp *qp, struct driver_data data)
 	else
 		receives->buffer += sends->entries * sends->stride;
 	/* For BlueFlame the library adds the index and QP number after it has posted the WQE. */
-	doorbell_attach(qp, getpagesize(), qp_adapter(qp)->blueflame,
+	doorbell_attach(qp, getpagesize(), 1, qp_adapter(qp)->blueflame,
 			htobe64(UINT64_C(0xff0000ff000000ff)));
 	return 0;
 }

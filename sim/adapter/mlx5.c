@@ -13,9 +13,7 @@
 #define MAX_SEND_WQE 512
 #define MAX_RECEIVE_WQE 512
 #define MAX_SEND_BLOCKS 32768
-#define REGISTERS_PER_PAGE 2
-#define MAX_STATIC_REGISTERS 512
-#define DYNAMIC_REGISTERS 510
+#define PAGES_PER_CONTEXT 1024
 #define FIRST_REGISTER 0x800
 #define RECORD_PAGE_SIZE 4096
 #define RECORD_PAGE_BATCH 256
@@ -31,29 +29,6 @@ struct record_page {
 	uint32_t copy[RECORD_PAGE_SIZE / sizeof(uint32_t)];
 };
 
-static size_t page_offset(enum mlx5_ib_mmap_cmd command, size_t index)
-{
-	return (command << 8 | index) * getpagesize();
-}
-
-static size_t static_page_offset(const struct context *context, size_t index)
-{
-	return page_offset(context->uncached_doorbells ? MLX5_IB_MMAP_NC_PAGE
-						       : MLX5_IB_MMAP_REGULAR_PAGE,
-			   index);
-}
-
-static size_t register_in_page(const struct context *context, uint32_t number)
-{
-	return FIRST_REGISTER + number % REGISTERS_PER_PAGE * 2 * context->adapter->blueflame;
-}
-
-static size_t static_register_offset(const struct context *context, uint32_t number)
-{
-	return static_page_offset(context, number / REGISTERS_PER_PAGE) +
-	       register_in_page(context, number);
-}
-
 static int start_context(struct context *context, struct driver_data data)
 {
 	const struct mlx5_ib_alloc_ucontext_req_v2 *request = data.in;
@@ -61,19 +36,14 @@ static int start_context(struct context *context, struct driver_data data)
 	const struct adapter *adapter = context->adapter;
 
 	/* libmlx5 asks for DEVX first, and tries again without. */
-	if (request->flags || request->max_cqe_version < 1)
+	if (request->flags || request->max_cqe_version < 1 ||
+	    !(request->lib_caps & MLX5_LIB_CAP_DYN_UAR))
 		return EOPNOTSUPP;
-	if (!request->total_num_bfregs || request->total_num_bfregs > MAX_STATIC_REGISTERS ||
-	    request->num_low_latency_bfregs >= request->total_num_bfregs)
+	if (request->num_low_latency_bfregs >= request->total_num_bfregs)
 		return EINVAL;
-	context->register_count = roundup(request->total_num_bfregs, REGISTERS_PER_PAGE);
-	context->exclusive_register_count = request->num_low_latency_bfregs;
-	doorbell_watch_arming(context, static_page_offset(context, 0) + MLX5_CQ_DOORBELL);
 	*response = (struct mlx5_ib_alloc_ucontext_resp){
 		.qp_tab_size = 1 << 18,
 		.bf_reg_size = 2 * adapter->blueflame,
-		/* A count here makes the library map registers by offset rather than by ioctl. */
-		.tot_bfregs = context->register_count,
 		.cache_line_size = 64,
 		.max_sq_desc_sz = MAX_SEND_WQE,
 		.max_rq_desc_sz = MAX_RECEIVE_WQE,
@@ -87,7 +57,6 @@ static int start_context(struct context *context, struct driver_data data)
 			MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
 		.log_uar_size = __builtin_ctz(getpagesize()),
 		.num_uars_per_page = 1,
-		.num_dyn_bfregs = DYNAMIC_REGISTERS,
 	};
 	return 0;
 }
@@ -96,18 +65,25 @@ static int create_cq(struct cq *cq, struct driver_data data)
 {
 	const struct mlx5_ib_create_cq *request = data.in;
 	struct mlx5_ib_create_cq_resp *response = data.out;
+	struct context *context = cq->object.context;
 	/* The first arming can store all zeroes, so the record must start as something else. */
 	uint32_t unarmed = htobe32(UNARMED_SEQUENCE << 28);
 
 	if ((request->cqe_size != 64 && request->cqe_size != 128) || request->cqe_comp_en)
 		return EINVAL;
+	if (!(request->flags & MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX) ||
+	    !table_get(&context->register_pages, request->uar_page_index))
+		return EINVAL;
+	/* libmlx5 names the same page for all of a context's CQs. */
+	if (!context->arm_doorbell)
+		doorbell_watch_arming(context,
+				      request->uar_page_index * getpagesize() + MLX5_CQ_DOORBELL);
 	cq->buffer = request->buf_addr;
 	cq->record = request->db_addr;
 	cq->entry_size = request->cqe_size;
 	cq->fired_sequence = UNARMED_SEQUENCE;
 	response->cqn = cq->object.handle + 1;
-	if (!dma_write_now(cq->object.context->space, &unarmed, cq->record + sizeof(unarmed),
-			   sizeof(unarmed)))
+	if (!dma_write_now(context->space, &unarmed, cq->record + sizeof(unarmed), sizeof(unarmed)))
 		return EFAULT;
 	return 0;
 }
@@ -121,31 +97,6 @@ static int create_srq(struct srq *srq, struct driver_data data)
 	srq->queue.record = request->db_addr;
 	response->srqn = srq->object.handle + 1;
 	return request->flags ? EOPNOTSUPP : 0;
-}
-
-/*
- * As in Linux: the last registers go to one QP each, because libmlx5 takes no lock for them;
- * after that QPs share the middle ones; register 0, without BlueFlame, is the last resort.
- */
-static uint32_t choose_register(struct context *context)
-{
-	uint32_t shared_end = context->register_count - context->exclusive_register_count;
-	uint32_t best = 0, fewest = UINT32_MAX;
-
-	for (uint32_t number = shared_end; number < context->register_count; number++)
-		if (!doorbell_find(context, static_register_offset(context, number)))
-			return number;
-	for (uint32_t number = 1; number < shared_end; number++) {
-		struct doorbell *doorbell =
-			doorbell_find(context, static_register_offset(context, number));
-		uint32_t users = doorbell ? doorbell->qp_count : 0;
-
-		if (users < fewest) {
-			fewest = users;
-			best = number;
-		}
-	}
-	return best;
 }
 
 static void watch_record(struct qp *qp, uint64_t address)
@@ -173,34 +124,20 @@ static void watch_record(struct qp *qp, uint64_t address)
 static int create_qp(struct qp *qp, struct driver_data data)
 {
 	const uint32_t known_flags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
-				     MLX5_QP_FLAG_BFREG_INDEX;
+				     MLX5_QP_FLAG_UAR_PAGE_INDEX;
 	const struct mlx5_ib_create_qp *request = data.in;
-	struct mlx5_ib_create_qp_resp *response = data.out;
 	struct receive_queue *receives = &qp->receive_queue;
 	struct send_queue *sends = &qp->send_queue;
-	struct context *context = qp->object.context;
-	uint32_t number = request->bfreg_index;
-	bool has_blueflame = context->adapter->blueflame;
-	size_t offset;
+	const struct register_page *page =
+		table_get(&qp->object.context->register_pages, request->bfreg_index);
 
 	if (request->flags & ~known_flags)
 		return EOPNOTSUPP;
 	if (request->sq_wqe_count > MAX_SEND_BLOCKS || !powerof2(request->sq_wqe_count) ||
 	    !powerof2(request->rq_wqe_count) || request->rq_wqe_shift > 9 || request->db_addr % 8)
 		return EINVAL;
-	if (request->flags & MLX5_QP_FLAG_BFREG_INDEX) {
-		if (number >= DYNAMIC_REGISTERS)
-			return EINVAL;
-		offset = page_offset(MLX5_IB_MMAP_ALLOC_WC, number / REGISTERS_PER_PAGE) +
-			 register_in_page(context, number);
-	} else {
-		number = choose_register(context);
-		offset = static_register_offset(context, number);
-		has_blueflame &= number != 0;
-		/* The library's table has four entries a page, of which two are for it to use. */
-		response->bfreg_index =
-			number / REGISTERS_PER_PAGE * 4 + number % REGISTERS_PER_PAGE;
-	}
+	if (!(request->flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) || !page)
+		return EINVAL;
 	qp->user_index = request->uidx;
 	qp->scatter_receives =
 		qp->type == IBV_QPT_RC && (request->flags & MLX5_QP_FLAG_SCATTER_CQE);
@@ -214,7 +151,10 @@ static int create_qp(struct qp *qp, struct driver_data data)
 	sends->entries = sends->capacity = request->sq_wqe_count;
 	sends->stride = MLX5_SEND_WQE_BB;
 	watch_record(qp, request->db_addr + MLX5_SND_DBR * sizeof(uint32_t));
-	doorbell_attach(qp, offset, has_blueflame, UINT64_MAX);
+	/* The adapter knows only a QP's page, and takes its doorbells at either register of that.
+	 */
+	doorbell_attach(qp, page->number * getpagesize() + FIRST_REGISTER, 2, page->combines_writes,
+			UINT64_MAX);
 	return 0;
 }
 
@@ -421,7 +361,7 @@ static void format_cqe(const struct cq *cq, const struct completion *completion,
 }
 
 const struct model mlx5_model = {
-	.doorbell_pages = (MLX5_IB_MMAP_ALLOC_WC + 1) << 8,
+	.doorbell_pages = PAGES_PER_CONTEXT,
 	.max_sge = 30,
 	.solicited_arm_command = MLX5_CQ_DB_REQ_NOT_SOL >> 24,
 	.start_context = start_context,

@@ -77,6 +77,7 @@ enum object_kind {
 	OBJECT_REGION,
 	OBJECT_ADDRESS,
 	OBJECT_DOMAIN,
+	OBJECT_REGISTER_PAGE,
 	OBJECT_KINDS,
 };
 
@@ -104,18 +105,24 @@ struct context {
 
 	uint8_t *pages; /* the doorbell pages, shared with the application */
 	size_t pages_size;
-	bool uncached_doorbells;
 	uint64_t *arm_doorbell;
 	LIST_HEAD(, doorbell) doorbells;
 	LIST_HEAD(, cq) notifying_cqs;
 
 	/* mlx5 */
-	uint32_t register_count, exclusive_register_count;
+	struct table register_pages;
 	LIST_HEAD(, record_page) record_pages;
 
 	/* mlx4 */
 	bool sweep_due;
 	uint64_t last_sweep;
+};
+
+/* A UAR. Its number is its place among the context's doorbell pages. */
+struct register_page {
+	struct object object;
+	uint32_t number;
+	bool combines_writes;
 };
 
 struct region {

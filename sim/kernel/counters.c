@@ -25,6 +25,7 @@ static const char *const counter_names[COUNTER_KINDS] = {
 	[COUNT_SILENT_NEIGHBOURS] = "silent_neighbours",
 	[COUNT_LIVE_QPS] = "live_qps",
 	[COUNT_LIVE_MRS] = "live_mrs",
+	[COUNT_REGISTER_PAGES] = "register_pages",
 	[COUNT_PINNED_BYTES] = "pinned_bytes",
 };
 

@@ -87,7 +87,6 @@ int file_open_uverbs(struct call *call)
 	context->space = &call->process->space;
 	context->pages = pages;
 	context->pages_size = size;
-	context->uncached_doorbells = call->request->flags & SIM_UNCACHED_DOORBELLS;
 	LIST_INSERT_HEAD(&engine.contexts, context, link);
 	add_file(call, FILE_UVERBS)->context = context;
 	return 0;

@@ -90,6 +90,9 @@ int attributes_create_address(struct call *call);
 int attributes_modify_qp(struct call *call);
 int attributes_query_qp(struct call *call);
 
+/* registers.c */
+int registers_execute(struct call *call, const void *command);
+
 /* cm.c */
 int cm_execute(struct call *call, const void *command);
 void cm_close(struct file *file);

@@ -86,6 +86,9 @@ void object_destroy(struct object *object)
 	} else if (object->kind == OBJECT_REGION) {
 		key_release((struct region *)object);
 		context->adapter->counters[COUNT_LIVE_MRS]--;
+	} else if (object->kind == OBJECT_REGISTER_PAGE) {
+		table_remove(&context->register_pages, ((struct register_page *)object)->number);
+		context->adapter->counters[COUNT_REGISTER_PAGES]--;
 	}
 	event_withdraw(context->async_events, &object->events_read);
 	if (object->domain)
@@ -110,5 +113,6 @@ void context_destroy(struct context *context)
 	LIST_REMOVE(context, link);
 	munmap(context->pages, context->pages_size);
 	free(context->objects.slots);
+	free(context->register_pages.slots);
 	free(context);
 }

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The files under /dev/infiniband. A uverbs device is a memfd: mmap() of it gives doorbell pages
- * that the daemon watches, and ioctl() fails with ENOTTY, which makes libibverbs use write(). An
- * event file is an eventfd that the daemon keeps readable while it has events, so poll() and
- * epoll need no hook.
+ * that the daemon watches, and ioctl() fails with ENOTTY, which makes libibverbs use write(), for
+ * all but mlx5's register pages. An event file is an eventfd that the daemon keeps readable while
+ * it has events, so poll() and epoll need no hook.
  */
 #include "shim/shim.h"
 
@@ -13,9 +13,13 @@
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -112,7 +116,6 @@ bool device_is_node(const char *path)
 
 int device_open(const char *path, int flags)
 {
-	const char *shut_up = getenv("MLX5_SHUT_UP_BF");
 	bool cm = !strcmp(path, NODE_PREFIX "rdma_cm");
 	struct sim_request request = {.operation = cm ? SIM_OPEN_CM : SIM_OPEN_UVERBS};
 	struct sim_reply reply;
@@ -123,7 +126,6 @@ int device_open(const char *path, int flags)
 		request.attached_fd = eventfd(0, EFD_CLOEXEC | (flags & O_NONBLOCK));
 	} else {
 		request.argument = strtoul(path + strlen(NODE_PREFIX "uverbs"), NULL, 10);
-		request.flags = shut_up && strcmp(shut_up, "0") != 0 ? SIM_UNCACHED_DOORBELLS : 0;
 		request.attached_fd = memfd_create("keel-sim-uverbs", MFD_CLOEXEC);
 	}
 	connection_lock();
@@ -245,6 +247,26 @@ static ssize_t write_command(int fd, const void *command, size_t length)
 	return error ? fail(error) : (ssize_t)length;
 }
 
+static int command_register_page(int fd, struct ib_uverbs_ioctl_hdr *command)
+{
+	struct sim_request request = {.operation = SIM_IOCTL, .fd = fd, .length = command->length};
+	struct sim_reply reply = {0};
+	void *data;
+	int error;
+
+	/* libmlx5 aborts if it cannot free a page, as a child does that closes what it inherited.
+	 */
+	if (kind_of(fd) == INHERITED && command->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
+		return 0;
+	error = call_daemon(&request, command, false, &reply, &data);
+	if (!error && data)
+		memcpy(command, data, reply.length);
+	free(data);
+	if (reply.delay)
+		wait_in_kernel(reply.delay);
+	return error ? fail(error) : 0;
+}
+
 static ssize_t read_event(int fd, void *buffer, size_t length)
 {
 	struct sim_request request = {
@@ -299,6 +321,19 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 	if (kind_of(fd) && length <= room)
 		return read_event(fd, buffer, length);
 	return NEXT(__read_chk)(fd, buffer, length, room);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	struct ib_uverbs_ioctl_hdr *command;
+	va_list arguments;
+
+	va_start(arguments, request);
+	command = va_arg(arguments, void *);
+	va_end(arguments);
+	if (request == RDMA_VERBS_IOCTL && kind_of(fd) && command->object_id == MLX5_IB_OBJECT_UAR)
+		return command_register_page(fd, command);
+	return NEXT(ioctl)(fd, request, command);
 }
 
 EXPORT int close(int fd)

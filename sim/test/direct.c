@@ -241,7 +241,7 @@ SIM_TEST_ON(mlx5, differing_copy, .violation = "differs from its WQE at byte 80"
 SIM_TEST_ON(mlx5, copy_without_blueflame, .adapter = "blueflame=0",
 	    .violation = "register whose size is 0")
 {
-	/* Recent libraries make no thread domain from the registers that such an adapter has. */
+	/* Before version 60, libmlx5 makes no thread domain on such an adapter. */
 	use_thread_domain = false;
 	copy_with_blueflame(0);
 }

@@ -92,14 +92,14 @@ SIM_TEST(local_keys)
 	post_to_b(IBV_WR_RDMA_WRITE, BUFFER_SIZE - 7, 8, 0);
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
 	expect(&a, IBV_WC_SUCCESS);
-	expect_failure(IBV_WC_LOC_PROT_ERR, 0x51);
+	expect_failure(IBV_WC_LOC_PROT_ERR, 0x52);
 	expect_failure(IBV_WC_WR_FLUSH_ERR, 0xf9);
 
 	reconnect();
 	a.mr = register_buffer(&a, a.pd, 0);
 	expect_reachable(8);
 	post_to_b(IBV_WR_RDMA_READ, 0, 100, 0);
-	expect_failure(IBV_WC_LOC_PROT_ERR, 0x51);
+	expect_failure(IBV_WC_LOC_PROT_ERR, 0x52);
 
 	reconnect();
 	stale = *a.mr;
@@ -107,12 +107,12 @@ SIM_TEST(local_keys)
 	cr_assert(register_buffer(&a, a.pd, ALL_ACCESS)->lkey != stale.lkey);
 	a.mr = &stale;
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
-	expect_failure(IBV_WC_LOC_PROT_ERR, 0x51);
+	expect_failure(IBV_WC_LOC_PROT_ERR, 0x52);
 
 	reconnect();
 	a.mr = register_buffer(&a, ibv_alloc_pd(a.context), ALL_ACCESS);
 	post_to_b(IBV_WR_RDMA_WRITE, 0, 8, 0);
-	expect_failure(IBV_WC_LOC_PROT_ERR, 0x51);
+	expect_failure(IBV_WC_LOC_PROT_ERR, 0x52);
 }
 
 static void expect_refusal(enum ibv_wr_opcode opcode, size_t offset, size_t length)

@@ -60,6 +60,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	adapter->max_msg_sz = 1 << 30;
 	adapter->max_rd_atomic = 16;
 	adapter->blueflame = BLUEFLAME_SIZE;
+	adapter->register_pages = 8192; /* a BAR of 32 MiB, in pages of 4 KiB */
 	adapter->cqe_size = 64;
 	adapter->reports_psn = true;
 	adapter->numa = NO_VALUE;

@@ -49,6 +49,7 @@ enum counter {
 	COUNT_SILENT_NEIGHBOURS,
 	COUNT_LIVE_QPS,
 	COUNT_LIVE_MRS,
+	COUNT_REGISTER_PAGES,
 	COUNT_PINNED_BYTES,
 	COUNTER_KINDS,
 };
@@ -121,6 +122,7 @@ struct adapter {
 	char pci[MAX_PCI_PATH]; /* the addresses of the bridges above it, and its own */
 	uint64_t max_cqe, max_qp, max_qp_wr, max_srq_wr, max_mr, max_msg_sz, max_rd_atomic;
 	uint64_t blueflame;
+	uint64_t register_pages; /* mlx5: for all processes together */
 	uint64_t cqe_size;
 	uint64_t reports_psn;
 	uint64_t numa; /* its node, or NO_VALUE */
