@@ -67,7 +67,7 @@ Test(params, defaults)
 	cr_expect_str_empty(params.device);
 	cr_expect(!params.force_verbs && params.shared_memory && !params.stats);
 	cr_expect_eq(params.peer_timeout, 120);
-	cr_expect_eq(params.srq_size, 256);
+	cr_expect_eq(params.srq_size, KEEL_AUTO);
 	cr_expect_eq(params.send_window, 128);
 	cr_expect_eq(params.eager_limit, KEEL_AUTO);
 }
@@ -114,7 +114,8 @@ Test(params, seconds)
 Test(params, counts_round_up_to_a_power_of_two)
 {
 	expect_values("FI_KEEL_SRQ_SIZE", srq_size, {"4", 4}, {"5", 8}, {"1000", 1024},
-		      {"1k", 1024}, {"3K", 4096}, {"16383", 16384}, {"16384", 16384});
+		      {"1k", 1024}, {"3K", 4096}, {"16383", 16384}, {"16384", 16384},
+		      {"Auto", KEEL_AUTO});
 	expect_values("FI_KEEL_SEND_WINDOW", send_window, {"4", 4}, {"129", 256}, {"4k", 4096});
 	expect_refused("FI_KEEL_SRQ_SIZE", "a whole number from 4 to 16384", "0", "3", "16385",
 		       "17k", "1KiB");

@@ -49,8 +49,9 @@ static const struct param table[] = {
 	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
 	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,
 	 "Seconds without any answer before a peer is given up"},
-	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "256", 4, 16384,
-	 "Receive buffers for each endpoint and adapter, rounded up to a power of two"},
+	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "auto", 4, KEEL_MAX_SRQ_SIZE,
+	 "Receive buffers for each endpoint and adapter, rounded up to a power of two; auto starts "
+	 "with 192, and adds more when several peers fill them"},
 	{"SEND_WINDOW", POWER_OF_TWO, FIELD(send_window), "128", 4, 4096,
 	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
 	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "auto", 0, KEEL_MAX_EAGER_LIMIT,
@@ -82,8 +83,8 @@ static const struct param table[] = {
 	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power"},
 	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "6", 0, 7,
 	 "How often the adapter does that before keel reconnects"},
-	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "12", 0, 31,
-	 "InfiniBand's code for a sender's pause while receive buffers are out; 12 is 0.64 ms"},
+	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "8", 0, 31,
+	 "InfiniBand's code for a sender's pause while receive buffers are out; 8 is 0.16 ms"},
 };
 
 void keel_params_define(void)

@@ -7,6 +7,7 @@
 
 #define KEEL_AUTO SIZE_MAX
 #define KEEL_DEVICE_LIST_SIZE 256
+#define KEEL_MAX_SRQ_SIZE 16384
 #define KEEL_MAX_EAGER_LIMIT (1 << 30)
 
 struct keel_params {
@@ -15,7 +16,7 @@ struct keel_params {
 	bool shared_memory;
 	bool stats;
 	size_t peer_timeout; /* seconds */
-	size_t srq_size;     /* a power of two */
+	size_t srq_size;     /* a power of two, or KEEL_AUTO */
 	size_t send_window;  /* a power of two */
 	size_t eager_limit;  /* or KEEL_AUTO */
 	size_t unexpected_limit;

@@ -53,7 +53,8 @@
 	X(rail1_bytes)                \
 	X(rail2_bytes)                \
 	X(rail3_bytes)                \
-	X(rnr_stalls)
+	X(rnr_stalls)                 \
+	X(srq_growths)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;

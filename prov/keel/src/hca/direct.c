@@ -4,6 +4,7 @@
 #define MLX5_ARM 0
 #define MLX4_ARM (2 << 24)
 #define CQ_DOORBELL_OFFSET 0x20
+#define MOST_WAITING_ENTRIES (3 * KEEL_VERBS_BATCH)
 
 static uint8_t no_cqe[KEEL_CQE_SIZE];
 const struct keel_direct keel_direct_none = {.next_cqe = no_cqe, .expected = 1, .owner_mask = 1};
@@ -16,23 +17,61 @@ void keel_direct_adopt_cq(struct keel_direct *direct, void *first, uint32_t coun
 	direct->cqe_size = size;
 }
 
+static void describe_buffers(struct keel_queues *queues, uint32_t first)
+{
+	struct keel_srq_entry *entries = queues->direct.srq_entries;
+
+	for (uint32_t i = first; i < queues->buffer_count; i++)
+		entries[i].buffer =
+			keel_pointer_segment(keel_queues_buffer(queues, i), queues->buffer_size,
+					     keel_queues_lkey(queues, i));
+	entries[queues->buffer_count - 1].next = 0;
+}
+
 void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *record)
 {
 	struct keel_direct *direct = &queues->direct;
-	struct keel_srq_entry *entry = entries;
 
-	for (uint32_t i = 0; i < queues->buffer_count; i++)
-		entry[i].buffer = keel_pointer_segment(keel_queues_buffer(queues, i),
-						       queues->buffer_size, queues->mr->lkey);
-	/* The list's last entry is never posted. */
-	direct->srq_posted = queues->buffer_count - 1;
+	direct->srq_posted = direct->srq_tail = queues->buffer_count - 1;
 	direct->srq_entries = entries;
-	direct->srq_tail = (uint8_t *)&entry[direct->srq_posted];
 	direct->srq_record = record;
 	direct->until_refill = queues->refill_batch;
-	/* The entries before the record that posts them. */
-	keel_publish_barrier();
-	*direct->srq_record = htobe32(direct->srq_posted);
+	describe_buffers(queues, 0);
+	keel_direct_post_entries(direct);
+}
+
+void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first)
+{
+	describe_buffers(queues, first);
+	queues->entry_states[first - 1] |= KEEL_ENTRY_RELINKED;
+	memset(&queues->entry_states[first], KEEL_ENTRY_FREE, queues->buffer_count - first);
+	keel_direct_link_entries(queues, queues->buffer_count - first);
+	keel_direct_post_entries(&queues->direct);
+}
+
+/*
+ * A packet that is half received keeps its entry for as long as its sender likes. Once too many
+ * free entries wait, the list passes it by, and takes it up when it next comes round.
+ */
+void keel_direct_link_entries(struct keel_queues *queues, uint32_t freed)
+{
+	struct keel_direct *direct = &queues->direct;
+	uint32_t count = queues->buffer_count, too_many = MIN(count / 4, MOST_WAITING_ENTRIES);
+	uint8_t *states = queues->entry_states;
+
+	for (direct->srq_waiting += freed; direct->srq_waiting; direct->srq_waiting--) {
+		uint32_t tail = direct->srq_tail, successor = (tail + 1) % count, next = successor;
+
+		if (!(states[next] & KEEL_ENTRY_FREE) && direct->srq_waiting < too_many)
+			return;
+		while (!(states[next] & KEEL_ENTRY_FREE))
+			next = next + 1 == count ? 0 : next + 1;
+		direct->srq_entries[tail].next = htobe16(next);
+		states[tail] = next == successor ? 0 : KEEL_ENTRY_RELINKED;
+		states[next] &= ~KEEL_ENTRY_FREE;
+		direct->srq_tail = next;
+		direct->srq_posted++;
+	}
 }
 
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver)
@@ -49,7 +88,7 @@ void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver)
 	*(volatile uint64_t *)(direct->registers + CQ_DOORBELL_OFFSET) =
 		htobe64(high << 32 | (mlx5 ? direct->cq_number : consumed));
 	/* The doorbell must not wait in a write-combining buffer while we sleep. */
-	keel_register_barrier();
+	keel_drain_barrier();
 }
 
 enum ibv_wc_status keel_direct_status(uint8_t syndrome)

@@ -23,14 +23,30 @@ struct keel_srq_entry {
 	keel_segment buffer;
 } __attribute__((may_alias));
 
+/*
+ * Buffer i belongs to SRQ entry i for good. Long packets from several peers complete out of order,
+ * but the adapter is fast only on runs of neighbouring entries. So the links stay a fixed cycle:
+ * entries are marked as free, and those that follow the list's tail are posted again.
+ */
+enum {
+	KEEL_ENTRY_FREE = 1,
+	KEEL_ENTRY_RELINKED = 2, /* its link does not follow the cycle */
+};
+
 /* Queues in which keel_direct_has_wc() never finds a completion. */
 extern const struct keel_direct keel_direct_none;
 
 /* `first` is the ring's first byte. */
 void keel_direct_adopt_cq(struct keel_direct *direct, void *first, uint32_t count, size_t size);
 
-/* The library has linked the entries, one for each buffer, in order. */
+/* The library has linked the entries in order. */
 void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *record);
+
+/* Posts the buffers from `first` on, by which the SRQ has grown. */
+void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first);
+
+/* Appends free entries to the list, one by one. `freed` have been marked since the last refill. */
+KEEL_COLD void keel_direct_link_entries(struct keel_queues *queues, uint32_t freed);
 
 /* Asks for an event. The adapters differ only in where the doorbell has the CQ's number. */
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver);
@@ -78,27 +94,46 @@ KEEL_INLINE void keel_direct_advance(enum keel_driver driver, struct keel_direct
 	direct->earlier_laps += direct->cqe_count;
 }
 
-/*
- * Buffer i belongs to SRQ entry i for good, so posting it again only appends it to the list. Its
- * CQE is released no sooner, as the CQ has room for one for each buffer.
- */
+/* Appends a whole batch to the list if it follows the tail, and needs no link changed. */
+KEEL_INLINE bool keel_direct_link_run(struct keel_queues *queues)
+{
+	const uint64_t all_free = UINT64_MAX / UINT8_MAX * KEEL_ENTRY_FREE;
+	struct keel_direct *direct = &queues->direct;
+	size_t tail = direct->srq_tail, first = tail + 1 == queues->buffer_count ? 0 : tail + 1;
+	uint64_t states[KEEL_VERBS_BATCH / 8];
+
+	memcpy(states, &queues->entry_states[first], sizeof(states));
+	if (queues->entry_states[tail] || states[0] != all_free || states[1] != all_free)
+		return false;
+	memset(&queues->entry_states[first], 0, sizeof(states));
+	direct->srq_tail = first + KEEL_VERBS_BATCH - 1;
+	direct->srq_posted += KEEL_VERBS_BATCH;
+	direct->srq_waiting += queues->refill_batch - KEEL_VERBS_BATCH;
+	return true;
+}
+
+/* The CQEs are released with their buffers, as the CQ has room for one for each buffer. */
+KEEL_INLINE void keel_direct_post_entries(struct keel_direct *direct)
+{
+	keel_direct_release_cqes(direct);
+	/* The links, the CQ's record and our reads of the buffers before the adapter fills them. */
+	keel_handover_barrier();
+	*direct->srq_record = htobe32(direct->srq_posted & 0xffff);
+}
+
 KEEL_INLINE void keel_direct_consume_receive(enum keel_driver driver, struct keel_queues *queues,
 					     __be16 index)
 {
 	struct keel_direct *direct = &queues->direct;
 
 	keel_direct_advance(driver, direct);
-	((struct keel_srq_entry *)direct->srq_tail)->next = index;
-	direct->srq_tail =
-		direct->srq_entries + (size_t)be16toh(index) * sizeof(struct keel_srq_entry);
+	queues->entry_states[be16toh(index)] |= KEEL_ENTRY_FREE;
 	if (keel_likely(--direct->until_refill))
 		return;
 	direct->until_refill = queues->refill_batch;
-	direct->srq_posted += queues->refill_batch;
-	keel_direct_release_cqes(direct);
-	/* The links, the CQ's record and our reads of the buffers before the adapter fills them. */
-	keel_handover_barrier();
-	*direct->srq_record = htobe32(direct->srq_posted & 0xffff);
+	if (keel_unlikely(!keel_direct_link_run(queues)))
+		keel_direct_link_entries(queues, queues->refill_batch);
+	keel_direct_post_entries(direct);
 	++*queues->refills;
 }
 

@@ -69,7 +69,7 @@ int keel_mlx4_start(struct keel_queues *queues)
 	if (error)
 		return error;
 	if ((cq.cqe_size != KEEL_CQE_SIZE && cq.cqe_size != KEEL_CQE_SIZE / 2) || !cq.cq_uar ||
-	    srq.head || srq.tail != (int)queues->buffer_count - 1 ||
+	    srq.head || srq.tail < (int)queues->srq_entries - 1 ||
 	    (size_t)1 << srq.wqe_shift != sizeof(struct keel_srq_entry))
 		return EOPNOTSUPP;
 	/* The kernel has marked every entry as the adapter's. */

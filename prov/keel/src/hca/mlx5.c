@@ -12,6 +12,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "hca/dv.h"
+#include "hca/pinned.h"
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
@@ -80,15 +81,30 @@ struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth)
 	return ibv_cq_ex_to_cq(libmlx5()->create_cq(queues->adapter->context, &init_attr, &layout));
 }
 
-/* The thread domain's BlueFlame register is ours alone: libmlx5 never posts through it. */
+/* libmlx5's switch, which sites set where write-combining is unreliable. */
+static bool blueflame_is_off(void)
+{
+	const char *setting = getenv("MLX5_SHUT_UP_BF");
+
+	return setting && strcmp(setting, "0") != 0;
+}
+
+/*
+ * The thread domain's BlueFlame register is ours alone: libmlx5 never posts through it. Without
+ * write-combining there may be no thread domain. The queue pairs then have ordinary registers,
+ * which take 8-byte doorbells from anyone.
+ */
 static int create_thread_domain(struct keel_queues *queues)
 {
 	struct ibv_td_init_attr init_attr = {0};
 	struct ibv_parent_domain_init_attr parent = {.pd = queues->adapter->pd};
 
+	if (blueflame_is_off())
+		return 0;
 	parent.td = queues->thread_domain = ibv_alloc_td(queues->adapter->context, &init_attr);
-	if (parent.td)
-		queues->parent_domain = ibv_alloc_parent_domain(queues->adapter->context, &parent);
+	if (!parent.td)
+		return errno == ENOMEM || keel_firmware_is_busy(errno) ? errno : 0;
+	queues->parent_domain = ibv_alloc_parent_domain(queues->adapter->context, &parent);
 	return queues->parent_domain ? 0 : errno;
 }
 
@@ -119,19 +135,11 @@ int keel_mlx5_start(struct keel_queues *queues)
 	if (error)
 		return error;
 	if (cq.cqe_size != sizeof(struct mlx5_cqe64) || srq.head ||
-	    srq.tail != queues->buffer_count - 1 || srq.stride != sizeof(struct keel_srq_entry))
+	    srq.tail < queues->srq_entries - 1 || srq.stride != sizeof(struct keel_srq_entry))
 		return EOPNOTSUPP;
 	adopt_cq(&queues->direct, &cq);
 	keel_direct_adopt_srq(queues, srq.buf, srq.dbrec);
 	return 0;
-}
-
-/* libmlx5's switch, which sites set where write-combining is unreliable. */
-static bool blueflame_is_off(void)
-{
-	const char *setting = getenv("MLX5_SHUT_UP_BF");
-
-	return setting && strcmp(setting, "0") != 0;
 }
 
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
@@ -141,7 +149,7 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	struct mlx5dv_obj object = {.qp.out = &layout};
 	int error;
 
-	init_attr->pd = queues->parent_domain;
+	init_attr->pd = queues->parent_domain ? queues->parent_domain : queues->adapter->pd;
 	init_attr->cap.max_send_wr = RING_REQUESTS;
 	/* Without this list, libmlx5 leaves room for memory window binds in every request. */
 	init_attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -151,13 +159,18 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	error = qp->verbs ? libmlx5()->init_obj(&object, MLX5DV_OBJ_QP) : errno;
 	if (error || !qp->verbs)
 		return error;
-	if (!queues->doorbell) {
+	if (!queues->doorbell && queues->thread_domain &&
+	    layout.bf.size >= KEEL_MAX_REQUEST_SLOTS * KEEL_MLX5_BLOCK) {
 		queues->doorbell = (uintptr_t)layout.bf.reg;
-		queues->blueflame_size = blueflame_is_off() ? 0 : layout.bf.size;
+		queues->blueflame_size = layout.bf.size;
+		queues->doorbells = keel_drain_other_threads() ? KEEL_DOORBELLS_BY_THREAD
+							       : KEEL_DOORBELLS_BLUEFLAME;
 	}
-	if ((queues->doorbell & ~queues->blueflame_size) != (uintptr_t)layout.bf.reg ||
+	if ((queues->doorbell &&
+	     (queues->doorbell & ~queues->blueflame_size) != (uintptr_t)layout.bf.reg) ||
 	    layout.sq.stride != KEEL_MLX5_BLOCK)
 		return EOPNOTSUPP;
+	qp->doorbell = layout.bf.reg;
 	qp->ring = layout.sq.buf;
 	qp->ring_mask = layout.sq.wqe_cnt - 1;
 	qp->size = layout.sq.wqe_cnt;

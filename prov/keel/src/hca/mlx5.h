@@ -4,11 +4,17 @@
 #define KEEL_HCA_MLX5_H
 
 #include <string.h>
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
 
 #include "hca/direct.h"
 
 #define KEEL_MLX5_BLOCK 64
 #define KEEL_MLX5_SEGMENT 16
+
+/* So many posts without a barrier save about as much time as keel_drain_other_threads() takes. */
+#define KEEL_MLX5_LONE_POSTS 256
 
 /* In a WQE. */
 enum {
@@ -67,6 +73,64 @@ KEEL_INLINE void keel_mlx5_copy_block(volatile keel_segment *target, const keel_
 	target[3] = block[3];
 }
 
+/* Some Arm cores combine a block's stores only if they are one instruction, as in libmlx5. */
+KEEL_INLINE void keel_mlx5_write_block(uintptr_t target, const keel_segment *block)
+{
+#ifdef __aarch64__
+	vst4q_u64((uint64_t *)target, vld4q_u64((const uint64_t *)block));
+	__asm__ volatile("" ::: "memory");
+#else
+	keel_mlx5_copy_block((void *)target, block);
+#endif
+}
+
+KEEL_INLINE void keel_mlx5_blueflame(struct keel_queues *queues, const struct keel_qp *qp,
+				     const keel_segment first[4], uint32_t position,
+				     uint32_t blocks)
+{
+	uintptr_t doorbell = queues->doorbell;
+
+	keel_mlx5_write_block(doorbell, first);
+	for (uint32_t i = 1; i < blocks; i++)
+		keel_mlx5_write_block(doorbell + i * KEEL_MLX5_BLOCK,
+				      keel_mlx5_block(qp, position + i));
+	queues->doorbell = doorbell ^ queues->blueflame_size;
+}
+
+/* The lone thread may be running yet, with its last copy still in a write-combining buffer. */
+KEEL_INLINE void keel_mlx5_note_thread(struct keel_queues *queues, uintptr_t thread)
+{
+	if (queues->lone_thread)
+		keel_drain_other_threads();
+	queues->posts_in_a_row = thread == queues->last_thread ? queues->posts_in_a_row + 1 : 1;
+	queues->last_thread = thread;
+	queues->lone_thread = queues->posts_in_a_row == KEEL_MLX5_LONE_POSTS ? thread : 0;
+}
+
+/*
+ * A barrier after a BlueFlame copy only keeps it ahead of one from another processor, since whole
+ * blocks leave a write-combining buffer by themselves. So UCX's uct_ib_mlx5_txwq_ring_doorbell()
+ * has none for a single thread. Here a thread that has long been the only one to post leaves it out
+ * too, and the next other thread makes up for it.
+ */
+KEEL_INLINE void keel_mlx5_ring(struct keel_queues *queues, const struct keel_qp *qp,
+				const keel_segment first[4], uint32_t position, uint32_t blocks)
+{
+	if (keel_likely(keel_is_this_thread(queues->lone_thread))) {
+		keel_mlx5_blueflame(queues, qp, first, position, blocks);
+		return;
+	}
+	if (keel_likely(queues->doorbells == KEEL_DOORBELLS_BLUEFLAME)) {
+		keel_mlx5_blueflame(queues, qp, first, position, blocks);
+	} else if (queues->doorbells == KEEL_DOORBELLS_BY_THREAD) {
+		keel_mlx5_note_thread(queues, keel_this_thread());
+		keel_mlx5_blueflame(queues, qp, first, position, blocks);
+	} else {
+		*qp->doorbell = first[0][0];
+	}
+	keel_register_barrier();
+}
+
 /*
  * Adds the control segment to a WQE's first block, and hands the WQE to the adapter. Any other
  * blocks are in the ring already.
@@ -80,7 +144,6 @@ KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp
 				   ((uint64_t)(opcode - KEEL_MLX5_SEND) << 32) + segments);
 	bool signalled = keel_qp_charge(queues, qp, blocks, signal);
 	__be32 record = htobe32(qp->head);
-	uintptr_t doorbell, half;
 
 	first[0] = (keel_segment){control, signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0};
 	keel_mlx5_copy_block(keel_mlx5_block(qp, position), first);
@@ -89,19 +152,7 @@ KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp
 	*qp->record = record;
 	/* The record before the doorbell, which makes the adapter read it. */
 	keel_register_barrier();
-	doorbell = queues->doorbell;
-	half = queues->blueflame_size;
-	if (keel_likely(blocks * KEEL_MLX5_BLOCK <= half)) {
-		keel_mlx5_copy_block((void *)doorbell, first);
-		for (uint32_t i = 1; i < blocks; i++)
-			keel_mlx5_copy_block((void *)(doorbell + i * KEEL_MLX5_BLOCK),
-					     keel_mlx5_block(qp, position + i));
-	} else {
-		*(volatile uint64_t *)doorbell = control;
-	}
-	queues->doorbell = doorbell ^ half;
-	/* Sends it now, and before a later doorbell that another processor might ring. */
-	keel_register_barrier();
+	keel_mlx5_ring(queues, qp, first, position, blocks);
 }
 
 /* `frame` has the headroom and then the data, which is how an inline segment looks. */

@@ -32,15 +32,25 @@ enum cause {
 	CAUSES
 };
 
-void *keel_pages_map(size_t size)
+static void *map(size_t size, int access)
 {
-	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *pages = mmap(NULL, size, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (pages == MAP_FAILED)
 		return NULL;
 	/* After a fork, copy-on-write must not move them away from under the adapter. */
 	madvise(pages, size, MADV_DONTFORK);
 	return pages;
+}
+
+void *keel_pages_map(size_t size)
+{
+	return map(size, PROT_READ | PROT_WRITE);
+}
+
+void *keel_pages_reserve(size_t size)
+{
+	return map(size, PROT_NONE);
 }
 
 void keel_pages_unmap(void *pages, size_t size)
@@ -137,22 +147,51 @@ static void append_cure(char *text, size_t size, int error, size_t need)
 	}
 }
 
+/* Without a `need`, the outcome has to include the cure. */
 static void report(const struct keel_adapter *adapter, const char *action, int error, size_t need,
 		   const char *outcome)
 {
 	char host[HOST_NAME_MAX + 1] = "", cure[KEEL_MESSAGE_SIZE] = "";
 
 	gethostname(host, sizeof(host) - 1);
-	append_cure(cure, sizeof(cure), error, need);
+	if (need)
+		append_cure(cure, sizeof(cure), error, need);
 	keel_report("cannot %s on %s of %s: %s%s%s", action, adapter->name, host, strerror(error),
 		    outcome, cure);
+}
+
+/*
+ * No errno tells of this, so it asks for what needs a page and nothing else. An mlx5 adapter that
+ * was opened without one refuses every CQ.
+ */
+static bool lacks_register_pages(const struct keel_adapter *adapter, int error)
+{
+	struct ibv_td *thread_domain;
+	struct ibv_cq *cq;
+
+	if (adapter->limits.vendor_id != KEEL_MELLANOX_OUI)
+		return false;
+	if (error == EINVAL) {
+		cq = ibv_create_cq(adapter->context, 1, NULL, NULL, 0);
+		return cq ? (ibv_destroy_cq(cq), false) : errno == EINVAL;
+	}
+	if (error != ENOMEM)
+		return false;
+	thread_domain = ibv_alloc_td(adapter->context, &(struct ibv_td_init_attr){0});
+	return thread_domain ? (ibv_dealloc_td(thread_domain), false) : errno == ENOMEM;
 }
 
 int keel_verbs_failure(const struct keel_adapter *adapter, const char *action)
 {
 	int error = errno ? errno : EIO;
 
-	report(adapter, action, error, AMPLE_LIMIT, "");
+	if (lacks_register_pages(adapter, error))
+		report(adapter, action, error, 0,
+		       "; the adapter has no register page left: raise its PF_LOG_BAR_SIZE, or for "
+		       "virtual functions VF_LOG_BAR_SIZE, with mlxconfig and reboot, or set "
+		       "MLX5_SHUT_UP_BF=1, with which a rank needs one page instead of three");
+	else
+		report(adapter, action, error, AMPLE_LIMIT, "");
 	return -error;
 }
 
@@ -160,7 +199,7 @@ void keel_warn_unregistered(const struct keel_adapter *adapter, size_t length)
 {
 	static atomic_bool warned[CAUSES];
 	int error = errno ? errno : EIO;
-	size_t need = howmany(length, 1024);
+	size_t need = MAX(howmany(length, 1024), 1);
 	char action[64] = "";
 
 	if (atomic_exchange(&warned[cause_of(error)], true))

@@ -9,6 +9,8 @@
 
 /* Whole zeroed pages that share nothing with the heap, or NULL. */
 void *keel_pages_map(size_t size);
+/* The same, but without access until mprotect() gives it. */
+void *keel_pages_reserve(size_t size);
 void keel_pages_unmap(void *pages, size_t size);
 
 /* Registers keel's own buffers, with retries, as they have no fallback. NULL with errno set. */

@@ -30,12 +30,6 @@ static int modify(struct keel_qp *qp, struct ibv_qp_attr *attributes, int mask)
 	return error;
 }
 
-static void share_cq_slots(struct keel_queues *queues, int added_qps)
-{
-	queues->qp_count += added_qps;
-	queues->signal_interval = queues->spare_cq_slots / (int32_t)MAX(queues->qp_count, 1);
-}
-
 int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct keel_port *port,
 		   void *context)
 {
@@ -61,7 +55,8 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 		error = keel_mlx5_create_qp(queues, qp, &init_attr);
 	else
 		error = keel_verbs_create_qp(queues, qp, &init_attr);
-	share_cq_slots(queues, qp->verbs ? 1 : 0);
+	keel_queues_share_cq_slots(queues, qp->verbs ? 1 : 0);
+	queues->senders += qp->verbs && qp->verbs->srq;
 	/* Packets of an earlier queue pair with the same number may still be on their way. */
 	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
 		error = errno;
@@ -132,9 +127,10 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 		/* If the firmware refuses, the queue pair's later events must not find its owner.
 		 */
 		qp->verbs->qp_context = NULL;
+		queues->senders -= !!qp->verbs->srq;
 		while (keel_command_again(ibv_destroy_qp(qp->verbs), start))
 			continue;
-		share_cq_slots(queues, -1);
+		keel_queues_share_cq_slots(queues, -1);
 	}
 	keel_qp_moderate(queues, qp, false);
 	keel_qp_end_batch(queues, qp);

@@ -6,6 +6,7 @@
 #include "hca/mlx4.h"
 #include "hca/mlx5.h"
 #include "hca/pinned.h"
+#include "hca/srq.h"
 #include "hca/verbs.h"
 
 /* Enough that a thousand busy peers still leave most sends unsignalled. */
@@ -24,11 +25,6 @@ const char *keel_driver_name(enum keel_driver driver)
 	return names[driver];
 }
 
-static size_t buffers_size(const struct keel_queues *queues)
-{
-	return (size_t)queues->buffer_count * queues->buffer_size;
-}
-
 /* Drivers round up to a power of two, less one entry. */
 static int cq_depth(const struct keel_queues *queues, unsigned int size_shift)
 {
@@ -37,20 +33,6 @@ static int cq_depth(const struct keel_queues *queues, unsigned int size_shift)
 	while (depth < queues->buffer_count + cq_slots)
 		depth *= 2;
 	return MIN((int)depth - 1, queues->adapter->limits.max_cqe);
-}
-
-/*
- * Pages count against the limit each time they are registered. Asking this way also sees what other
- * libraries have pinned, and limits that no system call tells of.
- */
-bool keel_queues_have_headroom(struct keel_queues *queues)
-{
-	struct ibv_mr *mr = keel_pages_register(queues->adapter, queues->buffers,
-						buffers_size(queues), IBV_ACCESS_LOCAL_WRITE);
-
-	if (mr)
-		ibv_dereg_mr(mr);
-	return mr;
 }
 
 static bool create_cqs(struct keel_queues *queues, int depth)
@@ -62,7 +44,7 @@ static bool create_cqs(struct keel_queues *queues, int depth)
 				  : ibv_create_cq(context, depth, NULL, queues->channel, 0);
 	queues->cq = queues->send_cq;
 	if (queues->cq && queues->driver == KEEL_DRIVER_MLX4)
-		queues->cq = ibv_create_cq(context, (int)queues->buffer_count + CQ_SLACK, NULL,
+		queues->cq = ibv_create_cq(context, (int)queues->srq_entries + CQ_SLACK, NULL,
 					   queues->channel, 0);
 	return queues->cq;
 }
@@ -78,20 +60,13 @@ static int start(struct keel_queues *queues)
 static bool create(struct keel_queues *queues, unsigned int size_shift)
 {
 	struct keel_adapter *adapter = queues->adapter;
-	struct ibv_srq_init_attr srq_attr = {.attr = {queues->buffer_count - 1, 1, 0}};
+	struct ibv_srq_init_attr srq_attr = {.attr = {queues->srq_entries - 1, 1, 0}};
 	int depth = cq_depth(queues, size_shift);
 
 	queues->cq_slots = depth - (int)queues->buffer_count - CQ_SLACK;
 	queues->scarce_cq_slots = MAX(queues->cq_slots / 8, FEWEST_SCARCE_CQ_SLOTS);
 	queues->spare_cq_slots = queues->cq_slots / 4 * 3;
 	queues->full_intervals_left = queues->cq_slots / 8 / LONGEST_SIGNAL_INTERVAL;
-	queues->buffers = keel_pages_map(buffers_size(queues));
-	if (!queues->buffers)
-		return false;
-	queues->mr = keel_pages_register(adapter, queues->buffers, buffers_size(queues),
-					 IBV_ACCESS_LOCAL_WRITE);
-	if (!queues->mr)
-		return false;
 	queues->channel = ibv_create_comp_channel(adapter->context);
 	if (!queues->channel || !create_cqs(queues, depth))
 		return false;
@@ -105,21 +80,11 @@ static bool create(struct keel_queues *queues, unsigned int size_shift)
 int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 		       const struct keel_queues_attr *attr, enum keel_driver driver)
 {
-	uint32_t most = MIN(adapter->limits.max_srq_wr, adapter->limits.max_cqe / 2);
 	int error;
 
 	*queues = (struct keel_queues){
-		.adapter = adapter,
-		.driver = driver,
-		.buffer_count = MAX(attr->buffer_count >> attr->size_shift, KEEL_FEWEST_BUFFERS),
-		.buffer_size = attr->buffer_size,
-		.refills = attr->refills,
-	};
-	while (queues->buffer_count > KEEL_FEWEST_BUFFERS && queues->buffer_count - 1 > most)
-		queues->buffer_count /= 2;
-	/* Fewer than this wait to be posted again, so the SRQ cannot run dry for good. */
-	queues->refill_batch = MIN(KEEL_VERBS_BATCH, queues->buffer_count / 4);
-	if (create(queues, attr->size_shift))
+		.adapter = adapter, .driver = driver, .refills = attr->refills};
+	if (keel_srq_allocate(queues, attr) && create(queues, attr->size_shift))
 		return 0;
 	error = errno;
 	keel_queues_close(queues);
@@ -218,9 +183,7 @@ void keel_queues_close(struct keel_queues *queues)
 		ibv_dealloc_pd(queues->parent_domain);
 	if (queues->thread_domain)
 		ibv_dealloc_td(queues->thread_domain);
-	if (queues->mr)
-		ibv_dereg_mr(queues->mr);
-	keel_pages_unmap(queues->buffers, buffers_size(queues));
+	keel_srq_free(queues);
 }
 
 void keel_queues_arm(struct keel_queues *queues)

@@ -17,6 +17,13 @@ enum keel_driver {
 	KEEL_DRIVER_MLX4 /* receives directly, and sends as the verbs driver does */
 };
 
+/* How the mlx5 driver rings. */
+enum keel_doorbells {
+	KEEL_DOORBELLS_PLAIN,
+	KEEL_DOORBELLS_BLUEFLAME,
+	KEEL_DOORBELLS_BY_THREAD, /* BlueFlame, and there may be a lone thread */
+};
+
 /* The most that mlx4 fits into a 256-byte request. */
 #define KEEL_INLINE_LIMIT 204
 
@@ -30,6 +37,8 @@ enum keel_driver {
 #define KEEL_MAX_REQUEST_SLOTS 4
 #define KEEL_VERBS_BATCH 16
 #define KEEL_FEWEST_BUFFERS 4
+#define KEEL_CHUNK_BUFFERS 192 /* what an SRQ that can grow starts with, and grows by */
+#define KEEL_MAX_CHUNKS 21     /* which stays below 4096 buffers */
 #define KEEL_FEW_QPS 30
 #define KEEL_PSN_MASK 0xffffff
 
@@ -45,9 +54,11 @@ struct keel_direct {
 	uint32_t earlier_laps; /* in CQEs */
 	volatile __be32 *cq_record, *arm_record;
 
-	uint8_t *srq_entries, *srq_tail;
+	struct keel_srq_entry *srq_entries;
 	volatile __be32 *srq_record;
 	uint32_t srq_posted;
+	uint32_t srq_tail;    /* the list's last entry, which is never posted */
+	uint32_t srq_waiting; /* free entries that the last refill has left out */
 
 	uint8_t *registers; /* the page with the CQ's doorbell */
 	uint32_t cq_number;
@@ -68,6 +79,10 @@ struct keel_queues {
 
 	/* The half of the thread domain's BlueFlame register that is next, for the mlx5 driver. */
 	uintptr_t doorbell, blueflame_size;
+	uintptr_t lone_thread; /* the one that needs no barrier after a doorbell, or 0 */
+	enum keel_doorbells doorbells;
+	uint32_t posts_in_a_row; /* by the last thread */
+	uintptr_t last_thread;
 
 	/* Slots that all queue pairs may still post before a flush could overrun the CQ. */
 	int32_t cq_slots;
@@ -78,7 +93,7 @@ struct keel_queues {
 	uint32_t signals;	     /* signalled requests so far */
 	int32_t full_intervals_left; /* how many more queue pairs may exceed their share */
 	uint32_t awaited_qps;	     /* those that will get a completion in a separate send_cq */
-	uint32_t refill_batch;	     /* a power of two */
+	uint32_t refill_batch;
 	uint32_t buffer_size;
 	uint32_t buffer_count;
 	uint8_t *buffers;
@@ -93,8 +108,12 @@ struct keel_queues {
 	struct ibv_cq *cq;
 	struct ibv_cq *send_cq; /* the same, but for the mlx4 driver */
 	struct ibv_srq *srq;
-	struct ibv_mr *mr;
+	struct ibv_mr *chunks[KEEL_MAX_CHUNKS]; /* the buffers' registrations */
+	uint32_t chunk_buffers, most_buffers, srq_entries;
+	uint32_t senders, window; /* the queue pairs that use the SRQ, and what each may send */
+	uint32_t srq_limit;	  /* as it is armed, or 0 */
 	struct keel_verbs_queues verbs;
+	uint8_t entry_states[KEEL_MAX_SRQ_SIZE + KEEL_VERBS_BATCH]; /* see hca/direct.h */
 };
 
 struct keel_qp {
@@ -113,6 +132,7 @@ struct keel_qp {
 	/* mlx5 driver */
 	uint8_t *ring;
 	volatile __be32 *record;
+	volatile uint64_t *doorbell; /* where there is no BlueFlame */
 	uint32_t ring_mask;
 	uint64_t control_base; /* a send's control word, without position and size */
 
@@ -130,12 +150,18 @@ struct keel_qp_remote {
 };
 
 struct keel_queues_attr {
-	uint32_t buffer_count; /* a power of two */
+	size_t buffer_count; /* a power of two, or KEEL_AUTO for an SRQ that can grow */
 	uint32_t buffer_size;
 	uint64_t *refills;
 	bool force_verbs;
 	unsigned int size_shift; /* of the buffers and the CQ slots, where memory is short */
+	uint32_t window;	 /* the packets that a peer may have under way */
 };
+
+static inline size_t keel_first_buffers(size_t buffer_count)
+{
+	return buffer_count == KEEL_AUTO ? KEEL_CHUNK_BUFFERS : buffer_count;
+}
 
 /*
  * Takes a direct driver if the adapter has one and it passes its self-test. It fails unless as much
@@ -149,7 +175,7 @@ void keel_queues_close(struct keel_queues *queues);
 
 const char *keel_driver_name(enum keel_driver driver);
 
-/* Whether the buffers' size could be pinned once more, for queue pairs. Sets errno if not. */
+/* Whether the first buffers' size could be pinned once more, for queue pairs. Sets errno if not. */
 bool keel_queues_have_headroom(struct keel_queues *queues);
 
 /* Makes the channel readable at the next completion; poll once more afterwards. */
@@ -207,6 +233,17 @@ struct keel_rdma {
 KEEL_INLINE uint8_t *keel_queues_buffer(const struct keel_queues *queues, uint32_t index)
 {
 	return queues->buffers + (size_t)index * queues->buffer_size;
+}
+
+static inline uint32_t keel_queues_lkey(const struct keel_queues *queues, uint32_t index)
+{
+	return queues->chunks[index / queues->chunk_buffers]->lkey;
+}
+
+static inline void keel_queues_share_cq_slots(struct keel_queues *queues, int added_qps)
+{
+	queues->qp_count += added_qps;
+	queues->signal_interval = queues->spare_cq_slots / (int32_t)MAX(queues->qp_count, 1);
 }
 
 enum keel_signal {

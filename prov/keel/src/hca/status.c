@@ -10,6 +10,7 @@ static const char *vendor_meaning(uint32_t code)
 	case 0x32:
 	case 0x51:
 	case 0x52:
+	case 0x53:
 		return ": a local buffer is not covered by its registration";
 	case 0x81:
 		return ": the other adapter did not acknowledge";

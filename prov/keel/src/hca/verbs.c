@@ -26,26 +26,32 @@ int keel_verbs_refill(struct keel_queues *queues)
 	return error;
 }
 
+int keel_verbs_post_buffers(struct keel_queues *queues, uint32_t first, uint32_t end)
+{
+	int error = 0;
+
+	for (uint64_t i = first; i < end && !error; i++) {
+		keel_verbs_recycle(queues, (uint64_t)keel_queues_lkey(queues, i) << 32 |
+						   KEEL_VERBS_RECEIVE | i);
+		if (queues->verbs.refill_count == KEEL_VERBS_BATCH || i == end - 1)
+			error = keel_verbs_refill(queues);
+	}
+	return error;
+}
+
 int keel_verbs_start(struct keel_queues *queues)
 {
 	struct keel_verbs_queues *verbs = &queues->verbs;
-	uint32_t count = queues->buffer_count - 1;
-	int error = 0;
 
 	for (size_t i = 0; i < KEEL_VERBS_BATCH; i++) {
-		verbs->refill_parts[i] = (struct ibv_sge){0, queues->buffer_size, queues->mr->lkey};
+		verbs->refill_parts[i].length = queues->buffer_size;
 		verbs->refill[i] = (struct ibv_recv_wr){
 			.next = &verbs->refill[i + 1],
 			.sg_list = &verbs->refill_parts[i],
 			.num_sge = 1,
 		};
 	}
-	for (uint32_t i = 0; i < count && !error; i++) {
-		keel_verbs_recycle(queues, i);
-		if (verbs->refill_count == KEEL_VERBS_BATCH || i == count - 1)
-			error = keel_verbs_refill(queues);
-	}
-	return error;
+	return keel_verbs_post_buffers(queues, 0, queues->buffer_count - 1);
 }
 
 /* Libraries other than Mellanox's may ring their doorbell with write(), a cancellation point. */

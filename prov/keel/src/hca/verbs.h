@@ -5,12 +5,16 @@
 
 #include "hca/queues.h"
 
-/* An error completion has no valid opcode, so wr_id tells receives from sends. */
-#define KEEL_VERBS_RECEIVE (UINT64_C(1) << 32)
+/*
+ * An error completion has no valid opcode, so wr_id tells receives from sends. A receive's has its
+ * buffer's index below this bit, and its lkey in the upper half.
+ */
+#define KEEL_VERBS_RECEIVE (1U << 16)
 
 int keel_verbs_start(struct keel_queues *queues);
 int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			 struct ibv_qp_init_attr_ex *init_attr);
+int keel_verbs_post_buffers(struct keel_queues *queues, uint32_t first, uint32_t end);
 int keel_verbs_refill(struct keel_queues *queues);
 void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
 			  const struct keel_rdma *transfer);
@@ -78,7 +82,7 @@ KEEL_INLINE bool keel_verbs_peek_receive(struct keel_queues *queues, struct keel
 	wc->kind = KEEL_WC_RECEIVED;
 	wc->qp_number = completion->qp_num;
 	wc->length = completion->byte_len;
-	wc->data = keel_queues_buffer(queues, (uint32_t)completion->wr_id);
+	wc->data = keel_queues_buffer(queues, (uint16_t)completion->wr_id);
 	return true;
 }
 
@@ -103,13 +107,14 @@ KEEL_INLINE bool keel_verbs_peek(struct keel_queues *queues, struct keel_wc *wc)
 	return true;
 }
 
-KEEL_INLINE void keel_verbs_recycle(struct keel_queues *queues, uint32_t index)
+KEEL_INLINE void keel_verbs_recycle(struct keel_queues *queues, uint64_t id)
 {
 	struct keel_verbs_queues *verbs = &queues->verbs;
 	unsigned int slot = verbs->refill_count++;
 
-	verbs->refill[slot].wr_id = KEEL_VERBS_RECEIVE | index;
-	verbs->refill_parts[slot].addr = (uintptr_t)keel_queues_buffer(queues, index);
+	verbs->refill[slot].wr_id = id;
+	verbs->refill_parts[slot].lkey = id >> 32;
+	verbs->refill_parts[slot].addr = (uintptr_t)keel_queues_buffer(queues, (uint16_t)id);
 }
 
 KEEL_INLINE void keel_verbs_consume(struct keel_queues *queues, bool receive)
@@ -118,7 +123,7 @@ KEEL_INLINE void keel_verbs_consume(struct keel_queues *queues, bool receive)
 
 	if (!receive)
 		return;
-	keel_verbs_recycle(queues, (uint32_t)completion->wr_id);
+	keel_verbs_recycle(queues, completion->wr_id);
 	if (keel_unlikely(queues->verbs.refill_count == queues->refill_batch)) {
 		keel_verbs_refill(queues);
 		++*queues->refills;

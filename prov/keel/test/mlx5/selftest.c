@@ -61,12 +61,12 @@ static void expect_fault(const struct keel_port *port, const char *expected)
 
 static void point_entries_at(uint32_t first_buffer, uint32_t length)
 {
-	struct keel_srq_entry *entries = (void *)queues.direct.srq_entries;
+	struct keel_srq_entry *entries = queues.direct.srq_entries;
 
 	for (uint32_t i = 0; i < BUFFERS; i++)
 		entries[i].buffer = keel_pointer_segment(
 			keel_queues_buffer(&queues, (first_buffer + i) % BUFFERS), length,
-			queues.mr->lkey);
+			keel_queues_lkey(&queues, 0));
 }
 
 Test(selftest, notices_data_that_lands_in_another_buffer)

@@ -50,7 +50,7 @@ static void post_twin_receive(void)
 {
 	uint32_t index = twin.posted_receives++ % queues.buffer_count;
 	struct ibv_sge part = {(uintptr_t)keel_queues_buffer(&queues, index), queues.buffer_size,
-			       queues.mr->lkey};
+			       keel_queues_lkey(&queues, index)};
 	struct ibv_recv_wr request = {.sg_list = &part, .num_sge = 1}, *bad;
 
 	cr_assert(!ibv_post_srq_recv(twin.srq, &request, &bad), "libmlx5 refused a receive");

@@ -155,7 +155,7 @@ static void handle_srq_limit(struct keel_rc_monitor *monitor, const struct ibv_s
 		struct keel_rc_rail *rail = rc->rails[monitor->adapter->index];
 
 		if (rail && rail->queues.srq == srq)
-			keel_rc_srq_ran_out(rail);
+			keel_rc_srq_ran_low(rail);
 	}
 }
 

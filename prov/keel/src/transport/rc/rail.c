@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "hca/pinned.h"
+#include "hca/srq.h"
 #include "transport/rc/rc.h"
 
 #define SLAB_BUFFERS 64U
@@ -85,17 +86,17 @@ static void completions_readable(struct keel_watch *watch)
 	keel_queues_take_event(&rail->queues);
 }
 
-/* The SRQ's limit event only feeds a counter: buffers are posted again without it. */
 static void arm_srq_limit(struct keel_timer *timer)
 {
-	struct keel_rc_rail *rail = container_of(timer, struct keel_rc_rail, srq_limit_timer);
-
-	ibv_modify_srq(rail->queues.srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT);
+	keel_srq_arm(&container_of(timer, struct keel_rc_rail, srq_limit_timer)->queues);
 }
 
-void keel_rc_srq_ran_out(struct keel_rc_rail *rail)
+void keel_rc_srq_ran_low(struct keel_rc_rail *rail)
 {
-	rail->interface->stats.rnr_stalls++;
+	enum keel_srq_news news = keel_srq_limit_reached(&rail->queues);
+
+	rail->interface->stats.rnr_stalls += news == KEEL_SRQ_RAN_OUT;
+	rail->interface->stats.srq_growths += news == KEEL_SRQ_GREW;
 	keel_timer_start(keel_interface_service(rail->interface), &rail->srq_limit_timer,
 			 SRQ_LIMIT_INTERVAL);
 }
@@ -130,9 +131,9 @@ static int open_rail(struct keel_interface *interface, const struct keel_port *p
 		     unsigned int halvings)
 {
 	struct keel_resources *resources = interface->resources;
-	struct keel_queues_attr attr = {resources->params.srq_size, KEEL_BUFFER_SIZE,
-					&interface->stats.srq_refills,
-					resources->params.force_verbs, halvings};
+	struct keel_queues_attr attr = {
+		resources->params.srq_size,    KEEL_BUFFER_SIZE, &interface->stats.srq_refills,
+		resources->params.force_verbs, halvings,	 resources->params.send_window};
 	struct keel_rc_rail *rail = calloc(1, sizeof(*rail));
 	int result = rail ? keel_queues_open(&rail->queues, port, &attr) : -FI_ENOMEM;
 
@@ -157,7 +158,8 @@ static int open_rail(struct keel_interface *interface, const struct keel_port *p
 /* Where locked memory is short, the cache gives way first, and then everything is halved. */
 int keel_rc_open_rail(struct keel_interface *interface, const struct keel_port *port)
 {
-	size_t most_buffers = MAX(interface->resources->params.srq_size, SLAB_BUFFERS);
+	size_t most_buffers =
+		MAX(keel_first_buffers(interface->resources->params.srq_size), SLAB_BUFFERS);
 	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
 	unsigned int halvings = 0;
 	int result;
@@ -197,12 +199,12 @@ void keel_rc_start_polling(struct keel_rc_rail *rail)
 	struct keel_interface *interface = rail->interface;
 	enum keel_driver driver = rail->queues.driver;
 
+	keel_srq_arm(&rail->queues);
 	if (rail->polled)
 		return;
 	rail->polled = true;
 	interface->polled[driver] |= 1 << rail->queues.adapter->index;
 	rail->srq_limit_timer.expired = arm_srq_limit;
-	arm_srq_limit(&rail->srq_limit_timer);
 	if (interface->rc.primary || driver == KEEL_DRIVER_VERBS) {
 		interface->pending |= KEEL_PENDING_RAILS;
 	} else {

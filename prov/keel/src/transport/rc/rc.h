@@ -29,7 +29,7 @@ int keel_rc_open_rail(struct keel_interface *interface, const struct keel_port *
 void keel_rc_start_polling(struct keel_rc_rail *rail);
 void keel_rc_close_rails(struct keel_interface *interface);
 bool keel_rc_add_bounce_slab(struct keel_interface *interface);
-void keel_rc_srq_ran_out(struct keel_rc_rail *rail);
+void keel_rc_srq_ran_low(struct keel_rc_rail *rail);
 
 /* ports.c */
 int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *hardware);
