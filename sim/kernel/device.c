@@ -42,7 +42,7 @@ int device_query(struct call *call)
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = MELLANOX,
-		.vendor_part_id = adapter_part_id(adapter),
+		.vendor_part_id = adapter->part_id,
 		.max_qp = adapter->max_qp,
 		.max_qp_wr = adapter->max_qp_wr,
 		.device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |

@@ -52,6 +52,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	snprintf(adapter->pci, sizeof(adapter->pci), "0000:%02x:00.0", FIRST_BUS + adapter->index);
 	/* One adapter's keys should not happen to fit another. */
 	adapter->key_variant = serial * 37;
+	adapter->part_id = mlx5 ? 4119 : 4099; /* ConnectX-5, ConnectX-3 */
 	adapter->max_cqe = (1 << 22) - 1;
 	adapter->max_qp = 131072;
 	adapter->max_qp_wr = mlx5 ? 32768 : 16351;

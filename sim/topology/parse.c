@@ -236,6 +236,7 @@ static void parse_adapter(struct parser *parser)
 	line_take_number(line, "max_mr", 1, adapter->max_mr, &adapter->max_mr);
 	line_take_number(line, "max_msg_sz", 4096, adapter->max_msg_sz, &adapter->max_msg_sz);
 	line_take_number(line, "max_rd_atomic", 1, adapter->max_rd_atomic, &adapter->max_rd_atomic);
+	line_take_number(line, "part_id", 1, UINT16_MAX, &adapter->part_id);
 	line_take_number(line, "reports_psn", 0, 1, &adapter->reports_psn);
 	line_take_number(line, "numa", 0, MAX_NUMA_NODES - 1, &adapter->numa);
 	if (adapter->numa != NO_VALUE && adapter->numa >= parser->host->numa_count)

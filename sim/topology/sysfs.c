@@ -183,7 +183,7 @@ static void put_guid(int directory, const char *name, uint64_t guid)
 static void create_adapter(int host_fd, const struct adapter *adapter)
 {
 	const char *path = adapter->pci, *slash = strrchr(path, '/');
-	unsigned int part = adapter_part_id(adapter);
+	unsigned int part = adapter->part_id;
 	int pci = enter(host_fd, "sys/" PCI_PATH, path, path);
 	int device = enter(pci, "infiniband/%s", adapter->name);
 	int class = enter(host_fd, "sys/class/infiniband");

@@ -121,6 +121,7 @@ struct adapter {
 	uint64_t card_guid;	/* the GUID of its card's first function */
 	char pci[MAX_PCI_PATH]; /* the addresses of the bridges above it, and its own */
 	uint64_t max_cqe, max_qp, max_qp_wr, max_srq_wr, max_mr, max_msg_sz, max_rd_atomic;
+	uint64_t part_id;
 	uint64_t blueflame;
 	uint64_t register_pages; /* mlx5: for all processes together */
 	uint64_t cqe_size;
@@ -188,11 +189,6 @@ static inline enum ibv_mtu port_mtu_code(const struct port *port)
 static inline struct port *adapter_port(struct adapter *adapter, unsigned int number)
 {
 	return number >= 1 && number <= adapter->port_count ? &adapter->ports[number - 1] : NULL;
-}
-
-static inline uint16_t adapter_part_id(const struct adapter *adapter)
-{
-	return adapter->family == FAMILY_MLX5 ? 4119 : 4099; /* ConnectX-5, ConnectX-3 */
 }
 
 /* parse.c. Ends the program with a message that names the line if the file is wrong. */

@@ -233,7 +233,7 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 	struct keel_hca hca;
 	int result = 0;
 
-	if (keel_params_read(&params) || keel_hca_open(&hca, &params))
+	if (keel_params_read(&params) || keel_hca_look(&hca, &params))
 		return -FI_ENODATA;
 	if (!hca.port_count && !params.shared_memory) {
 		keel_report("FI_KEEL_SHM=0 needs an active adapter port, and this node has none");

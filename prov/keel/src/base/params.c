@@ -64,7 +64,8 @@ static const struct param table[] = {
 	{"UNEXPECTED_LIMIT", BYTES, FIELD(unexpected_limit), "64MiB", 0, (size_t)1 << 40,
 	 "Memory for messages that come before their receives, past which senders are held back"},
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
-	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l"},
+	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l "
+	 "and the rank's share of the adapter"},
 	{"RELAXED_ORDERING", SWITCH_OR_AUTO, FIELD(relaxed_ordering), "auto", 0, 0,
 	 "1 lets PCIe reorder accesses to buffers, but not to regions; auto does on AMD "
 	 "processors"},
@@ -78,11 +79,14 @@ static const struct param table[] = {
 	 "InfiniBand partition key, such as 0x8001; auto prefers full membership, then the "
 	 "highest"},
 	{"MTU", BYTES, FIELD(mtu), "auto", 256, 4096,
-	 "Largest MTU to use, for a switch that is narrower than the ports"},
-	{"ACK_TIMEOUT", NUMBER, FIELD(ack_timeout), "16", 1, 31,
-	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power"},
-	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "6", 0, 7,
-	 "How often the adapter does that before keel reconnects"},
+	 "Largest MTU to use, for a switch that is narrower than the ports; auto is 2048 on "
+	 "ConnectX-3"},
+	{"ACK_TIMEOUT", NUMBER, FIELD(ack_timeout), "auto", 1, 31,
+	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power; auto "
+	 "is 18 on InfiniBand, and 16 on RoCE or after a timeout"},
+	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "auto", 0, 7,
+	 "How often the adapter does that before keel reconnects; auto is 7 on InfiniBand, "
+	 "and 6 on RoCE or after a timeout"},
 	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "8", 0, 31,
 	 "InfiniBand's code for a sender's pause while receive buffers are out; 8 is 0.16 ms"},
 };

@@ -27,8 +27,22 @@ struct keel_params {
 
 	size_t service_level, traffic_class;
 	size_t gid_index, pkey, mtu;		    /* or KEEL_AUTO */
-	size_t ack_timeout, retry_count, rnr_timer; /* as verbs encodes them */
+	size_t ack_timeout, retry_count, rnr_timer; /* as verbs encodes them; see below */
 };
+
+/*
+ * An InfiniBand switch may hold a packet for a second before it drops it, so congestion must not
+ * pass for a fault. A `patient` lane waits 8.6 s in all, as UCX does, and any other 1.9 s.
+ */
+static inline unsigned int keel_ack_timeout(const struct keel_params *params, bool patient)
+{
+	return params->ack_timeout != KEEL_AUTO ? params->ack_timeout : patient ? 18 : 16;
+}
+
+static inline unsigned int keel_retry_count(const struct keel_params *params, bool patient)
+{
+	return params->retry_count != KEEL_AUTO ? params->retry_count : patient ? 7 : 6;
+}
 
 void keel_params_define(void);
 

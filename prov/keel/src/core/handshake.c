@@ -157,6 +157,9 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 		keel_liveness_note_success(peer);
 	keel_party_identify(&peer->party, &message->identity);
 	lane->mtu = MIN(keel_policy_mtu(peer, local), (enum ibv_mtu)message->mtu);
+	/* After a timeout, the search for another path or a smaller MTU is not to take as long. */
+	lane->patient = keel_port_address_is_infiniband(&local->port_address) &&
+			peer->liveness.trial != KEEL_TRIAL_DUE;
 	lane->read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth);
 	lane->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	cm->remote_adapter = message->adapter;

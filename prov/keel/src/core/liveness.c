@@ -87,8 +87,10 @@ static void lower_mtu(struct keel_peer *peer)
 void keel_liveness_note_drain(struct keel_peer *peer)
 {
 	const struct keel_params *params = &peer->lane.interface->resources->params;
-	uint64_t retry_time = KEEL_SECOND + ACK_TIMEOUT_LATITUDE * (params->retry_count + 1) *
-						    (ACK_TIMEOUT_UNIT << params->ack_timeout);
+	uint64_t timeout = ACK_TIMEOUT_UNIT << keel_ack_timeout(params, peer->lane.patient);
+	uint64_t retry_time =
+		KEEL_SECOND +
+		timeout * ACK_TIMEOUT_LATITUDE * (keel_retry_count(params, peer->lane.patient) + 1);
 	struct keel_liveness *liveness = &peer->liveness;
 
 	/* A lane that has outlived the adapter's retries was answered, if only by RNR NAKs. */

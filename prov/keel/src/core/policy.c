@@ -2,6 +2,7 @@
 #include "core/policy.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "core/session.h"
 
@@ -12,7 +13,7 @@
 /* How long the likeliest pairs of ports have a peer to themselves. */
 #define PATIENCE KEEL_SECOND
 
-/* A queue pair pins about this much. Together they may take half of the locked-memory limit. */
+/* A queue pair pins about this much, or a page. Together they may take half of the limit. */
 #define QP_FOOTPRINT (16 << 10)
 #define FEWEST_LANES_BY_DEFAULT 16
 #define MOST_LANES_BY_DEFAULT 4096
@@ -232,8 +233,9 @@ size_t keel_policy_max_lanes(const struct keel_worker *worker)
 
 	if (most == KEEL_AUTO) {
 		getrlimit(RLIMIT_MEMLOCK, &locked);
-		most = MAX(MIN(locked.rlim_cur / 2 / QP_FOOTPRINT, MOST_LANES_BY_DEFAULT),
-			   FEWEST_LANES_BY_DEFAULT);
+		most = MIN(locked.rlim_cur / 2 / MAX(QP_FOOTPRINT, getpagesize()),
+			   keel_hca_qp_share(&worker->interface.resources->hca));
+		most = MAX(MIN(most, MOST_LANES_BY_DEFAULT), FEWEST_LANES_BY_DEFAULT);
 	}
 	/* Without shared memory, one place is kept free for the lane to the worker itself. */
 	return most - !worker->interface.shm.enabled;

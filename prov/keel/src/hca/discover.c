@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finds the node's adapters, and keeps the best ports. */
 #include <endian.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -14,14 +17,26 @@
 #define MAX_DEVICES 64
 #define MAX_CANDIDATES 256
 
-struct discovery {
-	const struct keel_params *params;
+struct keel_survey {
+	struct keel_params params;
+	struct ibv_device **devices;
+	int device_count;
+	bool incomplete; /* an adapter has refused a command */
 	struct keel_selection selection;
 	struct keel_adapter adapters[MAX_DEVICES];
-	struct keel_port ports[MAX_CANDIDATES];
+	struct keel_port ports[MAX_CANDIDATES], ranked[MAX_CANDIDATES];
 	size_t port_count;
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
+
+/*
+ * MPIs call fi_getinfo() several times before they open a domain, and each look at an adapter takes
+ * firmware commands. So a survey is kept, with its adapters open to hear of changes, until the
+ * first domain takes it over.
+ */
+static struct keel_survey *_Atomic kept;
+static _Atomic pid_t keeper;
+static atomic_bool has_opened;
 
 /* With strict ordering, AMD's processors take an adapter's writes well below the wire's rate. */
 static bool relaxes_ordering(const struct keel_params *params)
@@ -43,9 +58,9 @@ static int open_adapter(struct keel_adapter *adapter, struct ibv_device *device)
 	return adapter->context ? ibv_query_device(adapter->context, &adapter->limits) : errno;
 }
 
-static void discover_device(struct discovery *discovery, size_t index, struct ibv_device *device)
+static void survey_device(struct keel_survey *survey, size_t index, struct ibv_device *device)
 {
-	struct keel_adapter *adapter = &discovery->adapters[index];
+	struct keel_adapter *adapter = &survey->adapters[index];
 	uint64_t start = keel_now(), guid = be64toh(ibv_get_device_guid(device));
 	int error;
 
@@ -57,34 +72,34 @@ static void discover_device(struct discovery *discovery, size_t index, struct ib
 	while (keel_command_again_at_start(error, start));
 	if (error || !adapter->context) {
 		keel_report("cannot open adapter %s: %s", adapter->name, strerror(error));
+		survey->incomplete = true;
 		return;
 	}
 	adapter->buffer_access =
-		relaxes_ordering(discovery->params) ? IBV_ACCESS_RELAXED_ORDERING : 0;
-	adapter->distance = keel_numa_distance(device);
+		relaxes_ordering(&survey->params) ? IBV_ACCESS_RELAXED_ORDERING : 0;
 	adapter->card = adapter->limits.sys_image_guid ? adapter->limits.sys_image_guid
 						       : adapter->limits.node_guid;
 	adapter->root_port = keel_pci_root_port(device);
 	for (unsigned int number = 1; number <= adapter->limits.phys_port_cnt; number++) {
-		struct keel_port port = {
-			.adapter = adapter,
-			.params = discovery->params,
-			.number = number,
-			.rail = (2 * index + number - 1) % KEEL_RAILS,
-			.preference = keel_selection_preference(&discovery->selection,
-								adapter->name, guid, number)};
+		struct keel_port port = {.adapter = adapter,
+					 .params = &survey->params,
+					 .number = number,
+					 .rail = (2 * index + number - 1) % KEEL_RAILS,
+					 .preference = keel_selection_preference(
+						 &survey->selection, adapter->name, guid, number)};
 		struct keel_port variants[KEEL_MAX_PORTS];
 		const char *condition = "without SRQ support";
 		size_t count = adapter->limits.max_srq
 				       ? keel_port_variants(port, variants, &condition)
 				       : 0;
 
-		keel_append(discovery->inventory, sizeof(discovery->inventory), "%s%s:%u (%s)",
-			    *discovery->inventory ? ", " : "", adapter->name, number, condition);
-		if (!keel_selection_allows(&discovery->selection, adapter->name, guid, number))
+		survey->incomplete |= condition == keel_port_unknown;
+		keel_append(survey->inventory, sizeof(survey->inventory), "%s%s:%u (%s)",
+			    *survey->inventory ? ", " : "", adapter->name, number, condition);
+		if (!keel_selection_allows(&survey->selection, adapter->name, guid, number))
 			continue;
-		for (size_t i = 0; i < count && discovery->port_count < MAX_CANDIDATES; i++)
-			discovery->ports[discovery->port_count++] = variants[i];
+		for (size_t i = 0; i < count && survey->port_count < MAX_CANDIDATES; i++)
+			survey->ports[survey->port_count++] = variants[i];
 	}
 }
 
@@ -94,35 +109,35 @@ static int compare_names(const void *one, const void *other)
 			  (*(struct ibv_device *const *)other)->name);
 }
 
-static bool has_found_all(const struct discovery *discovery)
+static bool has_found_all(const struct keel_survey *survey)
 {
-	const struct keel_selection *selection = &discovery->selection;
+	const struct keel_selection *selection = &survey->selection;
 
 	for (unsigned int i = 0; i < selection->count && !selection->excludes; i++)
 		if (!selection->choices[i].found)
 			return false;
-	return discovery->port_count;
+	return survey->port_count;
 }
 
 /* An adapter that FI_KEEL_DEVICE rules out is opened only if a message has to list it. */
-static void discover(struct discovery *discovery, struct ibv_device **devices, size_t count)
+static void discover(struct keel_survey *survey)
 {
+	struct ibv_device **devices = survey->devices;
+	size_t count = MIN(survey->device_count, MAX_DEVICES);
 	bool allowed[MAX_DEVICES];
 
-	qsort(devices, count, sizeof(struct ibv_device *), compare_names);
-	count = MIN(count, MAX_DEVICES);
 	for (size_t i = 0; i < count; i++) {
-		allowed[i] = keel_selection_may_allow(&discovery->selection, devices[i]->name,
+		allowed[i] = keel_selection_may_allow(&survey->selection, devices[i]->name,
 						      be64toh(ibv_get_device_guid(devices[i])));
 		if (allowed[i])
-			discover_device(discovery, i, devices[i]);
+			survey_device(survey, i, devices[i]);
 	}
-	for (size_t i = 0; i < count && !has_found_all(discovery); i++)
+	for (size_t i = 0; i < count && !has_found_all(survey); i++)
 		if (!allowed[i])
-			discover_device(discovery, i, devices[i]);
+			survey_device(survey, i, devices[i]);
 }
 
-/* Moves the adapters of the chosen ports from the discovery into the result. */
+/* Moves the adapters of the chosen ports from the survey into the result. */
 static int adopt_adapters(struct keel_hca *hca)
 {
 	for (unsigned int i = 0; i < hca->port_count; i++) {
@@ -150,14 +165,14 @@ static int adopt_adapters(struct keel_hca *hca)
 }
 
 /* A list may name adapters that only other nodes have, as long as one of them is here. */
-static int check_selection(const struct keel_hca *hca, const struct discovery *discovery,
+static int check_selection(const struct keel_hca *hca, const struct keel_survey *survey,
 			   const char *text)
 {
-	const struct keel_selection *selection = &discovery->selection;
-	const char *inventory = *discovery->inventory ? discovery->inventory : "no adapter";
+	const struct keel_selection *selection = &survey->selection;
+	const char *inventory = *survey->inventory ? survey->inventory : "no adapter";
 
-	if (!hca->port_count && *discovery->inventory &&
-	    (discovery->params->pkey != KEEL_AUTO || discovery->params->gid_index != KEEL_AUTO)) {
+	if (!hca->port_count && *survey->inventory &&
+	    (survey->params.pkey != KEEL_AUTO || survey->params.gid_index != KEEL_AUTO)) {
 		keel_report("no active port has the FI_KEEL_PKEY or FI_KEEL_GID_INDEX that is set; "
 			    "this node has %s",
 			    inventory);
@@ -177,36 +192,123 @@ static int check_selection(const struct keel_hca *hca, const struct discovery *d
 	return 0;
 }
 
-int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+static void discard(struct keel_survey *survey)
 {
-	const char *selection = params->device;
-	struct discovery *discovery = calloc(1, sizeof(*discovery));
-	struct ibv_device **devices;
-	int result, count = 0;
+	if (!survey)
+		return;
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (survey->adapters[i].context)
+			ibv_close_device(survey->adapters[i].context);
+	if (survey->devices)
+		ibv_free_device_list(survey->devices);
+	free(survey);
+}
+
+/* A forked child must neither use nor close its parent's adapters. */
+static struct keel_survey *take_kept(void)
+{
+	return keeper == getpid() ? atomic_exchange(&kept, NULL) : NULL;
+}
+
+__attribute__((destructor)) static void discard_kept(void)
+{
+	discard(take_kept());
+}
+
+static void keep(struct keel_survey *survey)
+{
+	if (!has_opened && !survey->incomplete && (!kept || keeper == getpid())) {
+		keeper = getpid();
+		survey = atomic_exchange(&kept, survey);
+	}
+	discard(survey);
+}
+
+/* A port that changes gives an event to everyone who has its adapter open. */
+static bool still_holds(const struct keel_survey *old, const struct keel_survey *new)
+{
+	// NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed
+	if (memcmp(&old->params, &new->params, sizeof(old->params)) != 0 ||
+	    old->device_count != new->device_count)
+		return false;
+	for (int i = 0; i < MIN(old->device_count, MAX_DEVICES); i++) {
+		const struct ibv_context *context = old->adapters[i].context;
+
+		if (old->devices[i] != new->devices[i] ||
+		    (context && poll(&(struct pollfd){context->async_fd, POLLIN, 0}, 1, 0)))
+			return false;
+	}
+	return true;
+}
+
+static int take_survey(struct keel_survey **result, const struct keel_params *params)
+{
+	struct keel_survey *survey = *result = calloc(1, sizeof(*survey)), *old;
+
+	if (!survey)
+		return -FI_ENOMEM;
+	memcpy(&survey->params, params, sizeof(*params));
+	if (keel_selection_parse(&survey->selection, params->device))
+		return -FI_EINVAL;
+	survey->devices = ibv_get_device_list(&survey->device_count);
+	if (survey->devices)
+		qsort(survey->devices, survey->device_count, sizeof(struct ibv_device *),
+		      compare_names);
+	old = take_kept();
+	if (old && still_holds(old, survey)) {
+		*result = old;
+		discard(survey);
+		return 0;
+	}
+	discard(old);
+	discover(survey);
+	return 0;
+}
+
+/* The order depends on where the thread runs, which may have changed since the survey. */
+static void choose_ports(struct keel_hca *hca, const struct keel_params *params)
+{
+	struct keel_survey *survey = hca->survey;
+
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (survey->adapters[i].context)
+			survey->adapters[i].distance = keel_numa_distance(survey->devices[i]);
+	memcpy(survey->ranked, survey->ports, survey->port_count * sizeof(*survey->ports));
+	for (size_t i = 0; i < survey->port_count; i++)
+		survey->ranked[i].params = params;
+	keel_rank_ports(survey->ranked, survey->port_count);
+	hca->port_count = MIN(survey->port_count, KEEL_MAX_PORTS);
+	memcpy(hca->ports, survey->ranked, sizeof(hca->ports));
+	KEEL_INFO("ports on this node: %s\n", *survey->inventory ? survey->inventory : "none");
+}
+
+int keel_hca_look(struct keel_hca *hca, const struct keel_params *params)
+{
+	int result;
 
 	memset(hca, 0, sizeof(*hca));
-	if (!discovery)
-		return -FI_ENOMEM;
-	discovery->params = params;
-	result = keel_selection_parse(&discovery->selection, selection);
-	devices = result ? NULL : ibv_get_device_list(&count);
-	if (devices)
-		discover(discovery, devices, count);
-	keel_rank_ports(discovery->ports, discovery->port_count);
-	hca->port_count = MIN(discovery->port_count, KEEL_MAX_PORTS);
-	memcpy(hca->ports, discovery->ports, sizeof(hca->ports));
-	KEEL_INFO("ports on this node: %s\n",
-		  *discovery->inventory ? discovery->inventory : "none");
-	if (!result)
-		result = check_selection(hca, discovery, selection);
+	result = take_survey(&hca->survey, params);
+	if (!result) {
+		choose_ports(hca, params);
+		result = check_selection(hca, hca->survey, params->device);
+	}
+	if (result) {
+		discard(hca->survey);
+		memset(hca, 0, sizeof(*hca));
+	}
+	return result;
+}
+
+int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+{
+	int result;
+
+	has_opened = true;
+	result = keel_hca_look(hca, params);
 	if (!result)
 		result = adopt_adapters(hca);
-	for (int i = 0; i < MAX_DEVICES; i++)
-		if (discovery->adapters[i].context)
-			ibv_close_device(discovery->adapters[i].context);
-	if (devices)
-		ibv_free_device_list(devices);
-	free(discovery);
+	discard(hca->survey);
+	hca->survey = NULL;
 	if (result)
 		keel_hca_close(hca);
 	return result;
@@ -219,5 +321,18 @@ void keel_hca_close(struct keel_hca *hca)
 			ibv_dealloc_pd(hca->adapters[i].pd);
 		ibv_close_device(hca->adapters[i].context);
 	}
+	if (hca->survey)
+		keep(hca->survey);
+	hca->survey = NULL;
 	hca->adapter_count = hca->port_count = 0;
+}
+
+/* An eighth is left for the kernel, for file systems, and for the ranks' other queue pairs. */
+size_t keel_hca_qp_share(const struct keel_hca *hca)
+{
+	size_t fewest = SIZE_MAX;
+
+	for (unsigned int i = 0; i < hca->adapter_count; i++)
+		fewest = MIN(fewest, (size_t)hca->adapters[i].limits.max_qp);
+	return fewest / 8 * 7 / keel_ranks_on_node();
 }

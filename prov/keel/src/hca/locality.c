@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/sysinfo.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -82,21 +83,40 @@ uint64_t keel_pci_root_port(const struct ibv_device *device)
 	return number;
 }
 
+static unsigned long first_variable(const char *const *names)
+{
+	for (; *names; names++) {
+		const char *value = getenv(*names);
+
+		if (value)
+			return strtoul(value, NULL, 10);
+	}
+	return 0;
+}
+
 /* Slurm's comes last, as the ranks of an mpirun inherit the one of their batch script. */
 static unsigned int launchers_local_rank(void)
 {
 	static const char *const names[] = {
 		"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK",
-		"PALS_LOCAL_RANKID",	      "SLURM_LOCALID",
+		"PALS_LOCAL_RANKID",	      "SLURM_LOCALID",	 NULL,
 	};
 
-	for (size_t i = 0; i < count_of(names); i++) {
-		const char *value = getenv(names[i]);
+	return first_variable(names) % MOST_LOCAL_RANKS;
+}
 
-		if (value)
-			return strtoul(value, NULL, 10) % MOST_LOCAL_RANKS;
-	}
-	return 0;
+unsigned int keel_ranks_on_node(void)
+{
+	static const char *const names[] = {
+		"OMPI_COMM_WORLD_LOCAL_SIZE",
+		"MPI_LOCALNRANKS",
+		"MV2_COMM_WORLD_LOCAL_SIZE",
+		"PALS_LOCAL_SIZE",
+		NULL,
+	};
+	unsigned long count = first_variable(names);
+
+	return count ? MIN(count, MOST_LOCAL_RANKS) : (unsigned int)MAX(get_nprocs(), 1);
 }
 
 /* A process holds its number as an abstract socket's name, which the kernel frees when it ends. */

@@ -36,6 +36,16 @@ enum gid_rank {
 	V2_IPV4
 };
 
+/* Each has a virtual function, whose part number is the next. */
+#define CONNECTX_3 4099
+#define CONNECTX_3_PRO 4103
+
+static bool is_part(const struct keel_adapter *adapter, uint32_t part)
+{
+	return adapter->limits.vendor_id == KEEL_MELLANOX_OUI &&
+	       adapter->limits.vendor_part_id - part < 2;
+}
+
 static uint64_t bits_per_second(const struct ibv_port_attr *attributes)
 {
 	/* Both codes have one bit set; codes from newer adapters give 0. */
@@ -65,6 +75,9 @@ static enum gid_rank read_gid(const struct keel_port *port, size_t index,
 		return NO_GID;
 	if (entry.gid_type != IBV_GID_TYPE_ROCE_V2)
 		return V1;
+	/* Linux gives a ConnectX-3 Pro's UD queue pairs no RoCE version, so they send v1. */
+	if (port->params->gid_index == KEEL_AUTO && is_part(port->adapter, CONNECTX_3_PRO))
+		return NO_GID;
 	if (IN6_IS_ADDR_V4MAPPED(&ip)) {
 		address->kind = KEEL_PORT_ROCE_V2_IPV4;
 		return V2_IPV4;
@@ -212,12 +225,18 @@ static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attrib
 	if (port->query_error || attributes->state != IBV_PORT_ACTIVE)
 		return false;
 	port->mtu = attributes->active_mtu;
+	/* As in UCX, which has found these adapters faster so. */
+	if (port->params->mtu == KEEL_AUTO &&
+	    (is_part(port->adapter, CONNECTX_3) || is_part(port->adapter, CONNECTX_3_PRO)))
+		port->mtu = MIN(port->mtu, IBV_MTU_2048);
 	while (port->mtu > IBV_MTU_256 && keel_mtu_bytes(port->mtu) > port->params->mtu)
 		port->mtu--;
 	port->max_transfer = attributes->max_msg_sz;
 	port->bits_per_second = bits_per_second(attributes);
 	return true;
 }
+
+const char keel_port_unknown[] = "does not answer";
 
 size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
 			  const char **condition)
@@ -230,7 +249,7 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		port.active = read_attributes(&port, &attributes);
 	while (keel_command_again_at_start(port.query_error, start));
 	if (!port.active) {
-		*condition = "down";
+		*condition = port.query_error ? keel_port_unknown : "down";
 		return 0;
 	}
 	if (port.params->traffic_class != KEEL_AUTO)

@@ -76,7 +76,8 @@ struct keel_hca {
 	struct keel_port ports[KEEL_MAX_PORTS]; /* the best first */
 	unsigned int adapter_count;
 	unsigned int port_count;
-	uint64_t last_ah_retry; /* when the last failed address handle is due for its retry */
+	uint64_t last_ah_retry;	    /* when the last failed address handle is due for its retry */
+	struct keel_survey *survey; /* after keel_hca_look(): it has the adapters */
 };
 
 /*
@@ -86,10 +87,17 @@ struct keel_hca {
 int keel_hca_open(struct keel_hca *hca, const struct keel_params *params);
 void keel_hca_close(struct keel_hca *hca);
 
+/* The same, but the ports can only be described. Closing keeps the survey for the first domain. */
+int keel_hca_look(struct keel_hca *hca, const struct keel_params *params);
+
+/* The queue pairs that this rank may take on any of its adapters. */
+size_t keel_hca_qp_share(const struct keel_hca *hca);
+
 /*
  * Takes a port's adapter, number and parameters, and lists the ways to use it. Returns how many
- * there are, and the port's condition in words.
+ * there are, and the port's condition in words, which may be keel_port_unknown.
  */
+extern const char keel_port_unknown[];
 size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_MAX_PORTS],
 			  const char **condition);
 

@@ -85,8 +85,8 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		.min_rnr_timer = port->params->rnr_timer,
 		.sq_psn = qp->first_psn,
 		.max_rd_atomic = remote->read_depth,
-		.timeout = port->params->ack_timeout,
-		.retry_cnt = port->params->retry_count,
+		.timeout = keel_ack_timeout(port->params, remote->patient),
+		.retry_cnt = keel_retry_count(port->params, remote->patient),
 		.rnr_retry = RNR_RETRY_FOR_EVER,
 	};
 	int error =

@@ -147,6 +147,7 @@ struct keel_qp_remote {
 	uint32_t first_psn;
 	enum ibv_mtu mtu;
 	uint8_t read_depth;
+	bool patient; /* see keel_ack_timeout() */
 };
 
 struct keel_queues_attr {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Proves a driver on the adapter at hand before it is trusted with a job's data. */
+#include <poll.h>
 #include <sched.h>
 
 #include "base/clock.h"
@@ -11,6 +12,7 @@
 #define ATTEMPTS 4
 #define PAUSE (10 * KEEL_MILLISECOND)
 #define HALF 4096
+#define LONGEST_STREAM 256
 
 const char keel_test_postponed[] = "the firmware is busy";
 
@@ -29,13 +31,15 @@ static bool peek(struct keel_queues *queues, struct keel_wc *wc)
 	return keel_driver_peek(queues->driver, queues, wc) || keel_driver_peek_send(queues, wc);
 }
 
-/* Waits for the last request's completion, and for its data to arrive unless `length` is 0. */
-static const char *await(struct trial *trial, const uint8_t *data, uint32_t length)
+/* Waits for `count` equal sends to complete and arrive, or if it is 0 for one read or write. */
+static const char *await(struct trial *trial, uint32_t count, uint32_t length)
 {
 	struct keel_queues *queues = trial->queues;
+	const uint8_t *data = trial->source + KEEL_INLINE_HEADROOM;
+	uint16_t slots = (uint16_t)(trial->qp.head - trial->qp.tail) / MAX(count, 1);
 	struct keel_wc wc;
 
-	while (length || trial->qp.tail != trial->qp.head) {
+	while (count || trial->qp.tail != trial->qp.head) {
 		if (!peek(queues, &wc)) {
 			if (keel_now() > trial->deadline)
 				return "no completion";
@@ -50,13 +54,15 @@ static const char *await(struct trial *trial, const uint8_t *data, uint32_t leng
 		if (wc.qp_number != trial->qp.verbs->qp_num)
 			return "wrong queue pair number";
 		if (wc.kind == KEEL_WC_SENT) {
-			if (keel_driver_send_end(queues, &trial->qp, &wc) != trial->qp.head)
+			uint16_t end = keel_driver_send_end(queues, &trial->qp, &wc);
+
+			if (end != (uint16_t)(trial->qp.tail + slots))
 				return "wrong send position";
-			keel_qp_complete(queues, &trial->qp, trial->qp.head);
-		} else if (wc.length != length || memcmp(wc.data, data, length) != 0) {
+			keel_qp_complete(queues, &trial->qp, end);
+		} else if (!count || wc.length != length || memcmp(wc.data, data, length) != 0) {
 			return "wrong data received";
 		} else {
-			length = 0;
+			count--;
 		}
 		keel_driver_consume(queues->driver, queues, keel_wc_is_receive(&wc));
 	}
@@ -87,25 +93,59 @@ static const char *exercise(struct trial *trial)
 	for (size_t i = 0; i < count_of(inline_lengths); i++) {
 		keel_driver_send_inline(queues->driver, queues, &trial->qp, trial->source,
 					inline_lengths[i], KEEL_SIGNAL_ALWAYS);
-		fault = await(trial, data, inline_lengths[i]);
+		fault = await(trial, 1, inline_lengths[i]);
 		if (fault)
 			return fault;
 	}
 	keel_driver_send_buffer(queues->driver, queues, &trial->qp, data, buffer_length,
 				trial->mr->lkey, KEEL_SIGNAL_ALWAYS);
-	fault = await(trial, data, buffer_length);
+	fault = await(trial, 1, buffer_length);
 	if (fault)
 		return fault;
 	keel_driver_post_rdma(queues, &trial->qp, &read);
-	fault = await(trial, data, 0);
+	fault = await(trial, 0, 0);
 	if (fault || memcmp(trial->source, trial->source + HALF, HALF) != 0)
 		return fault ? fault : "wrong data read";
 
 	keel_driver_post_rdma(queues, &trial->qp, &write);
-	fault = await(trial, data, 0);
+	fault = await(trial, 0, 0);
 	if (fault || memcmp(trial->source + 1, trial->source + HALF, HALF - 1) != 0)
 		return fault ? fault : "wrong data written";
 	return NULL;
+}
+
+static const char *await_events(struct trial *trial)
+{
+	struct keel_queues *queues = trial->queues;
+	struct pollfd channel = {.fd = queues->channel->fd, .events = POLLIN};
+
+	while (queues->armed || queues->verbs_armed) {
+		if (poll(&channel, 1, PAUSE / KEEL_MILLISECOND) > 0)
+			keel_queues_take_event(queues);
+		else if (keel_now() > trial->deadline)
+			return "no event from the armed CQ";
+	}
+	return NULL;
+}
+
+/* Goes once round the send ring and the SRQ, so that buffers which were posted again are used. */
+static const char *stream(struct trial *trial)
+{
+	struct keel_queues *queues = trial->queues;
+	uint32_t burst = queues->refill_batch;
+	uint32_t count = MAX(MIN(queues->buffer_count, LONGEST_STREAM),
+			     trial->qp.size / KEEL_MAX_REQUEST_SLOTS);
+	const char *fault = NULL;
+
+	keel_queues_arm(queues);
+	for (uint32_t sent = 0; sent <= count && !fault; sent += burst) {
+		trial->source[KEEL_INLINE_HEADROOM]++;
+		for (uint32_t i = 0; i < burst; i++)
+			keel_driver_send_inline(queues->driver, queues, &trial->qp, trial->source,
+						KEEL_INLINE_LIMIT, KEEL_SIGNAL_ALWAYS);
+		fault = await(trial, burst, KEEL_INLINE_LIMIT);
+	}
+	return fault ? fault : await_events(trial);
 }
 
 /* After a fault, the PSN of the stopped queue pair is what tells which writes have landed. */
@@ -132,12 +172,20 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	if (error)
 		return fault;
-	self = (struct keel_qp_remote){port->port_address, trial->qp.verbs->qp_num,
-				       trial->qp.first_psn, port->mtu, 1};
+	self = (struct keel_qp_remote){port->port_address,
+				       trial->qp.verbs->qp_num,
+				       trial->qp.first_psn,
+				       port->mtu,
+				       1,
+				       false};
 	error = keel_qp_connect(&trial->qp, port, &self);
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
+	/* Only now, as the commands above may have queued behind those of a whole node. */
+	trial->deadline = keel_now() + TIMEOUT;
 	if (!error)
 		fault = exercise(trial);
+	if (!fault && queues->driver != KEEL_DRIVER_VERBS)
+		fault = stream(trial);
 	if (!fault)
 		check_psn(trial);
 	keel_qp_destroy(queues, &trial->qp);
@@ -148,7 +196,8 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port)
 {
-	struct trial trial = {.queues = queues, .deadline = keel_now() + TIMEOUT};
+	struct trial trial = {.queues = queues};
+	uint64_t refills = *queues->refills;
 	const char *fault = NO_LOOPBACK;
 
 	if (!keel_port_may_reach(port, &port->port_address))
@@ -166,5 +215,6 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	if (trial.mr)
 		ibv_dereg_mr(trial.mr);
 	keel_pages_unmap(trial.source, 2 * HALF);
+	*queues->refills = refills;
 	return trial.refused ? keel_test_postponed : fault;
 }

@@ -75,6 +75,7 @@ struct keel_lane {
 	struct keel_adapter *adapter; /* of the last that was opened */
 	struct keel_lane_address address;
 	enum ibv_mtu mtu;
+	bool patient; /* see keel_ack_timeout() */
 	uint32_t max_transfer;
 	uint8_t read_depth;
 };

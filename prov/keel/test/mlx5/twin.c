@@ -39,8 +39,12 @@ static unsigned int outstanding, completions_due;
 
 static void connect_to_itself(struct keel_qp *qp)
 {
-	struct keel_qp_remote self = {port->port_address, qp->verbs->qp_num, qp->first_psn,
-				      port->mtu, keel_adapter_read_depth(port->adapter)};
+	struct keel_qp_remote self = {port->port_address,
+				      qp->verbs->qp_num,
+				      qp->first_psn,
+				      port->mtu,
+				      keel_adapter_read_depth(port->adapter),
+				      false};
 
 	cr_assert_eq(keel_qp_connect(qp, port, &self), 0);
 }

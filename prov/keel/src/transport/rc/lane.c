@@ -64,8 +64,12 @@ int keel_rc_lane_open(struct keel_lane *lane)
 int keel_rc_lane_connect(struct keel_lane *lane, const struct keel_lane_address *theirs)
 {
 	const struct keel_port *port = keel_lane_port(lane);
-	struct keel_qp_remote remote = {lane->ports.contact.port_address, theirs->qp_number,
-					theirs->first_psn, lane->mtu, lane->read_depth};
+	struct keel_qp_remote remote = {lane->ports.contact.port_address,
+					theirs->qp_number,
+					theirs->first_psn,
+					lane->mtu,
+					lane->read_depth,
+					lane->patient};
 	uint64_t start = keel_now();
 	int result = keel_qp_connect(&lane->rc.qp, port, &remote);
 
