@@ -22,7 +22,8 @@ name_dumps() {
 	rm "$1".part*
 }
 
-# run_counted OUTPUT DEVICE PROGRAM ARGUMENT...: with the variables in settings.
+# run_counted OUTPUT DEVICE PROGRAM ARGUMENT...: with the variables in settings. Only the
+# functions that counted names, if it is set.
 run_counted() {
 	local delay=0 adapters=(--device "$2")
 
@@ -34,7 +35,7 @@ run_counted() {
 		"${libraries[@]}" "${settings[@]}" \
 		GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=$((1 << 30)) \
 		valgrind --quiet --tool=callgrind --fair-sched=yes --callgrind-out-file="$1.part" \
-		--collect-atstart=no '--toggle-collect=measured_*' \
+		--collect-atstart=no "--toggle-collect=${counted:-measured_*}" \
 		--collect-bus=yes --collect-systime=yes --compress-strings=no --compress-pos=no \
 		"$programs/instructions-$3" "${@:4}" >"$1.log" 2>&1 &&
 		name_dumps "$1"

@@ -110,14 +110,16 @@ CASE(choice, narrow_switch_met_by_a_read, .environment = {QUICK_RETRIES})
 CASE(choice, mtu_survives_lost_data, .environment = {QUICK_RETRIES})
 {
 	struct workload *workload = workload_start(VIRTUAL_MODE);
+	uint64_t mtu;
 
 	workload_round(workload);
+	mtu = qp_attribute(partner(), "mtu");
 	CONTROL_TOGETHER("lose-data 60");
 	while (sum_over_ranks(counter(workload_endpoint(workload), "recoveries")) < 60)
 		workload_round(workload);
 	CONTROL_TOGETHER("heal");
 	workload_round(workload);
-	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 4096);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), mtu);
 	workload_finish(workload);
 }
 
@@ -157,6 +159,30 @@ CASE(choice, service_level_and_timers,
 	CHECK_EQUAL(qp_attribute(partner(), "timeout"), 19);
 	CHECK_EQUAL(qp_attribute(partner(), "retry_count"), 3);
 	CHECK_EQUAL(qp_attribute(partner(), "rnr_timer"), 9);
+}
+
+CASE(choice, timers_on_infiniband)
+{
+	CHECK_EQUAL(attribute_in_use("timeout"), 18);
+	CHECK_EQUAL(qp_attribute(partner(), "retry_count"), 7);
+}
+
+CASE(choice, timers_on_roce)
+{
+	CHECK_EQUAL(attribute_in_use("timeout"), 16);
+	CHECK_EQUAL(qp_attribute(partner(), "retry_count"), 6);
+}
+
+CASE(choice, connectx_3_pro)
+{
+	CHECK_EQUAL(attribute_in_use("gid_index"), 0);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 2048);
+}
+
+CASE(choice, connectx_3_pro_overridden, .environment = {"FI_KEEL_GID_INDEX=3", "FI_KEEL_MTU=4096"})
+{
+	CHECK_EQUAL(attribute_in_use("gid_index"), 3);
+	CHECK_EQUAL(qp_attribute(partner(), "mtu"), 4096);
 }
 
 CASE(choice, configured_class)

@@ -4,7 +4,6 @@
 #define MLX5_ARM 0
 #define MLX4_ARM (2 << 24)
 #define CQ_DOORBELL_OFFSET 0x20
-#define MOST_WAITING_ENTRIES (3 * KEEL_VERBS_BATCH)
 
 static uint8_t no_cqe[KEEL_CQE_SIZE];
 const struct keel_direct keel_direct_none = {.next_cqe = no_cqe, .expected = 1, .owner_mask = 1};
@@ -40,23 +39,11 @@ void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *re
 	keel_direct_post_entries(direct);
 }
 
-void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first)
-{
-	describe_buffers(queues, first);
-	queues->entry_states[first - 1] |= KEEL_ENTRY_RELINKED;
-	memset(&queues->entry_states[first], KEEL_ENTRY_FREE, queues->buffer_count - first);
-	keel_direct_link_entries(queues, queues->buffer_count - first);
-	keel_direct_post_entries(&queues->direct);
-}
-
-/*
- * A packet that is half received keeps its entry for as long as its sender likes. Once too many
- * free entries wait, the list passes it by, and takes it up when it next comes round.
- */
-void keel_direct_link_entries(struct keel_queues *queues, uint32_t freed)
+/* Passes by entries that are in use only while `too_many` free ones wait. */
+static void link_entries(struct keel_queues *queues, uint32_t freed, uint32_t too_many)
 {
 	struct keel_direct *direct = &queues->direct;
-	uint32_t count = queues->buffer_count, too_many = MIN(count / 4, MOST_WAITING_ENTRIES);
+	uint32_t count = queues->buffer_count;
 	uint8_t *states = queues->entry_states;
 
 	for (direct->srq_waiting += freed; direct->srq_waiting; direct->srq_waiting--) {
@@ -72,6 +59,25 @@ void keel_direct_link_entries(struct keel_queues *queues, uint32_t freed)
 		direct->srq_tail = next;
 		direct->srq_posted++;
 	}
+}
+
+/*
+ * A packet that is half received keeps its entry for as long as its sender likes. Once half the
+ * buffers wait for it, the list passes it by, and takes it up when it next comes round. With less
+ * patience, the entries that are left behind would break the cycle up for good.
+ */
+void keel_direct_link_batch(struct keel_queues *queues)
+{
+	link_entries(queues, queues->refill_batch, queues->buffer_count / 2);
+}
+
+void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first)
+{
+	describe_buffers(queues, first);
+	queues->entry_states[first - 1] |= KEEL_ENTRY_RELINKED;
+	memset(&queues->entry_states[first], KEEL_ENTRY_FREE, queues->buffer_count - first);
+	link_entries(queues, queues->buffer_count - first, 0);
+	keel_direct_post_entries(&queues->direct);
 }
 
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver)

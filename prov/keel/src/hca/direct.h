@@ -45,8 +45,8 @@ void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *re
 /* Posts the buffers from `first` on, by which the SRQ has grown. */
 void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first);
 
-/* Appends free entries to the list, one by one. `freed` have been marked since the last refill. */
-KEEL_COLD void keel_direct_link_entries(struct keel_queues *queues, uint32_t freed);
+/* After a batch of receives: appends free entries to the list, one by one. */
+KEEL_COLD void keel_direct_link_batch(struct keel_queues *queues);
 
 /* Asks for an event. The adapters differ only in where the doorbell has the CQ's number. */
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver);
@@ -132,7 +132,7 @@ KEEL_INLINE void keel_direct_consume_receive(enum keel_driver driver, struct kee
 		return;
 	direct->until_refill = queues->refill_batch;
 	if (keel_unlikely(!keel_direct_link_run(queues)))
-		keel_direct_link_entries(queues, queues->refill_batch);
+		keel_direct_link_batch(queues);
 	keel_direct_post_entries(direct);
 	++*queues->refills;
 }

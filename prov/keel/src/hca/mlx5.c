@@ -175,7 +175,7 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	qp->ring_mask = layout.sq.wqe_cnt - 1;
 	qp->size = layout.sq.wqe_cnt;
 	qp->record = &layout.dbrec[MLX5_SND_DBR];
-	qp->control_base = (uint64_t)KEEL_MLX5_SEND << 32 | qp->verbs->qp_num << 8;
+	qp->control_base = keel_mlx5_control_base(qp->verbs->qp_num);
 	return 0;
 }
 

@@ -54,6 +54,11 @@ int keel_mlx5_start(struct keel_queues *queues);
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			struct ibv_qp_init_attr_ex *init_attr);
 
+static inline uint64_t keel_mlx5_control_base(uint32_t qp_number)
+{
+	return (uint64_t)KEEL_MLX5_SEND << 32 | qp_number << 8;
+}
+
 KEEL_INLINE keel_segment *keel_mlx5_block(const struct keel_qp *qp, uint32_t position)
 {
 	return (keel_segment *)(qp->ring + (position & qp->ring_mask) * KEEL_MLX5_BLOCK);

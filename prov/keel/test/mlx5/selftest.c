@@ -27,7 +27,11 @@ static void expect_direct(const char *device)
 	cr_assert_eq(keel_queues_open(&queues, port, &shape), 0);
 	cr_expect_eq(queues.driver, KEEL_DRIVER_MLX5);
 	cr_expect_eq(port->adapter->direct, KEEL_DIRECT_WORKS);
-	cr_expect_gt(keel_direct_consumed(&queues.direct), 0, "the self-test has not run");
+	cr_expect_gt(queues.direct.srq_posted, 2 * BUFFERS, "the SRQ has not gone round");
+	cr_expect_gt(keel_direct_consumed(&queues.direct), 2 * 128 / KEEL_MAX_REQUEST_SLOTS,
+		     "the send ring has not gone round");
+	cr_expect(queues.direct.cq_events == 1 && !queues.armed, "no event was taken");
+	cr_expect_eq(refills, 0);
 	cr_expect_not(keel_direct_has_wc(&queues.direct), "it has left a completion behind");
 	cr_expect_str_empty(new_reports());
 }
@@ -74,6 +78,16 @@ Test(selftest, notices_data_that_lands_in_another_buffer)
 	struct keel_port *port = create_untested();
 
 	point_entries_at(1, BUFFER_SIZE);
+	expect_fault(port, "wrong data received");
+}
+
+Test(selftest, notices_a_fault_that_only_a_refill_shows)
+{
+	struct keel_port *port = create_untested();
+	struct keel_srq_entry *last = &queues.direct.srq_entries[BUFFERS - 1];
+
+	/* The last entry is the one that only a refill posts. */
+	last->buffer = last[-1].buffer;
 	expect_fault(port, "wrong data received");
 }
 
