@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What a rank takes of an adapter: receive buffers, register pages, queue pairs and commands. */
 #include <infiniband/verbs.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "fabric.h"
 #include "workload.h"
@@ -49,7 +51,11 @@ static struct endpoint *connect_to_rank_0(void)
 CASE(adapters, srq_grows_under_interleaved_packets, .ranks = 4)
 {
 	struct endpoint *endpoint = connect_to_rank_0();
+	struct rlimit locked;
 
+	CHECK_OK(getrlimit(RLIMIT_MEMLOCK, &locked));
+	if (geteuid() && locked.rlim_cur < 64 * MIB)
+		skip("the SRQ grows only with more locked memory");
 	step("filling the SRQ until it has a window for each sender");
 	while (broadcast(0, counter(endpoint, "srq_growths")) < 2)
 		burst(endpoint, false);
