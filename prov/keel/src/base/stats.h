@@ -54,6 +54,9 @@
 	X(rail2_bytes)                \
 	X(rail3_bytes)                \
 	X(rnr_stalls)                 \
+	X(bulk_lanes)                 \
+	X(striped_transfers)          \
+	X(moved_transfers) \
 	X(srq_growths)
 
 struct keel_stats {

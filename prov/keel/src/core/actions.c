@@ -56,8 +56,10 @@ static enum keel_cm_state use_fabric(struct keel_peer *peer, const char *reason)
 {
 	const char *obstacle = keel_policy_obstacle(peer);
 
-	if (!obstacle)
+	if (!obstacle) {
+		keel_liveness_note_first_contact(peer);
 		return keel_cm_connect(peer, NULL);
+	}
 	keel_peer_explain(peer, "%s, and %s", reason, obstacle);
 	return give_up(peer, FI_EHOSTUNREACH);
 }
@@ -71,7 +73,7 @@ ACTION(start)
 	if (!interface->shm.enabled || !keel_address_socket(&peer->party.address))
 		return use_fabric(peer, "shared memory is switched off");
 	peer->lane.transport = &keel_shm_transport;
-	keel_shm_connect(&peer->lane, !keel_policy_obstacle(peer));
+	keel_shm_connect(&peer->lane, keel_peer_has_usable_ports(peer));
 	return KEEL_CM_SHM_CONNECTING;
 }
 
@@ -246,6 +248,9 @@ static enum keel_cm_state judge(struct keel_peer *peer)
 		return give_up(peer, FI_ETIMEDOUT);
 	case KEEL_STOP_TRYING:
 		keel_handshake_forget_deferred(peer);
+		/* No receipt has come for a bulk lane's writes, so they stay in doubt. */
+		if (peer->parent)
+			keel_pipeline_rewind_writes(peer, (struct keel_receipt){UINT32_MAX, 0});
 		return KEEL_CM_DISCONNECTED;
 	default:
 		return KEEL_CM_STAY;
@@ -443,7 +448,7 @@ ACTION(abort)
 	struct keel_lane *lane = &peer->lane;
 
 	keel_session_take_acks(peer);
-	if (peer->failover.has_ports && !peer->error &&
+	if (peer->failover.has_ports && !peer->error && !peer->parent &&
 	    (peer->cm.state != KEEL_CM_DREQ_SENT ||
 	     lane->transport->delivery(lane) != KEEL_DELIVERED_ALL))
 		keel_handshake_send(peer, KEEL_STEP_DREQ);

@@ -26,6 +26,8 @@ struct keel_survey {
 	struct keel_adapter adapters[MAX_DEVICES];
 	struct keel_port ports[MAX_CANDIDATES], ranked[MAX_CANDIDATES];
 	size_t port_count;
+	struct keel_port unusable[MAX_DEVICES];
+	size_t unusable_count;
 	char inventory[KEEL_MESSAGE_SIZE / 2];
 };
 
@@ -98,6 +100,8 @@ static void survey_device(struct keel_survey *survey, size_t index, struct ibv_d
 			    *survey->inventory ? ", " : "", adapter->name, number, condition);
 		if (!keel_selection_allows(&survey->selection, adapter->name, guid, number))
 			continue;
+		if (!count && adapter->limits.max_srq && survey->unusable_count < MAX_DEVICES)
+			survey->unusable[survey->unusable_count++] = port;
 		for (size_t i = 0; i < count && survey->port_count < MAX_CANDIDATES; i++)
 			survey->ports[survey->port_count++] = variants[i];
 	}
@@ -137,6 +141,27 @@ static void discover(struct keel_survey *survey)
 			survey_device(survey, i, devices[i]);
 }
 
+/*
+ * Each port costs every rank a queue pair, and most that are down have no cable. So one without a
+ * link is kept only where the node lacks InfiniBand, or any port at all.
+ */
+static void add_standby_ports(struct keel_hca *hca, struct keel_survey *survey)
+{
+	unsigned int active = hca->port_count;
+	bool has_infiniband = false;
+
+	for (unsigned int i = 0; i < active; i++)
+		has_infiniband |= keel_port_address_is_infiniband(&hca->ports[i].port_address);
+	for (size_t i = 0; i < survey->unusable_count && hca->port_count < KEEL_MAX_PORTS; i++) {
+		struct keel_port *port = &survey->unusable[i];
+
+		port->tier = active;
+		if (keel_port_stand_by(port) || !active ||
+		    (!has_infiniband && keel_port_address_is_infiniband(&port->port_address)))
+			hca->ports[hca->port_count++] = *port;
+	}
+}
+
 /* Moves the adapters of the chosen ports from the survey into the result. */
 static int adopt_adapters(struct keel_hca *hca)
 {
@@ -149,6 +174,7 @@ static int adopt_adapters(struct keel_hca *hca)
 
 			found->index = hca->adapter_count++;
 			*adapter = *found;
+			adapter->standby = hca->ports[i].standby;
 			found->context = NULL;
 			do
 				adapter->pd = ibv_alloc_pd(adapter->context);
@@ -276,6 +302,8 @@ static void choose_ports(struct keel_hca *hca, const struct keel_params *params)
 	memcpy(survey->ranked, survey->ports, survey->port_count * sizeof(*survey->ports));
 	for (size_t i = 0; i < survey->port_count; i++)
 		survey->ranked[i].params = params;
+	for (size_t i = 0; i < survey->unusable_count; i++)
+		survey->unusable[i].params = params;
 	keel_rank_ports(survey->ranked, survey->port_count);
 	hca->port_count = MIN(survey->port_count, KEEL_MAX_PORTS);
 	memcpy(hca->ports, survey->ranked, sizeof(hca->ports));
@@ -299,12 +327,14 @@ int keel_hca_look(struct keel_hca *hca, const struct keel_params *params)
 	return result;
 }
 
-int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+static int open_ports(struct keel_hca *hca, const struct keel_params *params, bool with_standby)
 {
 	int result;
 
 	has_opened = true;
 	result = keel_hca_look(hca, params);
+	if (!result && with_standby)
+		add_standby_ports(hca, hca->survey);
 	if (!result)
 		result = adopt_adapters(hca);
 	discard(hca->survey);
@@ -312,6 +342,16 @@ int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
 	if (result)
 		keel_hca_close(hca);
 	return result;
+}
+
+int keel_hca_open(struct keel_hca *hca, const struct keel_params *params)
+{
+	return open_ports(hca, params, false);
+}
+
+int keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_params *params)
+{
+	return open_ports(hca, params, true);
 }
 
 void keel_hca_close(struct keel_hca *hca)

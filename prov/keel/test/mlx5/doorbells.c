@@ -23,7 +23,7 @@ static void open_queues(void)
 	struct keel_port *port = adapter_open(WITH_BLUEFLAME);
 
 	cr_assert_eq(keel_queues_create(&queues, port->adapter, &shape, KEEL_DRIVER_MLX5), 0);
-	cr_assert_eq(keel_qp_create(&queues, &qp, port, NULL), 0);
+	cr_assert_eq(keel_qp_create(&queues, &qp, port, NULL, false), 0);
 	queues.doorbell = (uintptr_t)blueflame;
 	qp.record = &record;
 }
