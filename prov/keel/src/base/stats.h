@@ -56,7 +56,7 @@
 	X(rnr_stalls)                 \
 	X(bulk_lanes)                 \
 	X(striped_transfers)          \
-	X(moved_transfers) \
+	X(moved_transfers)            \
 	X(srq_growths)
 
 struct keel_stats {

@@ -119,7 +119,8 @@ static uint64_t retry_time(const struct keel_peer *peer)
 {
 	const struct keel_params *params = &peer->lane.interface->resources->params;
 
-	return (keel_retry_count(params, peer->lane.patient) + 1) * (ACK_TIMEOUT_UNIT << keel_ack_timeout(params, peer->lane.patient));
+	return (keel_retry_count(params, peer->lane.patient) + 1) *
+	       (ACK_TIMEOUT_UNIT << keel_ack_timeout(params, peer->lane.patient));
 }
 
 /* Each try of a rail that is dead holds transfers up until the adapter's retries have run out. */
