@@ -211,7 +211,7 @@ refuses() {
 @test "shows PCI paths in sysfs, and gives a card's functions one system image GUID" {
 	printf '%b' "${header}host one\nadapter mlx5_0 pci=15:01.0/0000:1A:00.0\nadapter mlx5_1 pci=15:01.0/1a:00.1\nadapter mlx5_2\n" >test.topo
 	gives 0 '/sys/devices/pci0000:15/0000:15:01.0/0000:1a:00.1$' "$keel_sim" --topology test.topo -- \
-		sh -c 'cd "$KEEL_SIM_ROOT/hosts/0/sys/class/infiniband/mlx5_1/device" && pwd -P'
+		sh -c "realpath \$KEEL_SIM_ROOT/hosts/0/sys/class/infiniband/mlx5_1/device"
 	gives 0 '^2 1$' "$keel_sim" --topology test.topo -- \
 		sh -c "ibv_devinfo | grep sys_image_guid | uniq -c | awk '{print \$1}' | xargs"
 }

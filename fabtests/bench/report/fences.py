@@ -23,7 +23,7 @@ for line in Path(sys.argv[1]).read_text(errors="replace").splitlines():
     elif line.startswith("ob="):
         library = line.removeprefix("ob=")
     elif line.startswith("0x") and not previous.startswith("calls=") and Path(library).exists():
-        address, _, count, *_ = *line.split(), "0"
+        address, _, count = [*line.split(), "0"][:3]
         fences += int(count) * (int(address, 16) in fences_in(library))
     previous = line
 if not fences:

@@ -280,6 +280,8 @@ static int take_survey(struct keel_survey **result, const struct keel_params *pa
 	if (survey->devices)
 		qsort(survey->devices, survey->device_count, sizeof(struct ibv_device *),
 		      compare_names);
+	else
+		survey->device_count = 0;
 	old = take_kept();
 	if (old && still_holds(old, survey)) {
 		*result = old;

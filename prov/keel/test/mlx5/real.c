@@ -22,7 +22,7 @@ static struct keel_wc decode(struct failure failure)
 {
 	static struct mlx5_err_cqe cqe;
 	uint8_t lap = failure.op_own & MLX5_CQE_OWNER_MASK;
-	struct keel_wc wc;
+	struct keel_wc wc = {0};
 
 	cqe = (struct mlx5_err_cqe){
 		.vendor_err_synd = failure.vendor_code,
