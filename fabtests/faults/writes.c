@@ -197,23 +197,19 @@ CASE(writes, wait_for_the_busy_firmware_of_one_of_two_adapters, .environment = {
 }
 
 /* The target can still tell. The rest was registered with the dead adapter, and goes as packets. */
-CASE(writes, outlive_the_first_of_the_initiators_two_adapters, FRAGILE)
+CASE(writes, outlive_the_first_of_the_initiators_two_adapters)
 {
 	struct landing landing = prepare_on_first_adapters(MESSAGE(.length = LONG_TRANSFER));
 	struct endpoint *endpoint = landing.endpoint;
 
-	CONTROL_TOGETHER("drop-ud 100");
-	CONTROL_TOGETHER(LOSSES);
+	/* The whole write would take minutes. */
+	CONTROL_TOGETHER("slowdown 100000");
 	if (rank == INITIATOR)
 		landing_write(&landing);
-	while (!fabric_counter("node0/%s/error_cqes", adapter_name(0)))
-		spin_for(0.005);
-	CONTROL_TOGETHER("kill-adapter node%d/%s", INITIATOR, adapter_name(0));
-	if (rank == TARGET) {
+	else
 		landing_follow(&landing, 1);
-		CHECK_THAT(landing.wiped, <, LONG_TRANSFER);
-	}
-	CONTROL_TOGETHER("heal");
+	CONTROL_TOGETHER("kill-adapter node%d/%s", INITIATOR, adapter_name(0));
+	CONTROL_TOGETHER("slowdown 0");
 	landing_finish(&landing);
 	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank == INITIATOR);
 }

@@ -89,13 +89,15 @@ static void check_read_gets_through(size_t length, bool injects)
 	endpoint_finish_all();
 }
 
-CASE(fairness, answers_pass_a_backlog_of_sends, .keel_only = true, .seconds = 60, .environment = {MANUAL_PROGRESS})
+CASE(fairness, answers_pass_a_backlog_of_sends, .keel_only = true, .seconds = 60,
+     .environment = {MANUAL_PROGRESS})
 {
 	check_read_gets_through(8000, false);
 	check_read_gets_through(20 * KIB, false);
 }
 
-CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60, .environment = {MANUAL_PROGRESS})
+CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60,
+     .environment = {MANUAL_PROGRESS})
 {
 	check_read_gets_through(8000, true);
 	check_read_gets_through(20 * KIB, true);

@@ -130,7 +130,8 @@ CASE(rma, injects_then_sleeps, .keel_only = true, .environment = {MANUAL_PROGRES
 }
 
 /* Whether by packets or by the adapter, the transmit queue has the size that it is said to have. */
-CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40, .environment = {MANUAL_PROGRESS})
+CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40,
+     .environment = {MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = endpoint_start(
 		SETUP(.caps = FI_RMA | FI_FENCE, .mr_mode = VIRTUAL_MODE, .selective = true));

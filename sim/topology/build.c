@@ -52,6 +52,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	snprintf(adapter->pci, sizeof(adapter->pci), "0000:%02x:00.0", FIRST_BUS + adapter->index);
 	/* One adapter's keys should not happen to fit another. */
 	adapter->key_variant = serial * 37;
+	adapter->part_id = mlx5 ? 4119 : 4099; /* ConnectX-5, ConnectX-3 */
 	adapter->max_cqe = (1 << 22) - 1;
 	adapter->max_qp = 131072;
 	adapter->max_qp_wr = mlx5 ? 32768 : 16351;
@@ -60,6 +61,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	adapter->max_msg_sz = 1 << 30;
 	adapter->max_rd_atomic = 16;
 	adapter->blueflame = BLUEFLAME_SIZE;
+	adapter->register_pages = 8192; /* a BAR of 32 MiB, in pages of 4 KiB */
 	adapter->cqe_size = 64;
 	adapter->reports_psn = true;
 	adapter->numa = NO_VALUE;

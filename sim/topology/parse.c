@@ -236,11 +236,14 @@ static void parse_adapter(struct parser *parser)
 	line_take_number(line, "max_mr", 1, adapter->max_mr, &adapter->max_mr);
 	line_take_number(line, "max_msg_sz", 4096, adapter->max_msg_sz, &adapter->max_msg_sz);
 	line_take_number(line, "max_rd_atomic", 1, adapter->max_rd_atomic, &adapter->max_rd_atomic);
+	line_take_number(line, "part_id", 1, UINT16_MAX, &adapter->part_id);
 	line_take_number(line, "reports_psn", 0, 1, &adapter->reports_psn);
 	line_take_number(line, "numa", 0, MAX_NUMA_NODES - 1, &adapter->numa);
 	if (adapter->numa != NO_VALUE && adapter->numa >= parser->host->numa_count)
 		line_fail(line, "there is no line 'numa %d' above", (int)adapter->numa);
 	line_take_choice(line, "blueflame", blueflame_sizes, &adapter->blueflame);
+	if (family == FAMILY_MLX5)
+		line_take_number(line, "register_pages", 1, UINT32_MAX, &adapter->register_pages);
 	line_take_choice(line, "cqe_size", cqe_sizes, &adapter->cqe_size);
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
 		line_fail(line, "only mlx4 has 32-byte CQEs; on mlx5 the program picks 64 or 128");

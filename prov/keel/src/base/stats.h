@@ -57,6 +57,7 @@
 	X(bulk_lanes)                 \
 	X(striped_transfers)          \
 	X(moved_transfers)            \
+	X(srq_growths)                \
 	X(wakes_sent)                 \
 	X(background_polls)
 

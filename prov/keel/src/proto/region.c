@@ -45,7 +45,8 @@ uint32_t keel_region_expose(struct keel_domain *domain, uint64_t key, struct kee
 	KEEL_UNCANCELLABLE;
 	struct keel_region *region = keel_map_get(&domain->regions, key);
 
-	return region && region->tried && key >> 32 != SOFTWARE_KEY ? register_with(region, adapter) : 0;
+	return region && region->tried && key >> 32 != SOFTWARE_KEY ? register_with(region, adapter)
+								    : 0;
 }
 
 static void deregister(struct keel_region *region)

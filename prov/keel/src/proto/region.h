@@ -35,7 +35,8 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 /* Counts a peer's write for the regions that have a counter. */
 void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op);
 
-/* Registers the region with a further adapter, unless that has been tried. Returns its rkey, or 0. */
+/* Registers the region with a further adapter, unless that has been tried. Returns its rkey, or 0.
+ */
 uint32_t keel_region_expose(struct keel_domain *domain, uint64_t key, struct keel_adapter *adapter);
 
 /* The rkey that a provider key holds for one of its owner's adapters, or 0. */

@@ -17,7 +17,8 @@ uint32_t keel_rkey_find(const struct keel_endpoint_peer *peer, uint64_t key)
 {
 	size_t place = place_of(peer, key);
 
-	return place < KEEL_FETCHED_RKEYS && peer->rkeys[place].adapter == peer->core.cm.remote_adapter
+	return place < KEEL_FETCHED_RKEYS &&
+			       peer->rkeys[place].adapter == peer->core.cm.remote_adapter
 		       ? peer->rkeys[place].rkey
 		       : 0;
 }

@@ -16,7 +16,8 @@ uint32_t keel_rkey_find(const struct keel_endpoint_peer *peer, uint64_t key);
 /* For an access that goes by packets as it lacks an rkey: whether it is to ask for one. */
 bool keel_rkey_is_wanted(struct keel_endpoint_peer *peer, uint64_t key);
 
-/* After a refusal. True if an rkey had been fetched, which may have been that of an older region. */
+/* After a refusal. True if an rkey had been fetched, which may have been that of an older region.
+ */
 bool keel_rkey_forget(struct keel_endpoint_peer *peer, uint64_t key);
 
 /* Answers a peer that has asked, if the region can be registered with its lane's adapter. */

@@ -98,7 +98,8 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 
 	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_copy_buffers(op))) {
 		if (is_beyond_keys(peer) && peer->core.cm.shares_rkeys && !endpoint->orders_rma &&
- op->rma.access.target_count == 1 && keel_rkey_is_wanted(peer, op->rma.targets[0].key))
+		    op->rma.access.target_count == 1 &&
+		    keel_rkey_is_wanted(peer, op->rma.targets[0].key))
 			op->rma.access.has |= KEEL_WANTS_RKEY;
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_packets;
@@ -204,7 +205,8 @@ void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *
 	if (op->transfer.write && (op->transfer.error || (op->rma.access.has & KEEL_HAS_DATA)))
 		drop_written(op);
 	if (op->transfer.error == FI_EOPNOTSUPP ||
-	    (op->transfer.error == FI_EACCES && keel_rkey_forget(op->peer, op->rma.targets[0].key))) {
+	    (op->transfer.error == FI_EACCES &&
+	     keel_rkey_forget(op->peer, op->rma.targets[0].key))) {
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_fallback;
 		keel_sendq_resubmit(endpoint, op);

@@ -81,7 +81,7 @@ struct keel_status {
 
 /* Further bits of an access's `has`. */
 enum {
-	KEEL_FETCHES = 1 << 2, /* the atomic returns the previous values */
+	KEEL_FETCHES = 1 << 2,	  /* the atomic returns the previous values */
 	KEEL_WANTS_RKEY = 1 << 3, /* for its first target */
 };
 

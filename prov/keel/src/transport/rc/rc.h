@@ -34,7 +34,7 @@ void keel_rc_poll_while_busy(struct keel_rc_rail *rail);
 void keel_rc_tick(struct keel_interface *interface);
 void keel_rc_close_rails(struct keel_interface *interface);
 bool keel_rc_add_bounce_slab(struct keel_interface *interface);
-void keel_rc_srq_ran_out(struct keel_rc_rail *rail);
+void keel_rc_srq_ran_low(struct keel_rc_rail *rail);
 
 /* ports.c */
 int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *hardware);
