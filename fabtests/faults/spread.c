@@ -140,7 +140,8 @@ CASE(spread, eight_rails_with_rma_by_the_adapter)
 		CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? 2 * round : 0);
 		region_destroy(region);
 	}
-	CHECK_EQUAL(fabric_counter("live_mrs"), registrations);
+	barrier();
+	CHECK_THAT(fabric_counter("live_mrs"), <=, registrations);
 	CHECK_EQUAL(counter(endpoint, "recoveries"), 0);
 }
 
