@@ -24,6 +24,7 @@ struct run {
 	size_t window;	/* how many messages a stream sends for each answer */
 	size_t waiting; /* receives that stay posted all through */
 	const uint8_t *outgoing, *expected;
+	uint8_t *echo;	   /* if set, a ping-pong answers from here with what it has received */
 	uint8_t *incoming; /* a slot for each receive that can be posted */
 	uint64_t told, heard, answers[2];
 	uint64_t queue[QUEUE_DEPTH], queue_tags[QUEUE_DEPTH];
@@ -129,6 +130,8 @@ static double time_ping_pong(struct run *run, size_t trips)
 	for (size_t trip = 1; trip <= trips; trip++) {
 		if (index == 1)
 			poll_down_to(run, 0);
+		if (run->echo && (index == 1 || trip > 1))
+			run->outgoing = memcpy(run->echo, run->incoming, run->size);
 		if (index == 0 || trip < trips)
 			post_receive(run, 0);
 		send_message(run);
@@ -205,9 +208,10 @@ static const struct measure {
 	/* The halves of the queued messages, before and after the timing. */
 	void (*begin)(struct run *run);
 	void (*end)(struct run *run);
-	bool counts_bytes;
+	bool counts_bytes, echoes;
 } measures[] = {
 	{.name = "latency", .time = time_ping_pong},
+	{.name = "rewritten", .time = time_ping_pong, .echoes = true},
 	{.name = "posted", .time = time_ping_pong, .begin = post_queue, .end = send_queue},
 	{.name = "unexpected", .time = time_ping_pong, .begin = send_queue, .end = post_queue},
 	{.name = "rate", .time = time_stream},
@@ -224,20 +228,24 @@ static const struct measure *find_measure(const char *name)
 }
 
 /* The buffers serve every sample, since some stacks' caches miss that memory has been freed. */
-static void choose_buffers(struct run *run)
+static void choose_buffers(struct run *run, bool echoes)
 {
-	static uint8_t *pattern, *incoming;
+	static uint8_t *pattern, *incoming, *echo;
 	static size_t filled;
 
 	if (!pattern) {
 		pattern = reserve(LARGEST_SIZE + PATTERN_PERIOD);
 		incoming = reserve(2 * LARGEST_SIZE);
+		echo = reserve(LARGEST_SIZE);
 	}
 	for (; filled < run->size + PATTERN_PERIOD; filled++)
 		pattern[filled] = 1 + (filled + run->side.index) % PATTERN_PERIOD;
 	run->outgoing = pattern;
 	run->expected = pattern + (run->side.index == 0 ? 1 : PATTERN_PERIOD - 1);
 	run->incoming = incoming;
+	run->echo = echoes ? echo : NULL;
+	if (echoes && run->side.index == 0)
+		run->expected = pattern;
 }
 
 /* Connects, warms caches and pools, and finds how many repeats fill a sample. */
@@ -278,7 +286,7 @@ struct sample take_sample(const struct side *side, const char *name, size_t size
 	run = (struct run){
 		.side = *side, .size = size, .window = MAX(1, MIN(WINDOW, WINDOW_BYTES / size))};
 	slots = incoming_slots(&run, measure);
-	choose_buffers(&run);
+	choose_buffers(&run, measure->echoes);
 	endpoint_expect_size(side->endpoint, size);
 	if (measure->begin)
 		measure->begin(&run);

@@ -32,6 +32,7 @@ struct sample {
  * The names of the measures:
  *
  *   latency     half a round trip, in nanoseconds
+ *   rewritten   the same, while each side copies what it has received into its send buffer
  *   posted      the same, behind receives that nothing matches
  *   unexpected  the same, behind messages that nothing matches
  *   rate        millions of messages a second

@@ -26,7 +26,7 @@
 
 static const char usage[] =
 	"arguments: one of\n"
-	"  STACK latency|posted|unexpected|rate|bandwidth SIZE   take one sample on this node\n"
+	"  STACK latency|rewritten|posted|unexpected|rate|bandwidth SIZE   take one sample here\n"
 	"  STACK side 0|1 [FILE]   serve compare-timing; on one node the sides share FILE\n"
 	"  --version";
 
