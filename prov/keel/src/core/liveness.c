@@ -9,6 +9,12 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 #define ACK_TIMEOUT_LATITUDE 4
 
+/* A bulk lane that nothing waits for gets this long to connect. Then it rests.
+ */
+#define BULK_PATIENCE (3 * KEEL_SECOND)
+#define MAX_REST_DOUBLINGS 12
+#define LONGEST_REST (3600 * KEEL_SECOND)
+
 void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 {
 	struct keel_liveness *liveness = &peer->liveness;
@@ -18,6 +24,30 @@ void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
 		liveness->silent_since += MIN(time, now - liveness->silent_since);
 	if (liveness->futile_since)
 		liveness->futile_since += MIN(time, now - liveness->futile_since);
+}
+
+static bool has_active_port(const struct keel_interface *interface)
+{
+	for (unsigned int i = 0; i < interface->port_count; i++)
+		if (interface->ports[i]->active)
+			return true;
+	return false;
+}
+
+void keel_liveness_note_first_contact(struct keel_peer *peer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
+
+	if (worker->has_named_standby || keel_peer_has_usable_ports(peer))
+		return;
+	worker->has_named_standby = true;
+	keel_report("%s waits up to %zu s for a port to come up, to reach %s: %s; check both with "
+		    "ibstat",
+		    keel_peer_self_text(peer, ours),
+		    worker->interface.resources->params.peer_timeout, keel_peer_text(peer, theirs),
+		    has_active_port(&worker->interface) ? "the two share no active port"
+							: "this node has no active adapter port");
 }
 
 void keel_liveness_note_success(struct keel_peer *peer)
@@ -84,15 +114,33 @@ static void lower_mtu(struct keel_peer *peer)
 		    keel_mtu_bytes(peer->failover.mtu_limit));
 }
 
-void keel_liveness_note_drain(struct keel_peer *peer)
+/* How long the adapter tries a packet, at the least. */
+static uint64_t retry_time(const struct keel_peer *peer)
 {
 	const struct keel_params *params = &peer->lane.interface->resources->params;
-	uint64_t retry_time = KEEL_SECOND + ACK_TIMEOUT_LATITUDE * (params->retry_count + 1) *
-						    (ACK_TIMEOUT_UNIT << params->ack_timeout);
+
+	return (params->retry_count + 1) * (ACK_TIMEOUT_UNIT << params->ack_timeout);
+}
+
+/* Each try of a rail that is dead holds transfers up until the adapter's retries have run out. */
+static void rest(struct keel_peer *peer)
+{
+	struct keel_failover *failover = &peer->failover;
+
+	if (failover->rests_until)
+		return;
+	failover->rests_until =
+		keel_now() + MIN(2 * retry_time(peer) << failover->rests, LONGEST_REST);
+	failover->rests = MIN(failover->rests + 1, MAX_REST_DOUBLINGS);
+}
+
+void keel_liveness_note_drain(struct keel_peer *peer)
+{
 	struct keel_liveness *liveness = &peer->liveness;
 
 	/* A lane that has outlived the adapter's retries was answered, if only by RNR NAKs. */
-	if (keel_now() - peer->usage.connected_since > retry_time) {
+	if (keel_now() - peer->usage.connected_since >
+	    KEEL_SECOND + ACK_TIMEOUT_LATITUDE * retry_time(peer)) {
 		liveness->futile_since = liveness->needed_since = 0;
 	} else if (liveness->unproven && liveness->timed_out) {
 		if (!liveness->futile_since)
@@ -100,6 +148,8 @@ void keel_liveness_note_drain(struct keel_peer *peer)
 		if (liveness->trial == KEEL_TRIAL_PASSED && may_be_too_long(peer))
 			lower_mtu(peer);
 	}
+	if (peer->parent && liveness->timed_out)
+		rest(peer);
 	liveness->trial = liveness->timed_out ? KEEL_TRIAL_DUE : KEEL_TRIAL_NONE;
 }
 
@@ -110,7 +160,7 @@ static void note_recovery(struct keel_peer *peer)
 	const char *fault = failover->fault ? failover->fault : "a fault";
 	char ours[KEEL_PEER_TEXT_SIZE], theirs[KEEL_PEER_TEXT_SIZE];
 
-	failover->recoveries++;
+	keel_session_peer(peer)->failover.recoveries++;
 	failover->futile_recoveries++;
 	keel_peer_stats(peer)->recoveries++;
 	keel_peer_stats(peer)->failbacks += back;
@@ -130,7 +180,7 @@ void keel_liveness_note_connection(struct keel_peer *peer)
 	liveness->unproven = true;
 	if (!liveness->futile_since)
 		liveness->needed_since = 0;
-	if (!peer->was_connected)
+	if (!peer->was_connected && !peer->parent)
 		failover->primary = peer->lane.ports;
 	if (peer->was_connected && (!peer->usage.evicted || failover->failed))
 		note_recovery(peer);
@@ -170,6 +220,10 @@ static void stop_trying(struct keel_peer *peer)
 
 static const char *likely_cause(const struct keel_peer *peer)
 {
+	if (!keel_peer_has_usable_ports(peer) && !peer->was_connected &&
+	    has_active_port(peer->lane.interface))
+		return "the two share no active port; check both nodes' cables and adapters with "
+		       "ibstat";
 	if (!keel_peer_has_usable_ports(peer))
 		return "no port here that could reach it is up; check this node's cables and "
 		       "adapters with ibstat";
@@ -183,6 +237,19 @@ static const char *likely_cause(const struct keel_peer *peer)
 	       "kernel log, then the cables and switches between the two";
 }
 
+/* Only the peer's own lane gives it up. A write waits for its receipt long enough for that. */
+static enum keel_verdict judge_bulk_lane(struct keel_peer *peer, uint64_t silence)
+{
+	if (peer->lane.transport ||
+	    (peer->pipeline.transfers
+		     ? silence < 2 * keel_worker_peer_timeout(keel_peer_worker(peer))
+		     : silence < BULK_PATIENCE))
+		return KEEL_KEEP_TRYING;
+	peer->liveness.silent_since = 0;
+	rest(peer);
+	return KEEL_STOP_TRYING;
+}
+
 enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
 {
 	struct keel_liveness *liveness = &peer->liveness;
@@ -191,6 +258,8 @@ enum keel_verdict keel_liveness_judge(struct keel_peer *peer)
 
 	if (!liveness->silent_since)
 		liveness->silent_since = now;
+	if (peer->parent)
+		return judge_bulk_lane(peer, now - liveness->silent_since);
 	if (!is_needed(peer, false))
 		liveness->needed_since = 0;
 	else if (!liveness->needed_since)

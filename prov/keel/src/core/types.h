@@ -8,6 +8,7 @@
 
 #define KEEL_MAX_RDMA_REQUESTS 16
 #define KEEL_REMEMBERED_CLOSES 64
+#define KEEL_REMEMBERED_PROOFS 8
 
 struct keel_worker;
 
@@ -40,12 +41,15 @@ struct keel_session {
 /* A peer's RDMA transfers, the oldest first, and the work requests that carry their pieces. */
 struct keel_pipeline {
 	struct keel_transfer *transfers;
+	struct keel_transfer *unposted; /* the first of them that is not wholly posted, or NULL */
 	size_t bytes_in_flight;
-	uint32_t injects; /* unfinished injected RMA, which the application will not wait for */
+	size_t unreviewed; /* bytes of long transfers since the bulk lanes were last looked after */
+	uint32_t injects;  /* unfinished injected RMA, which the application will not wait for */
 	uint8_t first, count;
 	struct keel_rdma_request {
 		uint32_t length;
-		uint16_t end; /* its position in the send queue */
+		uint16_t end;  /* its position in the send queue */
+		uint16_t done; /* the same, or that of the flush that follows it */
 	} requests[KEEL_MAX_RDMA_REQUESTS];
 };
 
@@ -88,7 +92,8 @@ struct keel_cm {
 
 	/* What the handshake has agreed. */
 	uint8_t remote_adapter;
-	bool shares_rkeys, takes_writes;
+	uint8_t remote_rails, remote_paths; /* see struct keel_cm_message */
+	bool shares_rkeys, takes_writes, takes_flushes;
 
 	/* What tells, after a fault, which writes have landed. */
 	uint32_t receive_epoch, remote_first_psn; /* of the lane, once it can receive */
@@ -99,7 +104,7 @@ struct keel_cm {
 
 /* A peer's way from one pair of ports to the next, and back. */
 struct keel_failover {
-	struct keel_port_pair primary; /* of the first lane that was connected */
+	struct keel_port_pair primary; /* of the first lane that was connected, or as planned */
 	bool has_ports;		       /* some lane has been opened on the fabric */
 	bool failed;		       /* its ports have failed since the lane was last connected */
 	bool avoids_ports;
@@ -111,6 +116,8 @@ struct keel_failover {
 	uint32_t longest_passed; /* bytes of a packet or RDMA request, on these ports */
 	enum ibv_mtu mtu_limit;	 /* 0 unless longer packets have vanished on the way */
 	char *fault;		 /* what went wrong, until data passes again */
+	uint64_t rests_until;	 /* a bulk lane that went unanswered is not used; 0 while it is */
+	uint8_t rests;		 /* since data last passed */
 };
 
 /* What decides whether a peer is given up. Each time is 0 while it does not apply. */
@@ -149,7 +156,7 @@ enum {
 };
 
 struct keel_peer {
-	struct keel_lane lane; /* for packets; until there are bulk lanes, for transfers too */
+	struct keel_lane lane; /* for packets, and for the transfers that no bulk lane takes */
 	struct keel_session session;
 	uint8_t events;
 	bool was_connected;
@@ -162,7 +169,22 @@ struct keel_peer {
 	struct keel_usage usage;
 	struct keel_party party;
 	uint64_t gone_since;
-	char *explanation; /* of `error`, or NULL */
+	char *explanation;	  /* of `error`, or NULL */
+	struct keel_bulk *bulk;	  /* NULL until long transfers have asked for bulk lanes */
+	struct keel_peer *parent; /* NULL unless this is one of its bulk lanes; see core/bulk.h */
+};
+
+/* Memory of the peer's that its adapter has let one RMA reach. */
+struct keel_proof {
+	struct keel_remote_iov range;
+	bool write;
+};
+
+struct keel_bulk {
+	unsigned int count, turn;
+	unsigned int proof_count;
+	struct keel_proof proofs[KEEL_REMEMBERED_PROOFS];
+	struct keel_peer lanes[];
 };
 
 /* A received packet. It stays valid until it is consumed. */
@@ -204,6 +226,14 @@ struct keel_routes {
 	bool needs_lower_tier; /* some peer did not answer on the best ports */
 };
 
+/* How far a worker has got in telling others of its new address. */
+struct keel_announcement {
+	struct keel_timer timer;
+	size_t position;
+	unsigned int round;
+	uint32_t checksum; /* of the address that they know, or are being told of */
+};
+
 /* What waits for a peer in the protocols. */
 enum keel_need {
 	KEEL_NEED_NONE,
@@ -219,13 +249,15 @@ struct keel_owner {
 	/* These two only answer. Unless `exact`, the answer about receives may be a little old. */
 	enum keel_need (*need_for)(struct keel_peer *peer, bool exact);
 	fi_addr_t (*index_of)(const struct keel_peer *peer);
+	/* Goes through the addresses that the application has inserted, from 0. NULL at the end. */
+	const struct keel_address *(*next_address)(struct keel_worker *worker, size_t *position);
 };
 
 /* One end of all transports, with its peers, pools and timers. */
 struct keel_worker {
 	struct keel_interface interface;
 	uint16_t window, ack_interval_mask; /* in packets */
-	struct keel_pool inline_packets;
+	struct keel_pool inline_packets, stripes;
 	struct keel_peer *scheduled; /* sessions with an ack, a replay or RDMA to post */
 	struct keel_peer *watched;   /* same-node sessions that await an ack */
 	struct keel_peer *events;
@@ -240,6 +272,8 @@ struct keel_worker {
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
 	struct keel_routes routes;
+	struct keel_announcement announcement;
+	bool has_named_standby;	       /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
 	struct keel_timer keepalive, background;

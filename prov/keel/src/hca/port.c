@@ -23,6 +23,9 @@
 
 #define MAX_GID_INDEXES 256
 
+/* From this rate on, one queue pair's reads do not fill a port. */
+#define NDR UINT64_C(400000000000)
+
 /* The rest of a GID is taken for the host's part. */
 #define IPV4_SUBNET_BYTES 15
 #define IPV6_SUBNET_BYTES 8
@@ -203,6 +206,18 @@ static uint8_t roce_traffic_class(const struct keel_port *port)
 						     : strtoul(text + strlen(prefix), NULL, 10);
 }
 
+/* A queue pair sends on one link of an LACP bond. GID 0 is the bond's own, and no VLAN's. */
+static uint8_t bonded_links(const struct keel_port *port)
+{
+	char interface[KEEL_SYSFS_SIZE], text[KEEL_SYSFS_SIZE];
+
+	keel_sysfs_read(interface, "%s/ports/%u/gid_attrs/ndevs/0",
+			keel_adapter_sysfs_path(port->adapter), port->number);
+	interface[strcspn(interface, "\n")] = '\0';
+	keel_sysfs_read(text, "/sys/class/net/%s/bonding/ad_num_ports", interface);
+	return MIN(MAX(strtoul(text, NULL, 10), 1), KEEL_MAX_BULK_LANES);
+}
+
 static bool read_attributes(struct keel_port *port, struct ibv_port_attr *attributes)
 {
 	*attributes = (struct ibv_port_attr){0};
@@ -233,12 +248,14 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 		*condition = "down";
 		return 0;
 	}
+	port.paths = port.bits_per_second >= NDR ? 2 : 1;
 	if (port.params->traffic_class != KEEL_AUTO)
 		port.traffic_class = port.params->traffic_class;
 	else if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET)
 		port.traffic_class = roce_traffic_class(&port);
 	/* Old kernels leave the link layer unspecified, which means InfiniBand. */
 	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		port.paths *= bonded_links(&port);
 		count = list_roce_gids(&port, attributes.gid_tbl_len, variants);
 	} else {
 		port.port_address.kind = attributes.flags & IBV_QPF_GRH_REQUIRED
@@ -254,11 +271,42 @@ size_t keel_port_variants(struct keel_port port, struct keel_port variants[KEEL_
 	return count;
 }
 
+bool keel_port_stand_by(struct keel_port *port)
+{
+	struct keel_port variants[KEEL_MAX_PORTS];
+	struct ibv_port_attr attributes;
+
+	read_attributes(port, &attributes);
+	port->port_address.kind = attributes.link_layer == IBV_LINK_LAYER_ETHERNET
+					  ? KEEL_PORT_ROCE_V2_IPV4
+					  : KEEL_PORT_IB;
+	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET &&
+	    list_roce_gids(port, attributes.gid_tbl_len, variants))
+		*port = variants[0];
+	port->standby = true;
+	return attributes.state > IBV_PORT_DOWN;
+}
+
+/* Its kind of address and its partition are chosen only now. */
+static bool wake_up(struct keel_port *port)
+{
+	struct keel_port variants[KEEL_MAX_PORTS];
+	const char *condition;
+
+	if (!keel_port_variants(*port, variants, &condition))
+		return false;
+	*port = variants[0];
+	port->standby = port->adapter->standby = false;
+	return true;
+}
+
 bool keel_port_refresh(struct keel_port *port)
 {
 	struct keel_port before = *port;
 	struct ibv_port_attr attributes;
 
+	if (port->standby)
+		return wake_up(port);
 	port->active = read_attributes(port, &attributes) &&
 		       (keel_port_address_is_infiniband(&port->port_address)
 				? locate_on_infiniband(port, &attributes) &&
@@ -271,6 +319,9 @@ bool keel_port_refresh(struct keel_port *port)
 
 bool keel_port_may_reach(const struct keel_port *port, const struct keel_port_address *remote)
 {
+	if (!keel_port_address_is_known(&port->port_address) || !keel_port_address_is_known(remote))
+		return keel_port_address_is_infiniband(&port->port_address) ==
+		       keel_port_address_is_infiniband(remote);
 	if (!keel_port_address_is_infiniband(&port->port_address))
 		return port->port_address.kind == remote->kind;
 	return keel_port_address_is_infiniband(remote) &&
@@ -323,7 +374,9 @@ const char *keel_port_address_text(const struct keel_port_address *address,
 {
 	char gid[INET6_ADDRSTRLEN];
 
-	if (keel_port_address_is_infiniband(address))
+	if (!keel_port_address_is_known(address))
+		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "not up yet");
+	else if (keel_port_address_is_infiniband(address))
 		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "LID %u", address->lid);
 	else
 		snprintf(text, KEEL_PORT_ADDRESS_TEXT_SIZE, "GID %s",
