@@ -77,9 +77,10 @@ wants() {
 parse_timing_options() {
 	local power
 
-	rounds='' measures='' hosts=() sizes=("${past_switches[@]}") mpi_sizes=(8 65536 1048576)
+	rounds='' measures='' hosts=() sizes=("${past_switches[@]}") mpi_sizes=(8 4097 8193 65537 196608)
 	for power in {0..24}; do
 		sizes+=($((1 << power)))
+		((power < 10)) || mpi_sizes+=($((1 << power)))
 	done
 	while (($#)); do
 		case $1 in

@@ -9,6 +9,8 @@ from collections import defaultdict
 from table import read_csv
 
 QUEUES = "empty", "posted", "unexpected"
+# A cache line takes longer than this, in nanoseconds, between cores that share no cache.
+FAR = 150
 
 
 def comparison(row: dict[str, str]) -> tuple[str, str, str]:
@@ -18,7 +20,8 @@ def comparison(row: dict[str, str]) -> tuple[str, str, str]:
 
 
 class Samples:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, cores: str = "any") -> None:
+        """cores may also be "near" or "far", to leave out the other rounds."""
         rows = read_csv(path)
         lines: dict[tuple[str, str, str], list[int]] = defaultdict(list)
         for row in rows:
@@ -29,7 +32,8 @@ class Samples:
         self.values: dict[tuple[str, int, str], list[float]] = {}
         for row in rows:
             values = self.values.setdefault((row["measure"], int(row["bytes"]), row["stack"]), [])
-            if max(lines[comparison(row)]) <= 1.5 * min(lines[comparison(row)]):
+            least, most = min(lines[comparison(row)]), max(lines[comparison(row)])
+            if most <= 1.5 * least and cores in ("any", "far" if least > FAR else "near"):
                 values.append(float(row["value"]))
 
     def sizes(self, measure: str) -> list[int]:

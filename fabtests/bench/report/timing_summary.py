@@ -10,7 +10,7 @@ from statistics import median, median_low
 from table import print_table, size_text
 from targets import write_verdicts
 from timing_samples import QUEUES, Samples
-from timing_targets import judge_node
+from timing_targets import MPI_MEASURES, judge_mpi, judge_node
 
 samples_path, targets_path, summary_path, rounds, place, *stacks = sys.argv[1:]
 samples = Samples(samples_path)
@@ -40,6 +40,11 @@ def ratio_cell(measure: str, size: int, stack: str, base: str) -> str:
     return "{:.2f} ({:.2f} to {:.2f})".format(*study(measure, size, f"{stack}/{base}", ratios))
 
 
+def distance_cell(some: Samples, measure: str, size: int) -> str:
+    ratios = some.ratios(measure, size, "keel", "UCX")
+    return f"{median(ratios):.2f} ({len(ratios)})" if ratios else "-"
+
+
 def print_sizes(measure: str, caption: str, names: list[str]) -> None:
     print_table(caption, ["Size", *names, *(f"keel / {n}" for n in names[1:]), "Steady rounds"],
                 [[size_text(size), *(figure_cell(measure, size, name) for name in names),
@@ -64,6 +69,13 @@ print_table("Latency of 8 B behind 1,024 posted receives or unexpected messages:
               str(len(samples.values["empty", 8, stack]))]
              for stack in stacks if ("empty", 8, stack) in samples.values])
 print_sizes("mpi", "Latency under Open MPI:", ["keel", "ob1", "UCX"])
+by_distance = {cores: Samples(samples_path, cores) for cores in ("near", "far")}
+cases = [(measure, cores) for measure in MPI_MEASURES for cores in by_distance]
+print_table("keel / UCX under Open MPI, with the number of steady rounds:",
+            ["Size", *(f"{MPI_MEASURES[measure]}, {cores}" for measure, cores in cases)],
+            [[size_text(size), *(distance_cell(by_distance[cores], measure, size)
+                                 for measure, cores in cases)]
+             for size in samples.sizes("mpi-rewritten")])
 with open(summary_path, "w", newline="") as file:
     csv.writer(file, lineterminator="\n").writerows(summary)
-write_verdicts(targets_path, judge_node(samples) if on_one_node else [])
+write_verdicts(targets_path, [*judge_node(samples), *judge_mpi(by_distance)] if on_one_node else [])

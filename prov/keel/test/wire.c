@@ -3,7 +3,7 @@
 #include "proto/wire.h"
 
 #include "support.h"
-#include "transport/shm/wire.h"
+#include "transport/shm/fast.h"
 #include "transport/wire.h"
 
 #define PIN(value, expected) \
@@ -102,6 +102,7 @@ Test(wire, shared_memory)
 	FIELD(keel_shm_side, pauses, 131);
 	FIELD(keel_shm_side, ready, 132);
 	FIELD(keel_shm_side, detached, 133);
+	FIELD(keel_shm_side, copied_classes, 134);
 	FIELD(keel_shm_side, offer, 256);
 
 	SIZE(keel_shm_segment, 768);
@@ -184,6 +185,7 @@ Test(wire, numbers)
 	PIN(KEEL_MAX_PAYLOAD, 8192);
 	PIN(KEEL_MAX_BODY, 8352);
 	PIN(KEEL_SHM_OVERHANG, 8448);
+	PIN(KEEL_SHM_LONG_FRAGMENT, 16384);
 	PIN(KEEL_IOV_LIMIT, 4);
 	PIN(KEEL_MAX_PORTS, 4);
 
@@ -258,5 +260,19 @@ Test(wire, a_single_packet_message_starts_with_its_tag_and_then_its_data)
 		keel_eager_read_header(body, has, &read_tag, &read_data);
 		cr_expect_eq(read_tag, has & KEEL_HAS_TAG ? tag : 0);
 		cr_expect_eq(read_data, has & KEEL_HAS_DATA ? data : 0);
+	}
+}
+
+Test(wire, the_longest_fragment_ends_within_the_overhang)
+{
+	for (uint32_t ring = KEEL_SHM_SMALL_RING; ring <= KEEL_SHM_LARGE_RING; ring *= 4) {
+		for (uint32_t start = 0; start < ring; start += KEEL_CACHE_LINE) {
+			uint32_t length = keel_shm_longest_fragment(ring - 1, start - ring);
+
+			cr_assert_geq(length, KEEL_MAX_PAYLOAD);
+			cr_assert_leq(start + keel_shm_record_size(length),
+				      ring + KEEL_SHM_OVERHANG);
+			cr_assert_lt(keel_shm_record_size(length), ring);
+		}
 	}
 }

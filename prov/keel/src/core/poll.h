@@ -161,6 +161,16 @@ KEEL_INLINE bool keel_packet_is_sound(const struct keel_packet *packet)
 	return packet->type < KEEL_FIRST_SESSION_TYPE && packet->length <= KEEL_MAX_BODY;
 }
 
+/* Whether a middle fragment that is longer than any other packet may come from this queue. */
+KEEL_INLINE bool keel_poll_fits_fragment(enum keel_source source, const void *queue,
+					 uint32_t length)
+{
+	const struct keel_shm_reader *ring = queue;
+
+	return source == KEEL_SOURCE_SHM &&
+	       length <= keel_shm_longest_fragment(ring->mask, ring->next_mark - 1);
+}
+
 /* `fast` is as for the peek, and also promises that the body is short. */
 KEEL_INLINE void keel_poll_consume(enum keel_source source, void *queue, bool fast,
 				   const struct keel_packet *packet)

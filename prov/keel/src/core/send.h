@@ -39,6 +39,31 @@ KEEL_INLINE size_t keel_peer_eager_limit(const struct keel_peer *peer)
 		       : 32 << 10;
 }
 
+/* In any state: the classes of longer messages that the peer wants eagerly too, a bit for each. */
+KEEL_INLINE unsigned int keel_peer_copied_classes(const struct keel_peer *peer)
+{
+	return peer->cm.state == KEEL_CM_SHM_CONNECTED
+		       ? atomic_load_explicit(&peer->lane.shm.theirs->copied_classes,
+					      memory_order_relaxed)
+		       : 0;
+}
+
+/* In any state. The peer reads this cache line for each packet, so it is written only to change. */
+static inline void keel_peer_ask_for_copies(struct keel_peer *peer, unsigned int class, bool copies)
+{
+	if (peer->cm.state == KEEL_CM_SHM_CONNECTED &&
+	    (atomic_load(&peer->lane.shm.mine->copied_classes) >> class & 1) != copies)
+		atomic_fetch_xor(&peer->lane.shm.mine->copied_classes, 1 << class);
+}
+
+/* The most payload for the next middle fragment. Each costs a ring's writer a cache miss. */
+KEEL_INLINE uint32_t keel_peer_longest_fragment(const struct keel_peer *peer)
+{
+	return keel_peer_shares_memory(peer)
+		       ? keel_shm_longest_fragment(peer->lane.shm.mask, peer->lane.shm.sent)
+		       : KEEL_MAX_PAYLOAD;
+}
+
 /* Whether a committed packet no longer depends on its sender, and so is transmit-complete. */
 KEEL_INLINE bool keel_datapath_transmits_at_once(enum keel_datapath datapath)
 {
@@ -74,6 +99,17 @@ KEEL_INLINE uint8_t *keel_peer_reserve(enum keel_datapath datapath, struct keel_
 	return datapath == KEEL_DATAPATH_SHM
 		       ? keel_shm_reserve(&peer->lane, keel_shm_record_size(length))
 		       : keel_session_reserve(datapath, worker, peer, length);
+}
+
+/*
+ * How much of a body's start to write last. A ring's reader polls that cache line, and would take
+ * it back during a long copy.
+ */
+KEEL_INLINE uint32_t keel_peer_polled_bytes(enum keel_datapath datapath, uint32_t length)
+{
+	return datapath == KEEL_DATAPATH_SHM && length > KEEL_SHM_LONGEST_PREFETCHED
+		       ? KEEL_CACHE_LINE - sizeof(struct keel_shm_record)
+		       : 0;
 }
 
 /* A ring's reader sends no acks, so the poll watches how far it has got. */

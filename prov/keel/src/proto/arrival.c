@@ -2,6 +2,7 @@
 /* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
 #include "proto/atomic.h"
 #include "proto/rma.h"
+#include "proto/timing.h"
 #include "proto/unexpected.h"
 
 KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
@@ -53,6 +54,7 @@ enum keel_handling keel_first_fragment_arrived(struct keel_endpoint *endpoint,
 
 	if (message.content_size > envelope->length || envelope->length > KEEL_MAX_EAGER_LIMIT)
 		return KEEL_MALFORMED;
+	keel_timing_start(message.peer, envelope->length, 0);
 	return arrive(endpoint, &message);
 }
 
@@ -86,6 +88,7 @@ enum keel_handling keel_middle_fragment_arrived(struct keel_endpoint *endpoint,
 	if (!peer->incoming_missing) {
 		peer->incoming_op = NULL;
 		peer->incoming_message = NULL;
+		keel_timing_end(peer, 0, stored ? KEEL_TIMED_UNEXPECTED_COPY : KEEL_TIMED_COPY);
 	}
 	KEEL_ASSERT(stored || op->state == KEEL_OP_WAIT_FRAGMENTS);
 	if (stored) {

@@ -56,6 +56,21 @@ KEEL_INLINE void keel_fast_complete_send(enum keel_datapath datapath,
 	}
 }
 
+/* The body's first `last` bytes are written after the others. They include the header, or are 0. */
+KEEL_INLINE void keel_fast_fill(uint8_t *body, uint32_t last, const struct keel_fast_send *send)
+{
+	size_t head = last - keel_eager_header_size(send->has);
+
+	if (!last) {
+		keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data),
+			  send->buffer, send->length);
+		return;
+	}
+	keel_copy(body + last, (const uint8_t *)send->buffer + head, send->length - head);
+	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
+		  head);
+}
+
 /* A short message goes in a batch whose room was checked before; any other checks for itself. */
 KEEL_INLINE enum keel_fast_result keel_fast_send_on(enum keel_datapath datapath, bool is_short,
 						    struct keel_endpoint *endpoint,
@@ -73,8 +88,7 @@ KEEL_INLINE enum keel_fast_result keel_fast_send_on(enum keel_datapath datapath,
 
 	if (keel_unlikely(!body))
 		return KEEL_FAST_REFUSED;
-	keel_copy(keel_eager_write_header(body, send->has, send->tag, send->data), send->buffer,
-		  send->length);
+	keel_fast_fill(body, is_short ? 0 : keel_peer_polled_bytes(datapath, length), send);
 	if (is_short) {
 		core->lane.traffic->short_messages++;
 		core->lane.traffic->short_bytes += send->length;

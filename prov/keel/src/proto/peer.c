@@ -69,17 +69,27 @@ bool keel_packet_send(struct keel_endpoint_peer *peer, uint8_t type, const void 
 	return keel_packet_send_inline(peer, type, body, length);
 }
 
+/* The first and the last fragment stay short, as one side has nothing to copy during each. */
+static uint32_t part_length(const struct keel_op *op, uint32_t type)
+{
+	size_t rest = op->end - op->offset;
+
+	if (type != KEEL_MIDDLE_FRAGMENT || rest <= 2 * (size_t)KEEL_MAX_PAYLOAD)
+		return MIN(rest, KEEL_MAX_PAYLOAD);
+	return MIN(rest - KEEL_MAX_PAYLOAD, keel_peer_longest_fragment(&op->peer->core));
+}
+
 bool keel_packet_send_part(struct keel_op *op, uint32_t type, const void *header,
 			   uint32_t header_size, bool last_wants_ack)
 {
-	uint32_t length = MIN(op->end - op->offset, KEEL_MAX_PAYLOAD);
+	uint32_t length = part_length(op, type);
 	uint8_t *body = keel_packet_reserve(op->peer, header_size + length);
 	struct keel_peer *peer = &op->peer->core;
 
 	if (!body)
 		return false;
-	keel_copy(body, header, header_size);
 	keel_gather(body + header_size, &op->buffers, op->offset, length);
+	keel_copy(body, header, header_size);
 	op->offset += length;
 	op->state = KEEL_OP_SENDING;
 	peer->lane.traffic->other_bytes += length;

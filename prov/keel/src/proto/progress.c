@@ -90,6 +90,14 @@ KEEL_INLINE bool has_room(const struct keel_endpoint *endpoint, struct keel_sink
 	return sink->next != sink->end;
 }
 
+KEEL_INLINE bool is_sound(enum keel_source source, const void *queue,
+			  const struct keel_packet *packet)
+{
+	return keel_packet_is_sound(packet) ||
+	       (packet->type == KEEL_MIDDLE_FRAGMENT &&
+		keel_poll_fits_fragment(source, queue, packet->length));
+}
+
 /* Gives the queue's next packet to its handler. False if it must stay in the queue for now. */
 KEEL_INLINE bool take_general(enum keel_source source, struct keel_endpoint *endpoint, void *queue,
 			      struct keel_packet packet)
@@ -126,7 +134,7 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 				break;
 			continue;
 		}
-		if (!is_next || !keel_packet_is_sound(&packet)) {
+		if (!is_next || !is_sound(source, queue, &packet)) {
 			keel_poll_other(source, queue);
 		} else if (!take_general(source, endpoint, queue, packet)) {
 			worked = others;

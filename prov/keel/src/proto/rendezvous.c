@@ -2,6 +2,7 @@
 #include "proto/rendezvous.h"
 
 #include "proto/reply.h"
+#include "proto/timing.h"
 
 /* The halves of a cooperative rendezvous meet at a page boundary, so that they share no page. */
 #define PAGE 4096
@@ -143,9 +144,12 @@ static KEEL_NOINLINE void cooperate(struct keel_op *op)
 
 	if (!rtr.ticket)
 		return;
+	keel_timing_start(op->peer, op->end, op->id);
 	reading = keel_packet_send(op->peer, KEEL_RTR, &rtr, sizeof(rtr)) && read_next(op, half);
-	if (keel_peer_take_ticket(peer, rtr.ticket, true))
+	if (keel_peer_take_ticket(peer, rtr.ticket, true)) {
+		keel_timing_end(op->peer, op->id, KEEL_TIMED_ABSENT_SENDER);
 		return;
+	}
 	op->state = reading ? KEEL_OP_WAIT_TRANSFER_AND_ATP : KEEL_OP_WAIT_ATP;
 	op->receive.own_end = half;
 }
@@ -233,6 +237,8 @@ enum keel_handling keel_atp_arrived(struct keel_endpoint *endpoint,
 	op->state = op->state == KEEL_OP_WAIT_ATP ? KEEL_OP_READY : KEEL_OP_WAIT_TRANSFER;
 	if (status->error)
 		op->receive.own_end = op->end;
+	else
+		keel_timing_end(op->peer, op->id, KEEL_TIMED_CMA);
 	advance(endpoint, op);
 	return KEEL_HANDLED;
 }

@@ -11,6 +11,7 @@
 #include "base/assert.h"
 #include "core/types.h"
 #include "proto/av_table.h"
+#include "proto/choice.h"
 #include "proto/match.h"
 #include "proto/wire.h"
 
@@ -173,6 +174,12 @@ struct keel_endpoint_peer {
 	struct keel_op *incoming_op;
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
+
+	struct keel_choice choices[KEEL_CHOICE_CLASSES];
+	struct keel_timed_message {
+		size_t length; /* 0 if none is being timed */
+		uint64_t id, since;
+	} timed;
 };
 
 /* A thread or a wait descriptor that waits for a CQ or counter to change. */

@@ -36,6 +36,16 @@ KEEL_INLINE uint32_t keel_shm_record_size(uint32_t length)
 	return roundup((uint32_t)sizeof(struct keel_shm_record) + length, KEEL_CACHE_LINE);
 }
 
+/* The longest body of a fragment that starts at this position. */
+KEEL_INLINE uint32_t keel_shm_longest_fragment(uint32_t mask, uint32_t position)
+{
+	uint32_t room = mask + 1 + KEEL_SHM_OVERHANG - (position & mask);
+
+	if (mask < KEEL_SHM_LARGE_RING - 1)
+		return KEEL_MAX_PAYLOAD;
+	return MIN(KEEL_SHM_LONG_FRAGMENT, room - KEEL_CACHE_LINE);
+}
+
 /* Room for the body of a record of this size, or NULL. */
 KEEL_INLINE uint8_t *keel_shm_reserve(struct keel_lane *lane, uint32_t size)
 {

@@ -26,15 +26,19 @@ struct keel_shm_record {
 /* A record that starts near a ring's end runs on into this spare room. */
 #define KEEL_SHM_OVERHANG roundup(sizeof(struct keel_shm_record) + KEEL_MAX_BODY, 128)
 
+/* A large ring also takes fragments of this length, as far as the overhang has room for them. */
+#define KEEL_SHM_LONG_FRAGMENT (16 << 10)
+
 /* What one end of a connection publishes. */
 struct keel_shm_side {
 	KEEL_SHM_APART atomic_uint consumed;
 	KEEL_SHM_APART atomic_bool polled; /* so its ring's writer need set no doorbell bit */
 	atomic_bool may_sleep;
 	atomic_bool closed;
-	atomic_bool pauses;		       /* its peer is to send only RTS packets */
-	atomic_bool ready;		       /* the active side has mapped all that it needs */
-	atomic_bool detached;		       /* it has closed the socket to save a descriptor */
+	atomic_bool pauses;		/* its peer is to send only RTS packets */
+	atomic_bool ready;		/* the active side has mapped all that it needs */
+	atomic_bool detached;		/* it has closed the socket to save a descriptor */
+	_Atomic uint8_t copied_classes; /* a bit for each class of sizes that it wants eagerly */
 	KEEL_SHM_APART _Atomic uint64_t offer; /* a ticket that either end may take */
 };
 
