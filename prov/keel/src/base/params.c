@@ -49,8 +49,9 @@ static const struct param table[] = {
 	{"STATS", SWITCH, FIELD(stats), "0", 0, 0, "1 prints each endpoint's counters at close"},
 	{"PEER_TIMEOUT", SECONDS, FIELD(peer_timeout), "120", 1, 31536000,
 	 "Seconds without any answer before a peer is given up"},
-	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "256", 4, 16384,
-	 "Receive buffers for each endpoint and adapter, rounded up to a power of two"},
+	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "auto", 4, KEEL_MAX_SRQ_SIZE,
+	 "Receive buffers for each endpoint and adapter, rounded up to a power of two; auto starts "
+	 "with 192, and adds more when several peers fill them"},
 	{"SEND_WINDOW", POWER_OF_TWO, FIELD(send_window), "128", 4, 4096,
 	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
 	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "auto", 0, KEEL_MAX_EAGER_LIMIT,
@@ -63,7 +64,8 @@ static const struct param table[] = {
 	{"UNEXPECTED_LIMIT", BYTES, FIELD(unexpected_limit), "64MiB", 0, (size_t)1 << 40,
 	 "Memory for messages that come before their receives, past which senders are held back"},
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
-	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l"},
+	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l "
+	 "and the rank's share of the adapter"},
 	{"BULK_LANES", NUMBER, FIELD(bulk_lanes), "8", 0, KEEL_MAX_BULK_LANES,
 	 "Most queue pairs to one peer for long transfers, beside the one for packets"},
 	{"STRIPE_SIZE", BYTES, FIELD(stripe_size), "32KiB", 4096, 1 << 30,
@@ -81,13 +83,16 @@ static const struct param table[] = {
 	 "InfiniBand partition key, such as 0x8001; auto prefers full membership, then the "
 	 "highest"},
 	{"MTU", BYTES, FIELD(mtu), "auto", 256, 4096,
-	 "Largest MTU to use, for a switch that is narrower than the ports"},
-	{"ACK_TIMEOUT", NUMBER, FIELD(ack_timeout), "16", 1, 31,
-	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power"},
-	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "6", 0, 7,
-	 "How often the adapter does that before keel reconnects"},
-	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "12", 0, 31,
-	 "InfiniBand's code for a sender's pause while receive buffers are out; 12 is 0.64 ms"},
+	 "Largest MTU to use, for a switch that is narrower than the ports; auto is 2048 on "
+	 "ConnectX-3"},
+	{"ACK_TIMEOUT", NUMBER, FIELD(ack_timeout), "auto", 1, 31,
+	 "The adapter sends a packet again after 4.096 microseconds times 2 to this power; auto "
+	 "is 18 on InfiniBand, and 16 on RoCE or after a timeout"},
+	{"RETRY_COUNT", NUMBER, FIELD(retry_count), "auto", 0, 7,
+	 "How often the adapter does that before keel reconnects; auto is 7 on InfiniBand, "
+	 "and 6 on RoCE or after a timeout"},
+	{"RNR_TIMER", NUMBER, FIELD(rnr_timer), "8", 0, 31,
+	 "InfiniBand's code for a sender's pause while receive buffers are out; 8 is 0.16 ms"},
 };
 
 void keel_params_define(void)

@@ -7,6 +7,7 @@
 
 #define KEEL_AUTO SIZE_MAX
 #define KEEL_DEVICE_LIST_SIZE 256
+#define KEEL_MAX_SRQ_SIZE 16384
 #define KEEL_MAX_EAGER_LIMIT (1 << 30)
 #define KEEL_MAX_BULK_LANES 8
 
@@ -16,7 +17,7 @@ struct keel_params {
 	bool shared_memory;
 	bool stats;
 	size_t peer_timeout; /* seconds */
-	size_t srq_size;     /* a power of two */
+	size_t srq_size;     /* a power of two, or KEEL_AUTO */
 	size_t send_window;  /* a power of two */
 	size_t eager_limit;  /* or KEEL_AUTO */
 	size_t unexpected_limit;
@@ -28,8 +29,22 @@ struct keel_params {
 
 	size_t service_level, traffic_class;
 	size_t gid_index, pkey, mtu;		    /* or KEEL_AUTO */
-	size_t ack_timeout, retry_count, rnr_timer; /* as verbs encodes them */
+	size_t ack_timeout, retry_count, rnr_timer; /* as verbs encodes them; see below */
 };
+
+/*
+ * An InfiniBand switch may hold a packet for a second before it drops it, so congestion must not
+ * pass for a fault. A `patient` lane waits 8.6 s in all, as UCX does, and any other 1.9 s.
+ */
+static inline unsigned int keel_ack_timeout(const struct keel_params *params, bool patient)
+{
+	return params->ack_timeout != KEEL_AUTO ? params->ack_timeout : patient ? 18 : 16;
+}
+
+static inline unsigned int keel_retry_count(const struct keel_params *params, bool patient)
+{
+	return params->retry_count != KEEL_AUTO ? params->retry_count : patient ? 7 : 6;
+}
 
 void keel_params_define(void);
 

@@ -56,7 +56,8 @@
 	X(rnr_stalls)                 \
 	X(bulk_lanes)                 \
 	X(striped_transfers)          \
-	X(moved_transfers)
+	X(moved_transfers)            \
+	X(srq_growths)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;
