@@ -119,9 +119,11 @@ def naks_beyond_ucx(mpi: str, stack: str) -> dict[str, float]:
     return {case: count - ucx[case] for case, count in naks(mpi, stack).items() if ucx}
 
 
-def pinned(mpi: str, stack: str) -> dict[str, float]:
-    return {case: value for when in ("before", "after") for case, value in quotient(
-        f"{when} the bursts", figures.single("pause", mpi, stack, f"pinned-{when}"), 2**20).items()}
+def report_pinned(when: str) -> None:
+    report(f"Its pinned memory, idle {when} the bursts", ["pause"],
+           lambda mpi, stack: quotient(
+               "16 peers", figures.single("pause", mpi, stack, f"pinned-{when}"), 2**20),
+           "{:.2f} MiB", 4)
 
 
 def pulled(mpi: str, stack: str) -> dict[str, float]:
@@ -153,7 +155,8 @@ show("The bulk's share of the rate meanwhile", ["behind-bulk"], bulk_load, "{:.0
 show("16 senders to a rank that pauses, RNR NAKs", ["pause"], naks, "{:,.0f}")
 judge("16 senders to a rank that pauses, RNR NAKs beyond UCX's", ["pause"], naks_beyond_ucx,
       "{:,.0f}", 0)
-report("That rank's pinned memory while idle", ["pause"], pinned, "{:.2f} MiB", 4)
+report_pinned("before")
+report_pinned("after")
 report("A second after one of four rails is pulled, share of their rate",
        [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
 report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
