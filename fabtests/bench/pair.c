@@ -9,6 +9,9 @@
 
 #define SETTLING_POLLS 64
 
+/* keel tidies up after connecting within so many polls. */
+#define UPKEEP_POLLS 2100
+
 /* Callgrind would take minutes over every byte, so a message's number marks each page and the end.
  */
 #define MARK_SPACING 4096
@@ -180,6 +183,10 @@ void pair_settle(struct pair *pair)
 {
 	for (int i = 0; i < SETTLING_POLLS; i++)
 		poll_both(pair);
+	for (int i = 0; i < UPKEEP_POLLS; i++) {
+		poll_with(measured_receiver_poll, pair->receiver);
+		poll_with(measured_sender_poll, pair->sender);
+	}
 }
 
 struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, size_t size)
