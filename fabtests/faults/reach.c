@@ -153,6 +153,21 @@ CASE(reach, a_port_that_came_up_after_the_start)
 	CHECK_EQUAL(output_count("waits up to"), 0);
 }
 
+/* The announcement is over by the time that the caller's address is inserted. */
+CASE(reach, a_port_that_came_up_before_the_insertion)
+{
+	struct endpoint *endpoint;
+
+	CONTROL_TOGETHER("port-down node1");
+	endpoint = endpoint_open(SETUP());
+	endpoint_exchange(endpoint);
+	CONTROL_TOGETHER("port-up node1");
+	spin_for(5.5);
+	endpoint_insert(endpoint, partner());
+	await_announcements();
+	first_message(endpoint, 0);
+}
+
 static void send_before_the_ports_are_up(const char *place, const char *reason)
 {
 	struct endpoint *endpoint = start_with_a_port_down(place);

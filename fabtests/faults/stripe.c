@@ -314,6 +314,59 @@ CASE(stripe, four_adapters_and_a_peer_that_is_lost, .no_traffic = true,
 	CHECK_EQUAL(fabric_counter("live_qps"), 2 * 4);
 }
 
+/* Each neighbour that does not answer would hold the rank up for a second. */
+CASE(stripe, four_subnets_less_a_port, .environment = {ENDLESS_RETRIES})
+{
+	struct stream *stream = stream_start(8);
+
+	for (int rail = 2; rail >= 0; rail -= 2) {
+		CONTROL_TOGETHER("port-down node0/%s", adapter_name(rail));
+		run_rounds(stream, 4);
+	}
+	CHECK_EQUAL(fabric_counter("silent_neighbours"), 0);
+}
+
+/* Node1's second port is up and in the right subnet, but on another network. */
+CASE(stripe, a_miswired_rail_is_tried_seldom)
+{
+	struct stream *stream = stream_start(1);
+	uint64_t silent;
+
+	for (double end = seconds_now() + 4; broadcast(0, seconds_now() < end);)
+		run_rounds(stream, 1);
+	silent = fabric_counter("silent_neighbours");
+	CHECK(silent);
+	for (double end = seconds_now() + 5; broadcast(0, seconds_now() < end);)
+		run_rounds(stream, 1);
+	CHECK_EQUAL(fabric_counter("silent_neighbours"), silent);
+}
+
+/* Rank 0's oldest lane is the one for rank 1's packets. */
+CASE(stripe, a_bulk_lane_gives_way_to_a_connection, .ranks = 5, .no_traffic = true,
+     .environment = {"FI_KEEL_MAX_CONNECTIONS=4"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	const struct message *message = MESSAGE(.length = 4 * MIB);
+
+	while (broadcast(0, !counter(endpoint, "bulk_lanes"))) {
+		if (rank == 1)
+			send_message(endpoint, 0, message);
+		if (rank == 0)
+			receive_message(endpoint, 1, message);
+	}
+	for (int other = 2; other < 5; other++) {
+		if (rank == other)
+			send_marker(endpoint, 0);
+		if (rank == 0)
+			receive_marker(endpoint, other);
+		barrier();
+	}
+	for (int other = 1; other < 5 && !rank; other++)
+		CHECK_EQUAL(peer_state(endpoint, other).state, FI_KEEL_PEER_CONNECTED);
+	CHECK(rank || counter(endpoint, "idle_closes"));
+	barrier();
+}
+
 struct access {
 	struct endpoint *endpoint;
 	struct region *region;
@@ -376,11 +429,14 @@ static struct access *access_start(uint64_t lanes)
 	access.endpoint = stream_start(lanes)->endpoint;
 	access.region = region_share(access.endpoint, LENGTH, REMOTE_ACCESS);
 	buffer_create(&access.buffer, LENGTH, 1, 0);
-	striped = counter(access.endpoint, "striped_transfers");
-	for (int i = 0; i < 3; i++)
+	/* Depending on the mappings around it, a buffer is cached at its first use or its second.
+	 */
+	for (int i = 0; i < 2; i++)
 		write_and_read(&access);
+	striped = counter(access.endpoint, "striped_transfers");
+	write_and_read(&access);
 	CHECK_EQUAL(counter(access.endpoint, "striped_transfers") - striped,
-		    rank == SENDER ? 4 : 0);
+		    rank == SENDER ? 2 : 0);
 	CHECK_EQUAL(counter(access.endpoint, "rma_by_packets"), 0);
 	return &access;
 }
@@ -452,5 +508,46 @@ CASE(stripe, four_adapters_finish_a_write_by_packets, .environment = {ENDLESS_RE
 	} else {
 		CHECK_EQUAL(counter(access->endpoint, "rma_by_packets"), 1);
 	}
+	region_destroy(access->region);
+}
+
+CASE(stripe, a_write_that_never_passes_fails, .no_traffic = true,
+     .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
+{
+	static struct access access;
+
+	access.endpoint = stream_start(1)->endpoint;
+	access.region = region_share(access.endpoint, LENGTH, REMOTE_ACCESS);
+	buffer_create(&access.buffer, LENGTH, 1, 0);
+	CONTROL_TOGETHER("lose-data 100");
+	if (rank == SENDER) {
+		post_access(&access, true, 0);
+		access.operation.may_fail = true;
+		await(&access.operation);
+		CHECK_EQUAL(access.operation.entry.err, FI_ETIMEDOUT);
+	}
+	barrier();
+	region_destroy(access.region);
+}
+
+CASE(stripe, two_adapters_move_the_write_of_a_rank_that_computes, .environment = {ENDLESS_RETRIES})
+{
+	struct access *access = access_start(2);
+	volatile unsigned char *bytes = access->region->bytes;
+	size_t half = LENGTH / 2 / 128 * 128;
+	unsigned char blank = access->region->buffer.memory[0];
+
+	if (rank == RECEIVER)
+		buffer_clear(&access->region->buffer);
+	CONTROL_TOGETHER("path-down node0/%s node1/%s", adapter_name(1), adapter_name(1));
+	begin_write(access);
+	if (rank == SENDER)
+		control("port-down node0/%s", adapter_name(1));
+	while (rank == RECEIVER && (bytes[half - 1] == blank || bytes[LENGTH - 1] == blank))
+		sleep_milliseconds(1);
+	quiet_barrier();
+	await(&access->operation);
+	if (rank == RECEIVER)
+		pattern_check(access->region->bytes, LENGTH, access->seed, 0);
 	region_destroy(access->region);
 }

@@ -6,6 +6,7 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/log.h"
+#include "core/announce.h"
 #include "proto/sweep.h"
 
 static struct keel_av *av_of(struct fid_av *fid)
@@ -37,6 +38,8 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	KEEL_UNCANCELLABLE;
 	struct keel_av *av = av_of(fid);
 	int *errors = flags & FI_SYNC_ERR ? context : NULL;
+	struct keel_endpoint *endpoint;
+	fi_addr_t lowest = FI_ADDR_NOTAVAIL;
 	int inserted = 0;
 
 	if (flags & ~(FI_MORE | FI_SYNC_ERR))
@@ -53,7 +56,11 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 		if (errors)
 			errors[i] = error;
 		inserted += !error;
+		lowest = MIN(lowest, index);
 	}
+	DL_FOREACH(av->domain->endpoints, endpoint)
+		if (inserted && endpoint->av_table == &av->av_table)
+			keel_announce_from(&endpoint->worker, lowest);
 	keel_lock_release(keel_domain_lock(av->domain));
 	return inserted;
 }

@@ -5,6 +5,7 @@
 #include "api/limits.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
+#include "core/announce.h"
 #include "core/worker.h"
 #include "proto/cancel.h"
 #include "proto/endpoint.h"
@@ -153,6 +154,7 @@ static int enable(struct keel_ep *ep)
 	ep->enabled = true;
 	endpoint->av_table = &ep->av->av_table;
 	keel_endpoint_enable(endpoint);
+	keel_announce_from(&endpoint->worker, 0);
 	apply_op_flags(ep);
 	update_cq(endpoint->send_cq);
 	update_cq(endpoint->receive_cq);

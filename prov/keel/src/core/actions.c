@@ -25,7 +25,8 @@
 static enum keel_cm_state give_up(struct keel_peer *peer, int error)
 {
 	peer->error = error;
-	return peer->lane.transport ? KEEL_CM_DRAIN_CLOSE : KEEL_CM_CLOSED;
+	return peer->lane.transport || keel_peer_is_draining(peer) ? KEEL_CM_DRAIN_CLOSE
+								   : KEEL_CM_CLOSED;
 }
 
 /* A SOLICIT after an eviction is not paced, as the peer may still be sending on the old lane. */
@@ -311,7 +312,7 @@ ACTION(reconnect)
 	const struct keel_port_pair *ports = &peer->cm.solicited;
 
 	if (next != KEEL_CM_STAY)
-		return next;
+		return next == KEEL_CM_DRAIN_CLOSE ? KEEL_CM_CLOSED : next;
 	if (peer->cm.state == KEEL_CM_DRAIN_EVICT)
 		return KEEL_CM_EVICT_SENT;
 	if (peer->cm.state == KEEL_CM_DRAIN_ANSWER &&

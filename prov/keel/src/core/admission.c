@@ -34,12 +34,27 @@ static void admit(struct keel_worker *worker, enum keel_cm_step step)
 	}
 }
 
-/* The oldest idle lanes go first, and a busy one only if there is no other. True if any drains. */
+/* Bulk lanes go before any lane for packets. Returns how many more lanes are wanted. */
+static size_t evict_bulk_lanes(struct keel_worker *worker, size_t wanted)
+{
+	struct keel_peer *peer;
+
+	DL_FOREACH2(worker->admission.lanes, peer, usage.next) {
+		if (wanted && peer->parent && keel_policy_may_evict(peer, true)) {
+			keel_cm_raise(peer, KEEL_CM_UNUSED);
+			wanted--;
+		}
+	}
+	return wanted;
+}
+
+/* The oldest idle lanes go next, and a busy one only if there is no other. True if any drains. */
 static bool evict(struct keel_worker *worker, size_t wanted)
 {
 	struct keel_peer *peer, *busy = NULL;
 	bool draining = false;
 
+	wanted = evict_bulk_lanes(worker, wanted);
 	DL_FOREACH2(worker->admission.lanes, peer, usage.next) {
 		uint32_t activity = keel_session_activity(&peer->session);
 		bool idle = activity == peer->usage.activity_at_scan;

@@ -11,4 +11,7 @@
 /* Does nothing if the address is as it was. */
 void keel_announce(struct keel_worker *worker);
 
+/* Addresses have been inserted from this position on. If ours has ever changed, they are told. */
+void keel_announce_from(struct keel_worker *worker, size_t position);
+
 #endif

@@ -9,10 +9,10 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 #define ACK_TIMEOUT_LATITUDE 4
 
-/* A bulk lane that nothing waits for gets this long to connect. Then it rests.
- */
+/* A bulk lane that nothing waits for gets this long to connect. Then it rests. */
 #define BULK_PATIENCE (3 * KEEL_SECOND)
 #define MAX_REST_DOUBLINGS 12
+#define UNTRIED_REST_DOUBLINGS 4
 #define LONGEST_REST (3600 * KEEL_SECOND)
 
 void keel_liveness_excuse(struct keel_peer *peer, uint64_t time)
@@ -85,8 +85,7 @@ void keel_liveness_note_fault(struct keel_peer *peer, const char *fault)
 	failover->failed = failover->avoids_ports = true;
 }
 
-/* Whether something waits that the next smaller MTU would cut up, and nothing so long has passed.
- */
+/* Whether something waits that a smaller MTU would cut up, and nothing so long has passed. */
 static bool may_be_too_long(const struct keel_peer *peer)
 {
 	uint32_t smaller = keel_mtu_bytes(peer->lane.mtu) / 2;
@@ -130,6 +129,9 @@ static void rest(struct keel_peer *peer)
 
 	if (failover->rests_until)
 		return;
+	/* A rail that has never worked is less likely to be back soon. */
+	if (!peer->was_connected)
+		failover->rests = MAX(failover->rests, UNTRIED_REST_DOUBLINGS);
 	failover->rests_until =
 		keel_now() + MIN(2 * retry_time(peer) << failover->rests, LONGEST_REST);
 	failover->rests = MIN(failover->rests + 1, MAX_REST_DOUBLINGS);
@@ -183,6 +185,7 @@ void keel_liveness_note_connection(struct keel_peer *peer)
 		liveness->needed_since = 0;
 	if (!peer->was_connected && !peer->parent)
 		failover->primary = peer->lane.ports;
+	keel_peer_worker(peer)->trials[peer->lane.ports.local].passed = true;
 	if (peer->was_connected && (!peer->usage.evicted || failover->failed))
 		note_recovery(peer);
 	else
@@ -238,7 +241,10 @@ static const char *likely_cause(const struct keel_peer *peer)
 	       "kernel log, then the cables and switches between the two";
 }
 
-/* Only the peer's own lane gives it up. A write waits for its receipt long enough for that. */
+/*
+ * A silent bulk lane only rests. One with writes in doubt tries for twice the peer timeout, so that
+ * a dead peer is given up first, by the lane for its packets.
+ */
 static enum keel_verdict judge_bulk_lane(struct keel_peer *peer, uint64_t silence)
 {
 	if (peer->lane.transport ||

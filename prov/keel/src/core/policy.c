@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/policy.h"
 
+#include <limits.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -41,8 +42,7 @@ static bool crosses_rails(const struct keel_peer *peer, const struct keel_port_p
 	return peer->lane.interface->ports[pair->local]->rail != pair->contact.rail;
 }
 
-/* On RoCE, a pair that leads nowhere blocks for a second. So rails count as separate until shown.
- */
+/* On RoCE, a pair that leads nowhere blocks for a second, so rails are presumed separate. */
 static bool may_cross(const struct keel_peer *peer, const struct keel_port_pair *pair)
 {
 	const struct keel_routes *routes = &keel_peer_worker(peer)->routes;
@@ -112,6 +112,47 @@ const char *keel_policy_obstacle(const struct keel_peer *peer)
 	return NULL;
 }
 
+static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair *pair,
+		      const struct keel_port_pair *pairs, size_t count)
+{
+	bool may_block = !keel_port_address_is_infiniband(&pair->contact.port_address) &&
+			 crosses_rails(peer, pair) && !may_cross(peer, pair);
+
+	for (const struct keel_port_pair *rival = pairs; rival < pairs + count; rival++)
+		if (tier_of(peer, rival) == tier_of(peer, pair) &&
+		    subnet_distance(peer, rival) <
+			    subnet_distance(peer, pair) +
+				    (may_block && !crosses_rails(peer, rival)))
+			return false;
+	return true;
+}
+
+/* A bulk lane needs other ports than its own only to end what it has begun there. */
+static bool serves(const struct keel_peer *peer, const struct keel_port_pair *pair)
+{
+	if (!peer->lane.interface->ports[pair->local]->active ||
+	    !keel_port_address_is_known(&pair->contact.port_address))
+		return false;
+	return !peer->parent || peer->was_connected ||
+	       keel_ports_are_same(pair, &peer->failover.primary);
+}
+
+/* A pair that may block goes first only once the others have failed, each in its turn. */
+static void put_likely_first(const struct keel_peer *peer, struct keel_port_pair *pairs,
+			     size_t count)
+{
+	for (size_t i = 0; i < count && peer->failover.futile_recoveries < KEEL_MAX_PORTS; i++) {
+		struct keel_port_pair pair = pairs[i];
+
+		if (is_likely(peer, &pair, pairs, count) &&
+		    !keel_ports_are_same(&pair, &peer->lane.ports)) {
+			memmove(pairs + 1, pairs, i * sizeof(pair));
+			pairs[0] = pair;
+			return;
+		}
+	}
+}
+
 size_t keel_policy_ports(const struct keel_peer *peer,
 			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS])
 {
@@ -127,16 +168,11 @@ size_t keel_policy_ports(const struct keel_peer *peer,
 			 keel_ports_are_same(&all[i], &failover->primary))
 			first = i;
 	}
-	for (size_t i = 0; i < count; i++) {
-		const struct keel_port_pair *pair = &all[(first + i) % count];
-
-		/* A bulk lane needs other ports only to end what it has begun on its own. */
-		if (peer->lane.interface->ports[pair->local]->active &&
-		    keel_port_address_is_known(&pair->contact.port_address) &&
-		    (!peer->parent || peer->was_connected ||
-		     keel_ports_are_same(pair, &failover->primary)))
-			pairs[usable++] = *pair;
-	}
+	for (size_t i = 0; i < count; i++)
+		if (serves(peer, &all[(first + i) % count]))
+			pairs[usable++] = all[(first + i) % count];
+	if (failover->avoids_ports)
+		put_likely_first(peer, pairs, usable);
 	return usable;
 }
 
@@ -203,29 +239,19 @@ size_t keel_policy_bulk_ports(const struct keel_peer *peer,
 	return count;
 }
 
-static bool is_likely(const struct keel_peer *peer, const struct keel_port_pair *pair,
-		      const struct keel_port_pair *pairs, size_t count)
-{
-	bool may_block = !keel_port_address_is_infiniband(&pair->contact.port_address) &&
-			 crosses_rails(peer, pair) && !may_cross(peer, pair);
-
-	for (const struct keel_port_pair *rival = pairs; rival < pairs + count; rival++)
-		if (tier_of(peer, rival) == tier_of(peer, pair) &&
-		    subnet_distance(peer, rival) <
-			    subnet_distance(peer, pair) +
-				    (may_block && !crosses_rails(peer, rival)))
-			return false;
-	return true;
-}
-
 size_t keel_policy_likely_ports(const struct keel_peer *peer,
 				struct keel_port_pair chosen[KEEL_MAX_PORT_PAIRS])
 {
 	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
 	size_t count = keel_policy_ports(peer, pairs), chosen_count = 0;
+	unsigned int tier = UINT_MAX;
 
 	for (size_t i = 0; i < count; i++)
-		if (is_likely(peer, &pairs[i], pairs, count))
+		tier = MIN(tier, tier_of(peer, &pairs[i]));
+	for (size_t i = 0; i < count; i++)
+		if (is_likely(peer, &pairs[i], pairs, count) &&
+		    (tier_of(peer, &pairs[i]) == tier ||
+		     keel_port_address_is_infiniband(&pairs[i].contact.port_address)))
 			chosen[chosen_count++] = pairs[i];
 	return chosen_count;
 }
@@ -251,8 +277,7 @@ size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
 	size_t count = keel_policy_ports(peer, pairs), chosen_count = 0, unlikely_count = 0;
 	bool overdue = keel_now() - peer->cm.step_start >=
 		       MIN(PATIENCE, keel_worker_probe_interval(worker));
-	/* In a storm of handshakes, a lost SOLICIT must not leave the peer on a slow port for good.
-	 */
+	/* In a storm of handshakes, one lost SOLICIT must not leave the peer on a slow port. */
 	bool any_tier = overdue || peer->was_connected || worker->routes.needs_lower_tier;
 
 	for (size_t i = 0; i < breadth(peer, pairs, count); i++) {
@@ -262,7 +287,7 @@ size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
 			chosen[chosen_count++] = pairs[i];
 	}
 	/* Each of these may block for a second, so they are tried one by one. */
-	if (overdue && unlikely_count)
+	if (overdue && unlikely_count && (!peer->parent || peer->pipeline.transfers))
 		chosen[chosen_count++] = unlikely[peer->cm.attempts % unlikely_count];
 	return chosen_count;
 }
@@ -321,11 +346,19 @@ size_t keel_policy_max_lanes(const struct keel_worker *worker)
 }
 
 /* Outgoing handshakes get a quarter of the cap. As many come in, and half is for lanes in use. */
+static size_t turns(const struct keel_worker *worker)
+{
+	return MIN(MAX(worker->admission.max_lanes / 4, 1), MOST_CONNECTING);
+}
+
 bool keel_policy_may_connect(const struct keel_worker *worker)
 {
-	const struct keel_admission *admission = &worker->admission;
+	return worker->admission.connecting < turns(worker);
+}
 
-	return admission->connecting < MIN(MAX(admission->max_lanes / 4, 1), MOST_CONNECTING);
+bool keel_policy_has_spare_turns(const struct keel_worker *worker)
+{
+	return !worker->admission.queued && 2 * worker->admission.connecting < turns(worker);
 }
 
 /* A lane in REQ_SENT waits for the peer's. If such lanes filled the cap, nodes could deadlock. */
@@ -373,6 +406,8 @@ bool keel_policy_may_evict(const struct keel_peer *peer, bool idle)
 		return !keel_session_owes(peer);
 	if (!peer->session.open || peer->pipeline.transfers)
 		return false;
+	if (peer->parent && idle)
+		return true;
 	if (keel_session_activity(&peer->session) != usage->activity_at_start)
 		return idle || age > LONGEST_TURN;
 	/* A slow peer must not find its lane evicted each time that it gets round to using it. */

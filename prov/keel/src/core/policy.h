@@ -14,8 +14,7 @@
 /* Why no pair of ports could ever reach the peer, or NULL. */
 const char *keel_policy_obstacle(const struct keel_peer *peer);
 
-/* The pairs whose local port is up and whose remote one has been, in the order in which to try them
- * now. */
+/* The pairs whose local port is up and whose remote one has been, in the order to try them in. */
 size_t keel_policy_ports(const struct keel_peer *peer,
 			 struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS]);
 
@@ -43,6 +42,9 @@ size_t keel_policy_max_lanes(const struct keel_worker *worker);
 
 /* Whether the worker may start another handshake. */
 bool keel_policy_may_connect(const struct keel_worker *worker);
+
+/* Whether it may start one for a bulk lane, which must not keep a new peer waiting. */
+bool keel_policy_has_spare_turns(const struct keel_worker *worker);
 
 /* Whether it may open another lane in answer to this step, a SOLICIT or a REQ. */
 bool keel_policy_may_open(const struct keel_worker *worker, enum keel_cm_step step);

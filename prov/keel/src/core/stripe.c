@@ -4,22 +4,40 @@
 #include "core/bulk.h"
 #include "core/dispatch.h"
 
-/* A queue pair takes a millisecond to set up, so a peer earns its bulk lanes with so many pieces.
- */
+/* A queue pair takes a millisecond to set up, so bulk lanes wait for this many pieces' worth. */
 #define PIECES_PER_REVIEW 128
 
 /* Pieces meet on a boundary of any processor's cache line, if the buffer starts on one. */
 #define ALIGNMENT 128
+
+#define FIRST_TRIAL_PAUSE (16 * KEEL_SECOND)
+#define MAX_TRIAL_QUADRUPLINGS 4
 
 static size_t stripe_size(const struct keel_peer *peer)
 {
 	return peer->lane.interface->resources->params.stripe_size;
 }
 
+/* On RoCE, a rail that leads nowhere blocks for a second, so one peer at a time tries a new one. */
+static bool take_trial(struct keel_worker *worker, const struct keel_peer *bulk)
+{
+	const struct keel_port_pair *ports = &bulk->failover.primary;
+	struct keel_rail_trial *trial = &worker->trials[ports->local];
+
+	if (trial->passed || keel_port_address_is_infiniband(&ports->contact.port_address) ||
+	    keel_ports_are_same(ports, &bulk->parent->lane.ports))
+		return true;
+	if (keel_now() < trial->next)
+		return false;
+	trial->next = keel_now() + (FIRST_TRIAL_PAUSE << 2 * trial->count);
+	trial->count = MIN(trial->count + 1, MAX_TRIAL_QUADRUPLINGS);
+	return true;
+}
+
 /* Connects the bulk lanes that are missing, and takes those back into use that have rested. */
 static KEEL_COLD void review(struct keel_peer *peer)
 {
-	const struct keel_worker *worker = keel_peer_worker(peer);
+	struct keel_worker *worker = keel_peer_worker(peer);
 
 	peer->pipeline.unreviewed = 0;
 	if (!peer->session.open || (!peer->bulk && !keel_bulk_plan(peer)))
@@ -28,8 +46,8 @@ static KEEL_COLD void review(struct keel_peer *peer)
 		if (bulk->failover.rests_until && keel_now() >= bulk->failover.rests_until)
 			bulk->failover.rests_until = 0;
 		if (bulk->cm.state == KEEL_CM_DISCONNECTED && !bulk->failover.rests_until &&
-		    !worker->admission.queued && keel_policy_has_spare_lanes(worker) &&
-		    keel_peer_has_usable_ports(bulk))
+		    keel_policy_has_spare_turns(worker) && keel_policy_has_spare_lanes(worker) &&
+		    keel_peer_has_usable_ports(bulk) && take_trial(worker, bulk))
 			keel_peer_check_on(bulk);
 	}
 }
@@ -41,7 +59,8 @@ static struct keel_peer *next_lane(struct keel_bulk *bulk)
 	return &bulk->lanes[bulk->turn];
 }
 
-/* A buffer that is registered only once is registered on the adapter of the peer's own lane. */
+/* Unless `on_any_adapter`, it stays with the adapter for packets, where buffers are registered
+ * first. */
 static void add_whole(struct keel_peer *peer, struct keel_transfer *transfer, bool on_any_adapter)
 {
 	for (size_t i = peer->bulk && !peer->error ? peer->bulk->count : 0; i--;) {
@@ -169,8 +188,7 @@ void keel_stripe_add(struct keel_peer *peer, struct keel_transfer *transfer)
 	if (keel_unlikely(peer->pipeline.unreviewed >= PIECES_PER_REVIEW * stripe_size(peer)))
 		review(peer);
 	if (peer->bulk && peer->bulk->count > 1 && length >= 2 * stripe_size(peer)) {
-		/* The adapter checks each piece by itself, and a refused RMA must touch no memory.
-		 */
+		/* A refused RMA must touch no memory, but pieces are checked one by one. */
 		transfer->striper_waits = transfer->whole && !is_proven(peer->bulk, transfer);
 		if (!transfer->striper_waits &&
 		    (!keel_pipeline_register(peer, transfer) || split(peer, transfer)))
@@ -179,7 +197,7 @@ void keel_stripe_add(struct keel_peer *peer, struct keel_transfer *transfer)
 	add_whole(peer, transfer, false);
 }
 
-/* An error that packets could get round gives way to any other. */
+/* FI_EOPNOTSUPP leaves the transfer to packets, so any other error of a piece comes first. */
 static struct keel_transfer *join(struct keel_worker *worker, struct keel_stripe *stripe)
 {
 	struct keel_transfer *transfer = stripe->transfer;

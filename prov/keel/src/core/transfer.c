@@ -30,14 +30,19 @@ static void finish_queued(struct keel_peer *peer, struct keel_transfer *transfer
 /* A bulk lane leaves the transfer to another lane, and the peer's own lane leaves it to packets. */
 static void hand_back(struct keel_peer *peer, struct keel_transfer *transfer)
 {
+	struct keel_worker *worker = keel_peer_worker(peer);
+
 	transfer->striper_waits |= !!peer->parent;
 	finish_queued(peer, transfer, peer->parent ? FI_EAGAIN : FI_EOPNOTSUPP);
+	/* The application may be computing, and would not have been needed on a lane that works. */
+	if (peer->parent)
+		worker->owner->wake(worker);
 }
 
 /* Keys belong to one adapter, and a recovery may have moved either end to another. */
 static bool fits_lane(const struct keel_peer *peer, const struct keel_transfer *transfer)
 {
-	return keel_pipeline_takes(peer, transfer) &&
+	return keel_pipeline_takes(peer, transfer) && !peer->failover.rests_until &&
 	       (transfer->bounce || transfer->registration->adapter == peer->lane.adapter);
 }
 

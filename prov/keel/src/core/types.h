@@ -227,11 +227,20 @@ struct keel_routes {
 	bool needs_lower_tier; /* some peer did not answer on the best ports */
 };
 
+/* Whether bulk lanes can use one of a worker's ports. */
+struct keel_rail_trial {
+	bool passed;
+	uint8_t count;
+	uint64_t next; /* the earliest time for another */
+};
+
 /* How far a worker has got in telling others of its new address. */
 struct keel_announcement {
 	struct keel_timer timer;
-	size_t position;
+	size_t first, position; /* among the inserted addresses; those before `first` know */
 	unsigned int round;
+	bool avoids_ethernet; /* for the rest of this round */
+	bool has_moved;
 	uint32_t checksum; /* of the address that they know, or are being told of */
 };
 
@@ -247,7 +256,7 @@ struct keel_owner {
 	size_t peer_size; /* it extends each peer with zeroed state of its own */
 	/* The service thread calls this only straight from a timer, when no state is changing. */
 	bool (*progress)(struct keel_worker *worker);
-	/* A peer has asked for progress. This must only start a timer. */
+	/* Progress is due even if the application is away. This must only start a timer. */
 	void (*wake)(struct keel_worker *worker);
 	/* The rest only answer. Unless `exact`, the answer about receives may be a little old. */
 	enum keel_need (*need_for)(struct keel_peer *peer, bool exact);
@@ -275,6 +284,7 @@ struct keel_worker {
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
 	struct keel_routes routes;
+	struct keel_rail_trial trials[KEEL_MAX_PORTS];
 	struct keel_announcement announcement;
 	bool has_named_standby;	       /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */

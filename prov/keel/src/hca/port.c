@@ -306,7 +306,7 @@ bool keel_port_stand_by(struct keel_port *port)
 	return attributes.state > IBV_PORT_DOWN;
 }
 
-/* Its kind of address and its partition are chosen only now. */
+/* A standby port's kind of address and its partition are chosen when it first comes up. */
 static bool wake_up(struct keel_port *port)
 {
 	struct keel_port variants[KEEL_MAX_PORTS];

@@ -215,8 +215,9 @@ void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *
 	op->peer->core.pipeline.injects -= !!(op->flags & FI_INJECT);
 	endpoint->worker.interface.stats.rma_by_adapter++;
 	if (op->transfer.in_doubt)
-		op->explanation = strdup("the target's adapter failed during the write, and cannot "
-					 "tell how much of it has landed; it was not repeated");
+		op->explanation =
+			strdup("the target's adapter failed or fell silent during the write, "
+			       "so some of it may have landed; it was not repeated");
 	else if (op->transfer.error && op->transfer.error == op->peer->core.error)
 		keel_op_blame_peer(op, op->peer);
 	op->error = op->transfer.error;

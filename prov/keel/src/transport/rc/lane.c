@@ -34,7 +34,9 @@ static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 		return -ENOMEM;
 	lane->rc = (struct keel_rc_lane){.rail = rail};
 	result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane, lane->index);
-	if (keel_is_shortage(-result) && keel_mr_cache_flush(&interface->resources->mr_cache))
+	/* A bulk lane is not worth the cached registrations. */
+	if (keel_is_shortage(-result) && !lane->index &&
+	    keel_mr_cache_flush(&interface->resources->mr_cache))
 		result = keel_qp_create(&rail->queues, &lane->rc.qp, port, lane, lane->index);
 	return result;
 }

@@ -104,6 +104,10 @@ int keel_rc_open_port(struct keel_interface *interface, const struct keel_port *
 	do
 		result = keel_datagram_open(&port->datagrams, &interface->resources->hca, hardware);
 	while (keel_command_again_at_start(-result, start));
+	if (result && hardware->standby) {
+		KEEL_INFO("a port that is down gets no handshake queues: %s\n", strerror(-result));
+		return result;
+	}
 	if (result) {
 		errno = -result;
 		return keel_verbs_failure(hardware->adapter, "create the handshake queues");

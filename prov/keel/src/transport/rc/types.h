@@ -40,7 +40,7 @@ struct keel_rc_rail {
 	struct ibv_mr *slabs[KEEL_RC_MAX_SLABS];
 	struct ibv_mr *flush_page; /* that bulk lanes read from and into; NULL until one needs it */
 	bool in_use;		   /* some lane has been opened on it */
-	bool has_packets;	   /* one that is no bulk lane, so that it is always polled */
+	bool has_packets;	   /* a lane for packets has been, so it is always polled */
 	int32_t idle_cq_slots;	   /* the queues' cq_slots while no request is outstanding */
 
 	/* A cache of `lanes`, indexed by the QP number's low bits. No entry is NULL. */
