@@ -8,29 +8,35 @@
 #include "workload.h"
 
 #define WINDOW 128
+#define LONG_WINDOW 1024
 #define IDLE_PINNED (4 * MIB)
 
-/* Every other rank sends a window of packets to rank 0, which is away. Returns the RNR NAKs. */
-static uint64_t burst(struct endpoint *endpoint, bool until_nak)
+static uint64_t pinned_on_node0(void)
+{
+	return fabric_counter("node0/%s/pinned_bytes", adapter_name(0));
+}
+
+/* Every other rank sends packets to rank 0, which is away. Returns the RNR NAKs. */
+static uint64_t burst(struct endpoint *endpoint, int count, size_t length, bool until_nak)
 {
 	uint64_t naks = fabric_counter("rnr_naks");
-	struct transfer *sends[WINDOW];
+	struct transfer *sends[LONG_WINDOW] = {0};
 
 	quiet_barrier();
-	for (int i = 0; i < WINDOW && rank; i++)
+	for (int i = 0; i < count && rank; i++)
 		sends[i] =
-			post_send(endpoint, 0, MESSAGE(.length = 5 * KIB, .tag = i, .seed = rank));
+			post_send(endpoint, 0, MESSAGE(.length = length, .tag = i, .seed = rank));
 	while (rank && until_nak && fabric_counter("rnr_naks") == naks)
 		spin();
 	if (rank)
 		spin_for(0.1);
 	quiet_barrier();
 	naks = fabric_counter("rnr_naks") - naks;
-	for (int i = 0; i < WINDOW; i++)
+	for (int i = 0; i < count; i++)
 		for (int sender = 1; sender < ranks && !rank; sender++)
 			receive_message(endpoint, sender,
-					MESSAGE(.length = 5 * KIB, .tag = i, .seed = sender));
-	for (int i = 0; i < WINDOW && rank; i++)
+					MESSAGE(.length = length, .tag = i, .seed = sender));
+	for (int i = 0; i < count && rank; i++)
 		finish_send(sends[i]);
 	barrier();
 	return naks;
@@ -44,30 +50,48 @@ static struct endpoint *connect_to_rank_0(void)
 		send_message(endpoint, 0, MESSAGE(.length = 8));
 	for (int sender = 1; sender < ranks && !rank; sender++)
 		receive_message(endpoint, sender, MESSAGE(.length = 8));
-	CHECK_THAT(fabric_counter("node0/%s/pinned_bytes", adapter_name(0)), <=, IDLE_PINNED);
 	return endpoint;
 }
 
-CASE(adapters, srq_grows_under_interleaved_packets, .ranks = 4)
+static void need_locked_memory(void)
 {
-	struct endpoint *endpoint = connect_to_rank_0();
 	struct rlimit locked;
 
 	CHECK_OK(getrlimit(RLIMIT_MEMLOCK, &locked));
-	if (geteuid() && locked.rlim_cur < 64 * MIB)
+	if (geteuid() && locked.rlim_cur < 256 * MIB)
 		skip("the SRQ grows only with more locked memory");
-	step("filling the SRQ until it has a window for each sender");
-	while (broadcast(0, counter(endpoint, "srq_growths")) < 2)
-		burst(endpoint, false);
-	CHECK_EQUAL(burst(endpoint, false), 0);
+}
+
+CASE(adapters, srq_grows_for_interleaved_packets, .ranks = 4)
+{
+	struct endpoint *endpoint;
+
+	need_locked_memory();
+	endpoint = connect_to_rank_0();
+	for (int round = 0; round < 3; round++)
+		CHECK_EQUAL(burst(endpoint, WINDOW, 5 * KIB, false), 0);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), rank ? 0 : 2);
+}
+
+/* Three such windows are more than peers get by connecting. */
+CASE(adapters, srq_grows_on_demand, .ranks = 4, .environment = {"FI_KEEL_SEND_WINDOW=1024"})
+{
+	struct endpoint *endpoint;
+	uint64_t growths;
+
+	need_locked_memory();
+	endpoint = connect_to_rank_0();
+	growths = broadcast(0, counter(endpoint, "srq_growths"));
+	while (broadcast(0, counter(endpoint, "srq_growths")) == growths)
+		burst(endpoint, LONG_WINDOW, 100, false);
+	CHECK_THAT(pinned_on_node0(), >, 3 * LONG_WINDOW * 8 * KIB);
 }
 
 CASE(adapters, srq_of_a_set_size_stays, .ranks = 4, .environment = {"FI_KEEL_SRQ_SIZE=128"})
 {
 	struct endpoint *endpoint = connect_to_rank_0();
 
-	burst(endpoint, true);
+	burst(endpoint, WINDOW, 5 * KIB, true);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), 0);
 }
 
@@ -75,7 +99,8 @@ CASE(adapters, srq_stays_for_one_sender)
 {
 	struct endpoint *endpoint = connect_to_rank_0();
 
-	CHECK_EQUAL(burst(endpoint, false), 0);
+	CHECK_THAT(pinned_on_node0(), <=, IDLE_PINNED);
+	CHECK_EQUAL(burst(endpoint, WINDOW, 5 * KIB, false), 0);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), 0);
 }
 

@@ -51,7 +51,7 @@ static const struct param table[] = {
 	 "Seconds without any answer before a peer is given up"},
 	{"SRQ_SIZE", POWER_OF_TWO, FIELD(srq_size), "auto", 4, KEEL_MAX_SRQ_SIZE,
 	 "Receive buffers for each endpoint and adapter, rounded up to a power of two; auto starts "
-	 "with 192, and adds more when several peers fill them"},
+	 "with 192, and adds more for further peers"},
 	{"SEND_WINDOW", POWER_OF_TWO, FIELD(send_window), "128", 4, 4096,
 	 "Unacknowledged packets to one peer on the fabric, rounded up to a power of two"},
 	{"EAGER_LIMIT", BYTES, FIELD(eager_limit), "auto", 0, KEEL_MAX_EAGER_LIMIT,

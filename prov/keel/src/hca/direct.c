@@ -18,66 +18,30 @@ void keel_direct_adopt_cq(struct keel_direct *direct, void *first, uint32_t coun
 
 static void describe_buffers(struct keel_queues *queues, uint32_t first)
 {
-	struct keel_srq_entry *entries = queues->direct.srq_entries;
-
-	for (uint32_t i = first; i < queues->buffer_count; i++)
-		entries[i].buffer =
+	for (uint32_t i = first; i < queues->buffer_count; i++) {
+		queues->direct.srq_entries[i].buffer =
 			keel_pointer_segment(keel_queues_buffer(queues, i), queues->buffer_size,
 					     keel_queues_lkey(queues, i));
-	entries[queues->buffer_count - 1].next = 0;
+		queues->in_use[i] = queues->refill_batch;
+	}
 }
 
 void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *record)
 {
 	struct keel_direct *direct = &queues->direct;
 
-	direct->srq_posted = direct->srq_tail = queues->buffer_count - 1;
 	direct->srq_entries = entries;
 	direct->srq_record = record;
-	direct->until_refill = queues->refill_batch;
+	direct->run_mask = -queues->refill_batch;
 	describe_buffers(queues, 0);
-	keel_direct_post_entries(direct);
-}
-
-/* Passes by entries that are in use only while `too_many` free ones wait. */
-static void link_entries(struct keel_queues *queues, uint32_t freed, uint32_t too_many)
-{
-	struct keel_direct *direct = &queues->direct;
-	uint32_t count = queues->buffer_count;
-	uint8_t *states = queues->entry_states;
-
-	for (direct->srq_waiting += freed; direct->srq_waiting; direct->srq_waiting--) {
-		uint32_t tail = direct->srq_tail, successor = (tail + 1) % count, next = successor;
-
-		if (!(states[next] & KEEL_ENTRY_FREE) && direct->srq_waiting < too_many)
-			return;
-		while (!(states[next] & KEEL_ENTRY_FREE))
-			next = next + 1 == count ? 0 : next + 1;
-		direct->srq_entries[tail].next = htobe16(next);
-		states[tail] = next == successor ? 0 : KEEL_ENTRY_RELINKED;
-		states[next] &= ~KEEL_ENTRY_FREE;
-		direct->srq_tail = next;
-		direct->srq_posted++;
-	}
-}
-
-/*
- * A packet that is half received keeps its entry for as long as its sender likes. Once half the
- * buffers wait for it, the list passes it by, and takes it up when it next comes round. With less
- * patience, the entries that are left behind would break the cycle up for good.
- */
-void keel_direct_link_batch(struct keel_queues *queues)
-{
-	link_entries(queues, queues->refill_batch, queues->buffer_count / 2);
+	/* The list starts as entry 0 alone. */
+	keel_direct_post_run(direct, 1, queues->buffer_count - 1);
 }
 
 void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first)
 {
 	describe_buffers(queues, first);
-	queues->entry_states[first - 1] |= KEEL_ENTRY_RELINKED;
-	memset(&queues->entry_states[first], KEEL_ENTRY_FREE, queues->buffer_count - first);
-	link_entries(queues, queues->buffer_count - first, 0);
-	keel_direct_post_entries(&queues->direct);
+	keel_direct_post_run(&queues->direct, first, queues->buffer_count - first);
 }
 
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver)

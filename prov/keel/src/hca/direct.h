@@ -23,16 +23,6 @@ struct keel_srq_entry {
 	keel_segment buffer;
 } __attribute__((may_alias));
 
-/*
- * Buffer i belongs to SRQ entry i for good. Long packets from several peers complete out of order,
- * but the adapter is fast only on runs of neighbouring entries. So the links stay a fixed cycle:
- * entries are marked as free, and those that follow the list's tail are posted again.
- */
-enum {
-	KEEL_ENTRY_FREE = 1,
-	KEEL_ENTRY_RELINKED = 2, /* its link does not follow the cycle */
-};
-
 /* Queues in which keel_direct_has_wc() never finds a completion. */
 extern const struct keel_direct keel_direct_none;
 
@@ -44,9 +34,6 @@ void keel_direct_adopt_srq(struct keel_queues *queues, void *entries, __be32 *re
 
 /* Posts the buffers from `first` on, by which the SRQ has grown. */
 void keel_direct_add_buffers(struct keel_queues *queues, uint32_t first);
-
-/* After a batch of receives: appends free entries to the list, one by one. */
-KEEL_COLD void keel_direct_link_batch(struct keel_queues *queues);
 
 /* Asks for an event. The adapters differ only in where the doorbell has the CQ's number. */
 void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver);
@@ -94,46 +81,34 @@ KEEL_INLINE void keel_direct_advance(enum keel_driver driver, struct keel_direct
 	direct->earlier_laps += direct->cqe_count;
 }
 
-/* Appends a whole batch to the list if it follows the tail, and needs no link changed. */
-KEEL_INLINE bool keel_direct_link_run(struct keel_queues *queues)
+/* Appends neighbouring entries to the SRQ's list, whose links among themselves are still right. */
+KEEL_INLINE void keel_direct_post_run(struct keel_direct *direct, uint32_t first, uint32_t count)
 {
-	const uint64_t all_free = UINT64_MAX / UINT8_MAX * KEEL_ENTRY_FREE;
-	struct keel_direct *direct = &queues->direct;
-	size_t tail = direct->srq_tail, first = tail + 1 == queues->buffer_count ? 0 : tail + 1;
-	uint64_t states[KEEL_VERBS_BATCH / 8];
-
-	memcpy(states, &queues->entry_states[first], sizeof(states));
-	if (queues->entry_states[tail] || states[0] != all_free || states[1] != all_free)
-		return false;
-	memset(&queues->entry_states[first], 0, sizeof(states));
-	direct->srq_tail = first + KEEL_VERBS_BATCH - 1;
-	direct->srq_posted += KEEL_VERBS_BATCH;
-	direct->srq_waiting += queues->refill_batch - KEEL_VERBS_BATCH;
-	return true;
-}
-
-/* The CQEs are released with their buffers, as the CQ has room for one for each buffer. */
-KEEL_INLINE void keel_direct_post_entries(struct keel_direct *direct)
-{
+	direct->srq_entries[direct->srq_tail].next = htobe16(first);
+	direct->srq_tail = first + count - 1;
+	direct->srq_posted += count;
+	/* The CQEs go with their buffers, as the CQ has room for one for each buffer. */
 	keel_direct_release_cqes(direct);
-	/* The links, the CQ's record and our reads of the buffers before the adapter fills them. */
+	/* The link, the CQ's record and our reads of the buffers before the adapter fills them. */
 	keel_handover_barrier();
 	*direct->srq_record = htobe32(direct->srq_posted & 0xffff);
 }
 
+/*
+ * Buffer i belongs to SRQ entry i for good. Long packets from several peers complete out of order,
+ * but the adapter is fast only on neighbouring entries. So they form fixed runs, and a run is
+ * posted again when all of it is free. A packet that stays half received holds up only its own run.
+ */
 KEEL_INLINE void keel_direct_consume_receive(enum keel_driver driver, struct keel_queues *queues,
 					     __be16 index)
 {
-	struct keel_direct *direct = &queues->direct;
+	uint32_t run = be16toh(index) & queues->direct.run_mask;
 
-	keel_direct_advance(driver, direct);
-	queues->entry_states[be16toh(index)] |= KEEL_ENTRY_FREE;
-	if (keel_likely(--direct->until_refill))
+	keel_direct_advance(driver, &queues->direct);
+	if (keel_likely(--queues->in_use[run]))
 		return;
-	direct->until_refill = queues->refill_batch;
-	if (keel_unlikely(!keel_direct_link_run(queues)))
-		keel_direct_link_batch(queues);
-	keel_direct_post_entries(direct);
+	queues->in_use[run] = queues->refill_batch;
+	keel_direct_post_run(&queues->direct, run, queues->refill_batch);
 	++*queues->refills;
 }
 

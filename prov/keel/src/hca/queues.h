@@ -47,7 +47,7 @@ struct keel_direct {
 	uint8_t *next_cqe;
 	uint8_t expected; /* the status of a good receive on this lap */
 	uint8_t owner_mask;
-	uint32_t until_refill;
+	uint32_t run_mask; /* gives the first entry of an SRQ entry's run */
 	uint8_t *cq_start, *cq_end;
 	size_t cqe_size;
 	uint32_t cqe_count;
@@ -57,8 +57,7 @@ struct keel_direct {
 	struct keel_srq_entry *srq_entries;
 	volatile __be32 *srq_record;
 	uint32_t srq_posted;
-	uint32_t srq_tail;    /* the list's last entry, which is never posted */
-	uint32_t srq_waiting; /* free entries that the last refill has left out */
+	uint32_t srq_tail; /* the list's last entry, which is never posted */
 
 	uint8_t *registers; /* the page with the CQ's doorbell */
 	uint32_t cq_number;
@@ -93,7 +92,7 @@ struct keel_queues {
 	uint32_t signals;	     /* signalled requests so far */
 	int32_t full_intervals_left; /* how many more queue pairs may exceed their share */
 	uint32_t awaited_qps;	     /* those that will get a completion in a separate send_cq */
-	uint32_t refill_batch;
+	uint32_t refill_batch;	     /* a power of two, and the length of a run */
 	uint32_t buffer_size;
 	uint32_t buffer_count;
 	uint8_t *buffers;
@@ -113,7 +112,7 @@ struct keel_queues {
 	uint32_t senders, window; /* the queue pairs that use the SRQ, and what each may send */
 	uint32_t srq_limit;	  /* as it is armed, or 0 */
 	struct keel_verbs_queues verbs;
-	uint8_t entry_states[KEEL_MAX_SRQ_SIZE + KEEL_VERBS_BATCH]; /* see hca/direct.h */
+	uint8_t in_use[KEEL_MAX_SRQ_SIZE]; /* at a run's first entry: how many are not free */
 };
 
 struct keel_qp {

@@ -9,6 +9,7 @@
 
 /* For acknowledgements, and for buffers that wait to be posted again. */
 #define SLACK 64
+#define BUFFERS_IN_ADVANCE (16 * 128 + SLACK)
 
 /* The rest of the locked-memory limit is for queue pairs and the MR cache. */
 #define SHARE_OF_PINNED 8
@@ -61,7 +62,7 @@ bool keel_srq_allocate(struct keel_queues *queues, const struct keel_queues_attr
 	queues->buffer_size = attr->buffer_size;
 	queues->window = attr->window;
 	/* Fewer than this wait to be posted again, so the SRQ cannot run dry for good. */
-	queues->refill_batch = MIN(KEEL_VERBS_BATCH, count / 4);
+	queues->refill_batch = MIN(KEEL_VERBS_BATCH, 1U << (31 - __builtin_clz(count / 4)));
 	queues->buffers = keel_pages_reserve(reserved_size(queues));
 	if (queues->buffers)
 		queues->chunks[0] = register_chunk(queues, 0);
@@ -113,21 +114,37 @@ static bool add_chunk(struct keel_queues *queues)
 	return true;
 }
 
-enum keel_srq_news keel_srq_limit_reached(struct keel_queues *queues)
+static bool grow(struct keel_queues *queues, uint32_t enough)
 {
 	uint32_t before = queues->buffer_count;
-	bool ran_out = queues->srq_limit <= 1;
 
-	queues->srq_limit = 0;
-	while (queues->buffer_count < 2 * before && wants_more(queues) && add_chunk(queues))
+	while (queues->buffer_count < enough && wants_more(queues) && add_chunk(queues))
 		continue;
 	if (queues->buffer_count == before)
-		return ran_out ? KEEL_SRQ_RAN_OUT : KEEL_SRQ_STAYS;
+		return false;
 	/* Armed first: an SRQ that is empty again takes no packet, and so would raise no event. */
 	keel_srq_arm(queues);
 	if (queues->driver == KEEL_DRIVER_VERBS)
 		keel_verbs_post_buffers(queues, before, queues->buffer_count);
 	else
 		keel_direct_add_buffers(queues, before);
-	return KEEL_SRQ_GREW;
+	return true;
+}
+
+bool keel_srq_follow_senders(struct keel_queues *queues)
+{
+	bool grew = grow(queues, BUFFERS_IN_ADVANCE);
+
+	keel_srq_arm(queues);
+	return grew;
+}
+
+enum keel_srq_news keel_srq_limit_reached(struct keel_queues *queues)
+{
+	bool ran_out = queues->srq_limit <= 1;
+
+	queues->srq_limit = 0;
+	if (grow(queues, queues->most_buffers))
+		return KEEL_SRQ_GREW;
+	return ran_out ? KEEL_SRQ_RAN_OUT : KEEL_SRQ_STAYS;
 }

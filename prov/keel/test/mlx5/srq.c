@@ -13,7 +13,7 @@ static __be32 record;
 static struct {
 	uint16_t taken, head;
 	bool holds[MOST_BUFFERS];
-	size_t packets, jumps; /* the links that it has followed, and those to no neighbour */
+	size_t packets;
 } adapter;
 
 TestSuite(srq, .timeout = TIME_LIMIT);
@@ -56,7 +56,8 @@ static uint16_t take(void)
 	adapter.head = be16toh(entries[index].next);
 	adapter.taken++;
 	adapter.packets++;
-	adapter.jumps += adapter.head != (index + 1) % queues.buffer_count;
+	cr_assert(adapter.head == index + 1 || !((index + 1) % queues.refill_batch),
+		  "a run is broken after %u", index);
 	return index;
 }
 
@@ -66,12 +67,12 @@ static void complete(uint16_t index)
 	keel_direct_consume_receive(KEEL_DRIVER_MLX5, &queues, htobe16(index));
 }
 
-/* Each sender always has a packet under way, and a random one ends. Returns the jumps in a lap. */
-static double interleave(size_t senders, size_t laps)
+/* Each sender always has a packet under way, and a random one ends. */
+static void interleave(size_t senders, size_t laps)
 {
 	uint16_t under_way[MOST_SENDERS];
 
-	adapter.packets = adapter.jumps = 0;
+	adapter.packets = 0;
 	for (size_t i = 0; i < senders; i++)
 		under_way[i] = take();
 	while (adapter.packets < laps * queues.buffer_count) {
@@ -82,43 +83,38 @@ static double interleave(size_t senders, size_t laps)
 	}
 	for (size_t i = 0; i < senders; i++)
 		complete(under_way[i]);
-	return (double)adapter.jumps / (double)laps;
 }
 
-/* In the order of completions, nearly every link would soon be a jump. */
-Test(srq, interleaved_packets_leave_the_cycle_whole)
+static void expect_all_posted(void)
+{
+	cr_assert_geq(posted(), queues.buffer_count - 2 * queues.refill_batch);
+}
+
+Test(srq, interleaved_packets_leave_the_runs_whole)
 {
 	start(KEEL_CHUNK_BUFFERS);
-	cr_expect_eq(interleave(3, 200), 0);
-	cr_expect_lt(interleave(MOST_SENDERS, 500), 3);
+	interleave(MOST_SENDERS, 500);
+	expect_all_posted();
 }
 
-Test(srq, a_stuck_entry_is_passed_by_and_taken_up_again)
+Test(srq, a_stuck_entry_holds_up_only_its_run)
 {
-	static const uint32_t counts[] = {4, 6, 8, 16, 48, 64, KEEL_CHUNK_BUFFERS};
-
-	for (size_t i = 0; i < count_of(counts); i++) {
-		bool used = false;
+	for (uint32_t count = KEEL_FEWEST_BUFFERS; count <= 256; count *= 2) {
 		uint16_t stuck;
 
-		start(counts[i]);
-		interleave(1, 1);
+		start(count);
 		stuck = take();
-		cr_expect_gt(interleave(1, 20), 0);
+		interleave(1, 20);
+		cr_expect_geq(posted(), count - 3 * queues.refill_batch);
 		complete(stuck);
-		interleave(1, 3);
-		for (uint32_t j = 0; j < counts[i]; j++) {
-			uint16_t index = take();
-
-			used |= index == stuck;
+		for (uint32_t i = 0, index; (index = take()) != stuck; i++) {
+			cr_assert_lt(i, count, "the entry is not used again");
 			complete(index);
 		}
-		cr_expect(used, "with %u buffers", counts[i]);
-		cr_expect_eq(interleave(1, 10), 0, "with %u buffers", counts[i]);
 	}
 }
 
-Test(srq, new_buffers_are_posted_at_once_and_then_join_the_cycle)
+Test(srq, new_buffers_are_posted_wherever_the_list_ends)
 {
 	for (uint32_t before = 0; before < KEEL_CHUNK_BUFFERS; before++) {
 		start(KEEL_CHUNK_BUFFERS);
@@ -127,10 +123,9 @@ Test(srq, new_buffers_are_posted_at_once_and_then_join_the_cycle)
 		while (queues.buffer_count < MOST_BUFFERS) {
 			queues.buffer_count += KEEL_CHUNK_BUFFERS;
 			keel_direct_add_buffers(&queues, queues.buffer_count - KEEL_CHUNK_BUFFERS);
-			cr_assert_geq(posted(), queues.buffer_count - KEEL_VERBS_BATCH);
-			complete(take());
+			expect_all_posted();
+			interleave(3, 2);
 		}
-		interleave(MOST_SENDERS, 5);
-		cr_assert_eq(interleave(3, 4), 0);
+		expect_all_posted();
 	}
 }
