@@ -9,7 +9,8 @@
 
 #include "core/poll.h"
 
-#define KEEL_SOURCE_ANNOUNCED KEEL_SOURCE_SHM
+/* The kind of queue that a doorbell announces. */
+#define KEEL_SOURCE_RING KEEL_SOURCE_SHM
 
 /* Where a walk through one of the two halves of a round has got to. */
 struct keel_walk {

@@ -120,12 +120,11 @@ KEEL_INLINE bool walk_half(struct keel_endpoint *endpoint, struct keel_walk *wal
 	while (has_queue) {
 		void *queue = keel_walk_queue(walk);
 
-		if (keel_unlikely(!keel_poll_has_completion(KEEL_SOURCE_ANNOUNCED, queue)))
+		if (keel_unlikely(!keel_poll_has_completion(KEEL_SOURCE_RING, queue)))
 			has_queue = keel_walk_on(walk, false);
 		else
-			has_queue =
-				deliver_all(KEEL_SOURCE_ANNOUNCED, endpoint, queue, next, end) &&
-				keel_walk_on(walk, true);
+			has_queue = deliver_all(KEEL_SOURCE_RING, endpoint, queue, next, end) &&
+				    keel_walk_on(walk, true);
 	}
 	return keel_walk_is_through(walk);
 }
@@ -190,6 +189,22 @@ KEEL_INLINE ssize_t end_fast(enum keel_source source, struct keel_endpoint *endp
 	return (ssize_t)done;
 }
 
+/* On one node the general poll would be a twentieth of the latency of a longer message. */
+static KEEL_NOINLINE ssize_t read_longer(struct keel_endpoint *endpoint,
+					 struct fi_cq_tagged_entry *next, size_t count, void *queue)
+{
+	const enum keel_source source = KEEL_SOURCE_RING;
+	struct keel_packet packet;
+
+	keel_poll_fetch_ahead(source, queue);
+	if (!keel_poll_peek(source, queue, false, &packet) ||
+	    !keel_fast_deliver(false, endpoint, &packet, next))
+		return keel_read_general(endpoint->receive_cq, next, count, NULL, 0);
+	keel_poll_consume(source, queue, false, &packet);
+	return end_fast(source, endpoint, queue, next + 1, count, 1,
+			count > 1 && keel_progress_is_due(endpoint) ? OTHER_PACKET : NOTHING_LEFT);
+}
+
 /* The fast poll: takes short, expected messages of one source, and passes anything else on. */
 KEEL_INLINE ssize_t read_fast(enum keel_source source, struct keel_endpoint *endpoint,
 			      struct fi_cq_tagged_entry *next, size_t count, void *queue)
@@ -213,6 +228,8 @@ KEEL_INLINE ssize_t read_fast(enum keel_source source, struct keel_endpoint *end
 	}
 	if (done)
 		return end_fast(source, endpoint, queue, next, count, done, OTHER_PACKET);
+	if (source == KEEL_SOURCE_RING)
+		return read_longer(endpoint, next, count, queue);
 	return keel_read_general(endpoint->receive_cq, next, count, NULL, 0);
 }
 
