@@ -195,14 +195,21 @@ static KEEL_NOINLINE ssize_t read_longer(struct keel_endpoint *endpoint,
 {
 	const enum keel_source source = KEEL_SOURCE_RING;
 	struct keel_packet packet;
+	size_t done = 0;
 
-	keel_poll_fetch_ahead(source, queue);
-	if (!keel_poll_peek(source, queue, false, &packet) ||
-	    !keel_fast_deliver(false, endpoint, &packet, next))
+	do {
+		keel_poll_fetch_ahead(source, queue);
+		if (!keel_poll_peek(source, queue, false, &packet) ||
+		    !keel_fast_deliver(false, endpoint, &packet, next))
+			break;
+		keel_poll_consume(source, queue, false, &packet);
+		next++;
+	} while (++done < count && keel_poll_has_completion(source, queue));
+	if (!done)
 		return keel_read_general(endpoint->receive_cq, next, count, NULL, 0);
-	keel_poll_consume(source, queue, false, &packet);
-	return end_fast(source, endpoint, queue, next + 1, count, 1,
-			count > 1 && keel_progress_is_due(endpoint) ? OTHER_PACKET : NOTHING_LEFT);
+	return end_fast(source, endpoint, queue, next, count, done,
+			done < count && keel_progress_is_due(endpoint) ? OTHER_PACKET
+								       : NOTHING_LEFT);
 }
 
 /* The fast poll: takes short, expected messages of one source, and passes anything else on. */
