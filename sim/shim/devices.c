@@ -15,7 +15,6 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -247,7 +246,8 @@ static ssize_t write_command(int fd, const void *command, size_t length)
 	return error ? fail(error) : (ssize_t)length;
 }
 
-static int command_register_page(int fd, struct ib_uverbs_ioctl_hdr *command)
+__attribute__((noinline)) static int command_register_page(int fd,
+							   struct ib_uverbs_ioctl_hdr *command)
 {
 	struct sim_request request = {.operation = SIM_IOCTL, .fd = fd, .length = command->length};
 	struct sim_reply reply = {0};
@@ -323,17 +323,16 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 	return NEXT(__read_chk)(fd, buffer, length, room);
 }
 
-EXPORT int ioctl(int fd, unsigned long request, ...)
-{
-	struct ib_uverbs_ioctl_hdr *command;
-	va_list arguments;
+/* Not variadic, so that the ioctl() calls of a data path pay only a few instructions. */
+EXPORT int hooked_ioctl(int fd, unsigned long request, void *argument) __asm__("ioctl");
 
-	va_start(arguments, request);
-	command = va_arg(arguments, void *);
-	va_end(arguments);
+int hooked_ioctl(int fd, unsigned long request, void *argument)
+{
+	struct ib_uverbs_ioctl_hdr *command = argument;
+
 	if (request == RDMA_VERBS_IOCTL && kind_of(fd) && command->object_id == MLX5_IB_OBJECT_UAR)
 		return command_register_page(fd, command);
-	return NEXT(ioctl)(fd, request, command);
+	return NEXT(ioctl)(fd, request, argument);
 }
 
 EXPORT int close(int fd)
