@@ -107,6 +107,8 @@ static void count_empty_polls(struct pair *pair)
 
 static void count_instructions(struct pair *pair)
 {
+	warm_up(pair, WINDOW);
+	pair_settle(pair);
 	count_messages(pair, "window", WINDOW);
 	count_messages(pair, "single", 1);
 	count_empty_polls(pair);
