@@ -115,6 +115,28 @@ CASE(background, takes_a_send_whose_sender_sleeps, .keel_only = true)
 				MESSAGE(.length = 8));
 }
 
+/* keel looks after its peers every 2,048 polls, which would be over a minute at this pace. */
+CASE(background, takes_a_send_whose_sender_naps, .keel_only = true)
+{
+	struct endpoint *endpoint = connect_ranks(SETUP(.send_flags = FI_DELIVERY_COMPLETE));
+	const struct message *message = MESSAGE(.length = 6000);
+
+	spin_a_while();
+	quiet_barrier();
+	if (rank == PRESENT) {
+		struct transfer *send;
+
+		sleep_milliseconds(10);
+		for (send = post_send(endpoint, AWAY, message); !send->operation.done;
+		     progress_endpoint(endpoint, 0))
+			sleep_milliseconds(30);
+		finish_send(send);
+	}
+	come_back(endpoint);
+	if (rank == AWAY)
+		receive_message(endpoint, PRESENT, message);
+}
+
 CASE(background, takes_a_long_message, .keel_only = true)
 {
 	send_to_absent_receiver(SETUP(), MESSAGE(.length = LONG));

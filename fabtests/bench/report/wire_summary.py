@@ -16,6 +16,7 @@ LATENCIES = ("ping-pong", "ping-pong"), ("rma", "put"), ("rma", "get")
 STREAMS = {"stream-edr": "100 Gb/s", "stream-ndr": "400 Gb/s", "stream-bond": "a bond"}
 SPREADS = {"spread-joined": "one fabric", "spread-rails": "four fabrics"}
 BULK = "messages", "puts", "gets"
+CALLS = "put", "get", "fetch-and-add", "send", "long-message", "first-send"
 PULLS = [(end, rail) for end in ("sender", "receiver") for rail in (0, 3)]
 
 # A figure for an MPI and a stack, by case; empty if there is none.
@@ -30,13 +31,14 @@ def quotient(case: str, top: Optional[float], bottom: Optional[float]) -> dict[s
     return {case: top / bottom} if top is not None and bottom else {}
 
 
-def show(caption: str, rows: Iterable[str], measure: Measure, form: str) -> None:
+def show(caption: str, rows: Iterable[str], measure: Measure, form: str,
+         kind: str = "modelled") -> None:
     """Has a column for each job that ran."""
     rows = list(rows)
     columns = {heading: measure(*column) for heading, column in zip(HEADINGS, COLUMNS)
                if any(figures.ran(row, *column) for row in rows)}
     cases = dict.fromkeys(case for values in columns.values() for case in values)
-    print_table(f"{caption} (modelled):", ["Case", *columns], [
+    print_table(f"{caption} ({kind}):", ["Case", *columns], [
         [case, *(form.format(values[case]) if case in values else "none"
                  for values in columns.values())] for case in cases])
 
@@ -142,6 +144,11 @@ def first_message(mpi: str, stack: str) -> dict[str, float]:
     return by_size(figures.series("first-message", mpi, stack, "first"))
 
 
+def away(mpi: str, stack: str) -> dict[str, float]:
+    return {call: time * 1e3 for call in CALLS
+            if (time := figures.single("away", mpi, stack, call)) is not None}
+
+
 for latency in LATENCIES:
     report_latency(*latency)
 for stream in STREAMS:
@@ -160,4 +167,6 @@ report_pinned("after")
 report("A second after one of four rails is pulled, share of their rate",
        [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
 report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
+show("While a rank is away for 300 ms", ["away"], away, "{:.1f} ms", kind="real time")
+judge("While a rank is away", ["away"], away, "{:.1f} ms", 20)
 write_verdicts(sys.argv[2], verdicts)

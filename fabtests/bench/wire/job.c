@@ -7,6 +7,7 @@
  */
 #include "job.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -57,6 +58,15 @@ void poll_until(double real_time)
 		MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
 		usleep(1);
 	}
+}
+
+void meet(const char *fifo)
+{
+	int fd = open(fifo, rank ? O_RDONLY : O_WRONLY);
+
+	if (fd < 0)
+		err(EXIT_FAILURE, "%s", fifo);
+	close(fd);
 }
 
 void print_figure(const char *measure, size_t size, double value)
@@ -140,10 +150,15 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*measure)(char **arguments);
 	} measures[] = {
-		{"ping-pong", measure_ping_pong},     {"rma", measure_rma},
-		{"stream", measure_stream},	      {"behind-bulk", measure_behind_bulk},
-		{"spread", measure_spread},	      {"pause", measure_pause},
-		{"pulled-rail", measure_pulled_rail}, {"first-message", measure_first_message},
+		{"ping-pong", measure_ping_pong},
+		{"rma", measure_rma},
+		{"stream", measure_stream},
+		{"behind-bulk", measure_behind_bulk},
+		{"spread", measure_spread},
+		{"pause", measure_pause},
+		{"pulled-rail", measure_pulled_rail},
+		{"first-message", measure_first_message},
+		{"away", measure_away},
 	};
 
 	for (size_t i = 0; argc > 2 && i < sizeof(measures) / sizeof(measures[0]); i++) {

@@ -26,6 +26,8 @@ void fill(void *buffer, size_t size, unsigned int seed);
 void check(const void *buffer, size_t size, unsigned int seed);
 void poll_until(double real_time);
 void print_figure(const char *measure, size_t size, double value);
+/* A barrier would connect two ranks, so rank 0 and one other meet at a named pipe. */
+void meet(const char *fifo);
 
 /* Something to time. All ranks call each step; only run() is under the clock. */
 struct trial {
@@ -61,5 +63,8 @@ void measure_pause(char **counts);
 /* trouble.c */
 void measure_pulled_rail(char **place);
 void measure_first_message(char **fifo);
+
+/* away.c */
+void measure_away(char **fifo);
 
 #endif

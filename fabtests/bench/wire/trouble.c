@@ -2,7 +2,6 @@
 /* Two ranks with a rail that fails, and with firmware that is slow. */
 #include "job.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #define MESSAGE (16 * MIB)
@@ -120,16 +119,6 @@ void measure_pulled_rail(char **place)
 	print_figure("before", MESSAGE, rate_until(PULLED));
 	print_figure("after", MESSAGE, rate_until(FINISHED));
 	free(buffers);
-}
-
-/* A barrier would connect the two ranks, so they meet at a named pipe. */
-static void meet(const char *fifo)
-{
-	int fd = open(fifo, rank ? O_RDONLY : O_WRONLY);
-
-	if (fd < 0)
-		err(EXIT_FAILURE, "%s", fifo);
-	close(fd);
 }
 
 static void send_first(const char *fifo)

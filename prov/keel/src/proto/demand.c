@@ -157,8 +157,7 @@ void keel_demand_start(struct keel_endpoint *endpoint)
 void keel_demand_forget(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	if (peer->wait.listed)
-		// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list that holds it is not
-		// empty
+		// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds it
 		LL_DELETE2(endpoint->demand.peers, peer, wait.next);
 	peer->wait.listed = false;
 }
@@ -174,7 +173,7 @@ void keel_demand_tick(struct keel_endpoint *endpoint)
 	waits = check_peers(endpoint, now);
 	is_near = demand->timer.due && demand->timer.due < now + ABSENCE * 2 / 3;
 	/* Each change of the timer is a system call. */
-	if (is_near && waits)
+	if (waits && (is_near || !demand->timer.due))
 		start_timer(endpoint, ABSENCE, true);
 	else if (is_near)
 		stop_timer(endpoint);

@@ -9,6 +9,8 @@
 
 #include "proto/types.h"
 
+#define KEEL_EARLY_TICK 16 /* polls */
+
 void keel_demand_start(struct keel_endpoint *endpoint);
 void keel_demand_forget(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer);
 
@@ -29,6 +31,9 @@ KEEL_INLINE void keel_demand_list(struct keel_endpoint *endpoint, struct keel_en
 	peer->wait.listed = true;
 	peer->wait.next = endpoint->demand.peers;
 	endpoint->demand.peers = peer;
+	/* An application that naps between its polls would take long to reach the next tick. */
+	endpoint->domain->polls_until_tick =
+		MIN(endpoint->domain->polls_until_tick, KEEL_EARLY_TICK);
 }
 
 /* For a request that is to go on while the application computes. */
