@@ -44,35 +44,22 @@ static void serve_deferred(struct keel_timer *timer)
 		keel_timer_start(keel_endpoint_service(endpoint), timer, DEFERRED_INTERVAL);
 }
 
-static void serve_later(struct keel_endpoint *endpoint)
-{
-	endpoint->deferred_timer.expired = serve_deferred;
-	if (!endpoint->deferred_timer.due)
-		keel_timer_start(keel_endpoint_service(endpoint), &endpoint->deferred_timer,
-				 DEFERRED_INTERVAL);
-}
-
 /* Turns an eager send to a peer that has paused us into a rendezvous. False if memory is short. */
 static KEEL_COLD bool defer(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	if (op->flags & FI_INJECT) {
 		if (!keel_op_copy_buffers(op))
 			return false;
-		serve_later(endpoint);
+		endpoint->deferred_timer.expired = serve_deferred;
+		if (!endpoint->deferred_timer.due)
+			keel_timer_start(keel_endpoint_service(endpoint), &endpoint->deferred_timer,
+					 DEFERRED_INTERVAL);
 	}
 	count_as_deferred(endpoint, op);
 	op->kind = KEEL_OP_RENDEZVOUS_SEND;
 	op->send.rts_flags = KEEL_DEFERRED;
 	op->transmit = keel_rendezvous_transmit_rts;
 	return true;
-}
-
-KEEL_INLINE size_t eager_limit(const struct keel_domain *domain,
-			       const struct keel_endpoint_peer *peer)
-{
-	size_t limit = domain->resources.params.eager_limit;
-
-	return limit == KEEL_AUTO ? keel_peer_eager_limit(&peer->core) : limit;
 }
 
 static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct keel_op *op)
@@ -96,9 +83,6 @@ static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct k
 		sent = keel_packet_send_stream(op, KEEL_FIRST_FRAGMENT, &envelope, sizeof(envelope),
 					       awaits_ack);
 	}
-	/* A rendezvous would not need us, so the receiver must not wait while we compute. */
-	if (!sent && envelope.length > eager_limit(endpoint->domain, op->peer))
-		serve_later(endpoint);
 	if (!sent)
 		return KEEL_BLOCKED;
 	return awaits_ack ? KEEL_SENT : KEEL_FINISHED;
@@ -121,9 +105,14 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_endpoint_peer *peer,
 			 size_t length)
 {
-	if (length <= eager_limit(domain, peer))
+	const struct keel_params *params = &domain->resources.params;
+
+	if (params->eager_limit != KEEL_AUTO)
+		return length > params->eager_limit;
+	if (length <= keel_peer_eager_limit(&peer->core))
 		return false;
-	return length > KEEL_CHOICE_CEILING || domain->resources.params.eager_limit != KEEL_AUTO ||
+	/* Unlike a rendezvous, a copy needs our progress while the application computes. */
+	return length > KEEL_CHOICE_CEILING || !params->background_progress ||
 	       !(keel_peer_copied_classes(&peer->core) >> keel_choice_class(length) & 1);
 }
 
