@@ -16,7 +16,8 @@ LATENCIES = ("ping-pong", "ping-pong"), ("rma", "put"), ("rma", "get")
 STREAMS = {"stream-edr": "100 Gb/s", "stream-ndr": "400 Gb/s", "stream-bond": "a bond"}
 SPREADS = {"spread-joined": "one fabric", "spread-rails": "four fabrics"}
 BULK = "messages", "puts", "gets"
-CALLS = "put", "get", "fetch-and-add", "send", "long-message", "first-send"
+AWAY = {"away": ["put", "get", "send", "long-message", "first-send"],
+        "away-atomic": ["fetch-and-add"]}
 PULLS = [(end, rail) for end in ("sender", "receiver") for rail in (0, 3)]
 
 # A figure for an MPI and a stack, by case; empty if there is none.
@@ -145,8 +146,8 @@ def first_message(mpi: str, stack: str) -> dict[str, float]:
 
 
 def away(mpi: str, stack: str) -> dict[str, float]:
-    return {call: time * 1e3 for call in CALLS
-            if (time := figures.single("away", mpi, stack, call)) is not None}
+    return {call: time * 1e3 for row, calls in AWAY.items() for call in calls
+            if (time := figures.single(row, mpi, stack, call)) is not None}
 
 
 for latency in LATENCIES:
@@ -167,6 +168,6 @@ report_pinned("after")
 report("A second after one of four rails is pulled, share of their rate",
        [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
 report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
-show("While a rank is away for 300 ms", ["away"], away, "{:.1f} ms", kind="real time")
-judge("While a rank is away", ["away"], away, "{:.1f} ms", 20)
+show("While a rank is away for 300 ms", AWAY, away, "{:.1f} ms", kind="real time")
+judge("While a rank is away", AWAY, away, "{:.1f} ms", 20)
 write_verdicts(sys.argv[2], verdicts)

@@ -12,7 +12,7 @@
 #define LONG_SIZE (16 * MIB)
 
 static char *outgoing, *incoming;
-static MPI_Win window, sum_window;
+static MPI_Win window;
 static long sum;
 static unsigned int seed;
 
@@ -39,8 +39,8 @@ static void fetch_and_add(void)
 {
 	long one = 1, before;
 
-	MPI_Fetch_and_op(&one, &before, MPI_LONG, 1, 0, MPI_SUM, sum_window);
-	MPI_Win_flush(1, sum_window);
+	MPI_Fetch_and_op(&one, &before, MPI_LONG, 1, 0, MPI_SUM, window);
+	MPI_Win_flush(1, window);
 	if (before != sum++)
 		errx(EXIT_FAILURE, "a fetch-and-add returned %ld, not %ld", before, sum - 1);
 }
@@ -124,26 +124,39 @@ static void print_least(const char *name, void (*call)(void))
 	print_figure(name, 0, least);
 }
 
+static void open_window(void *memory, size_t size)
+{
+	MPI_Win_create(memory, (MPI_Aint)size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+}
+
+static void close_window(void)
+{
+	MPI_Win_unlock_all(window);
+	MPI_Win_free(&window);
+}
+
 void measure_away(char **fifo)
 {
-	if (rank == 0)
-		control("slowdown 0");
+	control("slowdown 0");
 	outgoing = allocate(LONG_SIZE);
 	incoming = allocate(LONG_SIZE);
 	fill(outgoing, SHORT_SIZE, seed);
 	print_figure("first-send", 0, time_first_message(*fifo));
 	print_least("send", send_short);
-	MPI_Win_create(incoming, SHORT_SIZE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
-	MPI_Win_create(&sum, sizeof(sum), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &sum_window);
-	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
-	MPI_Win_lock_all(MPI_MODE_NOCHECK, sum_window);
+	open_window(incoming, SHORT_SIZE);
 	fill(outgoing, SHORT_SIZE, ++seed);
 	print_least("put", put);
 	print_least("get", get);
-	print_least("fetch-and-add", fetch_and_add);
-	MPI_Win_unlock_all(window);
-	MPI_Win_unlock_all(sum_window);
-	MPI_Win_free(&window);
-	MPI_Win_free(&sum_window);
+	close_window();
 	print_least("long-message", NULL);
+}
+
+void measure_away_atomic(char **unused)
+{
+	(void)unused;
+	control("slowdown 0");
+	open_window(&sum, sizeof(sum));
+	print_least("fetch-and-add", fetch_and_add);
+	close_window();
 }

@@ -159,6 +159,7 @@ int main(int argc, char **argv)
 		{"pulled-rail", measure_pulled_rail},
 		{"first-message", measure_first_message},
 		{"away", measure_away},
+		{"away-atomic", measure_away_atomic},
 	};
 
 	for (size_t i = 0; argc > 2 && i < sizeof(measures) / sizeof(measures[0]); i++) {

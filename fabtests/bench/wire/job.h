@@ -66,5 +66,6 @@ void measure_first_message(char **fifo);
 
 /* away.c */
 void measure_away(char **fifo);
+void measure_away_atomic(char **unused);
 
 #endif

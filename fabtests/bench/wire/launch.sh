@@ -43,7 +43,7 @@ launcher_for() {
 	if [[ $2 == UCX ]]; then
 		job+=(--mca pml ucx --mca osc ucx --mca btl self)
 		job+=(--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any)
-	elif [[ $3 == @(rma|behind-bulk|away) ]]; then
+	elif [[ $3 == @(rma|behind-bulk|away*) ]]; then
 		job+=(--mca pml cm --mca mtl ofi --mca osc rdma --mca btl 'self,ofi')
 	else
 		job+=(--mca pml cm --mca mtl ofi --mca btl self)

@@ -166,16 +166,16 @@ void keel_demand_tick(struct keel_endpoint *endpoint)
 {
 	struct keel_demand *demand = &endpoint->demand;
 	uint64_t now = keel_now();
-	bool waits, is_near;
+	bool is_near = demand->timer.due && demand->timer.due < now + ABSENCE * 2 / 3;
+	bool checks = now - demand->checked >= CHECK_INTERVAL, waits;
 
-	if (now - demand->checked < CHECK_INTERVAL || demand->woken)
+	if (demand->woken || !is_on(endpoint))
 		return;
-	waits = check_peers(endpoint, now);
-	is_near = demand->timer.due && demand->timer.due < now + ABSENCE * 2 / 3;
-	/* Each change of the timer is a system call. */
+	waits = checks ? check_peers(endpoint, now) : !!demand->peers;
+	/* Each change of the timer is a system call. The next tick may be far off. */
 	if (waits && (is_near || !demand->timer.due))
 		start_timer(endpoint, ABSENCE, true);
-	else if (is_near)
+	else if (is_near && checks)
 		stop_timer(endpoint);
 }
 
