@@ -294,7 +294,7 @@ CASE(hints, refused, .ranks = 1, .keel_only = true, .environment = {"FI_LOG_LEVE
 	CHECK_REFUSED(tx_attr->msg_order |= FI_ORDER_WAR);
 	CHECK_REFUSED(tx_attr->msg_order |= FI_ORDER_SAR);
 	CHECK_REFUSED(tx_attr->tclass = FI_TC_DEDICATED_ACCESS);
-	CHECK_REFUSED(domain_attr->tclass = fi_tc_dscp_set(26));
+	CHECK_REFUSED(domain_attr->tclass = fi_tc_dscp_set(46));
 	CHECK_REFUSED(domain_attr->tx_ctx_cnt = offer->domain_attr->tx_ctx_cnt + 1);
 	CHECK_REFUSED(domain_attr->rx_ctx_cnt = offer->domain_attr->rx_ctx_cnt + 1);
 	CHECK_REFUSED(domain_attr->max_err_data = offer->domain_attr->max_err_data + 1);
