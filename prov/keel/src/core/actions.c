@@ -266,7 +266,8 @@ ACTION(retry)
 
 	/* Time in which this process was stopped or busy is not the peer's silence. */
 	keel_liveness_excuse(peer, cm->timer.lateness);
-	if (cm->attempts >= ATTEMPTS_PER_TURN)
+	/* A bulk lane must not keep a new peer waiting for its turn. */
+	if (cm->attempts >= (peer->parent ? KEEL_HEAD_START : ATTEMPTS_PER_TURN))
 		keel_handshake_end_turn(peer);
 	/* A peer that is stopped finds out about the eviction by itself, when it next sends. */
 	if (in_doubt && cm->state == KEEL_CM_EVICT_SENT && !peer->session.retransmit)

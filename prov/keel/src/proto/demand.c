@@ -12,7 +12,7 @@
 /* An application that has not polled for so long is away. One that polls puts the timer off. */
 #define ABSENCE (3 * KEEL_MILLISECOND)
 
-/* The service thread naps for half the time for which nothing has happened. */
+/* The service thread's naps grow with the time for which nothing has happened. */
 #define SHORTEST_NAP (50 * KEEL_MICROSECOND)
 #define LONGEST_NAP (250 * KEEL_MILLISECOND)
 #define LONGEST_TURN KEEL_MILLISECOND
@@ -138,7 +138,9 @@ static void attend(struct keel_timer *timer)
 	if (worked && now < demand->serving_until)
 		demand->serving_until = now + KEEL_BACKGROUND_TIME;
 	waits = check_peers(endpoint, now);
-	nap = MIN(MAX((now - demand->quiet_since) / 2, SHORTEST_NAP),
+	/* Each turn takes processor time from the rank, and a peer that wants more will wake it. */
+	nap = waits ? (now - demand->quiet_since) / 2 : (now - demand->quiet_since) * 3;
+	nap = MIN(MAX(nap, SHORTEST_NAP),
 		  endpoint->domain->automatic_progress ? AUTO_NAP : LONGEST_NAP);
 	if (away && (waits || worked || now < demand->serving_until))
 		start_timer(endpoint, nap, false);
