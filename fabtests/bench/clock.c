@@ -40,6 +40,7 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
 
 static atomic_bool timers_held, is_timer[MOST_DESCRIPTORS];
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 int timerfd_settime(int fd, int flags, const struct itimerspec *value, struct itimerspec *old)
 {
 	static int (*_Atomic next)(int, int, const struct itimerspec *, struct itimerspec *);

@@ -159,7 +159,7 @@ CASE(background, takes_a_flood_of_injects, .keel_only = true)
 CASE(background, connects_and_sends_what_is_queued, .keel_only = true)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
-	struct transfer *sends[200];
+	struct transfer *sends[200] = {0};
 
 	for (size_t i = 0; i < COUNT_OF(sends) && rank == AWAY; i++)
 		sends[i] = post_send(endpoint, PRESENT, MESSAGE(.length = 20 * KIB, .tag = i));
@@ -181,7 +181,7 @@ static void deliver_unattended(const struct setup *setup, const struct message *
 	struct transfer *transfer = rank == AWAY ? post_receive(endpoint, PRESENT, &wanted) : NULL;
 
 	quiet_barrier();
-	if (rank == AWAY)
+	if (transfer)
 		await_pattern(transfer->buffer.pieces[0].iov_base, message->length,
 			      message_seed(message));
 	else

@@ -280,7 +280,7 @@ size_t keel_policy_ports_to_solicit(const struct keel_peer *peer,
 	/* In a storm of handshakes, one lost SOLICIT must not leave the peer on a slow port. */
 	bool any_tier = overdue || peer->was_connected || worker->routes.needs_lower_tier;
 
-	for (size_t i = 0; i < breadth(peer, pairs, count); i++) {
+	for (size_t i = 0; i < count && i < breadth(peer, pairs, count); i++) {
 		if (i && !is_likely(peer, &pairs[i], pairs, count))
 			unlikely[unlikely_count++] = pairs[i];
 		else if (any_tier || tier_of(peer, &pairs[i]) == tier_of(peer, pairs))
