@@ -315,7 +315,7 @@ CASE(stripe, four_adapters_and_a_peer_that_is_lost, .no_traffic = true,
 }
 
 /* Each neighbour that does not answer would hold the rank up for a second. */
-CASE(stripe, four_subnets_less_a_port, .environment = {ENDLESS_RETRIES})
+CASE(stripe, four_subnets_lose_ports_without_a_stall, .environment = {ENDLESS_RETRIES})
 {
 	struct stream *stream = stream_start(8);
 

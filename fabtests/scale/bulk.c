@@ -38,7 +38,8 @@ static void poll_in_lockstep(const struct transfer *transfer)
 	} while (!done[0] || !done[1]);
 }
 
-CASE(bulk, lets_small_messages_through, .keel_only = true, .seconds = 60)
+CASE(bulk, lets_small_messages_through, .keel_only = true, .seconds = 60,
+     .environment = {MANUAL_PROGRESS})
 {
 	const struct message large = {.length = BULK_LENGTH, .tag = 1};
 	struct endpoint *endpoint = endpoint_start(SETUP());

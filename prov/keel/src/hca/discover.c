@@ -18,6 +18,8 @@
 #define MAX_CANDIDATES 256
 
 struct keel_survey {
+	uid_t user; /* the kernel refuses some commands on a context that another one has opened */
+	gid_t group;
 	struct keel_params params;
 	struct ibv_device **devices;
 	int device_count;
@@ -255,7 +257,8 @@ static bool still_holds(const struct keel_survey *old, const struct keel_survey 
 {
 	// NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed
 	if (memcmp(&old->params, &new->params, sizeof(old->params)) != 0 ||
-	    old->device_count != new->device_count)
+	    old->device_count != new->device_count || old->user != new->user ||
+	    old->group != new->group)
 		return false;
 	for (int i = 0; i < MIN(old->device_count, MAX_DEVICES); i++) {
 		const struct ibv_context *context = old->adapters[i].context;
@@ -274,6 +277,8 @@ static int take_survey(struct keel_survey **result, const struct keel_params *pa
 	if (!survey)
 		return -FI_ENOMEM;
 	memcpy(&survey->params, params, sizeof(*params));
+	survey->user = geteuid();
+	survey->group = getegid();
 	if (keel_selection_parse(&survey->selection, params->device))
 		return -FI_EINVAL;
 	survey->devices = ibv_get_device_list(&survey->device_count);
