@@ -106,7 +106,8 @@ count_rows() {
 	ucx_row mlx5-ucx-both 'with a same-node peer too' rc_x --neighbour rc_x,sm
 	keel_row mlx5-keel-4k '4 KiB' mlx5 inject --size 4096
 	ucx_row mlx5-ucx-4k '4 KiB' rc_x --size 4096
-	keel_row mlx5-keel-1m '1 MiB' mlx5 inject --size 1048576
+	# The adapter's delay in this row would make keel wake its peer, more often on a slow run.
+	setting=FI_KEEL_BACKGROUND_PROGRESS=0 keel_row mlx5-keel-1m '1 MiB' mlx5 inject --size 1048576
 	ucx_row mlx5-ucx-1m '1 MiB' rc_x --size 1048576
 	setting=FI_KEEL_SHM=1 keel_row mlx5-keel-shm 'shared memory' shm inject
 	ucx_row mlx5-ucx-shm '' sm
