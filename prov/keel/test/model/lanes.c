@@ -159,6 +159,12 @@ static enum outcome deliver(const struct route *route, struct request *request)
 	return request->moved == request->length ? WHOLE : PART;
 }
 
+/* Some are about to wrap. Those are so few that an older lane's straggler would often fit. */
+static uint32_t first_psn(void)
+{
+	return KEEL_PSN_MASK - random_below(one_in(16) && !stragglers ? 64 : KEEL_PSN_MASK);
+}
+
 static void free_straggler(struct straggler *straggler)
 {
 	event_cancel(&straggler->arrival);
@@ -366,7 +372,7 @@ static int lane_open(struct keel_lane *lane)
 	*qp = (struct qp){.lane = lane,
 			  .route = {port_number(running, lane->ports.local),
 				    lane->ports.contact.port_address.lid - 1, qp - qps, 0, 0},
-			  .next_psn = KEEL_PSN_MASK - random_below(one_in(16) ? 64 : KEEL_PSN_MASK),
+			  .next_psn = first_psn(),
 			  .turn.expired = take_turn};
 	lane->state = qp;
 	lane->datapath = KEEL_DATAPATH_TABLE;
