@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tagged messages to one peer at a time. fabric.c implements this with libfabric, ucx.c with UCX
- * and mpi.c in part with MPI, so that every stack is measured by the same loop. Any failure ends
- * the program.
+ * Tagged messages and RMA to one peer at a time. fabric.c implements this with libfabric, ucx.c
+ * with UCX and mpi.c in part with MPI, so that every stack is measured by the same loop. Any
+ * failure ends the program.
  */
 #ifndef KEEL_BENCH_ENDPOINT_H
 #define KEEL_BENCH_ENDPOINT_H
@@ -39,6 +39,10 @@ struct endpoint {
 	uint64_t (*keel_counter)(struct endpoint *endpoint, const char *name);
 	/* Sends and receives that pair.c has posted, which a bound counter must reach. */
 	uint64_t operations;
+	/* The put or the get, as the endpoint's call says. Both return as send() does. */
+	ssize_t (*rma)(struct endpoint *endpoint, void *data, size_t size, uint64_t remote_address);
+	/* Completes when all earlier puts have landed; NULL if their own completions say so. */
+	ssize_t (*flush)(struct endpoint *endpoint);
 };
 
 /*
@@ -47,6 +51,7 @@ struct endpoint {
  * directed receives, or "senddata", with those and delivery-complete. These are "inject" with one
  * difference: "counter" binds a counter, "readfrom" asks for sources, "thread-safe" for
  * FI_THREAD_SAFE, and with "shared-cq" an endpoint that opens beside this one uses its CQ.
+ * "put" and "get" add that kind of RMA, for either library.
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
 
@@ -60,6 +65,10 @@ void endpoint_address(struct endpoint *endpoint, struct address *address);
 /* Messages go to the peer that was connected last, unless another is selected by its handle. */
 uint64_t endpoint_connect(struct endpoint *endpoint, const struct address *peer);
 void endpoint_select(struct endpoint *endpoint, uint64_t peer);
+
+/* Registers memory of `target` for the RMA of `initiator`, which has connected to it. */
+void endpoint_expose(struct endpoint *target, void *memory, size_t size,
+		     struct endpoint *initiator);
 void endpoint_close(struct endpoint *endpoint);
 
 /* The name and version of the library that is loaded. */

@@ -8,6 +8,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_ext_keel.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
 #include "support.h"
@@ -28,6 +29,8 @@ struct fabric_endpoint {
 	struct fid_cntr *counter;
 	struct fid_ep *ep;
 	fi_addr_t peer;
+	struct fid_mr *exposed;
+	uint64_t peer_key;
 	bool owns_domain;
 	struct fi_cq_tagged_entry completions[WINDOW];
 	fi_addr_t sources[WINDOW];
@@ -84,6 +87,24 @@ static ssize_t receive_directed(struct endpoint *endpoint, void *data, size_t si
 	struct fabric_endpoint *self = from_calls(endpoint);
 
 	return fi_trecv(self->ep, data, size, NULL, self->peer, tag, 0, data);
+}
+
+static ssize_t put(struct endpoint *endpoint, void *data, size_t size, uint64_t remote_address)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+	ssize_t status = fi_write(self->ep, data, size, NULL, self->peer, remote_address,
+				  self->peer_key, self);
+
+	return status ? status : 1;
+}
+
+static ssize_t get(struct endpoint *endpoint, void *data, size_t size, uint64_t remote_address)
+{
+	struct fabric_endpoint *self = from_calls(endpoint);
+	ssize_t status = fi_read(self->ep, data, size, NULL, self->peer, remote_address,
+				 self->peer_key, self);
+
+	return status ? status : 1;
 }
 
 static int read_completions(struct endpoint *endpoint)
@@ -170,6 +191,17 @@ static const struct call_form {
 		.name = "thread-safe",
 		.calls = {.send = inject, .post_receive = receive_from_any},
 		.thread_safe = true,
+	},
+	{
+		.name = "put",
+		.calls = {.send = inject, .post_receive = receive_from_any, .rma = put},
+		.caps = FI_RMA,
+		.send_flags = FI_DELIVERY_COMPLETE,
+	},
+	{
+		.name = "get",
+		.calls = {.send = inject, .post_receive = receive_from_any, .rma = get},
+		.caps = FI_RMA,
 	},
 };
 
@@ -307,6 +339,15 @@ void endpoint_select(struct endpoint *endpoint, uint64_t peer)
 	from_calls(endpoint)->peer = peer;
 }
 
+void endpoint_expose(struct endpoint *target, void *memory, size_t size, struct endpoint *initiator)
+{
+	struct fabric_endpoint *self = from_calls(target);
+
+	MUST(fi_mr_reg(self->domain, memory, size, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0,
+		       &self->exposed, NULL));
+	from_calls(initiator)->peer_key = fi_mr_key(self->exposed);
+}
+
 void endpoint_close(struct endpoint *endpoint)
 {
 	struct fabric_endpoint *self = from_calls(endpoint);
@@ -314,6 +355,8 @@ void endpoint_close(struct endpoint *endpoint)
 	if (self->counter)
 		check_counter(self);
 	MUST(fi_close(&self->ep->fid));
+	if (self->exposed)
+		MUST(fi_close(&self->exposed->fid));
 	if (self->counter)
 		MUST(fi_close(&self->counter->fid));
 	if (owns_cq(self))

@@ -27,8 +27,8 @@
 
 static const char usage[] =
 	"arguments: [OPTION]... STACK CALL, or --version\n"
-	"  CALL                 inject, injectdata, senddata, shared-cq, counter, readfrom or\n"
-	"                       thread-safe\n"
+	"  CALL                 inject, injectdata, senddata, shared-cq, counter, readfrom,\n"
+	"                       thread-safe, put or get\n"
 	"  --size BYTES         of a message; 8 by default\n"
 	"  --traffic IN_FLIGHT  print the adapter's counts per message\n"
 	"  --neighbour STACK    the receiver uses this stack, and has a second peer that does\n"
@@ -198,6 +198,18 @@ static struct pair add_neighbour(const struct options *options, const char *stac
 	return pair;
 }
 
+static void expect_counter(struct endpoint *endpoint, const char *name, uint64_t expected)
+{
+	uint64_t value;
+
+	if (!endpoint->keel_counter)
+		errx(EXIT_FAILURE, "only keel has the counter %s", name);
+	value = endpoint->keel_counter(endpoint, name);
+	if (value != expected)
+		errx(EXIT_FAILURE, "keel's %s is %ju, not %ju", name, (uintmax_t)value,
+		     (uintmax_t)expected);
+}
+
 static void run_one_pair(const struct options *options)
 {
 	const char *neighbour_stack = options->neighbour_stack;
@@ -212,25 +224,17 @@ static void run_one_pair(const struct options *options)
 	if (neighbour_stack)
 		neighbour = add_neighbour(options, neighbour_stack, receiver).sender;
 	pair = pair_connect(sender, receiver, options->size);
+	if (sender->rma)
+		pair_use_rma(&pair, !strcmp(options->call, "get"));
 
 	count(options, &pair);
+	if (sender->rma && sender->keel_counter)
+		expect_counter(sender, "rma_by_adapter", pair.messages);
 
 	endpoint_close(sender);
 	if (neighbour)
 		endpoint_close(neighbour);
 	endpoint_close(receiver);
-}
-
-static void expect_counter(struct endpoint *endpoint, const char *name, uint64_t expected)
-{
-	uint64_t value;
-
-	if (!endpoint->keel_counter)
-		errx(EXIT_FAILURE, "only keel has the counter %s", name);
-	value = endpoint->keel_counter(endpoint, name);
-	if (value != expected)
-		errx(EXIT_FAILURE, "keel's %s is %ju, not %ju", name, (uintmax_t)value,
-		     (uintmax_t)expected);
 }
 
 /* The senders have one CQ and the receivers another, so a round ends only if that CQ serves it. */

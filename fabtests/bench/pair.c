@@ -26,6 +26,17 @@ static MEASURED int measured_sender_poll(struct endpoint *endpoint)
 	return endpoint->poll(endpoint);
 }
 
+static MEASURED ssize_t measured_rma(struct endpoint *endpoint, void *data, size_t size,
+				     uint64_t remote_address)
+{
+	return endpoint->rma(endpoint, data, size, remote_address);
+}
+
+static MEASURED ssize_t measured_flush(struct endpoint *endpoint)
+{
+	return endpoint->flush(endpoint);
+}
+
 static void poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
 {
 	int status;
@@ -125,25 +136,57 @@ static void poll_receiver_while_it_advances(struct pair *pair)
 		 (pair->receiver->pending < pending || rendezvous_steps(pair) > steps));
 }
 
-/* The sender polls once a round even if it expects nothing, as any real program must. */
-static void complete_round(struct pair *pair)
+static void poll_sender_while_it_advances(struct pair *pair)
 {
-	do {
-		size_t pending;
+	size_t pending;
 
+	do {
+		pending = pair->sender->pending;
+		poll_sender(pair);
+	} while (pair->sender->pending && pair->sender->pending < pending);
+}
+
+/* The sender polls once a round even if it expects nothing, as any real program must. */
+static void message_round(struct pair *pair, size_t count)
+{
+	post_receives(pair, count);
+	send_messages(pair, count);
+	do {
 		poll_receiver_while_it_advances(pair);
-		do {
-			pending = pair->sender->pending;
-			poll_sender(pair);
-		} while (pair->sender->pending && pair->sender->pending < pending);
+		poll_sender_while_it_advances(pair);
 	} while (pair->receiver->pending || pair->sender->pending);
+}
+
+/* The target polls only if the initiator cannot finish without it. */
+static void rma_round(struct pair *pair, size_t count)
+{
+	struct endpoint *initiator = pair->sender;
+	bool gets = pair->operation == PAIR_GETS;
+
+	for (size_t start = 0; start < count * pair->size; start += pair->size) {
+		uint8_t *from = pair->sent + start, *to = pair->received + start;
+
+		mark(from, pair->size, ++pair->messages);
+		while (!account_send(initiator,
+				     measured_rma(initiator, gets ? to : from, pair->size,
+						  (uintptr_t)(gets ? from : to))))
+			poll_both(pair);
+	}
+	while (initiator->flush && !account_send(initiator, measured_flush(initiator)))
+		poll_both(pair);
+	while (initiator->pending) {
+		poll_sender_while_it_advances(pair);
+		if (initiator->pending)
+			poll_receiver(pair);
+	}
 }
 
 static void exchange_round(struct pair *pair, size_t count)
 {
-	post_receives(pair, count);
-	send_messages(pair, count);
-	complete_round(pair);
+	if (pair->operation == PAIR_SENDS)
+		message_round(pair, count);
+	else
+		rma_round(pair, count);
 	pair->sender->operations += count;
 	pair->receiver->operations += count;
 	for (size_t start = 0; start < count * pair->size; start += pair->size) {
@@ -157,6 +200,15 @@ void pair_exchange(struct pair *pair, size_t messages, size_t in_flight)
 {
 	for (size_t round = 0; round * in_flight < messages; round++)
 		exchange_round(pair->twin && round % 2 ? pair->twin : pair, in_flight);
+}
+
+void pair_use_rma(struct pair *pair, bool gets)
+{
+	pair->operation = gets ? PAIR_GETS : PAIR_PUTS;
+	pair->messages = 0;
+	memset(pair->received, 0, pair->size);
+	endpoint_expose(pair->receiver, gets ? pair->sent : pair->received, WINDOW * pair->size,
+			pair->sender);
 }
 
 void pair_reply(const struct pair *pair)

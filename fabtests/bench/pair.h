@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Expected messages between two endpoints of one process under keel-sim. The library is called
- * only through measured_ functions, so acknowledgements and buffer refills are counted too.
+ * Expected messages, or RMA, between two endpoints of one process under keel-sim. The library is
+ * called only through measured_ functions, so acknowledgements and buffer refills are counted too.
  */
 #ifndef KEEL_BENCH_PAIR_H
 #define KEEL_BENCH_PAIR_H
@@ -19,12 +19,21 @@ struct pair {
 	struct pair *twin;
 	/* Lets the simulator see each send's doorbell before the next one overwrites it. */
 	bool waits_before_sends;
+	/* Set by pair_use_rma(). The sender is then the initiator, and the receiver the target. */
+	enum {
+		PAIR_SENDS,
+		PAIR_PUTS,
+		PAIR_GETS
+	} operation;
 	uint64_t messages;
 	uint8_t *sent, *received; /* WINDOW messages each */
 };
 
 /* `size` is at least 8. The buffers last as long as the process, like their registrations. */
 struct pair pair_connect(struct endpoint *sender, struct endpoint *receiver, size_t size);
+
+/* From now on the pair's messages are gets, or puts. Their count starts again. */
+void pair_use_rma(struct pair *pair, bool gets);
 
 /* In rounds of `in_flight` messages, which are checked. */
 void pair_exchange(struct pair *pair, size_t messages, size_t in_flight);

@@ -67,13 +67,13 @@ keel_row() {
 	row "$1" "keel, $2" "$3" fabric "${@:5}" keel "$4"
 }
 
-# ucx_row NAME REMARK TRANSPORTS [OPTION...]: UCX caches no registration unless valgrind notices
-# the code that its hooks patch. Callgrind takes each byte of a `rep movsb` for an instruction, so
-# all stacks copy without it.
+# ucx_row NAME REMARK TRANSPORTS [OPTION...]: with the call in call, or inject. UCX caches no
+# registration unless valgrind notices the code that its hooks patch. Callgrind takes each byte of a
+# `rep movsb` for an instruction, so all stacks copy without it.
 ucx_row() {
 	local settings=(VALGRIND_OPTS=--smc-check=all UCX_BUILTIN_MEMCPY_MIN=inf)
 
-	row "$1" "${ucx_version-} \`$3\`${2:+, $2}" '' ucx "${@:4}" "$3" inject
+	row "$1" "${ucx_version-} \`$3\`${2:+, $2}" '' ucx "${@:4}" "$3" "${call:-inject}"
 }
 
 # rxm_row NAME
@@ -85,7 +85,7 @@ rxm_row() {
 
 # shellcheck disable=SC2016 # The backquotes are Markdown's.
 count_rows() {
-	local setting=''
+	local setting='' call=''
 
 	mkdir -p "$results_dir"
 	printf %s format,row,send,post_receive,receive_completion,sender_reaping,total,one_in_flight, \
@@ -109,6 +109,10 @@ count_rows() {
 	# The adapter's delay in this row would make keel wake its peer, more often on a slow run.
 	setting=FI_KEEL_BACKGROUND_PROGRESS=0 keel_row mlx5-keel-1m '1 MiB' mlx5 inject --size 1048576
 	ucx_row mlx5-ucx-1m '1 MiB' rc_x --size 1048576
+	keel_row mlx5-keel-put '`fi_write`, delivery-complete' mlx5 put
+	call='put' ucx_row mlx5-ucx-put '`ucp_put_nbx` and a flush' rc_x
+	keel_row mlx5-keel-get '`fi_read`' mlx5 get
+	call='get' ucx_row mlx5-ucx-get '`ucp_get_nbx`' rc_x
 	setting=FI_KEEL_SHM=1 keel_row mlx5-keel-shm 'shared memory' shm inject
 	ucx_row mlx5-ucx-shm '' sm
 	keel_row mlx4-keel '`fi_tinject`' verbs inject

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The benchmarks' endpoint over UCX: tags only, one thread, default settings. */
+/* The benchmarks' endpoint over UCX: one thread, default settings. */
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +14,8 @@ struct ucx_endpoint {
 	ucp_context_h context;
 	ucp_worker_h worker;
 	ucp_ep_h peer;
+	ucp_mem_h exposed;
+	ucp_rkey_h peer_key;
 	bool owns_context;
 	ucp_request_param_t send_parameters;
 	ucp_request_param_t receive_parameters;
@@ -60,16 +62,39 @@ static ssize_t receive_tagged(struct endpoint *endpoint, void *data, size_t size
 					 &self->receive_parameters);
 }
 
+static ssize_t put(struct endpoint *endpoint, void *data, size_t size, uint64_t remote_address)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+
+	return (ssize_t)ucp_put_nbx(self->peer, data, size, remote_address, self->peer_key,
+				    &self->send_parameters);
+}
+
+static ssize_t get(struct endpoint *endpoint, void *data, size_t size, uint64_t remote_address)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+
+	return (ssize_t)ucp_get_nbx(self->peer, data, size, remote_address, self->peer_key,
+				    &self->send_parameters);
+}
+
+static ssize_t flush(struct endpoint *endpoint)
+{
+	struct ucx_endpoint *self = from_calls(endpoint);
+
+	return (ssize_t)ucp_ep_flush_nbx(self->peer, &self->send_parameters);
+}
+
 static int progress(struct endpoint *endpoint)
 {
 	return (int)ucp_worker_progress(from_calls(endpoint)->worker);
 }
 
-static ucp_context_h open_context(const char *transports)
+static ucp_context_h open_context(const char *transports, uint64_t features)
 {
 	ucp_params_t parameters = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES,
-		.features = UCP_FEATURE_TAG,
+		.features = UCP_FEATURE_TAG | features,
 	};
 	ucp_context_h context;
 	ucp_config_t *config;
@@ -119,14 +144,20 @@ void endpoint_expect_size(struct endpoint *endpoint, size_t message_size)
 
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size)
 {
+	bool writes = !strcmp(call, "put"), rma = writes || !strcmp(call, "get");
 	struct ucx_endpoint *self;
 
 	(void)message_size;
-	if (strcmp(call, "inject") != 0)
+	if (!rma && strcmp(call, "inject") != 0)
 		errx(EXIT_FAILURE, "UCX has no call '%s'", call);
 
-	self = open_in_context(open_context(stack));
+	self = open_in_context(open_context(stack, rma ? UCP_FEATURE_RMA : 0));
 	self->owns_context = true;
+	if (rma)
+		self->calls.rma = writes ? put : get;
+	/* A put of UCX's is complete as soon as its source may be reused. */
+	if (writes)
+		self->calls.flush = flush;
 	return &self->calls;
 }
 
@@ -165,12 +196,33 @@ void endpoint_select(struct endpoint *endpoint, uint64_t peer)
 	from_calls(endpoint)->peer = (ucp_ep_h)(uintptr_t)peer;
 }
 
+void endpoint_expose(struct endpoint *target, void *memory, size_t size, struct endpoint *initiator)
+{
+	struct ucx_endpoint *self = from_calls(target), *other = from_calls(initiator);
+	ucp_mem_map_params_t parameters = {
+		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+		.address = memory,
+		.length = size,
+	};
+	size_t key_size;
+	void *key;
+
+	MUST(ucp_mem_map(self->context, &parameters, &self->exposed));
+	MUST(ucp_rkey_pack(self->context, self->exposed, &key, &key_size));
+	MUST(ucp_ep_rkey_unpack(other->peer, key, &other->peer_key));
+	ucp_rkey_buffer_release(key);
+}
+
 /* Destroying the worker closes its connection without waiting for the peer. */
 void endpoint_close(struct endpoint *endpoint)
 {
 	struct ucx_endpoint *self = from_calls(endpoint);
 
+	if (self->peer_key)
+		ucp_rkey_destroy(self->peer_key);
 	ucp_worker_destroy(self->worker);
+	if (self->exposed)
+		MUST(ucp_mem_unmap(self->context, self->exposed));
 	if (self->owns_context)
 		ucp_cleanup(self->context);
 	free(self);

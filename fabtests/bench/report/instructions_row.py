@@ -5,7 +5,7 @@ import sys
 
 from callgrind import Cost, Dump
 
-COLUMNS = "send", "post_receive", "receiver_poll", "sender_poll"
+COLUMNS = "send|rma", "post_receive", "receiver_poll", "sender_poll|flush"
 LOCK = r"(?!.*unlock)_*(pthread_(mutex|spin|rwlock)_[a-z]*lock|mtx_[a-z]*lock|sem_[a-z]*wait)"
 ALLOCATION = r"malloc|calloc|realloc|reallocarray|(posix_)?memalign|aligned_alloc|p?valloc"
 
@@ -41,7 +41,8 @@ for kind, count in events(control).items():
     if not count:
         sys.exit(f"callgrind did not see the control's {kind}")
 
-figures = [sum(cost.instructions for cost in window.costs if cost.function == f"measured_{column}")
+figures = [sum(cost.instructions for cost in window.costs
+               if re.fullmatch(f"measured_({column})", cost.function))
            / window.operations for column in COLUMNS]
 figures += [dump.instructions / dump.operations for dump in (window, single, empty)]
 print(*(f"{figure:.1f}" for figure in figures), window.operations + single.operations,

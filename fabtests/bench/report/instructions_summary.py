@@ -26,6 +26,10 @@ TARGETS = [
     ("mlx4-keel", "total", "mlx4: instructions per 8 B message", 730, ""),
     ("mlx5-keel-4k", "total", "mlx5: instructions per 4 KiB message", 0.8, "mlx5-ucx-4k"),
     ("mlx5-keel-1m", "total", "mlx5: instructions per 1 MiB message", 0.8, "mlx5-ucx-1m"),
+    ("mlx5-keel-put", "total", "mlx5: instructions per 8 B put", 0.8, "mlx5-ucx-put"),
+    ("mlx5-keel-put", "one_in_flight", "mlx5: the same, one in flight", 0.8, "mlx5-ucx-put"),
+    ("mlx5-keel-get", "total", "mlx5: instructions per 8 B get", 0.8, "mlx5-ucx-get"),
+    ("mlx5-keel-get", "one_in_flight", "mlx5: the same, one in flight", 0.8, "mlx5-ucx-get"),
 ]
 
 
@@ -46,7 +50,7 @@ def judge(rows: dict[str, dict[str, str]]) -> Iterator[Verdict]:
 
 
 rows = {row["row"]: row for row in read_csv(sys.argv[1])}
-print_table("Host instructions per expected tagged message, of 8 bytes unless a size is named:",
+print_table("Host instructions per tagged message, put or get, of 8 bytes unless a size is named:",
             ["Row", "Stack", *COSTS.values()],
             [[f"`{name}`", row["stack"], *(f"{float(row[field]):,.0f}" for field in COSTS)]
              for name, row in rows.items()])
