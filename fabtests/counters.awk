@@ -6,6 +6,8 @@
 #   processes   how many processes must have used keel, or "any"
 #   allow_idle  1 if a process may have sent nothing
 #   paths       what each must have used, and nothing else: "mlx5 shm" is both, "mlx5|verbs" either
+#   least       optional: what each must have counted, such as "atomics=25 rma_bytes=8". The name
+#               busy_endpoints stands for its endpoints that sent a packet
 
 function complain(text) {
 	print "keel's counters: " text >"/dev/stderr"
@@ -28,6 +30,15 @@ function check_paths(process,    wanted, i, path, packets) {
 	}
 }
 
+function check_least(process,    wanted, i, pair) {
+	for (i = split(least, wanted); i > 0; i--) {
+		split(wanted[i], pair, "=")
+		if (total[process, pair[1]] < pair[2] + 0)
+			complain("process " process " has " pair[1] "=" total[process, pair[1]] + 0 \
+				 ", less than " pair[2])
+	}
+}
+
 function print_traffic(process,    i) {
 	printf "  %-22s", process
 	for (i = 1; i <= column_count; i++)
@@ -38,6 +49,9 @@ function print_traffic(process,    i) {
 BEGIN {
 	is_path["shm"] = is_path["verbs"] = is_path["mlx5"] = 1
 	heading = "mlx5_packets verbs_packets shm_packets eager_sends segmented_sends rendezvous_sends"
+	names = least
+	gsub(/=[0-9]*/, "", names)
+	heading = heading (names ? " " names : "")
 	column_count = split(heading, columns)
 }
 
@@ -51,6 +65,7 @@ BEGIN {
 	process = field["host"] ":" field["pid"]
 	if (!seen[process]++)
 		order[++process_count] = process
+	field["busy_endpoints"] = field["shm_packets"] + field["verbs_packets"] + field["mlx5_packets"] > 0
 	for (name in field)
 		total[process, name] += field[name]
 }
@@ -60,8 +75,10 @@ END {
 	for (i = 1; i <= process_count; i++)
 		print_traffic(order[i])
 	fflush()
-	for (i = 1; i <= process_count; i++)
+	for (i = 1; i <= process_count; i++) {
 		check_paths(order[i])
+		check_least(order[i])
+	}
 	if (processes != "any" && process_count != processes)
 		complain(process_count + 0 " processes used keel, not " processes)
 	exit failed

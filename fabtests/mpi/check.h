@@ -23,6 +23,8 @@ extern const struct test_case point_to_point_cases[];
 extern const struct test_case matching_cases[];
 extern const struct test_case collective_cases[];
 extern const struct test_case one_sided_cases[];
+/* This needs MPI_THREAD_MULTIPLE, which no other case should have to pay for. */
+extern const struct test_case threads_case;
 /* Nothing but MPI_Finalize may follow one of these. */
 extern const struct test_case finalize_cases[];
 
@@ -32,6 +34,9 @@ struct job {
 	int ranks;
 	int next;
 	int previous;
+	/* The same half the ring away, and so on the other one of two nodes. */
+	int opposite;
+	int opposite_previous;
 	const char *current_case;
 };
 
@@ -60,5 +65,8 @@ void free_buffer(uint8_t *buffer, size_t size);
 void consume_buffer(uint8_t *buffer, size_t size, int sender, int label);
 
 void *allocate(size_t count, size_t size);
+
+/* A window whose atomic operations every MPI hands to libfabric. It takes one kind of them. */
+MPI_Win create_atomic_window(void *memory, size_t size, MPI_Comm communicator);
 
 #endif

@@ -28,6 +28,7 @@ static void print_usage(void)
 		for (const struct test_case *test = groups[i].cases; test->name; test++)
 			fprintf(stderr, "    %s\n", test->name);
 	}
+	fprintf(stderr, "This case runs only by its own name:\n    %s\n", threads_case.name);
 	fprintf(stderr, "LAST ends the job, and is one of:\n");
 	for (const struct test_case *test = finalize_cases; test->name; test++)
 		fprintf(stderr, "    %s\n", test->name);
@@ -64,6 +65,10 @@ static int run_selected(const char *word)
 {
 	int count = 0;
 
+	if (word && !strcmp(word, threads_case.name)) {
+		run_case(&threads_case, false);
+		return 1;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		for (const struct test_case *test = groups[i].cases; test->name; test++) {
 			if (is_selected_by(word, &groups[i], test)) {
@@ -107,13 +112,19 @@ static int run_all_selected(char **words)
 
 int main(int argc, char **argv)
 {
-	int passed = 0;
+	int passed = 0, level = MPI_THREAD_SINGLE;
 
-	MPI_Init(&argc, &argv);
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], threads_case.name))
+			level = MPI_THREAD_MULTIPLE;
+	}
+	MPI_Init_thread(&argc, &argv, level, &level);
 	MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &job.ranks);
 	job.next = (job.rank + 1) % job.ranks;
 	job.previous = (job.rank + job.ranks - 1) % job.ranks;
+	job.opposite = (job.rank + job.ranks / 2) % job.ranks;
+	job.opposite_previous = (job.rank + job.ranks - job.ranks / 2) % job.ranks;
 
 	if (job.ranks >= 2)
 		passed = run_all_selected(argv + 1);

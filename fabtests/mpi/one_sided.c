@@ -7,11 +7,11 @@
 #define ATOMIC_ROUNDS 25
 
 /* A window is never empty, since some MPIs refuse that. */
-static MPI_Win create_window(void *memory, size_t size, MPI_Info info)
+static MPI_Win create_window(void *memory, size_t size)
 {
 	MPI_Win window;
 
-	MPI_Win_create(memory, size ? size : 1, 1, info, MPI_COMM_WORLD, &window);
+	MPI_Win_create(memory, size ? size : 1, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
 	return window;
 }
 
@@ -21,7 +21,7 @@ static void put_with_fence(void)
 		int size = typical_sizes[i];
 		uint8_t *message = new_message(size, size);
 		uint8_t *exposed = new_buffer(size);
-		MPI_Win window = create_window(exposed, size, MPI_INFO_NULL);
+		MPI_Win window = create_window(exposed, size);
 
 		MPI_Win_fence(0, window);
 		MPI_Put(message, size, MPI_BYTE, job.next, 0, size, MPI_BYTE, window);
@@ -39,7 +39,7 @@ static void get_with_lock(void)
 		int size = typical_sizes[i];
 		uint8_t *exposed = new_message(size, size);
 		uint8_t *buffer = new_buffer(size);
-		MPI_Win window = create_window(exposed, size, MPI_INFO_NULL);
+		MPI_Win window = create_window(exposed, size);
 
 		MPI_Win_lock(MPI_LOCK_SHARED, job.next, 0, window);
 		MPI_Get(buffer, size, MPI_BYTE, job.next, 0, size, MPI_BYTE, window);
@@ -80,6 +80,27 @@ static void post_and_start(void)
 	free(message);
 }
 
+/* Memory that the MPI allocates, which it could share among the ranks of a node. */
+static void allocated_window(void)
+{
+	const int size = 500000;
+	uint8_t *message = new_message(size, size), *read_back = new_buffer(size), *exposed;
+	MPI_Win window;
+
+	MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &exposed, &window);
+	MPI_Win_lock_all(0, window);
+	MPI_Put(message, size, MPI_BYTE, job.opposite, 0, size, MPI_BYTE, window);
+	MPI_Win_flush(job.opposite, window);
+	MPI_Get(read_back, size, MPI_BYTE, job.opposite, 0, size, MPI_BYTE, window);
+	MPI_Win_unlock_all(window);
+	MPI_Barrier(MPI_COMM_WORLD);
+
+	expect_message(exposed, size, job.opposite_previous, size);
+	MPI_Win_free(&window);
+	consume_buffer(read_back, size, job.rank, size);
+	free(message);
+}
+
 /* Writes to memory attached to a dynamic window, and reads it back after a flush. */
 static void dynamic_window(void)
 {
@@ -110,7 +131,7 @@ static void dynamic_window(void)
 }
 
 /* Without these hints MPICH emulates atomic operations with messages. */
-static MPI_Win create_atomic_window(int64_t *values, int count)
+MPI_Win create_atomic_window(void *memory, size_t size, MPI_Comm communicator)
 {
 	MPI_Info info;
 	MPI_Win window;
@@ -118,7 +139,7 @@ static MPI_Win create_atomic_window(int64_t *values, int count)
 	MPI_Info_create(&info);
 	MPI_Info_set(info, "accumulate_ops", "same_op");
 	MPI_Info_set(info, "disable_shm_accumulate", "true");
-	window = create_window(values, count * sizeof(*values), info);
+	MPI_Win_create(memory, (MPI_Aint)size, 1, info, communicator, &window);
 	MPI_Info_free(&info);
 	return window;
 }
@@ -127,7 +148,7 @@ static void accumulate(void)
 {
 	const int count = 1000;
 	int64_t *sums = allocate(count, sizeof(*sums)), *terms = allocate(count, sizeof(*terms));
-	MPI_Win window = create_atomic_window(sums, count);
+	MPI_Win window = create_atomic_window(sums, count * sizeof(*sums), MPI_COMM_WORLD);
 
 	for (int i = 0; i < count; i++)
 		terms[i] = i + job.rank;
@@ -149,7 +170,7 @@ static void draw_tickets(int64_t (*draw)(MPI_Win window))
 	const int tickets = ATOMIC_ROUNDS * job.ranks;
 	int *drawn = allocate(tickets, sizeof(*drawn));
 	int64_t *counter = allocate(1, sizeof(*counter));
-	MPI_Win window = create_atomic_window(counter, 1);
+	MPI_Win window = create_atomic_window(counter, sizeof(*counter), MPI_COMM_WORLD);
 
 	MPI_Win_lock_all(0, window);
 	for (int round = 0; round < ATOMIC_ROUNDS; round++) {
@@ -207,6 +228,7 @@ const struct test_case one_sided_cases[] = {
 	{"put-with-fence", put_with_fence},
 	{"get-with-lock", get_with_lock},
 	{"post-and-start", post_and_start},
+	{"allocated-window", allocated_window},
 	{"dynamic-window", dynamic_window},
 	{"accumulate", accumulate},
 	{"fetch-and-add", fetch_and_add},

@@ -5,6 +5,8 @@
 
 # shellcheck source=fabtests/bench/stacks.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../stacks.sh"
+# shellcheck source=fabtests/mpi/open-mpi.sh
+source "$source_dir/fabtests/mpi/open-mpi.sh"
 
 declare -A prefixes=()
 
@@ -25,7 +27,7 @@ prepare_mpi() {
 # The ranks outnumber the cores, so each MPI is told to nap when a poll finds nothing.
 # launcher_for MPI STACK MEASURE FIRST_RANKS SECOND_RANKS: sets job and adds to settings.
 launcher_for() {
-	local netmod=ofi
+	local netmod=ofi launcher
 
 	if [[ $1 == mpich ]]; then
 		[[ $2 != UCX ]] || netmod=ucx
@@ -37,9 +39,9 @@ launcher_for() {
 		settings+=(MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
 		return
 	fi
-	job=("${prefixes[$1]}/bin/mpirun" --allow-run-as-root --oversubscribe --bind-to none)
-	job+=(--prtemca oob_tcp_if_include lo --mca mpi_yield_when_idle 1)
-	job+=(--mca threads_pthreads_yield_strategy nanosleep)
+	can_have_two_nodes 5 || die "Open MPI's jobs need a network namespace"
+	open_mpi_launcher "${prefixes[$1]}/bin/mpirun" 5 "$4" "$5"
+	job=("${launcher[@]}" --mca threads_pthreads_yield_strategy nanosleep)
 	if [[ $2 == UCX ]]; then
 		job+=(--mca pml ucx --mca osc ucx --mca btl self)
 		job+=(--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any)
@@ -64,10 +66,11 @@ make_job() {
 	# Both MPIs load UCX, whose unused memory hooks take 0.4 s of CPU to install.
 	[[ $2 == UCX ]] || settings+=(UCX_MEM_EVENTS=no)
 	launcher_for "$1" "$2" "$5" "$3" "$4"
-	job+=(-n "$3" env KEEL_SIM_HOST=0 "${settings[@]}" "$work_dir/wire-$1" "${@:5}" :)
-	job+=(-n "$4" env KEEL_SIM_HOST=1 "${settings[@]}")
-	# Open MPI takes both hosts for one node, but on a real second node local ranks start from 0.
-	[[ $1 != openmpi5 ]] ||
-		job+=(bash -c "((OMPI_COMM_WORLD_LOCAL_RANK -= $3)); exec \"\$@\"" bash)
-	job+=("$work_dir/wire-$1" "${@:5}")
+	if [[ $1 == mpich ]]; then
+		job+=(-n "$3" env KEEL_SIM_HOST=0 "${settings[@]}" "$work_dir/wire-$1" "${@:5}" :)
+		job+=(-n "$4" env KEEL_SIM_HOST=1)
+	else
+		job+=(-n $(($3 + $4)) env)
+	fi
+	job+=("${settings[@]}" "$work_dir/wire-$1" "${@:5}")
 }
