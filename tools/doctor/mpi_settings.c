@@ -20,7 +20,7 @@ struct mpi {
 	char version[64];
 	const char *arguments; /* set for Open MPI, which also needs each variable named */
 	const char *obstacle, *cure;
-	json_t *environment;
+	json_t *environment, *window_hints;
 };
 
 static bool is_program(const char *path)
@@ -95,8 +95,12 @@ static void advise_mpich(struct mpi *mpi)
 				    read_version(mpi, about, "MVAPICH2 Version:")
 			    ? "MVAPICH"
 			    : "MPICH";
-	if (!strcmp(mpi->name, "MPICH"))
+	if (!strcmp(mpi->name, "MPICH")) {
 		set(mpi, "MPIR_CVAR_CH4_NETMOD", "ofi");
+		json_object_set_new(mpi->window_hints, "accumulate_ops", json_string("same_op"));
+		json_object_set_new(mpi->window_hints, "disable_shm_accumulate",
+				    json_string("true"));
+	}
 	if (label && sscanf(label, "Device: %255[^\n]", device) == 1 && !strstr(device, "ofi")) {
 		mpi->obstacle = "it was built without libfabric";
 		mpi->cure = "use a build that was configured with --with-device=ch4:ofi";
@@ -151,17 +155,18 @@ static json_t *list_arguments(const struct mpi *mpi)
 
 void mpi_check(json_t *report, const json_t *node)
 {
-	struct mpi mpi = {.environment = json_object()};
+	struct mpi mpi = {.environment = json_object(), .window_hints = json_object()};
 	bool found = find_launcher(&mpi);
 
 	set_provider(&mpi, node);
 	if (found)
 		identify(&mpi);
 	json_object_set_new(report, "mpi",
-			    json_pack("{ss? ss? so so so}", "name", mpi.name, "version",
+			    json_pack("{ss? ss? so so so so}", "name", mpi.name, "version",
 				      mpi.name ? mpi.version : NULL, "launcher",
 				      found ? text("%s", mpi.launcher) : json_null(), "environment",
-				      mpi.environment, "arguments", list_arguments(&mpi)));
+				      mpi.environment, "arguments", list_arguments(&mpi),
+				      "window_hints", mpi.window_hints));
 	if (!found)
 		find(report, "mpi", VERDICT_NOTE,
 		     "put the jobs' MPI on PATH, and run keel-doctor --mpi for its settings",
@@ -194,6 +199,19 @@ static void print_word(const char *word)
 	putchar('\'');
 }
 
+static void print_window_hints(json_t *hints)
+{
+	const char *name;
+	json_t *value;
+
+	if (!json_object_size(hints))
+		return;
+	puts("Atomic operations reach keel only on windows that the program creates with these "
+	     "hints:");
+	json_object_foreach(hints, name, value)
+		printf("  MPI_Info_set(info, \"%s\", \"%s\");\n", name, json_string_value(value));
+}
+
 void mpi_print(const json_t *report)
 {
 	json_t *mpi = json_object_get(report, "mpi"), *value;
@@ -213,4 +231,5 @@ void mpi_print(const json_t *report)
 	EACH(argument, array_of(mpi, "arguments"))
 		printf(" %s", json_string_value(argument));
 	puts(" ./program");
+	print_window_hints(json_object_get(mpi, "window_hints"));
 }

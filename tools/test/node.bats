@@ -158,6 +158,9 @@ stand_in() {
 	doctor_path=$PWD/mpich judge 0 doctor --mpi --json
 	holds '.mpi | .name == "MPICH" and .environment.MPIR_CVAR_CH4_NETMOD == "ofi"'
 	holds '.mpi.environment | keys == ["FI_PROVIDER", "FI_PROVIDER_PATH", "MPIR_CVAR_CH4_NETMOD"]'
+	holds '.mpi.window_hints == {accumulate_ops: "same_op", disable_shm_accumulate: "true"}'
+	doctor_path=$PWD/mpich judge 0 doctor --mpi
+	prints 'MPI_Info_set.info, "accumulate_ops", "same_op"'
 
 	stand_in mpich mpichversion $'MVAPICH Version: 4.0\nMVAPICH Device: ch4:ucx'
 	doctor_path=$PWD/mpich judge 1 doctor --mpi --json
