@@ -83,13 +83,17 @@ rxm_row() {
 	row "$1" "\`verbs;ofi_rxm\` of ${fabric_version-}" '' fabric 'verbs;ofi_rxm' inject
 }
 
+start_counts() {
+	mkdir -p "$results_dir"
+	printf %s format,row,send,post_receive,receive_completion,sender_reaping,total,one_in_flight, \
+		$'empty_poll,messages,locks,atomics,allocations,system_calls,stack\n' >"$counts"
+}
+
 # shellcheck disable=SC2016 # The backquotes are Markdown's.
 count_rows() {
 	local setting='' call=''
 
-	mkdir -p "$results_dir"
-	printf %s format,row,send,post_receive,receive_completion,sender_reaping,total,one_in_flight, \
-		$'empty_poll,messages,locks,atomics,allocations,system_calls,stack\n' >"$counts"
+	start_counts
 	keel_row mlx5-keel '`fi_tinject`' mlx5 inject
 	keel_row mlx5-keel-injectdata '`fi_tinjectdata`, directed' mlx5 injectdata
 	keel_row mlx5-keel-senddata '`fi_tsenddata`, delivery-complete' mlx5 senddata

@@ -18,6 +18,7 @@ choose_stack() {
 	command=("$programs/timing-mpi" "$1")
 	case $1 in
 	keel) command=("$programs/timing-fabric" keel) ;;
+	off-keel) settings+=(FI_KEEL_BACKGROUND_PROGRESS=0) command=("$programs/timing-fabric" keel) ;;
 	shm) settings=(FI_PROVIDER=shm) command=("$programs/timing-fabric" shm) ;;
 	rxm) settings=('FI_PROVIDER=verbs,ofi_rxm') command=("$programs/timing-fabric" 'verbs;ofi_rxm') ;;
 	UCX) command=("$programs/timing-ucx" "$ucx_transports") ;;

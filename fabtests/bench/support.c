@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "support.h"
 
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -42,4 +43,21 @@ double seconds_now(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+void pin_to_processor(int index, bool same_node)
+{
+	cpu_set_t allowed, chosen;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		err(EXIT_FAILURE, "sched_getaffinity");
+	if (!same_node)
+		index %= CPU_COUNT(&allowed);
+	CPU_ZERO(&chosen);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+		if (CPU_ISSET(cpu, &allowed) && index-- == 0)
+			CPU_SET(cpu, &chosen);
+	}
+	if (sched_setaffinity(0, sizeof(chosen), &chosen))
+		err(EXIT_FAILURE, "two processors are needed");
 }

@@ -15,6 +15,9 @@ void *reserve(size_t size);
 size_t parse_number(const char *text, size_t lowest, size_t highest);
 double seconds_now(void);
 
+/* Binds the calling thread to one of its allowed processors. On one node there must be two. */
+void pin_to_processor(int index, bool same_node);
+
 /* These take the status of an endpoint's call. They return false if it must be tried again. */
 
 static inline bool account_call(const char *name, ssize_t status)

@@ -42,8 +42,8 @@ parse_measures() {
 
 	split_list "$1"
 	for item in "${items[@]}"; do
-		[[ $item =~ ^(latency|bandwidth|rate|queues|mpi)$ ]] ||
-			usage_error "'$item' is not one of latency, bandwidth, rate, queues and mpi"
+		[[ $item =~ ^(latency|bandwidth|rate|queues|mpi|background)$ ]] ||
+			usage_error "'$item' is not one of latency, bandwidth, rate, queues, mpi and background"
 	done
 	measures=${items[*]}
 }
@@ -113,5 +113,6 @@ parse_timing_options() {
 		measures='latency bandwidth rate queues'
 		((${#hosts[@]})) || measures+=' mpi'
 	fi
-	((${#hosts[@]} == 0)) || ! wants mpi || usage_error "mpi is measured only on one node"
+	((${#hosts[@]} == 0)) || ! wants mpi background ||
+		usage_error "mpi and background are measured only on one node"
 }

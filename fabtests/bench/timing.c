@@ -7,7 +7,6 @@
  *   to the side     HEX, of the other      MEASURE SIZE     end
  */
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,23 +32,6 @@ static const char usage[] =
 struct channel {
 	FILE *input, *output;
 };
-
-static void pin_to_processor(int index, bool same_node)
-{
-	cpu_set_t allowed, chosen;
-
-	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		err(EXIT_FAILURE, "sched_getaffinity");
-	if (!same_node)
-		index %= CPU_COUNT(&allowed);
-	CPU_ZERO(&chosen);
-	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		if (CPU_ISSET(cpu, &allowed) && index-- == 0)
-			CPU_SET(cpu, &chosen);
-	}
-	if (sched_setaffinity(0, sizeof(chosen), &chosen))
-		err(EXIT_FAILURE, "two processors are needed");
-}
 
 /* Without a path, they are shared with children. */
 static struct bounce *map_bounces(const char *path)

@@ -69,6 +69,7 @@ print_table("Latency of 8 B behind 1,024 posted receives or unexpected messages:
               str(len(samples.values["empty", 8, stack]))]
              for stack in stacks if ("empty", 8, stack) in samples.values])
 print_sizes("mpi", "Latency under Open MPI:", ["keel", "ob1", "UCX"])
+print_sizes("background", "Latency with background progress, and without:", ["keel", "off-keel"])
 by_distance = {cores: Samples(samples_path, cores) for cores in ("near", "far")}
 cases = [(measure, cores) for measure in MPI_MEASURES for cores in by_distance]
 print_table("keel / UCX under Open MPI, with the number of steady rounds:",

@@ -27,16 +27,16 @@ def judge(samples: Samples, text: str, limit: float, measure: str, size: int,
 
 
 def judge_every_size(samples: Samples, subject: str, measure: str, sizes: list[int],
-                     *bases: str) -> Verdict:
+                     *bases: str, limit: float = 1.05) -> Verdict:
     results = [(*against_better(samples, measure, size, *bases), size) for size in sizes]
-    above = sum(ratio > 1.05 for ratio, _, _ in results)
+    above = sum(ratio > limit for ratio, _, _ in results)
     unsteady = sum(not ratio for ratio, _, _ in results)
     worst, peer, size = max(results, key=lambda result: result[0])
     text = f"{worst:.2f}× {peer} at {size_text(size)}" if worst else ""
     text += f"; {above} sizes above" if above > 1 else ""
     text += f"; {unsteady} with no steady round" if unsteady else ""
     return (f"{subject}, worst of {len(sizes)} sizes from {size_text(sizes[0])} to "
-            f"{size_text(sizes[-1])}", text.lstrip("; "), "≤ 1.05×",
+            f"{size_text(sizes[-1])}", text.lstrip("; "), f"≤ {limit}×",
             False if above else None if unsteady else True)
 
 
@@ -49,6 +49,9 @@ def judge_node(samples: Samples) -> Iterator[Verdict]:
     if len(samples.sizes("latency")) > 1:
         yield judge_every_size(samples, "Same node: latency", "latency", samples.sizes("latency"),
                                "shm", "UCX")
+    if sizes := samples.sizes("background"):
+        yield judge_every_size(samples, "Same node: latency with background progress",
+                               "background", sizes, "off-keel", limit=1.03)
     for measure, entries in ("posted", "receives"), ("unexpected", "messages"):
         yield from judge(samples, f"Same node: 8 B latency behind 1,024 {measure} {entries}", 1.2,
                          measure, 8, "empty")

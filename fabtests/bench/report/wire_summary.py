@@ -168,6 +168,11 @@ report_pinned("after")
 report("A second after one of four rails is pulled, share of their rate",
        [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
 report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
+report("Share of a transfer that computing hides", ["overlap"], lambda mpi, stack: by_size(
+    figures.series("overlap", mpi, stack, "hidden")), "{:.1%}", 0.95, is_ceiling=False)
+show("The wait that is left after computing", ["overlap"], lambda mpi, stack: {
+    size: time * 1e3 for size, time in by_size(
+        figures.series("overlap", mpi, stack, "exposed")).items()}, "{:.1f} ms", kind="real time")
 show("While a rank is away for 300 ms", AWAY, away, "{:.1f} ms", kind="real time")
 judge("While a rank is away", AWAY, away, "{:.1f} ms", 20)
 write_verdicts(sys.argv[2], verdicts)

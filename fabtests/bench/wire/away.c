@@ -124,9 +124,15 @@ static void print_least(const char *name, void (*call)(void))
 	print_figure(name, 0, least);
 }
 
+/* Without the hint, MPICH answers atomic operations in its own code. */
 static void open_window(void *memory, size_t size)
 {
-	MPI_Win_create(memory, (MPI_Aint)size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Info hints;
+
+	MPI_Info_create(&hints);
+	MPI_Info_set(hints, "accumulate_ops", "same_op");
+	MPI_Win_create(memory, (MPI_Aint)size, 1, hints, MPI_COMM_WORLD, &window);
+	MPI_Info_free(&hints);
 	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
 }
 

@@ -154,6 +154,7 @@ int main(int argc, char **argv)
 		{"rma", measure_rma},
 		{"stream", measure_stream},
 		{"behind-bulk", measure_behind_bulk},
+		{"overlap", measure_overlap},
 		{"spread", measure_spread},
 		{"pause", measure_pause},
 		{"pulled-rail", measure_pulled_rail},

@@ -55,6 +55,7 @@ void measure_ping_pong(char **sizes);
 void measure_rma(char **sizes);
 void measure_stream(char **sizes);
 void measure_behind_bulk(char **unused);
+void measure_overlap(char **size);
 
 /* crowd.c */
 void measure_spread(char **sizes);

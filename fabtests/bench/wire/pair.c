@@ -2,7 +2,9 @@
 /* Latency and rate between two ranks. */
 #include "job.h"
 
+#include <math.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define LARGEST (64 * MIB)
 #define LATENCY_SAMPLE 15e-3 /* real time, one way */
@@ -14,6 +16,7 @@
 #define BULK_COUNT 4
 #define BULK_HEAD_START 10e-6
 #define TRIPS 3
+#define OVERLAP_SAMPLES 5
 
 enum tag {
 	TAG_PING,
@@ -33,6 +36,7 @@ static MPI_Request requests[2 * IN_FLIGHT];
 static int request_count;
 static enum bulk bulk;
 static double bulk_load;
+static double computing; /* modelled time */
 
 static void allocate_buffers(size_t size)
 {
@@ -268,4 +272,50 @@ void measure_behind_bulk(char **unused)
 		print_figure(names[bulk][1], 8, bulk_load);
 	}
 	close_windows();
+}
+
+/* The receive is posted first, so that no stack can start the transfer within MPI_Irecv. */
+static void post_early_receive(struct trial *trial)
+{
+	fill_outgoing(trial);
+	start_messages(trial, rank == 1, false);
+}
+
+/* Sleeping stands for computing, and leaves the processors to the simulator. */
+static void send_and_compute(struct trial *trial)
+{
+	start_messages(trial, false, rank == 0);
+	usleep((useconds_t)(computing * trial->slowdown * 1e6));
+	finish_messages();
+}
+
+/* The factor stays fixed: a larger one would shrink the stacks' own delays, which count here. */
+static double least_time(struct trial *trial, unsigned int slowdown)
+{
+	double least = INFINITY;
+
+	for (int i = 0; i < OVERLAP_SAMPLES; i++)
+		least = fmin(least, run_once(trial, slowdown));
+	return least;
+}
+
+/* Both ranks compute for as long as the transfer takes alone. What it adds to that is not hidden.
+ */
+void measure_overlap(char **size)
+{
+	struct trial trial = {.prepare = post_early_receive,
+			      .run = send_and_compute,
+			      .check = check_second,
+			      .size = parse_number(*size, 1, LARGEST),
+			      .count = 1};
+	unsigned int slowdown = slowdown_for((double)trial.size / node_rate, RATE_SAMPLE, 1);
+	double exposed;
+
+	allocate_buffers(trial.size);
+	trial.payload = (double)trial.size;
+	warm_up(&trial);
+	computing = least_time(&trial, slowdown);
+	exposed = fmax(0, least_time(&trial, slowdown) - computing);
+	print_figure("hidden", trial.size, fmax(0, 1 - exposed / computing));
+	print_figure("exposed", trial.size, exposed * slowdown);
 }
