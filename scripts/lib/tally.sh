@@ -55,10 +55,23 @@ report() {
 	printf '%-4s  %-28s %4d s%s\n' "$1" "$2" "$3" "${4:+  $4}"
 }
 
+# failed_cases LOG: their names, from the harness's lines, automake's or TAP.
+failed_cases() {
+	sed -nE 's/^FAIL +([^ ]+).*/\1/p; s/^(FAIL|ERROR): //p; s/^not ok [0-9]+ (- )?//p' "$1" |
+		awk '!seen[$0]++ && ++count <= 5 { printf "%s%s", (count > 1 ? ", " : ""), $0 }
+			END { if (count > 5) printf " and %d more", count - 5 }'
+}
+
+# show_failures LOG: leaves out the cases that did not fail, and stack frames without a name.
+show_failures() {
+	sed -E '/^(PASS|SKIP|ok)[ :]/d; /\(\+0x[0-9a-f]+\)\[0x|libc\.so.*\[0x/d; s/^/      | /' "$1" |
+		tail -n 60
+}
+
 # check NAME SECONDS COMMAND...
 check() {
 	local name=$1 limit=$(($2 * ${KEEL_TIME_SCALE:-1})) log=$log_dir/$1.log start=$SECONDS
-	local status=0 remark='' passed failed skipped
+	local status=0 remark='' cases passed failed skipped
 
 	mkdir -p "$log_dir"
 	run_limited "$limit" "${@:3}" >"$log" 2>&1 || status=$?
@@ -69,8 +82,9 @@ check() {
 	((SECONDS - start < limit)) || remark="stopped at its time limit"
 	if ((failed)); then
 		report FAIL "$name" $((SECONDS - start)) "$remark"
-		tail -n 40 "$log" | sed 's/^/      | /'
-		failed_checks+=("$name")
+		show_failures "$log"
+		cases=$(failed_cases "$log")
+		failed_checks+=("$name${cases:+ ($cases)}")
 	elif ((passed)); then
 		report PASS "$name" $((SECONDS - start)) "$remark"
 	else
