@@ -37,7 +37,7 @@ struct test_case {
 	enum transport transport;
 	bool keel_only;
 	bool no_traffic; /* nothing passes between the sides, so there is no path to prove */
-	const char *environment[4];
+	const char *environment[6];
 	struct test_case *next;
 };
 

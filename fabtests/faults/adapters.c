@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fabric.h"
+#include "trace.h"
 #include "workload.h"
 
 #define WINDOW 128
@@ -16,22 +17,17 @@ static uint64_t pinned_on_node0(void)
 	return fabric_counter("node0/%s/pinned_bytes", adapter_name(0));
 }
 
-/* Every other rank sends packets to rank 0, which is away. Returns the RNR NAKs. */
-static uint64_t burst(struct endpoint *endpoint, int count, size_t length, bool until_nak)
+static void post_burst(struct endpoint *endpoint, struct transfer **sends, int count, size_t length)
 {
-	uint64_t naks = fabric_counter("rnr_naks");
-	struct transfer *sends[LONG_WINDOW] = {0};
-
 	quiet_barrier();
 	for (int i = 0; i < count && rank; i++)
 		sends[i] =
 			post_send(endpoint, 0, MESSAGE(.length = length, .tag = i, .seed = rank));
-	while (rank && until_nak && fabric_counter("rnr_naks") == naks)
-		spin();
-	if (rank)
-		spin_for(0.1);
-	quiet_barrier();
-	naks = fabric_counter("rnr_naks") - naks;
+}
+
+static void finish_burst(struct endpoint *endpoint, struct transfer **sends, int count,
+			 size_t length)
+{
 	for (int i = 0; i < count; i++)
 		for (int sender = 1; sender < ranks && !rank; sender++)
 			receive_message(endpoint, sender,
@@ -39,6 +35,22 @@ static uint64_t burst(struct endpoint *endpoint, int count, size_t length, bool 
 	for (int i = 0; i < count && rank; i++)
 		finish_send(sends[i]);
 	barrier();
+}
+
+/* Every other rank sends a window of packets to rank 0, which is away. Returns the RNR NAKs. */
+static uint64_t burst(struct endpoint *endpoint, bool until_nak)
+{
+	uint64_t naks = fabric_counter("rnr_naks");
+	struct transfer *sends[WINDOW] = {0};
+
+	post_burst(endpoint, sends, WINDOW, 5 * KIB);
+	while (rank && until_nak && fabric_counter("rnr_naks") == naks)
+		spin();
+	if (rank)
+		spin_for(0.1);
+	quiet_barrier();
+	naks = fabric_counter("rnr_naks") - naks;
+	finish_burst(endpoint, sends, WINDOW, 5 * KIB);
 	return naks;
 }
 
@@ -62,45 +74,51 @@ static void need_locked_memory(void)
 		skip("the SRQ grows only with more locked memory");
 }
 
-CASE(adapters, srq_grows_for_interleaved_packets, .ranks = 4)
+CASE(adapters, srq_grows_for_interleaved_packets, .ranks = 4, .environment = {MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint;
 
 	need_locked_memory();
 	endpoint = connect_to_rank_0();
 	for (int round = 0; round < 3; round++)
-		CHECK_EQUAL(burst(endpoint, WINDOW, 5 * KIB, false), 0);
+		CHECK_EQUAL(burst(endpoint, false), 0);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), rank ? 0 : 2);
 }
 
 /* Three such windows are more than peers get by connecting. */
-CASE(adapters, srq_grows_on_demand, .ranks = 4, .environment = {"FI_KEEL_SEND_WINDOW=1024"})
+CASE(adapters, srq_grows_on_demand, .ranks = 4,
+     .environment = {"FI_KEEL_SEND_WINDOW=1024", MANUAL_PROGRESS})
 {
+	struct transfer *sends[LONG_WINDOW] = {0};
 	struct endpoint *endpoint;
 	uint64_t growths;
 
 	need_locked_memory();
 	endpoint = connect_to_rank_0();
 	growths = broadcast(0, counter(endpoint, "srq_growths"));
-	while (broadcast(0, counter(endpoint, "srq_growths")) == growths)
-		burst(endpoint, LONG_WINDOW, 100, false);
+	post_burst(endpoint, sends, LONG_WINDOW, 100);
+	while (!rank && counter(endpoint, "srq_growths") == growths)
+		sleep_milliseconds(1);
+	barrier();
+	finish_burst(endpoint, sends, LONG_WINDOW, 100);
 	CHECK_THAT(pinned_on_node0(), >, 3 * LONG_WINDOW * 8 * KIB);
 }
 
-CASE(adapters, srq_of_a_set_size_stays, .ranks = 4, .environment = {"FI_KEEL_SRQ_SIZE=128"})
+CASE(adapters, srq_of_a_set_size_stays, .ranks = 4,
+     .environment = {"FI_KEEL_SRQ_SIZE=128", MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = connect_to_rank_0();
 
-	burst(endpoint, WINDOW, 5 * KIB, true);
+	burst(endpoint, true);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), 0);
 }
 
-CASE(adapters, srq_stays_for_one_sender)
+CASE(adapters, srq_stays_for_one_sender, .environment = {MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = connect_to_rank_0();
 
 	CHECK_THAT(pinned_on_node0(), <=, IDLE_PINNED);
-	CHECK_EQUAL(burst(endpoint, WINDOW, 5 * KIB, false), 0);
+	CHECK_EQUAL(burst(endpoint, false), 0);
 	CHECK_EQUAL(counter(endpoint, "srq_growths"), 0);
 }
 
@@ -191,6 +209,7 @@ static void expect_first_adapter(int index)
 
 CASE(adapters, unequal_speeds_are_surveyed_once_until_a_port_changes)
 {
+	struct endpoint *endpoint;
 	uint64_t commands;
 
 	expect_first_adapter(1);
@@ -200,7 +219,9 @@ CASE(adapters, unequal_speeds_are_surveyed_once_until_a_port_changes)
 	control("port-down node%d/%s", rank, adapter_name(1));
 	expect_first_adapter(0);
 	control("port-up node%d/%s", rank, adapter_name(1));
-	check_port(connect_to_rank_0(), partner(), 1, 1);
+	endpoint = endpoint_start(SETUP());
+	connect_on_first_choice(endpoint);
+	check_port(endpoint, partner(), 1, 1);
 }
 
 /* Seven eighths of 128 queue pairs, among six ranks. Further endpoints stand for the peers. */

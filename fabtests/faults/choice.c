@@ -32,27 +32,38 @@ CASE(choice, unequal_speeds_overridden)
 	check_port(communicate(), partner(), 0, 1);
 }
 
+static void prefer(int first, int second)
+{
+	char list[64];
+
+	snprintf(list, sizeof(list), "%s,%s", adapter_name(first), adapter_name(second));
+	setenv("FI_KEEL_DEVICE", list, 1);
+}
+
 CASE(choice, unequal_speeds_in_order_of_preference)
 {
-	setenv("FI_KEEL_DEVICE", "mlx5_0,mlx5_1", 1);
+	prefer(0, 1);
 	check_port(communicate(), partner(), 0, 1);
 }
 
 CASE(choice, two_adapters_in_order_of_preference)
 {
-	setenv("FI_KEEL_DEVICE", "mlx5_1,mlx5_0", 1);
+	prefer(1, 0);
 	check_port(communicate(), partner(), 1, 1);
 }
 
 /* libfabric's own providers open every adapter when it loads, so the count starts after that. */
-CASE(choice, two_adapters_of_which_one_is_never_opened, .environment = {"FI_KEEL_DEVICE=^mlx5_0"})
+CASE(choice, two_adapters_of_which_one_is_never_opened)
 {
+	char exclusion[32];
 	uint64_t commands;
 
+	snprintf(exclusion, sizeof(exclusion), "^%s", adapter_name(0));
+	setenv("FI_KEEL_DEVICE", exclusion, 1);
 	endpoint_close(endpoint_open(SETUP()));
-	commands = fabric_counter("node%d/mlx5_0/commands", rank);
+	commands = fabric_counter("node%d/%s/commands", rank, adapter_name(0));
 	check_port(communicate(), partner(), 1, 1);
-	CHECK_EQUAL(fabric_counter("node%d/mlx5_0/commands", rank), commands);
+	CHECK_EQUAL(fabric_counter("node%d/%s/commands", rank, adapter_name(0)), commands);
 }
 
 CASE(choice, ethernet_first)

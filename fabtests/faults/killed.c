@@ -93,7 +93,7 @@ SCENE(killed, while_idle, OFFSET_MODE, NULL)
 	victim_dies();
 }
 
-SCENE(killed, before_acknowledging, OFFSET_MODE, NULL)
+SCENE(killed, before_acknowledging, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	victim_connects(scene);
 	if (rank == SURVIVOR) {
@@ -104,7 +104,7 @@ SCENE(killed, before_acknowledging, OFFSET_MODE, NULL)
 	victim_dies();
 }
 
-SCENE(killed, with_its_queue_full, OFFSET_MODE, NULL)
+SCENE(killed, with_its_queue_full, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	victim_connects(scene);
 	if (rank == SURVIVOR) {
@@ -117,7 +117,7 @@ SCENE(killed, with_its_queue_full, OFFSET_MODE, NULL)
 }
 
 /* Those that it has consumed, and sends that have had their completion, give no entry. */
-SCENE(killed, with_injects_unread, OFFSET_MODE, NULL)
+SCENE(killed, with_injects_unread, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	static const size_t lengths[] = {0, 8, 100, 4 * KIB};
 	const struct message *consumed = MESSAGE(.length = 8, .call = CALL_INJECT);
@@ -145,7 +145,8 @@ SCENE(killed, with_injects_unread, OFFSET_MODE, NULL)
 	victim_dies();
 }
 
-SCENE(killed, between_segments, OFFSET_MODE, "FI_KEEL_EAGER_LIMIT=512k", "FI_KEEL_SEND_WINDOW=8")
+SCENE(killed, between_segments, OFFSET_MODE, "FI_KEEL_EAGER_LIMIT=512k", "FI_KEEL_SEND_WINDOW=8",
+      MANUAL_PROGRESS)
 {
 	victim_connects(scene);
 	victim_begins_message(scene);
@@ -182,7 +183,7 @@ SCENE(killed, after_announcing_a_rendezvous, OFFSET_MODE, NULL)
 	scene->doomed_count -= result != 0;
 }
 
-SCENE(killed, before_serving_rma, OFFSET_MODE, NULL)
+SCENE(killed, before_serving_rma, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	struct fi_rma_iov remote = victim_memory(scene);
 
@@ -194,7 +195,7 @@ SCENE(killed, before_serving_rma, OFFSET_MODE, NULL)
 	victim_dies();
 }
 
-SCENE(killed, before_serving_an_atomic, OFFSET_MODE, NULL)
+SCENE(killed, before_serving_an_atomic, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	struct fi_rma_iov remote = victim_memory(scene);
 
@@ -221,7 +222,7 @@ SCENE(killed_on_fabric, during_a_rendezvous_read, OFFSET_MODE, NULL)
 	victim_dies();
 }
 
-SCENE(killed_on_fabric, during_a_rendezvous_copy, OFFSET_MODE, NULL)
+SCENE(killed_on_fabric, during_a_rendezvous_copy, OFFSET_MODE, MANUAL_PROGRESS)
 {
 	victim_connects(scene);
 	if (rank == VICTIM)

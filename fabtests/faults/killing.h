@@ -54,7 +54,7 @@ void survivor_waits(struct scene *scene);
 
 /*
  * All ranks take part in these. Connecting includes survivor_waits(). Once connected, the victim
- * does not call libfabric by itself.
+ * does not call libfabric by itself, but its service thread serves unless it has MANUAL_PROGRESS.
  */
 void victim_connects(struct scene *scene);
 void victim_dies(void);

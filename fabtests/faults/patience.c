@@ -7,7 +7,7 @@
 
 #include "fabric.h"
 
-#define IMPATIENT .environment = {SHORT_TIMEOUT, QUICK_RETRIES, "FI_KEEL_SRQ_SIZE=8"}
+#define IMPATIENT SHORT_TIMEOUT, QUICK_RETRIES, "FI_KEEL_SRQ_SIZE=8"
 
 /* The timeout, after a check that comes up to half of it late. */
 #define LONG_SILENCE (2.0 * SHORT_TIMEOUT_SECONDS)
@@ -24,7 +24,8 @@ static void fail_queue_pair(struct endpoint *endpoint)
 }
 
 /* Rank 1 computes, and rank 2 keeps its SRQ full. So nothing of rank 0's completes in between. */
-CASE(patience, two_faults_far_apart_with_a_busy_peer, .ranks = 3, IMPATIENT)
+CASE(patience, two_faults_far_apart_with_a_busy_peer, .ranks = 3,
+     .environment = {IMPATIENT, MANUAL_PROGRESS})
 {
 	const struct message *message = MESSAGE(.length = 8, .call = CALL_INJECT);
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -66,7 +67,7 @@ static struct endpoint *connect_and_pull_the_cable(void)
 	return endpoint;
 }
 
-CASE(patience, an_idle_outage_does_no_harm, IMPATIENT)
+CASE(patience, an_idle_outage_does_no_harm, .environment = {IMPATIENT})
 {
 	struct endpoint *endpoint = connect_and_pull_the_cable();
 
@@ -78,7 +79,7 @@ CASE(patience, an_idle_outage_does_no_harm, IMPATIENT)
 }
 
 /* However long the outage has lasted, an operation gets the whole timeout. */
-CASE(patience, a_send_late_in_an_outage, IMPATIENT)
+CASE(patience, a_send_late_in_an_outage, .environment = {IMPATIENT})
 {
 	struct endpoint *endpoint = connect_and_pull_the_cable();
 	struct transfer *send;
@@ -101,7 +102,7 @@ CASE(patience, a_send_late_in_an_outage, IMPATIENT)
 }
 
 /* Each attempt has a higher epoch, so rank 1's first SOLICIT looks like a stale one. */
-CASE(patience, a_peer_that_was_solicited_in_vain_can_connect, IMPATIENT)
+CASE(patience, a_peer_that_was_solicited_in_vain_can_connect, .environment = {IMPATIENT})
 {
 	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);
 	struct endpoint *endpoint = endpoint_start(SETUP());
@@ -124,7 +125,7 @@ CASE(patience, a_peer_that_was_solicited_in_vain_can_connect, IMPATIENT)
 }
 
 /* Rank 1 stands at a breakpoint before its first message. */
-CASE(stopped, before_the_first_contact, IMPATIENT)
+CASE(stopped, before_the_first_contact, .environment = {IMPATIENT})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	pid_t silent = broadcast(1, getpid());

@@ -45,7 +45,7 @@ static void on_lost_inject(struct operation *operation, const struct fi_cq_err_e
 }
 
 /* Rank 1's messages are not acknowledged yet, so a new connection would bring them again. */
-CASE(returning, is_refused, .environment = {SHORT_TIMEOUT})
+CASE(returning, is_refused, .environment = {SHORT_TIMEOUT, MANUAL_PROGRESS})
 {
 	struct endpoint *endpoint = endpoint_open(SETUP());
 	pid_t sender = broadcast(1, getpid());

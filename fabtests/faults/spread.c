@@ -107,12 +107,14 @@ static struct endpoint *meet_beyond_keys(void)
 
 	set_local_rank(2 + rank);
 	endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+	observe_cm(deliver_solicits);
 	if (rank)
 		finish_receive(post_receive(endpoint, ANY_RANK, MESSAGE(.length = 8)), 0,
 			       MESSAGE(.length = 8));
 	else
 		send_message(endpoint, 1, MESSAGE(.length = 8));
 	barrier();
+	observe_cm(NULL);
 	check_port(endpoint, partner(), 3, 1);
 	return endpoint;
 }

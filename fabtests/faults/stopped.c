@@ -53,19 +53,19 @@ static void outwait(bool stop, int count)
 		CHECK(fabric_counter("rnr_naks"));
 }
 
-#define IMPATIENT .environment = {SHORT_TIMEOUT, QUICK_RETRIES, "FI_KEEL_SRQ_SIZE=8"}
+#define IMPATIENT SHORT_TIMEOUT, QUICK_RETRIES, "FI_KEEL_SRQ_SIZE=8"
 
-CASE(stopped, in_a_debugger, IMPATIENT)
+CASE(stopped, in_a_debugger, .environment = {IMPATIENT})
 {
 	outwait(true, MESSAGES);
 }
 
-CASE(stopped, with_nothing_outstanding, IMPATIENT)
+CASE(stopped, with_nothing_outstanding, .environment = {IMPATIENT})
 {
 	outwait(true, 0);
 }
 
-CASE(stopped, by_a_long_computation, IMPATIENT)
+CASE(stopped, by_a_long_computation, .environment = {IMPATIENT, MANUAL_PROGRESS})
 {
 	outwait(false, MESSAGES);
 }

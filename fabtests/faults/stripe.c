@@ -224,6 +224,19 @@ CASE(stripe, roce_bond_uses_both_links)
 			   >=, WINDOW * LENGTH / 2);
 }
 
+/* Returns once the receiver has put the pieces of each message on its lanes. */
+static void start_round(struct stream *stream)
+{
+	uint64_t striped = counter(stream->endpoint, "striped_transfers");
+
+	post_round(stream);
+	while (rank == RECEIVER &&
+	       counter(stream->endpoint, "striped_transfers") < striped + WINDOW)
+		spin();
+	wait_for_idle_adapters();
+	barrier();
+}
+
 /* A rail is cut without an event, so that its pieces are under way when the fault strikes. */
 static struct stream *lose_rail(int adapter, const char *command, int host, const char *rest)
 {
@@ -231,8 +244,7 @@ static struct stream *lose_rail(int adapter, const char *command, int host, cons
 
 	CONTROL_TOGETHER("path-down node0/%s node1/%s", adapter_name(adapter),
 			 adapter_name(adapter));
-	post_round(stream);
-	spin_for(0.05);
+	start_round(stream);
 	if (command)
 		CONTROL_TOGETHER("%s node%d/%s%s", command, host, adapter_name(adapter), rest);
 	complete_round(stream);
@@ -300,10 +312,9 @@ CASE(stripe, four_adapters_and_a_peer_that_is_lost, .no_traffic = true,
 	/* Only the lane for packets gets through, so that each receive has pieces under way. */
 	for (int adapter = 1; adapter < 4; adapter++)
 		CONTROL_TOGETHER("path-down node0/%s all", adapter_name(adapter));
-	post_round(stream);
+	start_round(stream);
 	for (int i = 0; i < WINDOW; i++)
 		stream->operations[i].may_fail = true;
-	spin_for(0.05);
 	CONTROL_TOGETHER("path-down node0 node1");
 	for (int i = 0; i < WINDOW; i++) {
 		await(&stream->operations[i]);

@@ -49,7 +49,7 @@ void observe_cm(void (*observer)(const struct cm_step *step))
 }
 
 /* The first repeat still goes over the best ports alone. The lock holds the next one back. */
-static void deliver_solicits(const struct cm_step *step)
+void deliver_solicits(const struct cm_step *step)
 {
 	if (!strcmp(step->event, "TIMEOUT") && !strcmp(step->state, "SOLICIT_SENT"))
 		wait_for_idle_adapters();

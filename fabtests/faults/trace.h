@@ -24,4 +24,7 @@ void observe_cm(void (*observer)(const struct cm_step *step));
  */
 void connect_on_first_choice(struct endpoint *endpoint);
 
+/* The observer that does so, for a case that makes its own first contact. */
+void deliver_solicits(const struct cm_step *step);
+
 #endif

@@ -110,6 +110,7 @@ static void flood_before(const struct message *last,
 		uint64_t held = counter(endpoint, "senders_held");
 
 		step("round %d", round);
+		barrier();
 		if (rank) {
 			post_flood(endpoint, 0, sends, SHORT_FLOOD);
 			send_message(endpoint, 0, last);

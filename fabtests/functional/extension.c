@@ -73,7 +73,7 @@ CASE(extension, bytes_by_protocol_and_link, .keel_only = true, .environment = {E
 
 /* The receiver does not poll, so twelve messages use up its three buffers. */
 CASE(extension, receiver_not_ready, .keel_only = true, .transport = FABRIC_ONLY,
-     .environment = {"FI_KEEL_SRQ_SIZE=4"})
+     .environment = {"FI_KEEL_SRQ_SIZE=4", MANUAL_PROGRESS})
 {
 	const struct message message = {.length = 8, .call = CALL_INJECT};
 	struct endpoint *endpoint = endpoint_start(SETUP());

@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include "../fabric.h"
+#include "../trace.h"
 #include "support.h"
 
 static atomic_bool first_adapter_hangs;
@@ -28,7 +29,7 @@ static struct endpoint *start_on_first_adapter(void)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
 
-	greet_partner(endpoint);
+	connect_on_first_choice(endpoint);
 	check_port(endpoint, partner(), 0, 1);
 	return endpoint;
 }
