@@ -23,8 +23,8 @@ extern const struct test_case point_to_point_cases[];
 extern const struct test_case matching_cases[];
 extern const struct test_case collective_cases[];
 extern const struct test_case one_sided_cases[];
-/* This needs MPI_THREAD_MULTIPLE, which no other case should have to pay for. */
-extern const struct test_case threads_case;
+/* These need MPI_THREAD_MULTIPLE, which would change the paths that the other cases take. */
+extern const struct test_case threads_cases[];
 /* Nothing but MPI_Finalize may follow one of these. */
 extern const struct test_case finalize_cases[];
 

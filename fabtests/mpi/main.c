@@ -18,6 +18,12 @@ static const struct group {
 	{"one-sided", one_sided_cases, false},
 };
 
+static void print_names(const struct test_case *cases)
+{
+	for (; cases->name; cases++)
+		fprintf(stderr, "    %s\n", cases->name);
+}
+
 static void print_usage(void)
 {
 	fprintf(stderr, "Usage: mpirun -n RANKS keel-mpi-check [all | GROUP | CASE]... [LAST]\n"
@@ -25,13 +31,12 @@ static void print_usage(void)
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		fprintf(stderr, "  %s%s\n", groups[i].name,
 			groups[i].by_default ? " (default)" : "");
-		for (const struct test_case *test = groups[i].cases; test->name; test++)
-			fprintf(stderr, "    %s\n", test->name);
+		print_names(groups[i].cases);
 	}
-	fprintf(stderr, "This case runs only by its own name:\n    %s\n", threads_case.name);
+	fprintf(stderr, "These cases run only by their own names:\n");
+	print_names(threads_cases);
 	fprintf(stderr, "LAST ends the job, and is one of:\n");
-	for (const struct test_case *test = finalize_cases; test->name; test++)
-		fprintf(stderr, "    %s\n", test->name);
+	print_names(finalize_cases);
 }
 
 static bool is_selected_by(const char *word, const struct group *group,
@@ -65,10 +70,6 @@ static int run_selected(const char *word)
 {
 	int count = 0;
 
-	if (word && !strcmp(word, threads_case.name)) {
-		run_case(&threads_case, false);
-		return 1;
-	}
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		for (const struct test_case *test = groups[i].cases; test->name; test++) {
 			if (is_selected_by(word, &groups[i], test)) {
@@ -80,15 +81,20 @@ static int run_selected(const char *word)
 	return count;
 }
 
-static int run_last(const char *word)
+static const struct test_case *find_case(const struct test_case *cases, const char *name)
 {
-	for (const struct test_case *test = finalize_cases; test->name; test++) {
-		if (!strcmp(word, test->name)) {
-			run_case(test, true);
-			return 1;
-		}
-	}
-	return 0;
+	while (cases->name && strcmp(cases->name, name) != 0)
+		cases++;
+	return cases->name ? cases : NULL;
+}
+
+static int run_named(const struct test_case *cases, const char *word)
+{
+	const struct test_case *test = find_case(cases, word);
+
+	if (test)
+		run_case(test, cases == finalize_cases);
+	return test != NULL;
 }
 
 /* Returns the number of cases that ran, or 0 after a word that names none. */
@@ -99,10 +105,10 @@ static int run_all_selected(char **words)
 	if (!*words)
 		return run_selected(NULL);
 	for (; *words; words++) {
-		int count = run_selected(*words);
+		int count = run_selected(*words) + run_named(threads_cases, *words);
 
 		if (!count && !words[1])
-			count = run_last(*words);
+			count = run_named(finalize_cases, *words);
 		if (!count)
 			return 0;
 		total += count;
@@ -115,7 +121,7 @@ int main(int argc, char **argv)
 	int passed = 0, level = MPI_THREAD_SINGLE;
 
 	for (int i = 1; i < argc; i++) {
-		if (!strcmp(argv[i], threads_case.name))
+		if (find_case(threads_cases, argv[i]))
 			level = MPI_THREAD_MULTIPLE;
 	}
 	MPI_Init_thread(&argc, &argv, level, &level);

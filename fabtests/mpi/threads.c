@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Threads that communicate at the same time, each with its own communicator and window. */
+/* Threads that communicate at the same time, each with a communicator of its own. */
 #include "check.h"
 
 #include <pthread.h>
@@ -20,7 +20,7 @@ struct thread {
 	int index;
 	MPI_Comm communicator;
 	MPI_Win window;
-	struct exposed *exposed;
+	struct exposed *exposed; /* NULL without a window */
 };
 
 /* All threads use the same tags, so only the communicator keeps their messages apart. */
@@ -79,35 +79,44 @@ static void *communicate(void *argument)
 		int label = (round * THREADS + thread->index) * (int)SIZES;
 
 		exchange_messages(thread, label);
-		access_window(thread, round, label);
+		if (thread->exposed)
+			access_window(thread, round, label);
 	}
 	return NULL;
 }
 
-/*
- * The communicators are made first, and in one order everywhere: that order is how an MPI gives
- * each its context or VCI.
- */
-static void run_threads(void)
+/* The order in which they are made is how an MPI gives each its context or VCI. */
+static void make_communicators(struct thread *threads)
 {
-	struct thread threads[THREADS];
 	int level;
 
 	MPI_Query_thread(&level);
 	EXPECT_EQUAL(level, MPI_THREAD_MULTIPLE);
 	for (int i = 0; i < THREADS; i++) {
-		threads[i].index = i;
+		threads[i] = (struct thread){.index = i};
 		MPI_Comm_dup(MPI_COMM_WORLD, &threads[i].communicator);
 	}
+}
+
+static void run_threads(struct thread *threads)
+{
+	for (int i = 0; i < THREADS; i++)
+		EXPECT_EQUAL(pthread_create(&threads[i].id, NULL, communicate, &threads[i]), 0);
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i].id, NULL);
+}
+
+static void messages_and_windows(void)
+{
+	struct thread threads[THREADS];
+
+	make_communicators(threads);
 	for (struct thread *thread = threads; thread < threads + THREADS; thread++) {
 		thread->exposed = allocate(1, sizeof(*thread->exposed));
 		thread->window = create_atomic_window(thread->exposed, sizeof(*thread->exposed),
 						      thread->communicator);
 	}
-	for (int i = 0; i < THREADS; i++)
-		EXPECT_EQUAL(pthread_create(&threads[i].id, NULL, communicate, &threads[i]), 0);
-	for (int i = 0; i < THREADS; i++)
-		pthread_join(threads[i].id, NULL);
+	run_threads(threads);
 	for (struct thread *thread = threads; thread < threads + THREADS; thread++) {
 		MPI_Win_free(&thread->window);
 		MPI_Comm_free(&thread->communicator);
@@ -116,4 +125,20 @@ static void run_threads(void)
 	}
 }
 
-const struct test_case threads_case = {"threads", run_threads};
+/*
+ * With mtl_ofi_thread_grouping, Open MPI 5 goes on polling the closed CQ of a communicator that was
+ * freed. So this frees none, and makes no window, which would.
+ */
+static void messages_only(void)
+{
+	struct thread threads[THREADS];
+
+	make_communicators(threads);
+	run_threads(threads);
+}
+
+const struct test_case threads_cases[] = {
+	{"threads", messages_and_windows},
+	{"threads-messages", messages_only},
+	{NULL, NULL},
+};
