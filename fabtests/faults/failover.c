@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A host with a second port carries on without its first, and takes that back later. */
-#include "fabric.h"
+#include "handshake.h"
 #include "trace.h"
 #include "workload.h"
 
@@ -79,6 +79,33 @@ CASE(failover, two_adapters_after_a_fatal_error, .environment = {QUICK_RETRIES})
 CASE(failover, two_adapters_after_a_firmware_hang, .environment = {QUICK_RETRIES})
 {
 	workload_finish(fail_over("kill-adapter", " silent", 1, 1));
+}
+
+/* The passive side has chosen ports that lead to a dead adapter. Port events must not keep it
+ * there. */
+CASE(failover, two_adapters_of_which_one_dies_in_a_handshake, .environment = {QUICK_RETRIES})
+{
+	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *transfer;
+
+	cut_second_adapters_off();
+	transfer = handshake_hold(endpoint, 0, 1, SOLICIT_ARRIVED, message);
+	CONTROL_TOGETHER("kill-adapter node0/%s", adapter_name(0));
+	CONTROL_TOGETHER("heal");
+	if (rank)
+		transfer = post_receive(endpoint, 0, MESSAGE(.length = message->length));
+	while (rank && !transfer->operation.done) {
+		control("port-down node1/%s", adapter_name(1));
+		spin_for(0.02);
+		control("port-up node1/%s", adapter_name(1));
+		spin_for(0.05);
+	}
+	if (rank)
+		finish_receive(transfer, 0, message);
+	else
+		finish_send(transfer);
+	check_partner_answers(endpoint);
 }
 
 static void inject_writes_and_sleep(uint64_t by_packets)

@@ -209,7 +209,10 @@ ACTION(repeat_answer)
 /* A port has come up, so a handshake need not wait out its pause. */
 ACTION(hurry)
 {
-	peer->cm.attempts = 0;
+	/* A lane's attempts still count, or a port that flaps would keep it on ports that are dead.
+	 */
+	if (!peer->lane.transport)
+		peer->cm.attempts = 0;
 	keel_peer_start_timer(peer, 0);
 	return KEEL_CM_STAY;
 }
