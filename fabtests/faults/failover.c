@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A host with a second port carries on without its first, and takes that back later. */
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
 #include "handshake.h"
 #include "trace.h"
 #include "workload.h"
@@ -105,6 +108,38 @@ CASE(failover, two_adapters_of_which_one_dies_in_a_handshake, .environment = {QU
 		finish_receive(transfer, 0, message);
 	else
 		finish_send(transfer);
+	check_partner_answers(endpoint);
+}
+
+static atomic_bool second_adapter_is_doomed;
+
+/* An adapter's first connected queue pair is that of the self-test. */
+__attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
+							 struct ibv_qp_attr *attr, int attr_mask)
+{
+	__typeof__(ibv_modify_qp) *next = dlsym(RTLD_NEXT, "ibv_modify_qp");
+	int result = next(qp, attr, attr_mask);
+
+	if (second_adapter_is_doomed && qp->qp_type == IBV_QPT_RC && qp->state == IBV_QPS_RTS &&
+	    !strcmp(qp->context->device->name, adapter_name(1)))
+		control("kill-adapter node%d/%s", rank, adapter_name(1));
+	return result;
+}
+
+/* The self-test must not wait out its time for a completion, and then blame the driver. */
+CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {QUICK_RETRIES})
+{
+	struct endpoint *endpoint;
+
+	cut_second_adapters_off();
+	endpoint = endpoint_start(SETUP());
+	greet_partner(endpoint);
+	second_adapter_is_doomed = rank;
+	CONTROL_TOGETHER("heal");
+	while (!sum_over_ranks(output_count("has failed")))
+		(rank ? receive_message : send_message)(endpoint, partner(),
+							MESSAGE(.length = 4 * MIB));
+	CHECK_EQUAL(output_count("self-test"), 0);
 	check_partner_answers(endpoint);
 }
 

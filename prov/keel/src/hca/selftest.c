@@ -11,6 +11,7 @@
 #define NO_LOOPBACK "no loopback queue pair"
 #define ATTEMPTS 4
 #define PAUSE (10 * KEEL_MILLISECOND)
+#define QUERY_INTERVAL (500 * KEEL_MILLISECOND)
 #define HALF 4096
 #define LONGEST_STREAM 256
 
@@ -21,7 +22,7 @@ struct trial {
 	struct keel_qp qp;
 	struct ibv_mr *mr;
 	uint8_t *source; /* the second half is the target of a read and of a write */
-	uint64_t deadline;
+	uint64_t deadline, next_query;
 	bool disturbed; /* by the fabric or a busy firmware, which says nothing about the driver */
 	bool refused;	/* by the firmware */
 };
@@ -29,6 +30,19 @@ struct trial {
 static bool peek(struct keel_queues *queues, struct keel_wc *wc)
 {
 	return keel_driver_peek(queues->driver, queues, wc) || keel_driver_peek_send(queues, wc);
+}
+
+/* An adapter that has died completes nothing, and its event is not read during the test. */
+static bool is_overdue(struct trial *trial)
+{
+	struct ibv_port_attr attributes;
+	uint64_t now = keel_now();
+
+	if (now >= trial->next_query) {
+		trial->refused = ibv_query_port(trial->queues->adapter->context, 1, &attributes);
+		trial->next_query = keel_now() + QUERY_INTERVAL;
+	}
+	return trial->refused || now > trial->deadline;
 }
 
 /* Waits for `count` equal sends to complete and arrive, or if it is 0 for one read or write. */
@@ -41,7 +55,7 @@ static const char *await(struct trial *trial, uint32_t count, uint32_t length)
 
 	while (count || trial->qp.tail != trial->qp.head) {
 		if (!peek(queues, &wc)) {
-			if (keel_now() > trial->deadline)
+			if (is_overdue(trial))
 				return "no completion";
 			sched_yield();
 			continue;
@@ -122,7 +136,7 @@ static const char *await_events(struct trial *trial)
 	while (queues->armed || queues->verbs_armed) {
 		if (poll(&channel, 1, PAUSE / KEEL_MILLISECOND) > 0)
 			keel_queues_take_event(queues);
-		else if (keel_now() > trial->deadline)
+		else if (is_overdue(trial))
 			return "no event from the armed CQ";
 	}
 	return NULL;
@@ -182,6 +196,7 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	trial->disturbed = trial->refused = keel_firmware_is_busy(-error);
 	/* Only now, as the commands above may have queued behind those of a whole node. */
 	trial->deadline = keel_now() + TIMEOUT;
+	trial->next_query = keel_now() + QUERY_INTERVAL;
 	if (!error)
 		fault = exercise(trial);
 	if (!fault && queues->driver != KEEL_DRIVER_VERBS)
