@@ -87,6 +87,8 @@ static void be_busy_in_a_recovery(int busy)
 		receive_message(endpoint, 0, message);
 	else
 		finish_send(send);
+	/* The message may have overtaken the handshake's last step. */
+	check_partner_answers(endpoint);
 	CHECK_EQUAL(output_count("is busy"), rank == busy);
 	CHECK(counter(endpoint, "recoveries"));
 	check_nothing_given_up(endpoint);

@@ -108,7 +108,9 @@ void refuse_system_call(long number, int error)
 	struct sock_fprog program = {COUNT_OF(filter), filter};
 
 	CHECK_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	CHECK_OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+	/* For every thread, since keel's stands in for a rank that is held up. */
+	CHECK_OK(
+		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
 }
 
 void limit_locked_memory(size_t bytes)
