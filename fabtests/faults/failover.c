@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A host with a second port carries on without its first, and takes that back later. */
-#include "fabric.h"
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
+#include "handshake.h"
 #include "trace.h"
 #include "workload.h"
 
@@ -79,6 +82,65 @@ CASE(failover, two_adapters_after_a_fatal_error, .environment = {QUICK_RETRIES})
 CASE(failover, two_adapters_after_a_firmware_hang, .environment = {QUICK_RETRIES})
 {
 	workload_finish(fail_over("kill-adapter", " silent", 1, 1));
+}
+
+/* The passive side has chosen ports that lead to a dead adapter. Port events must not keep it
+ * there. */
+CASE(failover, two_adapters_of_which_one_dies_in_a_handshake, .environment = {QUICK_RETRIES})
+{
+	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);
+	struct endpoint *endpoint = endpoint_start(SETUP());
+	struct transfer *transfer;
+
+	cut_second_adapters_off();
+	transfer = handshake_hold(endpoint, 0, 1, SOLICIT_ARRIVED, message);
+	CONTROL_TOGETHER("kill-adapter node0/%s", adapter_name(0));
+	CONTROL_TOGETHER("heal");
+	if (rank)
+		transfer = post_receive(endpoint, 0, MESSAGE(.length = message->length));
+	while (rank && !transfer->operation.done) {
+		control("port-down node1/%s", adapter_name(1));
+		spin_for(0.02);
+		control("port-up node1/%s", adapter_name(1));
+		spin_for(0.05);
+	}
+	if (rank)
+		finish_receive(transfer, 0, message);
+	else
+		finish_send(transfer);
+	check_partner_answers(endpoint);
+}
+
+static atomic_bool second_adapter_is_doomed;
+
+/* An adapter's first connected queue pair is that of the self-test. */
+__attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
+							 struct ibv_qp_attr *attr, int attr_mask)
+{
+	__typeof__(ibv_modify_qp) *next = dlsym(RTLD_NEXT, "ibv_modify_qp");
+	int result = next(qp, attr, attr_mask);
+
+	if (second_adapter_is_doomed && qp->qp_type == IBV_QPT_RC && qp->state == IBV_QPS_RTS &&
+	    !strcmp(qp->context->device->name, adapter_name(1)))
+		control("kill-adapter node%d/%s", rank, adapter_name(1));
+	return result;
+}
+
+/* The self-test must not wait out its time for a completion, and then blame the driver. */
+CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {QUICK_RETRIES})
+{
+	struct endpoint *endpoint;
+
+	cut_second_adapters_off();
+	endpoint = endpoint_start(SETUP());
+	greet_partner(endpoint);
+	second_adapter_is_doomed = rank;
+	CONTROL_TOGETHER("heal");
+	while (!sum_over_ranks(output_count("has failed")))
+		(rank ? receive_message : send_message)(endpoint, partner(),
+							MESSAGE(.length = 4 * MIB));
+	CHECK_EQUAL(output_count("self-test"), 0);
+	check_partner_answers(endpoint);
 }
 
 static void inject_writes_and_sleep(uint64_t by_packets)
