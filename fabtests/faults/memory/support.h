@@ -38,7 +38,7 @@ void write_and_read(struct endpoint *endpoint, size_t length);
 /* keel-sim gets the same limit from the runner. A real kernel applies it to all but root. */
 void limit_locked_memory(size_t bytes);
 
-/* From now on the system call fails in this thread and in those that it starts. */
+/* From now on the system call fails in every thread of the process. */
 void refuse_system_call(long number, int error);
 
 /* Skips the case where the kernel, or a container, has no userfaultfd that a cache could use. */
