@@ -19,6 +19,8 @@ struct fi_info *hints_create(const struct setup *setup)
 	CHECK(hints);
 	hints->caps = (BASE_CAPS & ~setup->without_caps) | setup->caps;
 	hints->ep_attr->type = FI_EP_RDM;
+	if (setup->shared_contexts)
+		hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | setup->order;
 	hints->tx_attr->op_flags = setup->send_flags;
 	hints->rx_attr->op_flags = setup->receive_flags;

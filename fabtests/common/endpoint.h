@@ -28,6 +28,7 @@ struct setup {
 	bool thread_safe;
 	bool automatic_progress;
 	bool selective;
+	bool shared_contexts; /* before_enable binds them */
 	enum fi_av_type av_type;
 	enum fi_cq_format cq_format;
 	enum fi_wait_obj wait; /* of the CQ and the counters */

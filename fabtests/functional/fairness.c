@@ -56,7 +56,8 @@ static void take_one_completion(struct reader *reader)
 /* The ranks go in lockstep and one completion at a time, so room comes free in small bits. */
 static void check_read_gets_through(size_t length, bool injects)
 {
-	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .selective = rank));
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_RMA, .order = FI_ORDER_RMA_WAW, .selective = rank));
 	struct region *region = region_share(endpoint, length, FI_REMOTE_READ);
 	struct reader reader = {.endpoint = endpoint};
 	uint64_t sent = 0;
@@ -109,7 +110,8 @@ CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
 {
 	const struct message read = {.length = 2 * MIB};
 	const struct message word = {.length = sizeof(uint64_t), .call = CALL_INJECT};
-	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA));
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_RMA, .order = FI_ORDER_RMA_WAW));
 	struct region *region = region_share(endpoint, read.length, FI_REMOTE_READ);
 	struct target target = target_in(region, 1, 0, read.length, 1);
 	struct transfer *transfer = NULL;

@@ -286,8 +286,8 @@ CASE(hints, refused, .ranks = 1, .keel_only = true, .environment = {"FI_LOG_LEVE
 	CHECK_REFUSED(caps |= FI_COLLECTIVE);
 	CHECK_REFUSED(caps |= FI_TRIGGER);
 	CHECK_REFUSED(addr_format = FI_SOCKADDR_IN);
-	CHECK_REFUSED(ep_attr->tx_ctx_cnt = 2);
-	CHECK_REFUSED(ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT);
+	CHECK_REFUSED(ep_attr->tx_ctx_cnt = offer->domain_attr->max_ep_tx_ctx + 1);
+	CHECK_REFUSED(ep_attr->rx_ctx_cnt = offer->domain_attr->max_ep_rx_ctx + 1);
 	CHECK_REFUSED(tx_attr->inject_size = offer->tx_attr->inject_size + 1);
 	CHECK_REFUSED(tx_attr->iov_limit = offer->tx_attr->iov_limit + 1);
 	CHECK_REFUSED(rx_attr->iov_limit = offer->rx_attr->iov_limit + 1);

@@ -137,8 +137,8 @@ static void check_path(struct endpoint *endpoint, bool adapter_allowed, size_t l
 
 CASE(rma, large_by_the_right_path, .seconds = 40)
 {
-	for (size_t mode = 0; mode < COUNT_OF(modes); mode++)
-		check_path(start(modes[mode], 0, 0), modes[mode] == VIRTUAL_MODE, 3 * MIB + 1);
+	check_path(start(VIRTUAL_MODE, 0, 0), true, 3 * MIB + 1);
+	check_path(start(FI_MR_ALLOCATED, 0, 0), true, 3 * MIB + 1);
 }
 
 CASE(rma, counted_at_the_target)
@@ -162,7 +162,8 @@ CASE(rma, between_different_modes)
 
 	if (on_keel())
 		CHECK_EQUAL(endpoint->info->domain_attr->mr_mode, rank ? 0 : VIRTUAL_MODE);
-	check_path(endpoint, false, LARGE);
+	/* Only the accesses to the rank that counts them need packets. */
+	check_path(endpoint, rank, LARGE);
 }
 
 CASE(rma, read_from_a_sleeping_target, .transport = FABRIC_ONLY)

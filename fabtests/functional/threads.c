@@ -90,14 +90,14 @@ static void *work(void *argument)
 	return NULL;
 }
 
-/* With no shared endpoint, each thread gets one in a domain of its own. */
-static void run_workers(struct endpoint *shared, struct region *region)
+/* With a setup, each thread gets an endpoint of its own instead of the shared one. */
+static void run_workers(struct endpoint *shared, const struct setup *setup, struct region *region)
 {
 	struct worker workers[THREADS];
 
 	for (int i = 0; i < THREADS; i++)
 		workers[i] = (struct worker){.index = i,
-					     .endpoint = shared ? shared : endpoint_start(SETUP()),
+					     .endpoint = setup ? endpoint_start(setup) : shared,
 					     .region = region};
 	for (int i = 0; i < THREADS; i++)
 		CHECK_OK(pthread_create(&workers[i].thread, NULL, work, &workers[i]));
@@ -111,7 +111,7 @@ CASE(threads, messages_on_one_endpoint, .seconds = 40, .environment = {EVERY_PRO
 	struct endpoint *endpoint = endpoint_start(SETUP(.thread_safe = true));
 
 	CHECK_EQUAL(endpoint->info->domain_attr->threading, FI_THREAD_SAFE);
-	run_workers(endpoint, NULL);
+	run_workers(endpoint, NULL, NULL);
 }
 
 CASE(threads, everything_on_one_endpoint, .seconds = 40, .environment = {EVERY_PROTOCOL})
@@ -125,14 +125,31 @@ CASE(threads, everything_on_one_endpoint, .seconds = 40, .environment = {EVERY_P
 
 	*sum = 0;
 	barrier();
-	run_workers(endpoint, region);
+	run_workers(endpoint, NULL, region);
 	CHECK_EQUAL(*sum, THREADS * ROUNDS / 2);
 	CHECK_EQUAL(fi_cntr_read(cntr_for(endpoint, FI_READ)), THREADS * ROUNDS);
+	region_destroy(region);
+}
+
+/* The threads share the domain's addresses, regions and adapters, and each fetches the rkeys. */
+CASE(threads, an_endpoint_each, .seconds = 40, .environment = {EVERY_PROTOCOL})
+{
+	struct setup setup = {
+		.thread_safe = true, .caps = FI_RMA | FI_ATOMIC, .mr_mode = OFFSET_MODE};
+	struct endpoint *owner = endpoint_start(&setup);
+	struct region *region =
+		region_share(owner, sizeof(uint64_t) + THREADS * SLICE, REMOTE_ACCESS);
+	uint64_t *sum = (uint64_t *)region->bytes;
+
+	*sum = 0;
+	setup.domain_of = setup.av_of = owner;
+	run_workers(NULL, &setup, region);
+	CHECK_EQUAL(*sum, THREADS * ROUNDS / 2);
 	region_destroy(region);
 }
 
 /* Under FI_THREAD_DOMAIN nothing is locked, so domains must share no state. */
 CASE(threads, a_domain_each, .seconds = 40, .environment = {EVERY_PROTOCOL})
 {
-	run_workers(NULL, NULL);
+	run_workers(NULL, SETUP(), NULL);
 }

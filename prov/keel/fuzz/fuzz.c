@@ -69,7 +69,7 @@ void station_open(struct station *station)
 
 void station_stop(struct station *station)
 {
-	struct keel_lock *lock = keel_domain_lock(station->endpoint->domain);
+	struct keel_lock *lock = keel_engine_lock(station->endpoint->engine);
 
 	keel_lock_acquire(lock);
 	keel_worker_stop(&station->endpoint->worker);

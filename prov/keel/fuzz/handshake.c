@@ -150,7 +150,7 @@ void fuzz_handshake(struct input *input)
 		station_open(&station);
 		REQUIRE(station.endpoint->worker.interface.port_count);
 	}
-	lock = keel_domain_lock(station.endpoint->domain);
+	lock = keel_engine_lock(station.endpoint->engine);
 	keel_lock_acquire(lock);
 	for (int i = 0; i < MOST_EVENTS && input->left; i++) {
 		happen(&station.endpoint->worker, input);

@@ -30,14 +30,14 @@ struct operation {
 };
 
 /* No small word is an id, so those with their top bit set stand for the ids in use. */
-static void put_in_ids(const struct keel_domain *domain, uint8_t *body, size_t length)
+static void put_in_ids(const struct keel_engine *engine, uint8_t *body, size_t length)
 {
-	for (size_t place = 0; place < length && domain->ops.capacity; place += sizeof(uint64_t)) {
+	for (size_t place = 0; place < length && engine->ops.capacity; place += sizeof(uint64_t)) {
 		uint64_t word;
 
 		memcpy(&word, body + place, sizeof(word));
 		if (word > INT16_MAX)
-			memcpy(body + place, &domain->ops_by_index[word % domain->ops.capacity]->id,
+			memcpy(body + place, &engine->ops_by_index[word % engine->ops.capacity]->id,
 			       sizeof(word));
 	}
 }
@@ -52,7 +52,7 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 
 	take(input, &padding, sizeof(padding));
 	length = MIN(given + padding, KEEL_MAX_BODY);
-	keel_lock_acquire(keel_domain_lock(endpoint->domain));
+	keel_lock_acquire(keel_engine_lock(endpoint->engine));
 	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
 	body = keel_peer_is_open(&peer->core) ? keel_packet_reserve(peer, length) : NULL;
 	if (body) {
@@ -60,11 +60,11 @@ static void send_packet(struct keel_endpoint *endpoint, struct input *input, boo
 		for (size_t place = 0; place < given; place += small_words ? sizeof(uint64_t) : 1)
 			take(input, body + place, small_words ? sizeof(uint16_t) : 1);
 		if (with_ids)
-			put_in_ids(endpoint->domain, body, given);
+			put_in_ids(endpoint->engine, body, given);
 		keel_peer_commit(KEEL_DATAPATH_SHM, &endpoint->worker, &peer->core, body, type,
 				 length, false);
 	}
-	keel_lock_release(keel_domain_lock(endpoint->domain));
+	keel_lock_release(keel_engine_lock(endpoint->engine));
 }
 
 static void post(struct fid_ep *ep, enum action action, struct operation *operation,
@@ -125,13 +125,13 @@ static void connect_to_self(struct station *station)
 
 	REQUIRE(fi_av_insert(station->av, &endpoint->worker.interface.self.address, 1, NULL, 0,
 			     NULL) == 1);
-	keel_lock_acquire(keel_domain_lock(endpoint->domain));
+	keel_lock_acquire(keel_engine_lock(endpoint->engine));
 	REQUIRE(!keel_endpoint_resolve(endpoint, SELF, &peer));
 	keel_peer_need(&peer->core);
 	REQUIRE(keel_peer_shares_memory(&peer->core));
 	/* A remote iov names the peer's own memory, which here would be the fuzzer's. */
 	peer->core.lane.shm.cma = KEEL_SHM_CMA_REFUSED;
-	keel_lock_release(keel_domain_lock(endpoint->domain));
+	keel_lock_release(keel_engine_lock(endpoint->engine));
 }
 
 void fuzz_packet(struct input *input)

@@ -15,7 +15,7 @@ static const char golden_bytes[] =
 	"\x03\xff\xff\xff\xc0\x00\x02\x01" /* RoCE v2 over IPv4 */
 	"\x00\x00\x00\x00\x00\x00\x00\x00" /* no more ports */
 	"\x88\x77\x66\x55\x44\x33\x22\x11" /* id */
-	"\xef\xcd\xab\x89\x67\x45\x23\x01" /* host */
+	"\xef\xcd\xab\x89\x67\x45\x23\x01" /* host, last context, context */
 	"\x3c\x45\xfa\x6e"		   /* checksum */
 	;
 
@@ -60,8 +60,14 @@ static void expect_fault(const struct keel_address *address, const char *cause)
 
 Test(address, the_golden_one_is_written_byte_for_byte)
 {
-	struct keel_address address = {KEEL_ADDRESS_VERSION, {0x56, 0x34, 0x92}, {0},
-				       0x1122334455667788,   0x0123456789abcdef, 0};
+	struct keel_address address = {KEEL_ADDRESS_VERSION,
+				       {0x56, 0x34, 0x92},
+				       {0},
+				       0x1122334455667788,
+				       0x56789abcdef,
+				       0x234,
+				       0x4,
+				       0};
 
 	cr_assert_eq(keel_address_set_ports(&address, &samples[1], 3), 3);
 	keel_address_seal(&address);
@@ -76,9 +82,10 @@ Test(address, the_golden_one_is_read_and_printed_without_its_secret)
 	cr_assert_null(keel_address_check(&address, text));
 	cr_assert_eq(keel_address_ports(&address, contacts), 3);
 	cr_expect_arr_eq(contacts, &samples[KEEL_PORT_IB], 3 * sizeof(*contacts));
-	cr_expect_str_eq(keel_address_text(&address, text),
-			 "keel://0123456789abcdef/923456 [LID 4660, QP 658188] [LID 7, QP 72] "
-			 "[GID ::ffff:192.0.2.1, QP 16777215]");
+	cr_expect_str_eq(
+		keel_address_text(&address, text),
+		"keel://0000056789abcdef/923456 context 4 [LID 4660, QP 658188] [LID 7, QP 72] "
+		"[GID ::ffff:192.0.2.1, QP 16777215]");
 }
 
 /* The digits of `shapes` name the ports. */

@@ -25,7 +25,7 @@ TestSuite(av_table, .init = start, .fini = stop, .timeout = TIME_LIMIT);
 
 static void add(uint64_t id)
 {
-	struct keel_address address = {.version = KEEL_ADDRESS_VERSION, .id = id, .host = ~id};
+	struct keel_address address = {.version = KEEL_ADDRESS_VERSION, .id = id, .checksum = ~id};
 	fi_addr_t lowest = 0;
 
 	while (expected[lowest])
@@ -45,7 +45,7 @@ static void check(uint64_t some_id)
 		const struct keel_address *address = keel_av_table_at(&av_table, index);
 
 		if ((address ? address->id + 1 : 0) != expected[index] ||
-		    (address && address->host != ~address->id))
+		    (address && address->checksum != (uint32_t)~address->id))
 			cr_assert_fail("index %lu has the wrong address", index);
 		present |= expected[index] == some_id + 1;
 	}

@@ -20,7 +20,6 @@ Test(wire, addresses)
 	FIELD(keel_address, socket, 1);
 	FIELD(keel_address, ports, 4);
 	FIELD(keel_address, id, 44);
-	FIELD(keel_address, host, 52);
 	FIELD(keel_address, checksum, 60);
 
 	SIZE(keel_port_address, 21);
@@ -162,6 +161,20 @@ Test(wire, packets)
 	FIELD(keel_status, id, 0);
 	FIELD(keel_status, error, 8);
 
+	SIZE(keel_rkey_request, 9);
+	FIELD(keel_rkey_request, to_stripe, 8);
+
+	SIZE(keel_grant, 79);
+	FIELD(keel_grant, base, 8);
+	FIELD(keel_grant, iov, 16);
+	FIELD(keel_grant, guard_address, 48);
+	FIELD(keel_grant, guard_value, 56);
+	FIELD(keel_grant, present_value, 64);
+	FIELD(keel_grant, guard_rkey, 72);
+	FIELD(keel_grant, adapter, 76);
+	FIELD(keel_grant, readable, 77);
+	FIELD(keel_grant, writable, 78);
+
 	SIZE(keel_access, 24);
 	FIELD(keel_access, id, 0);
 	FIELD(keel_access, data, 8);
@@ -215,7 +228,9 @@ Test(wire, numbers)
 	PIN(KEEL_CANCEL, 15);
 	PIN(KEEL_MATCHED, 16);
 	PIN(KEEL_CLOSING, 17);
-	PIN(KEEL_RKEY, 18);
+	PIN(KEEL_RKEY_REQUEST, 18);
+	PIN(KEEL_GRANT, 19);
+	PIN(KEEL_REVOKE, 20);
 
 	PIN(KEEL_SESSION_ACK, 0xf0);
 	PIN(KEEL_SESSION_DREQ, 0xf1);

@@ -9,6 +9,9 @@
 #include "core/announce.h"
 #include "proto/sweep.h"
 
+/* The other bits are the index. */
+#define MOST_CONTEXT_BITS 32
+
 static struct keel_av *av_of(struct fid_av *fid)
 {
 	return container_of(fid, struct keel_av, fid);
@@ -21,7 +24,7 @@ static int insert_one(struct keel_av *av, const struct keel_address *address, si
 	const char *fault = keel_address_check(address, text);
 
 	*index = FI_ADDR_NOTAVAIL;
-	if (!fault && !address->id)
+	if (!fault && (!address->id || address->context))
 		fault = "it names a node but no endpoint; use the address from fi_getname";
 	if (fault) {
 		keel_report("cannot insert address %zu into the address vector: %s", position,
@@ -46,7 +49,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 		return -FI_EBADFLAGS;
 	if ((count && !addresses) || count > INT_MAX || ((flags & FI_SYNC_ERR) && !errors))
 		return -FI_EINVAL;
-	keel_lock_acquire(keel_domain_lock(av->domain));
+	keel_engines_lock(av->domain->engines);
 	for (size_t i = 0; i < count; i++) {
 		fi_addr_t index;
 		int error = insert_one(av, (const struct keel_address *)addresses + i, i, &index);
@@ -58,10 +61,11 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 		inserted += !error;
 		lowest = MIN(lowest, index);
 	}
-	DL_FOREACH(av->domain->endpoints, endpoint)
-		if (inserted && endpoint->av_table == &av->av_table)
-			keel_announce_from(&endpoint->worker, lowest);
-	keel_lock_release(keel_domain_lock(av->domain));
+	KEEL_FOR_EACH_ENGINE(av->domain->engines, engine)
+		DL_FOREACH(engine->endpoints, endpoint)
+			if (inserted && endpoint->av_table == &av->av_table)
+				keel_announce_from(&endpoint->worker, lowest);
+	keel_engines_unlock(av->domain->engines);
 	return inserted;
 }
 
@@ -77,18 +81,19 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indexes, size_t count, uint6
 		return -FI_EBADFLAGS;
 	if (count && !indexes)
 		return -FI_EINVAL;
-	keel_lock_acquire(keel_domain_lock(av->domain));
+	keel_engines_lock(av->domain->engines);
 	for (size_t i = 0; i < count; i++) {
 		if (!keel_av_table_at(&av->av_table, indexes[i])) {
 			result = -FI_EINVAL;
 			continue;
 		}
 		keel_av_table_remove(&av->av_table, indexes[i]);
-		DL_FOREACH(av->domain->endpoints, endpoint)
-			if (endpoint->av_table == &av->av_table)
-				keel_sweep_forget_address(endpoint, indexes[i]);
+		KEEL_FOR_EACH_ENGINE(av->domain->engines, engine)
+			DL_FOREACH(engine->endpoints, endpoint)
+				if (endpoint->av_table == &av->av_table)
+					keel_sweep_forget_address(endpoint, indexes[i]);
 	}
-	keel_lock_release(keel_domain_lock(av->domain));
+	keel_engines_unlock(av->domain->engines);
 	return result;
 }
 
@@ -99,14 +104,14 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 
 	if (!length)
 		return -FI_EINVAL;
-	keel_lock_acquire(keel_domain_lock(av->domain));
-	address = keel_av_table_at(&av->av_table, index);
+	keel_lock_acquire(keel_engine_lock(av->domain->engines));
+	address = keel_av_table_at(&av->av_table, keel_av_table_index(&av->av_table, index));
 	if (address) {
 		if (buffer)
 			memcpy(buffer, address, MIN(*length, sizeof(*address)));
 		*length = sizeof(*address);
 	}
-	keel_lock_release(keel_domain_lock(av->domain));
+	keel_lock_release(keel_engine_lock(av->domain->engines));
 	return address ? 0 : -FI_EINVAL;
 }
 
@@ -154,10 +159,11 @@ int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	KEEL_UNCANCELLABLE;
 	struct keel_av *av;
 
-	if (!attr || !result || attr->type > FI_AV_TABLE)
+	if (!attr || !result || attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 ||
+	    attr->rx_ctx_bits > MOST_CONTEXT_BITS)
 		return -FI_EINVAL;
-	if (attr->name || attr->rx_ctx_bits || (attr->flags & ~FI_SYMMETRIC)) {
-		KEEL_INFO("address vectors cannot be named, asynchronous or scalable\n");
+	if (attr->name || (attr->flags & ~FI_SYMMETRIC)) {
+		KEEL_INFO("address vectors cannot be named or asynchronous\n");
 		return -FI_ENOSYS;
 	}
 	av = calloc(1, sizeof(*av));
@@ -168,6 +174,7 @@ int keel_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &av_fid_ops}, &av_ops};
 	av->domain = keel_domain_of(domain);
 	keel_av_table_init(&av->av_table);
+	av->av_table.context_bits = attr->rx_ctx_bits;
 	atomic_fetch_add(&av->domain->users, 1);
 	*result = &av->fid;
 	return 0;

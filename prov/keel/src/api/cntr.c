@@ -7,143 +7,290 @@
 #include "base/clock.h"
 #include "base/yield.h"
 #include "proto/progress.h"
-#include "proto/wait.h"
 
-struct reading {
-	uint64_t value, errors;
+enum field {
+	VALUE,
+	ERRORS,
+	FIELDS,
 };
 
-static struct keel_counter *counter_of(struct fid_cntr *fid)
+struct reading {
+	uint64_t fields[FIELDS];
+};
+
+/* Each engine that feeds a counter counts for itself, and a reading adds up their shares. */
+struct keel_cntr {
+	struct fid_cntr fid;
+	struct keel_waitable waitable;
+	struct keel_domain *domain;
+	_Atomic uint64_t added[FIELDS]; /* by the application */
+	_Atomic uint64_t seen[FIELDS];	/* by the application; the descriptor signals any other */
+	size_t regions;			/* that it counts for; changes under all locks */
+	atomic_size_t users;
+	struct keel_cntr *prev, *next;
+};
+
+static struct keel_cntr *counter_of(struct fid_cntr *fid)
 {
-	return container_of(fid, struct keel_counter, fid);
+	return container_of(fid, struct keel_cntr, fid);
 }
 
-/* The value of this field when it was last read. The descriptor signals any other. */
-static uint64_t *last_read(struct keel_counter *counter, const uint64_t *field)
+static struct keel_cntr *counter_with(struct keel_waitable *waitable)
 {
-	return field == &counter->value ? &counter->descriptor.value : &counter->descriptor.errors;
+	return container_of(waitable, struct keel_cntr, waitable);
 }
 
-/* `shown` is the field that the application gets to see, if any. */
-static struct reading take_reading(struct keel_counter *counter, const uint64_t *shown)
+static struct keel_counter *counts_of(const struct keel_share *share)
 {
-	struct keel_lock *lock = keel_domain_lock(counter->domain);
-	bool fast = keel_lock_enter(lock);
-	/* A counter of a region is fed by every endpoint. */
-	bool idle = keel_progress_domain(counter->domain, counter->region_users ? NULL : counter);
-	struct reading reading = {counter->value, counter->errors};
+	return container_of(share, struct keel_counter, share);
+}
 
-	/* An armed descriptor must still be signalled for a change that this poll has made. */
-	if (shown && !counter->descriptor.armed)
-		*last_read(counter, shown) = *shown;
-	keel_lock_leave(lock, fast);
-	if (idle)
+/* Adds what the engines have counted. True if it has polled them all in vain, and should yield. */
+static bool add_shares(struct keel_cntr *counter, bool polls, struct reading *reading)
+{
+	bool idle = false;
+
+	KEEL_FOR_EACH_SHARE(&counter->waitable, share) {
+		struct keel_lock *lock = keel_engine_lock(share->engine);
+		bool fast = keel_lock_enter(lock);
+
+		/* A counter of a region is fed by every endpoint. */
+		if (polls)
+			idle |= keel_progress_engine(share->engine,
+						     counter->regions ? NULL : share);
+		reading->fields[VALUE] += counts_of(share)->value;
+		reading->fields[ERRORS] += counts_of(share)->errors;
+		keel_lock_leave(lock, fast);
+	}
+	return idle;
+}
+
+/* `added` is read first, as a set takes away what the shares have counted by then. */
+static struct reading take_reading(struct keel_cntr *counter, bool polls)
+{
+	struct reading reading = {
+		{atomic_load(&counter->added[VALUE]), atomic_load(&counter->added[ERRORS])}};
+
+	if (add_shares(counter, polls, &reading))
 		keel_yield();
 	return reading;
 }
 
+static uint64_t show(struct fid_cntr *fid, enum field field)
+{
+	uint64_t value = take_reading(counter_of(fid), true).fields[field];
+
+	atomic_store_explicit(&counter_of(fid)->seen[field], value, memory_order_relaxed);
+	return value;
+}
+
 static uint64_t counter_read(struct fid_cntr *fid)
 {
-	return take_reading(counter_of(fid), &counter_of(fid)->value).value;
+	return show(fid, VALUE);
 }
 
 static uint64_t counter_readerr(struct fid_cntr *fid)
 {
-	return take_reading(counter_of(fid), &counter_of(fid)->errors).errors;
+	return show(fid, ERRORS);
 }
 
-static int change(struct fid_cntr *fid, uint64_t *field, uint64_t value, bool add)
+static int add(struct fid_cntr *fid, enum field field, uint64_t value)
 {
-	struct keel_lock *lock = keel_domain_lock(counter_of(fid)->domain);
-	bool fast = keel_lock_enter(lock);
+	atomic_fetch_add(&counter_of(fid)->added[field], value);
+	if (value)
+		keel_waitable_alert(&counter_of(fid)->waitable, NULL);
+	return 0;
+}
 
-	*field = value + (add ? *field : 0);
+static int set(struct fid_cntr *fid, enum field field, uint64_t value)
+{
+	struct keel_cntr *counter = counter_of(fid);
+	struct reading counted = {{0}};
+
+	add_shares(counter, false, &counted);
+	atomic_store(&counter->added[field], value - counted.fields[field]);
 	/* The count may climb back to what was read last, and must signal all the same. */
-	if (!add)
-		*last_read(counter_of(fid), field) = value ^ UINT64_C(1) << 63;
-	keel_lock_leave(lock, fast);
+	atomic_store(&counter->seen[field], value ^ UINT64_C(1) << 63);
+	keel_waitable_alert(&counter->waitable, NULL);
 	return 0;
 }
 
 static int counter_add(struct fid_cntr *fid, uint64_t value)
 {
-	return change(fid, &counter_of(fid)->value, value, true);
+	return add(fid, VALUE, value);
 }
 
 static int counter_set(struct fid_cntr *fid, uint64_t value)
 {
-	return change(fid, &counter_of(fid)->value, value, false);
+	return set(fid, VALUE, value);
 }
 
 static int counter_adderr(struct fid_cntr *fid, uint64_t value)
 {
-	return change(fid, &counter_of(fid)->errors, value, true);
+	return add(fid, ERRORS, value);
 }
 
 static int counter_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	return change(fid, &counter_of(fid)->errors, value, false);
+	return set(fid, ERRORS, value);
 }
 
-static bool has_reached(const struct keel_waiter *waiter)
+static bool has_reached(const struct keel_share *share)
 {
-	const struct keel_counter *counter = waiter->object;
+	const struct keel_counter *counts = counts_of(share);
 
-	return counter->value >= waiter->value || counter->errors != waiter->errors;
+	return counts->value >= counts->awaited_value || counts->errors != counts->known_errors;
 }
 
-/* For the descriptor: a change that the application has neither read nor been told to read. */
-static bool has_changed(const struct keel_waiter *waiter)
+/* An armed share has other waiters, and alerts for the first of them. */
+static void aim(struct keel_share *share, const struct keel_goal *goal)
 {
-	const struct keel_counter *counter = waiter->object;
+	struct keel_counter *counts = counts_of(share);
+	uint64_t awaited = counts->value + MIN(goal->step, UINT64_MAX - counts->value);
 
-	return counter->value != waiter->value || counter->errors != waiter->errors;
+	counts->awaited_value = share->armed ? MIN(counts->awaited_value, awaited) : awaited;
+	if (!share->armed)
+		counts->known_errors = counts->errors;
 }
 
-int keel_counter_try_wait(struct keel_counter *counter)
+static bool has_changed(struct keel_waitable *waitable, const struct keel_goal *goal)
 {
-	int result = keel_wait_try(counter->domain, &counter->descriptor);
+	struct reading reading = take_reading(counter_with(waitable), false);
+
+	return reading.fields[VALUE] != goal->value || reading.fields[ERRORS] != goal->errors;
+}
+
+/* It fails for a change that the application has neither read nor been told to read. */
+int keel_counter_try_wait(struct fid *fid)
+{
+	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
+	struct keel_goal goal = {aim, has_changed, atomic_load(&counter->seen[VALUE]),
+				 atomic_load(&counter->seen[ERRORS]), 1};
+	int result = keel_wait_try(&counter->waitable, &goal);
+	struct reading reading;
 
 	if (result != -FI_EAGAIN)
 		return result;
-	keel_lock_acquire(keel_domain_lock(counter->domain));
-	counter->descriptor.value = counter->value;
-	counter->descriptor.errors = counter->errors;
-	keel_lock_release(keel_domain_lock(counter->domain));
+	reading = take_reading(counter, false);
+	for (size_t i = 0; i < FIELDS; i++)
+		atomic_store(&counter->seen[i], reading.fields[i]);
 	return result;
+}
+
+/* By the time that `missing` more have been counted, some share has counted this many. */
+static uint64_t step_for(struct keel_cntr *counter, uint64_t missing)
+{
+	uint64_t shares = 0;
+
+	KEEL_FOR_EACH_SHARE(&counter->waitable, share)
+		shares++;
+	return (missing - 1) / MAX(shares, 1) + 1;
 }
 
 /* Sleeping needs no descriptor, so this serves programs that wait despite FI_WAIT_NONE too. */
 static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
-	struct keel_counter *counter = counter_of(fid);
-	struct keel_waiter waiter = {.ready = has_reached, .object = counter, .value = threshold};
-	struct keel_lock *lock = keel_domain_lock(counter->domain);
+	struct keel_cntr *counter = counter_of(fid);
+	struct keel_goal goal = {aim, has_changed, 0, take_reading(counter, false).fields[ERRORS],
+				 0};
 	uint64_t start = keel_now(), deadline = keel_wait_deadline(timeout);
-	bool fast = keel_lock_enter(lock);
 
-	waiter.errors = counter->errors;
-	keel_lock_leave(lock, fast);
 	/* Unlike a read of a queue, this wait is not ended by a signal. */
 	do {
-		struct reading reading = take_reading(counter, NULL);
+		struct reading reading = take_reading(counter, true);
 
-		if (reading.value >= threshold)
+		goal.value = reading.fields[VALUE];
+		if (goal.value >= threshold)
 			return 0;
-		if (reading.errors != waiter.errors)
+		if (reading.fields[ERRORS] != goal.errors)
 			return -FI_EAVAIL;
-	} while (keel_wait(counter->domain, &waiter, start, deadline) != -FI_ETIMEDOUT);
+		goal.step = step_for(counter, threshold - goal.value);
+	} while (keel_wait(&counter->waitable, &goal, start, deadline) != -FI_ETIMEDOUT);
 	return -FI_ETIMEDOUT;
+}
+
+/* Needs the engine's lock. NULL if memory is short. */
+static struct keel_counter *share_in(struct keel_cntr *counter, struct keel_engine *engine)
+{
+	struct keel_share *share = keel_waitable_share(&counter->waitable, engine);
+	struct keel_counter *counts =
+		share ? counts_of(share) : keel_allocate_apart(sizeof(*counts));
+
+	if (counts && !share) {
+		counts->share.engine = engine;
+		keel_waitable_add(&counter->waitable, &counts->share);
+	}
+	return counts;
+}
+
+int keel_counter_bind(struct fid *fid, const struct keel_ep *ep, struct keel_counter **counts)
+{
+	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
+
+	if (counter->domain != ep->domain)
+		return -FI_EINVAL;
+	*counts = share_in(counter, ep->endpoint.engine);
+	if (!*counts)
+		return -FI_ENOMEM;
+	atomic_fetch_add(&counter->users, 1);
+	return 0;
+}
+
+void keel_counter_unbind(struct keel_counter *counts)
+{
+	atomic_fetch_sub(&counter_with(counts->share.waitable)->users, 1);
+}
+
+int keel_counter_bind_region(struct fid *fid, struct keel_domain *domain,
+			     struct keel_waitable **bound)
+{
+	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
+
+	if (counter->domain != domain)
+		return -FI_EINVAL;
+	if (*bound == &counter->waitable)
+		return 0;
+	if (*bound) {
+		KEEL_INFO("a region takes only one counter\n");
+		return -FI_ENOSYS;
+	}
+	KEEL_FOR_EACH_ENGINE(domain->engines, engine)
+		if (!share_in(counter, engine))
+			return -FI_ENOMEM;
+	if (!counter->regions++)
+		DL_APPEND(domain->counters, counter);
+	atomic_fetch_add(&counter->users, 1);
+	*bound = &counter->waitable;
+	return 0;
+}
+
+void keel_counter_unbind_region(struct keel_waitable *bound)
+{
+	struct keel_cntr *counter = counter_with(bound);
+
+	if (!--counter->regions)
+		DL_DELETE(counter->domain->counters, counter);
+	atomic_fetch_sub(&counter->users, 1);
+}
+
+bool keel_counters_join_engine(struct keel_domain *domain, struct keel_engine *engine)
+{
+	struct keel_cntr *counter;
+
+	DL_FOREACH(domain->counters, counter)
+		if (!share_in(counter, engine))
+			return false;
+	return true;
 }
 
 static int counter_control(struct fid *fid, int command, void *argument)
 {
-	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
+	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
 	uint64_t *flags = argument;
 
 	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
-		return keel_wait_control(counter->descriptor.fd, counter->wait_object, command,
-					 argument);
+		return keel_wait_control(counter->waitable.fd, counter->waitable.wait_object,
+					 command, argument);
 	if (!flags)
 		return -FI_EINVAL;
 	/* fi_cntr(3) has both commands, but defines no flag for them. */
@@ -155,15 +302,17 @@ static int counter_control(struct fid *fid, int command, void *argument)
 static int counter_close(struct fid *fid)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_counter *counter = counter_of((struct fid_cntr *)fid);
-	struct keel_domain *domain = counter->domain;
+	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
 
 	if (atomic_load(&counter->users))
 		return -FI_EBUSY;
-	keel_lock_acquire(keel_domain_lock(domain));
-	keel_wait_close_descriptor(domain, &counter->descriptor);
-	keel_lock_release(keel_domain_lock(domain));
-	atomic_fetch_sub(&domain->users, 1);
+	keel_waitable_close(&counter->waitable);
+	for (struct keel_share *share = atomic_load(&counter->waitable.shares), *next; share;
+	     share = next) {
+		next = atomic_load(&share->next);
+		free(counts_of(share));
+	}
+	atomic_fetch_sub(&counter->domain->users, 1);
 	free(counter);
 	return 0;
 }
@@ -185,7 +334,7 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		      struct fid_cntr **result, void *context)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_counter *counter;
+	struct keel_cntr *counter;
 	int error;
 
 	if (!attr || !result)
@@ -196,18 +345,16 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	}
 	if (attr->flags)
 		return -FI_EBADFLAGS;
-	counter = calloc(1, sizeof(*counter));
+	counter = keel_allocate_apart(sizeof(*counter));
 	if (!counter)
 		return -FI_ENOMEM;
-	counter->descriptor = (struct keel_waiter){.ready = has_changed, .object = counter};
-	error = keel_wait_open_descriptor(&counter->descriptor, attr->wait_obj);
+	error = keel_waitable_open(&counter->waitable, attr->wait_obj, has_reached);
 	if (error) {
 		free(counter);
 		return error;
 	}
 	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &counter_fid_ops}, &counter_ops};
 	counter->domain = keel_domain_of(domain);
-	counter->wait_object = attr->wait_obj;
 	atomic_fetch_add(&counter->domain->users, 1);
 	*result = &counter->fid;
 	return 0;

@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's control calls. */
+#include "api/ep.h"
+
 #include <stdlib.h>
 
 #include "api/limits.h"
-#include "api/objects.h"
 #include "api/unsupported.h"
 #include "core/announce.h"
-#include "core/worker.h"
 #include "proto/cancel.h"
 #include "proto/endpoint.h"
 #include "proto/receive.h"
-#include "proto/region.h"
 
 #define DEFAULT_MIN_MULTI_RECEIVE 64
 
@@ -20,97 +19,122 @@
 /* Stands for a CQ that is not bound: it is never full, and takes no entry. */
 static struct keel_cq no_cq = {.room = SSIZE_MAX};
 
-static struct keel_ep *ep_of(struct fid *fid)
+#define BOTH_DIRECTIONS (FI_TRANSMIT | FI_RECV)
+
+struct keel_ep *keel_ep_behind(struct fid *fid)
 {
-	return container_of(fid, struct keel_ep, endpoint.fid.fid);
+	return fid->fclass == FI_CLASS_SEP || fid->fclass == FI_CLASS_RX_CTX
+		       ? container_of(fid, struct keel_ep_handle, fid.fid)->ep
+		       : container_of(fid, struct keel_ep, endpoint.fid.fid);
 }
 
-static struct keel_lock *lock_of(struct keel_ep *ep)
+static uint64_t directions_of(const struct fid *fid)
 {
-	return keel_domain_lock(ep->endpoint.domain);
+	if (fid->fclass == FI_CLASS_TX_CTX)
+		return FI_TRANSMIT;
+	return fid->fclass == FI_CLASS_EP ? BOTH_DIRECTIONS : FI_RECV;
+}
+
+static uint64_t modifiers_of(uint64_t directions)
+{
+	return (directions & FI_TRANSMIT ? KEEL_SEND_MODIFIERS : 0) |
+	       (directions & FI_RECV ? KEEL_RECEIVE_MODIFIERS : 0);
 }
 
 static int bind_av(struct keel_ep *ep, struct keel_av *av)
 {
-	if (ep->av || av->domain != ep->endpoint.domain)
+	/* A context has its scalable endpoint's. */
+	if (ep->av == av && ep->endpoint.fid.fid.fclass == FI_CLASS_TX_CTX)
+		return 0;
+	if (ep->av || av->domain != ep->domain)
 		return -FI_EINVAL;
 	ep->av = av;
 	atomic_fetch_add(&av->users, 1);
 	return 0;
 }
 
-static int bind_cq(struct keel_ep *ep, struct keel_cq *cq, uint64_t flags)
+/* Programs pass a context the flags of both directions too. */
+static int bind_cq(struct keel_ep *ep, struct fid *cq, uint64_t flags, uint64_t directions)
 {
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	uint64_t completion = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+	struct keel_cq *share;
+	int error;
 
-	if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
-	    !(flags & (FI_TRANSMIT | FI_RECV)))
+	directions &= flags;
+	if ((flags & ~(BOTH_DIRECTIONS | FI_SELECTIVE_COMPLETION)) || !directions)
 		return -FI_EBADFLAGS;
-	if (cq->domain != endpoint->domain ||
-	    ((flags & FI_TRANSMIT) && endpoint->send_cq != &no_cq) ||
-	    ((flags & FI_RECV) && endpoint->receive_cq != &no_cq))
+	if (((directions & FI_TRANSMIT) && endpoint->send_cq != &no_cq) ||
+	    ((directions & FI_RECV) && endpoint->receive_cq != &no_cq))
 		return -FI_EINVAL;
-	if (flags & FI_TRANSMIT) {
-		endpoint->send_cq = cq;
+	if (directions & FI_TRANSMIT) {
+		error = keel_cq_bind(cq, ep, &share);
+		if (error)
+			return error;
+		endpoint->send_cq = share;
 		ep->send_completion = completion;
-		atomic_fetch_add(&cq->users, 1);
 	}
-	if (flags & FI_RECV) {
-		endpoint->receive_cq = cq;
-		ep->receive_completion = completion;
-		atomic_fetch_add(&cq->users, 1);
+	if (directions & FI_RECV) {
+		error = keel_cq_bind(cq, ep, &share);
+		if (error)
+			return error;
+		endpoint->receive_cq = share;
+		endpoint->receive_completion = completion;
 	}
 	return 0;
 }
 
-static int bind_counter(struct keel_ep *ep, struct keel_counter *counter, uint64_t flags)
+static int bind_counter(struct keel_ep *ep, struct fid *counter, uint64_t flags,
+			uint64_t directions)
 {
 	struct keel_counter **counters = ep->endpoint.counters;
+	int error = 0;
 
-	if (flags & ~(KEEL_SEND_MODIFIERS | KEEL_RECEIVE_MODIFIERS))
+	if (flags & ~modifiers_of(BOTH_DIRECTIONS))
 		return -FI_EBADFLAGS;
+	flags &= modifiers_of(directions);
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
-		if (counter->domain != ep->endpoint.domain ||
-		    ((flags & keel_counted_flags[i]) && counters[i]))
+		if ((flags & keel_counted_flags[i]) && counters[i])
 			return -FI_EINVAL;
-	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++) {
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS && !error; i++) {
 		if (flags & keel_counted_flags[i]) {
-			counters[i] = counter;
-			ep->endpoint.counts = true;
-			atomic_fetch_add(&counter->users, 1);
+			error = keel_counter_bind(counter, ep, &counters[i]);
+			ep->endpoint.counts |= !error;
 		}
 	}
-	return 0;
+	return error;
 }
 
-static int bind_object(struct keel_ep *ep, struct fid *other, uint64_t flags)
+static int bind_object(struct keel_ep *ep, struct fid *other, uint64_t flags, uint64_t directions)
 {
-	if (ep->enabled)
+	if (ep->enabled & directions)
 		return -FI_EOPBADSTATE;
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_AV:
 		return bind_av(ep, container_of(other, struct keel_av, fid.fid));
 	case FI_CLASS_CQ:
-		return bind_cq(ep, container_of(other, struct keel_cq, fid.fid), flags);
+		return bind_cq(ep, other, flags, directions);
 	case FI_CLASS_CNTR:
-		return bind_counter(ep, container_of(other, struct keel_counter, fid.fid), flags);
+		return bind_counter(ep, other, flags, directions);
 	case FI_CLASS_EQ:
 		keel_eq_bind(&ep->eq, other);
 		return 0;
+	case FI_CLASS_STX_CTX:
+	case FI_CLASS_SRX_CTX:
+		return keel_shared_bind(ep, other);
 	default:
 		return -FI_EINVAL;
 	}
 }
 
-static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+int keel_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct keel_ep *ep = ep_of(fid);
+	struct keel_ep *ep = keel_ep_behind(fid);
 	int result;
 
-	keel_lock_acquire(lock_of(ep));
-	result = bind_object(ep, other, flags);
-	keel_lock_release(lock_of(ep));
+	keel_lock_acquire(keel_ep_lock(ep));
+	result = bind_object(ep, other, flags, directions_of(fid));
+	keel_lock_release(keel_ep_lock(ep));
 	return result;
 }
 
@@ -123,13 +147,12 @@ static void update_cq(struct keel_cq *cq)
 static void apply_op_flags(struct keel_ep *ep)
 {
 	ep->endpoint.send_flags = ep->send_op_flags | ep->send_completion;
-	ep->endpoint.receive_flags = ep->receive_op_flags | ep->receive_completion;
-	if (ep->enabled)
-		keel_endpoint_set_fast_limits(&ep->endpoint);
+	ep->endpoint.receive_flags = ep->receive_op_flags | ep->endpoint.receive_completion;
+	keel_endpoint_follow_bindings(&ep->endpoint);
 }
 
 /* fi_endpoint(3) asks for a CQ in any case. Programs that bind only counters are served too. */
-static bool reports_completions(const struct keel_ep *ep)
+static bool reports_completions(const struct keel_ep *ep, uint64_t directions)
 {
 	const struct keel_endpoint *endpoint = &ep->endpoint;
 	uint64_t unreported = (endpoint->send_cq == &no_cq ? KEEL_SEND_MODIFIERS : 0) |
@@ -138,23 +161,31 @@ static bool reports_completions(const struct keel_ep *ep)
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
 		if (endpoint->counters[i])
 			unreported &= ~keel_counted_flags[i];
-	return !(ep->caps & unreported);
+	return !(ep->caps & unreported & modifiers_of(directions));
 }
 
-static int enable(struct keel_ep *ep)
+int keel_ep_enable(struct keel_ep *ep, uint64_t directions)
 {
 	struct keel_endpoint *endpoint = &ep->endpoint;
+	struct keel_endpoint *receiver = ep->srx ? &ep->srx->endpoint : endpoint;
 
-	if (ep->enabled)
+	if (directions && (ep->enabled & directions) == directions)
 		return 0;
 	if (!ep->av)
 		return -FI_ENOAV;
-	if (!reports_completions(ep))
+	if (!reports_completions(ep, directions))
 		return -FI_ENOCQ;
-	ep->enabled = true;
-	endpoint->av_table = &ep->av->av_table;
-	keel_endpoint_enable(endpoint);
-	keel_announce_from(&endpoint->worker, 0);
+	if (receiver->stand_in != receiver && receiver->stand_in->av_table != &ep->av->av_table) {
+		keel_report(
+			"the endpoints of a shared receive context must have one address vector");
+		return -FI_EINVAL;
+	}
+	ep->enabled |= directions;
+	if (!endpoint->av_table) {
+		endpoint->av_table = &ep->av->av_table;
+		keel_endpoint_enable(endpoint, receiver);
+		keel_announce_from(&endpoint->worker, 0);
+	}
 	apply_op_flags(ep);
 	update_cq(endpoint->send_cq);
 	update_cq(endpoint->receive_cq);
@@ -181,67 +212,100 @@ static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
 	return 0;
 }
 
-static int ep_control(struct fid *fid, int command, void *argument)
+int keel_ep_control(struct fid *fid, int command, void *argument)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_ep *ep = ep_of(fid);
+	struct keel_ep *ep = keel_ep_behind(fid);
 	int result = -FI_ENOSYS;
 
-	keel_lock_acquire(lock_of(ep));
+	keel_lock_acquire(keel_ep_lock(ep));
 	if (command == FI_ENABLE)
-		result = enable(ep);
+		result = keel_ep_enable(ep, directions_of(fid));
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		result = exchange_op_flags(ep, argument, command == FI_SETOPSFLAG);
-	keel_lock_release(lock_of(ep));
+	keel_lock_release(keel_ep_lock(ep));
 	return result;
 }
 
-static void unbind_cq(struct keel_cq *cq)
+static void unbind_cq(struct keel_cq **place)
 {
+	struct keel_cq *cq = *place;
+
+	*place = &no_cq;
 	update_cq(cq);
 	if (cq != &no_cq)
-		atomic_fetch_sub(&cq->users, 1);
+		keel_cq_unbind(cq);
+}
+
+void keel_ep_unbind(struct keel_ep *ep, uint64_t directions)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+
+	if (directions & FI_TRANSMIT)
+		unbind_cq(&endpoint->send_cq);
+	if (directions & FI_RECV)
+		unbind_cq(&endpoint->receive_cq);
+	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++) {
+		if (endpoint->counters[i] && (keel_counted_flags[i] & modifiers_of(directions))) {
+			keel_counter_unbind(endpoint->counters[i]);
+			endpoint->counters[i] = NULL;
+		}
+	}
+	ep->enabled &= ~directions;
+	keel_endpoint_follow_bindings(endpoint);
+}
+
+int keel_ep_stop(struct keel_ep *ep)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+	int result;
+
+	keel_lock_acquire(keel_ep_lock(ep));
+	result = keel_endpoint_flush(endpoint);
+	if (endpoint->engine->resources.params.stats)
+		keel_ep_print_stats(endpoint);
+	keel_endpoint_close(endpoint);
+	keel_ep_unbind(ep, BOTH_DIRECTIONS);
+	keel_shared_unbind(ep);
+	keel_lock_release(keel_ep_lock(ep));
+	return result;
+}
+
+void keel_ep_destroy(struct keel_ep *ep)
+{
+	if (ep->av)
+		atomic_fetch_sub(&ep->av->users, 1);
+	keel_eq_bind(&ep->eq, NULL);
+	atomic_fetch_sub(&ep->endpoint.engine->users, 1);
+	atomic_fetch_sub(&ep->domain->users, 1);
+	free(ep);
 }
 
 static int ep_close(struct fid *fid)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_ep *ep = ep_of(fid);
-	struct keel_endpoint *endpoint = &ep->endpoint;
-	struct keel_domain *domain = endpoint->domain;
+	struct keel_ep *ep = keel_ep_behind(fid);
 	int result;
 
-	if (keel_resources_are_inherited(&domain->resources))
+	if (keel_ep_is_inherited(ep))
 		return 0;
-	keel_lock_acquire(lock_of(ep));
-	result = keel_endpoint_flush(endpoint);
-	if (domain->resources.params.stats)
-		keel_ep_print_stats(endpoint);
-	keel_endpoint_close(endpoint);
-	unbind_cq(endpoint->send_cq);
-	unbind_cq(endpoint->receive_cq);
-	keel_lock_release(lock_of(ep));
-	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
-		if (endpoint->counters[i])
-			atomic_fetch_sub(&endpoint->counters[i]->users, 1);
-	if (ep->av)
-		atomic_fetch_sub(&ep->av->users, 1);
-	keel_eq_bind(&ep->eq, NULL);
-	atomic_fetch_sub(&domain->users, 1);
-	free(ep);
+	result = keel_ep_stop(ep);
+	keel_ep_destroy(ep);
 	return result;
 }
 
 /* An operation that is already under way completes as usual. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
-	struct keel_ep *ep = ep_of(fid);
-	bool fast = keel_lock_enter(lock_of(ep));
-	int result = keel_receive_cancel(&ep->endpoint, context)
-			     ? 0
-			     : keel_cancel_send(&ep->endpoint, context);
+	struct keel_ep *ep = keel_ep_behind(fid);
+	bool fast = keel_lock_enter(keel_ep_lock(ep));
+	uint64_t directions = directions_of(fid);
+	int result = 0;
 
-	keel_lock_leave(lock_of(ep), fast);
+	if (!((directions & FI_RECV) && keel_receive_cancel(ep->endpoint.stand_in, context)) &&
+	    (directions & FI_TRANSMIT))
+		result = keel_cancel_send(&ep->endpoint, context);
+	keel_lock_leave(keel_ep_lock(ep), fast);
 	return result;
 }
 
@@ -256,7 +320,7 @@ static size_t *find_option(struct keel_ep *ep, int level, int name)
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
 {
-	struct keel_ep *ep = ep_of(fid);
+	struct keel_ep *ep = keel_ep_behind(fid);
 	const size_t *option = find_option(ep, level, name);
 	size_t room;
 
@@ -270,15 +334,15 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 		return -FI_ETOOSMALL;
 	if (!value)
 		return -FI_EINVAL;
-	keel_lock_acquire(lock_of(ep));
+	keel_lock_acquire(keel_ep_lock(ep));
 	*(size_t *)value = *option;
-	keel_lock_release(lock_of(ep));
+	keel_lock_release(keel_ep_lock(ep));
 	return 0;
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t length)
 {
-	struct keel_ep *ep = ep_of(fid);
+	struct keel_ep *ep = keel_ep_behind(fid);
 	size_t *option = find_option(ep, level, name);
 
 	if (!option)
@@ -286,49 +350,50 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 	if (!value || length != sizeof(size_t) ||
 	    (name == OPTION_MAX_ATOMIC_SIZE && *(const size_t *)value > KEEL_ATOMIC_SIZE))
 		return -FI_EINVAL;
-	keel_lock_acquire(lock_of(ep));
+	keel_lock_acquire(keel_ep_lock(ep));
 	*option = *(const size_t *)value;
-	keel_lock_release(lock_of(ep));
+	keel_lock_release(keel_ep_lock(ep));
 	return 0;
 }
 
 static int ep_getname(fid_t fid, void *buffer, size_t *length)
 {
-	struct keel_ep *ep = ep_of(fid);
-	const struct keel_address *address = &ep->endpoint.worker.interface.self.address;
+	struct keel_ep *ep = keel_ep_behind(fid);
+	struct keel_address address;
 	size_t room;
 
-	if (!length)
+	if (!length || fid->fclass == FI_CLASS_SRX_CTX)
 		return -FI_EINVAL;
 	room = buffer ? *length : 0;
 	/* The service thread rewrites the address when a port's LID or GID changes. */
-	keel_lock_acquire(lock_of(ep));
-	keel_copy(buffer, address, MIN(room, sizeof(*address)));
-	keel_lock_release(lock_of(ep));
-	*length = sizeof(*address);
-	return room < sizeof(*address) ? -FI_ETOOSMALL : 0;
+	keel_lock_acquire(keel_ep_lock(ep));
+	address = keel_address_of_context(&ep->endpoint.worker.interface.self.address, 0);
+	keel_lock_release(keel_ep_lock(ep));
+	keel_copy(buffer, &address, MIN(room, sizeof(address)));
+	*length = sizeof(address);
+	return room < sizeof(address) ? -FI_ETOOSMALL : 0;
 }
 
 static struct fi_ops ep_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = ep_close,
-	.bind = ep_bind,
-	.control = ep_control,
+	.bind = keel_ep_bind,
+	.control = keel_ep_control,
 	.ops_open = keel_ep_ops_open,
 };
 
-static struct fi_ops_ep ep_ops = {
+struct fi_ops_ep keel_ep_ops = {
 	.size = sizeof(struct fi_ops_ep),
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
-	.tx_ctx = keel_no_tx_context,
-	.rx_ctx = keel_no_rx_context,
+	.tx_ctx = keel_tx_context,
+	.rx_ctx = keel_rx_context,
 	.rx_size_left = keel_no_size_left,
 	.tx_size_left = keel_no_size_left,
 };
 
-static struct fi_ops_cm cm_ops = {
+struct fi_ops_cm keel_ep_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	.setname = keel_no_setname,
 	.getname = ep_getname,
@@ -354,47 +419,97 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 		ep->receive_op_flags = info->rx_attr->op_flags & KEEL_RECEIVE_OP_FLAGS;
 	endpoint->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	endpoint->reports_source = ep->caps & FI_SOURCE;
+	endpoint->reports_accesses = ep->caps & FI_RMA_EVENT;
+	ep->shares_receives = info->ep_attr && info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
+}
+
+bool keel_ep_info_fits(const struct fi_info *info)
+{
+	return info && !(info->caps & ~KEEL_CAPS) &&
+	       (!info->ep_attr || info->ep_attr->type == FI_EP_RDM);
+}
+
+static struct keel_engine *take_engine(struct keel_domain *domain, bool own_engine)
+{
+	struct keel_engine *first = domain->engines, *engine = first;
+
+	keel_lock_acquire(keel_engine_lock(first));
+	if (own_engine && domain->has_threads)
+		engine = keel_engines_choose(first);
+	if (engine != first) {
+		keel_lock_acquire(keel_engine_lock(engine));
+		own_engine = keel_counters_join_engine(domain, engine);
+		keel_lock_release(keel_engine_lock(engine));
+		engine = own_engine ? engine : first;
+	}
+	atomic_fetch_add(&engine->users, 1);
+	keel_lock_release(keel_engine_lock(first));
+	return engine;
+}
+
+struct keel_ep *keel_ep_create(struct keel_domain *domain, const struct fi_info *info,
+			       bool own_engine)
+{
+	struct keel_ep *ep = keel_allocate_apart(sizeof(*ep));
+	struct keel_endpoint *endpoint;
+
+	if (!ep)
+		return NULL;
+	endpoint = &ep->endpoint;
+	endpoint->fid = (struct fid_ep){
+		.fid = {FI_CLASS_EP, NULL, &ep_fid_ops},
+		.ops = &keel_ep_ops,
+		.cm = &keel_ep_cm_ops,
+		.msg = &keel_msg_ops,
+		.rma = &keel_rma_ops,
+		.tagged = &keel_tagged_ops,
+		.atomic = &keel_atomic_ops,
+	};
+	follow_info(ep, info);
+	endpoint->engine = take_engine(domain, own_engine && !ep->shares_receives);
+	endpoint->send_cq = endpoint->receive_cq = &no_cq;
+	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
+	ep->domain = domain;
+	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
+	atomic_fetch_add(&domain->users, 1);
+	return ep;
+}
+
+int keel_ep_start(struct keel_ep *ep, const struct keel_context *context)
+{
+	int error = 0;
+
+	if (ep->caps & FI_RMA_EVENT) {
+		keel_engines_lock(ep->domain->engines);
+		error = keel_regions_disable_rdma(ep->domain->engines);
+		keel_engines_unlock(ep->domain->engines);
+	}
+	if (error)
+		return error;
+	keel_lock_acquire(keel_ep_lock(ep));
+	error = keel_endpoint_open(&ep->endpoint, context);
+	keel_lock_release(keel_ep_lock(ep));
+	return error;
 }
 
 int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
 		 void *context)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_endpoint *endpoint;
 	struct keel_ep *ep;
 	int error;
 
-	if (!info || !result || (info->caps & ~KEEL_CAPS) ||
-	    (info->ep_attr && info->ep_attr->type != FI_EP_RDM))
+	if (!result || !keel_ep_info_fits(info))
 		return -FI_EINVAL;
-	ep = calloc(1, sizeof(*ep));
+	ep = keel_ep_create(keel_domain_of(domain), info, true);
 	if (!ep)
 		return -FI_ENOMEM;
-	endpoint = &ep->endpoint;
-	endpoint->fid = (struct fid_ep){
-		.fid = {FI_CLASS_EP, context, &ep_fid_ops},
-		.ops = &ep_ops,
-		.cm = &cm_ops,
-		.msg = &keel_msg_ops,
-		.rma = &keel_rma_ops,
-		.tagged = &keel_tagged_ops,
-		.atomic = &keel_atomic_ops,
-	};
-	endpoint->domain = keel_domain_of(domain);
-	endpoint->send_cq = endpoint->receive_cq = &no_cq;
-	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
-	follow_info(ep, info);
-	keel_lock_acquire(lock_of(ep));
-	error = ep->caps & FI_RMA_EVENT ? keel_region_disable_rdma(endpoint->domain) : 0;
-	if (!error)
-		error = keel_endpoint_open(endpoint);
-	keel_lock_release(lock_of(ep));
+	error = keel_ep_start(ep, NULL);
 	if (error) {
-		free(ep);
+		keel_ep_destroy(ep);
 		return error;
 	}
-	atomic_fetch_add(&endpoint->domain->users, 1);
-	*result = &endpoint->fid;
+	ep->endpoint.fid.fid.context = context;
+	*result = &ep->endpoint.fid;
 	return 0;
 }

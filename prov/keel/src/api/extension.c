@@ -3,31 +3,30 @@
 #include <rdma/fi_ext_keel.h>
 #include <stdio.h>
 
-#include "api/objects.h"
-#include "core/worker.h"
+#include "api/ep.h"
 
 #define STATS_LINE_SIZE 2048
 
 /* Under FI_HOOK, fi_open_ops reaches keel, but the application's endpoint is the hook's. */
-static bool is_ours(const struct fid_ep *fid)
+static struct keel_endpoint *our_endpoint(struct fid_ep *fid)
 {
-	return fid && fid->tagged == &keel_tagged_ops;
+	return fid && fid->cm == &keel_ep_cm_ops ? &keel_ep_behind(&fid->fid)->endpoint : NULL;
 }
 
 static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 {
-	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct keel_endpoint *endpoint = our_endpoint(fid);
 	struct keel_stats stats;
 
-	if (!is_ours(fid) || !name || !value)
+	if (!endpoint || !name || !value)
 		return -FI_EINVAL;
 	for (size_t i = 0; keel_stats_name(i); i++) {
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
-		keel_lock_acquire(keel_domain_lock(endpoint->domain));
+		keel_lock_acquire(keel_engine_lock(endpoint->engine));
 		stats = keel_worker_stats(&endpoint->worker);
 		*value = keel_stats_value(&stats, i);
-		keel_lock_release(keel_domain_lock(endpoint->domain));
+		keel_lock_release(keel_engine_lock(endpoint->engine));
 		return 0;
 	}
 	return -FI_ENOENT;
@@ -35,20 +34,25 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 
 static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *result)
 {
-	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
+	struct keel_endpoint *endpoint = our_endpoint(fid);
 	struct fi_keel_peer state = {0};
+	const struct keel_av_table *av_table;
 	const struct keel_address *address;
 	const struct keel_peer *peer;
 
-	if (!is_ours(fid) || !result)
+	if (!endpoint || !result)
 		return -FI_EINVAL;
 	state.size = result->size;
-	keel_lock_acquire(keel_domain_lock(endpoint->domain));
-	address = endpoint->av_table ? keel_av_table_at(endpoint->av_table, index) : NULL;
-	peer = address ? keel_peer_find(&endpoint->worker, address->id) : NULL;
+	keel_lock_acquire(keel_engine_lock(endpoint->engine));
+	av_table = endpoint->av_table;
+	address =
+		av_table ? keel_av_table_at(av_table, keel_av_table_index(av_table, index)) : NULL;
+	peer = address ? keel_peer_find(&endpoint->worker,
+					address->id + keel_av_table_context(av_table, index))
+		       : NULL;
 	if (peer)
 		keel_peer_describe(peer, &state);
-	keel_lock_release(keel_domain_lock(endpoint->domain));
+	keel_lock_release(keel_engine_lock(endpoint->engine));
 	if (!address)
 		return -FI_EINVAL;
 	memcpy(result, &state, MIN(state.size, sizeof(state)));

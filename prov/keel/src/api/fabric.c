@@ -3,7 +3,6 @@
 
 #include "api/objects.h"
 #include "api/unsupported.h"
-#include "proto/wait.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -18,14 +17,11 @@ static int fabric_close(struct fid *fid)
 
 static int try_one(struct fid *fid)
 {
-	struct keel_cq *cq = container_of(fid, struct keel_cq, fid.fid);
-	struct keel_counter *counter = container_of(fid, struct keel_counter, fid.fid);
-
 	switch (fid->fclass) {
 	case FI_CLASS_CQ:
-		return keel_wait_try(cq->domain, &cq->descriptor);
+		return keel_cq_try_wait(fid);
 	case FI_CLASS_CNTR:
-		return keel_counter_try_wait(counter);
+		return keel_counter_try_wait(fid);
 	case FI_CLASS_EQ:
 		return keel_eq_try_wait(fid);
 	default:

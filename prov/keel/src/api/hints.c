@@ -52,8 +52,10 @@ const struct fi_domain_attr keel_offered_domain_attr = {
 	.ep_cnt = MANY,
 	.tx_ctx_cnt = MANY,
 	.rx_ctx_cnt = MANY,
-	.max_ep_tx_ctx = 1,
-	.max_ep_rx_ctx = 1,
+	.max_ep_tx_ctx = KEEL_MAX_CONTEXTS,
+	.max_ep_rx_ctx = KEEL_MAX_CONTEXTS,
+	.max_ep_stx_ctx = MANY,
+	.max_ep_srx_ctx = MANY,
 	.cntr_cnt = MANY,
 	.mr_iov_limit = 1,
 	.caps = KEEL_DOMAIN_CAPS,
@@ -109,6 +111,11 @@ static bool rx_fits(const struct fi_rx_attr *rx_attr)
 	       BITS_FIT(rx_attr, comp_order, 0, FI_TYPE_MSG_ORDER) && FITS(rx_attr, iov_limit);
 }
 
+static bool contexts_fit(const char *name, size_t count)
+{
+	return count == FI_SHARED_CONTEXT || size_fits(name, count, KEEL_MAX_CONTEXTS);
+}
+
 static bool ep_fits(const struct fi_ep_attr *ep_attr)
 {
 	if (ep_attr->type != FI_EP_UNSPEC && ep_attr->type != FI_EP_RDM)
@@ -117,8 +124,10 @@ static bool ep_fits(const struct fi_ep_attr *ep_attr)
 		return keel_hints_refuse("ep_attr->protocol is another provider's");
 	return FITS(ep_attr, protocol_version) && FITS(ep_attr, max_msg_size) &&
 	       FITS(ep_attr, max_order_raw_size) && FITS(ep_attr, max_order_war_size) &&
-	       FITS(ep_attr, max_order_waw_size) && FITS(ep_attr, tx_ctx_cnt) &&
-	       FITS(ep_attr, rx_ctx_cnt) && FITS(ep_attr, auth_key_size);
+	       FITS(ep_attr, max_order_waw_size) &&
+	       contexts_fit("ep_attr->tx_ctx_cnt", ep_attr->tx_ctx_cnt) &&
+	       contexts_fit("ep_attr->rx_ctx_cnt", ep_attr->rx_ctx_cnt) &&
+	       FITS(ep_attr, auth_key_size);
 }
 
 static bool name_fits(const char *name)
@@ -139,10 +148,9 @@ static bool open_domain_fits(const struct fi_info *hints)
 		return keel_hints_refuse("domain_attr->domain is not an open domain of keel's");
 	if (fabric && fabric != &domain->fabric->fid)
 		return keel_hints_refuse("domain_attr->domain is not of fabric_attr->fabric");
-	if (hint->threading && hint->threading != FI_THREAD_DOMAIN &&
-	    !keel_lock_is_shared(keel_domain_lock(domain)))
+	if (hint->threading && hint->threading != FI_THREAD_DOMAIN && !domain->has_threads)
 		return keel_hints_refuse("domain_attr->domain was opened with FI_THREAD_DOMAIN");
-	if (hint->data_progress == FI_PROGRESS_AUTO && !domain->automatic_progress)
+	if (hint->data_progress == FI_PROGRESS_AUTO && !domain->engines->automatic_progress)
 		return keel_hints_refuse("domain_attr->domain was opened with FI_PROGRESS_MANUAL");
 	needed = keel_domain_mr_mode(domain);
 	/* FI_MR_BASIC demands its bits, where other modes only offer them. */

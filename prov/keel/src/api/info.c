@@ -39,9 +39,12 @@ static uint64_t choose_caps(const struct fi_info *hints)
 {
 	uint64_t caps = hints ? hints->caps : 0;
 
-	/* The MPICH family asks for all of this. FI_RMA_EVENT would keep RMA off the adapter. */
+	/*
+	 * The MPICH family asks for all of this. FI_RMA_EVENT would keep RMA off the adapter, and
+	 * with FI_NAMED_RX_CTX it would open scalable endpoints of which it uses one context.
+	 */
 	if (!caps)
-		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT);
+		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT | FI_NAMED_RX_CTX);
 	if (!(caps & KEEL_PRIMARY_CAPS))
 		caps |= KEEL_PRIMARY_CAPS;
 	caps = keel_caps_with_modifiers(caps) | FI_LOCAL_COMM;
@@ -63,10 +66,13 @@ static int choose_mr_mode(uint32_t version, int offered, uint64_t caps)
 	if (version && version < FI_VERSION(1, 5))
 		return KEEL_MR_SCALABLE;
 	/* With FI_RMA_EVENT the target's software serves RMA, and that needs no mode bit. */
-	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & FI_RMA_EVENT) &&
+	if (caps & FI_RMA_EVENT)
+		return 0;
+	if ((caps & (FI_RMA | FI_ATOMIC)) &&
 	    (offered & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE)
 		return KEEL_ADAPTER_MR_MODE;
-	return 0;
+	/* Also without RMA: Open MPI 5 uses the domain of its messages for its one-sided calls. */
+	return offered & FI_MR_ALLOCATED;
 }
 
 static bool has_regions_as_answered(const struct keel_domain *domain, const struct fi_info *info)
@@ -82,7 +88,7 @@ static void follow_open_domain(struct fi_info *info)
 	info->fabric_attr->fabric = &domain->fabric->fid;
 	if (!has_regions_as_answered(domain, info))
 		info->domain_attr->mr_mode = keel_domain_mr_mode(domain);
-	if (!keel_lock_is_shared(keel_domain_lock(domain)))
+	if (!domain->has_threads)
 		info->domain_attr->threading = FI_THREAD_DOMAIN;
 }
 
@@ -119,6 +125,10 @@ static void follow_hints(struct fi_info *info, uint32_t version, const struct fi
 	if (hints->ep_attr && hints->ep_attr->mem_tag_format)
 		info->ep_attr->mem_tag_format =
 			choose_tag_format(version, hints->ep_attr->mem_tag_format);
+	if (hints->ep_attr && hints->ep_attr->tx_ctx_cnt)
+		info->ep_attr->tx_ctx_cnt = hints->ep_attr->tx_ctx_cnt;
+	if (hints->ep_attr && hints->ep_attr->rx_ctx_cnt)
+		info->ep_attr->rx_ctx_cnt = hints->ep_attr->rx_ctx_cnt;
 	if (hints->tx_attr) {
 		info->tx_attr->op_flags = hints->tx_attr->op_flags;
 		if (hints->tx_attr->tclass)
@@ -148,9 +158,8 @@ static bool is_domain_for(struct fid *fid, const void *argument)
 	       &domain->fabric->fid == info->fabric_attr->fabric &&
 	       has_regions_as_answered(domain, info) &&
 	       (info->domain_attr->data_progress != FI_PROGRESS_AUTO ||
-		domain->automatic_progress) &&
-	       (info->domain_attr->threading == FI_THREAD_DOMAIN ||
-		keel_lock_is_shared(keel_domain_lock(domain)));
+		domain->engines->automatic_progress) &&
+	       (info->domain_attr->threading == FI_THREAD_DOMAIN || domain->has_threads);
 }
 
 /*

@@ -9,7 +9,7 @@
 #define KEEL_SEND_MODIFIERS (FI_SEND | FI_READ | FI_WRITE)
 #define KEEL_RECEIVE_MODIFIERS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define KEEL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define KEEL_SEND_CAPS (KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE)
+#define KEEL_SEND_CAPS (KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE | FI_NAMED_RX_CTX)
 #define KEEL_RECEIVE_CAPS                                                            \
 	(KEEL_PRIMARY_CAPS | KEEL_RECEIVE_MODIFIERS | FI_DIRECTED_RECV | FI_SOURCE | \
 	 FI_MULTI_RECV | FI_RMA_EVENT)
@@ -42,7 +42,7 @@ static inline uint64_t keel_caps_with_modifiers(uint64_t caps)
 	(FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAW | \
 	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 
-/* The registration mode in which the adapter does RMA. */
+/* The registration mode in which a key holds its rkeys. */
 #define KEEL_ADAPTER_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */

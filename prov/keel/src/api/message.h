@@ -26,7 +26,7 @@ ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper);
 KEEL_INLINE bool keel_message_send_leaf(struct keel_endpoint *endpoint,
 					const struct keel_fast_send *send, ssize_t *result)
 {
-	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	struct keel_endpoint_peer *peer;
 	enum keel_fast_result sent;
 
@@ -46,7 +46,7 @@ KEEL_INLINE bool keel_message_send_leaf(struct keel_endpoint *endpoint,
 KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
 					     const struct keel_fast_send *send)
 {
-	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	struct keel_request request;
 
 	if (send->length <= KEEL_MAX_PAYLOAD) {
@@ -100,12 +100,12 @@ KEEL_INLINE ssize_t keel_message_receive_buffer(struct keel_endpoint *endpoint, 
 {
 #define KEEL_FAST_RECEIVE \
 	(&(struct keel_fast_receive){tagged, buffer, length, address, tag, ignore, context})
-	struct keel_domain *domain = endpoint->domain;
+	struct keel_engine *engine = endpoint->engine;
 
-	if (keel_lock_try_enter(keel_domain_lock(domain))) {
-		bool posted = keel_fast_post(true, domain, endpoint, KEEL_FAST_RECEIVE);
+	if (keel_lock_try_enter(keel_engine_lock(engine))) {
+		bool posted = keel_fast_post(true, engine, endpoint, KEEL_FAST_RECEIVE);
 
-		keel_lock_leave_fast(keel_domain_lock(domain));
+		keel_lock_leave_fast(keel_engine_lock(engine));
 		if (posted)
 			return 0;
 	}
@@ -115,7 +115,7 @@ KEEL_INLINE ssize_t keel_message_receive_buffer(struct keel_endpoint *endpoint, 
 
 static inline uint64_t keel_explicit_receive_flags(struct keel_endpoint *endpoint, uint64_t flags)
 {
-	return (flags & ~KEEL_IGNORED_RECEIVE_FLAGS) | keel_ep_of(endpoint)->receive_completion;
+	return (flags & ~KEEL_IGNORED_RECEIVE_FLAGS) | endpoint->receive_completion;
 }
 
 #endif

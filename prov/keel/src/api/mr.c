@@ -5,75 +5,66 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "core/worker.h"
-#include "proto/region.h"
 
 #define KNOWN_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-static struct keel_region *region_of(struct fid *fid)
-{
-	return container_of(fid, struct keel_region, fid.fid);
-}
+struct mr {
+	struct fid_mr fid;
+	struct keel_domain *domain;
+	struct keel_region region;
+};
 
-static void bind_counter(struct keel_region *region, struct keel_counter *counter)
+static struct mr *mr_of(struct fid *fid)
 {
-	if (region->counter) {
-		region->counter->region_users--;
-		atomic_fetch_sub(&region->counter->users, 1);
-	}
-	region->counter = counter;
-	if (counter) {
-		counter->region_users++;
-		atomic_fetch_add(&counter->users, 1);
-	}
+	return container_of(fid, struct mr, fid.fid);
 }
 
 static int mr_close(struct fid *fid)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_region *region = region_of(fid);
-	struct keel_domain *domain = region->domain;
+	struct mr *mr = mr_of(fid);
+	struct keel_domain *domain = mr->domain;
 
-	if (keel_resources_are_inherited(&domain->resources))
+	if (keel_resources_are_inherited(&domain->engines->resources))
 		return 0;
-	keel_lock_acquire(keel_domain_lock(domain));
-	keel_region_close(region);
-	bind_counter(region, NULL);
-	keel_lock_release(keel_domain_lock(domain));
+	keel_region_close(domain->engines, &mr->region);
+	if (mr->region.counter) {
+		keel_engines_lock(domain->engines);
+		keel_counter_unbind_region(mr->region.counter);
+		keel_engines_unlock(domain->engines);
+	}
 	atomic_fetch_sub(&domain->users, 1);
-	free(region);
+	free(mr);
 	return 0;
 }
 
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_region *region = region_of(fid);
-	struct keel_counter *counter;
-	bool taken;
+	struct mr *mr = mr_of(fid);
+	int result;
 
 	if (!other)
 		return -FI_EINVAL;
-	counter = container_of(other, struct keel_counter, fid.fid);
 	/* A region serves all endpoints of its domain anyway. */
-	if (other->fclass == FI_CLASS_EP)
+	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+	    other->fclass == FI_CLASS_RX_CTX)
 		return 0;
-	if (other->fclass != FI_CLASS_CNTR || counter->domain != region->domain)
+	if (other->fclass != FI_CLASS_CNTR)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
-	keel_lock_acquire(keel_domain_lock(region->domain));
-	taken = region->counter && region->counter != counter;
-	if (!taken)
-		bind_counter(region, counter);
-	keel_lock_release(keel_domain_lock(region->domain));
-	if (taken)
-		KEEL_INFO("a region takes only one counter\n");
-	return taken ? -FI_ENOSYS : 0;
+	keel_engines_lock(mr->domain->engines);
+	result = keel_counter_bind_region(other, mr->domain, &mr->region.counter);
+	if (!result)
+		keel_region_withdraw_grants(mr->domain->engines, &mr->region);
+	keel_engines_unlock(mr->domain->engines);
+	return result;
 }
 
 static int mr_control(struct fid *fid, int command, void *argument)
 {
-	struct keel_region *region = region_of(fid);
+	const struct keel_region *region = &mr_of(fid)->region;
 	struct fi_mr_raw_attr *raw = argument;
 	size_t room;
 
@@ -82,13 +73,13 @@ static int mr_control(struct fid *fid, int command, void *argument)
 	if (!raw || !raw->key_size)
 		return -FI_EINVAL;
 	room = *raw->key_size;
-	*raw->key_size = sizeof(region->fid.key);
-	if (room < sizeof(region->fid.key))
+	*raw->key_size = sizeof(region->key);
+	if (room < sizeof(region->key))
 		return -FI_ETOOSMALL;
 	if (!raw->base_addr || !raw->raw_key)
 		return -FI_EINVAL;
 	*raw->base_addr = region->base;
-	memcpy(raw->raw_key, &region->fid.key, sizeof(region->fid.key));
+	memcpy(raw->raw_key, &region->key, sizeof(region->key));
 	return 0;
 }
 
@@ -112,33 +103,31 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t a
 {
 	KEEL_UNCANCELLABLE;
 	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
-	struct keel_region *region;
+	struct mr *mr;
 	int error;
 
 	if (flags & ~FI_RMA_EVENT)
 		return -FI_EBADFLAGS;
 	if (!result || (access & ~KNOWN_ACCESS))
 		return -FI_EINVAL;
-	region = malloc(sizeof(*region));
-	if (!region)
+	mr = malloc(sizeof(*mr));
+	if (!mr)
 		return -FI_ENOMEM;
-	*region = (struct keel_region){
-		.fid = {{FI_CLASS_MR, context, &mr_fid_ops}, region, 0},
-		.domain = domain,
+	mr->domain = domain;
+	mr->region = (struct keel_region){
 		.start = (uint8_t *)buffer,
 		.length = length,
-		.base = domain->virtual_addresses ? (uintptr_t)buffer : offset,
+		.base = domain->regions.virtual_addresses ? (uintptr_t)buffer : offset,
 		.access = access,
 	};
-	keel_lock_acquire(keel_domain_lock(domain));
-	error = keel_region_open(region, requested_key);
-	keel_lock_release(keel_domain_lock(domain));
+	error = keel_region_open(domain->engines, &mr->region, requested_key);
 	if (error) {
-		free(region);
+		free(mr);
 		return error;
 	}
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &mr_fid_ops}, mr, mr->region.key};
 	atomic_fetch_add(&domain->users, 1);
-	*result = &region->fid;
+	*result = &mr->fid;
 	return 0;
 }
 

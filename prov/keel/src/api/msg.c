@@ -27,15 +27,15 @@ ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec 
 {
 	int error = keel_buffers_set_vector(&request->buffers, parts, count);
 
-	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint, request));
+	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint->stand_in, request));
 }
 
 ssize_t keel_message_receive_rest(struct keel_endpoint *endpoint,
 				  const struct keel_fast_receive *receive)
 {
-	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	bool fast = keel_lock_enter(lock),
-	     posted = keel_fast_post(false, endpoint->domain, endpoint, receive);
+	     posted = keel_fast_post(false, endpoint->engine, endpoint, receive);
 
 	keel_lock_leave(lock, fast);
 	if (posted)

@@ -9,7 +9,9 @@
 #include <rdma/fi_tagged.h>
 
 #include "base/thread.h"
-#include "proto/types.h"
+#include "proto/engine.h"
+#include "proto/region.h"
+#include "proto/wait.h"
 
 #define KEEL_NAME "keel"
 
@@ -25,6 +27,18 @@ struct keel_fabric {
 	atomic_size_t users;
 };
 
+struct keel_domain {
+	struct fid_domain fid;
+	struct keel_engine *engines; /* the first; its lock guards `counters` and `eq` */
+	struct keel_regions regions;
+	bool has_threads;	    /* so each endpoint gets an engine of its own */
+	struct keel_cntr *counters; /* those of regions */
+	struct keel_fabric *fabric;
+	struct keel_eq *eq;
+	struct keel_opened opened;
+	atomic_size_t users;
+};
+
 struct keel_av {
 	struct fid_av fid;
 	struct keel_domain *domain;
@@ -35,13 +49,19 @@ struct keel_av {
 /* An endpoint with what only its control calls need. */
 struct keel_ep {
 	struct keel_endpoint endpoint;
+	struct keel_domain *domain;
 	uint64_t caps;
-	uint64_t send_op_flags, receive_op_flags;     /* as the application set them */
-	uint64_t send_completion, receive_completion; /* FI_COMPLETION unless selective */
-	size_t max_atomic_size;			      /* FI_OPT_MAX_ATOMIC_SIZE */
+	uint64_t send_op_flags, receive_op_flags; /* as the application set them */
+	uint64_t send_completion;		  /* FI_COMPLETION unless selective */
+	size_t max_atomic_size;			  /* FI_OPT_MAX_ATOMIC_SIZE */
 	struct keel_av *av;
 	struct keel_eq *eq;
-	bool enabled;
+	uint64_t enabled;     /* FI_TRANSMIT and FI_RECV, which differ only for contexts */
+	uint64_t opened;      /* the same for the contexts that the application has open */
+	bool shares_receives; /* so it has the domain's first engine */
+	struct keel_stx *stx;
+	struct keel_ep *srx;
+	size_t members; /* of a shared receive context */
 };
 
 int keel_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -59,6 +79,12 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		      struct fid_cntr **result, void *context);
 int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
 		 void *context);
+int keel_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+		       void *context);
+int keel_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **result,
+		  void *context);
+int keel_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
+		  void *context);
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context);
 
@@ -72,12 +98,29 @@ struct fid *keel_opened_find(bool (*matches)(struct fid *fid, const void *argume
 /* Safe for a pointer to another provider's object, or to one that has been closed. */
 bool keel_is_open(const void *object, size_t fclass);
 
+/*
+ * These need the engine's lock. Binding counts a user, and finds or adds the engine's share. It
+ * returns 0, -FI_ENOMEM, or -FI_EINVAL for another domain's object.
+ */
+int keel_cq_bind(struct fid *fid, const struct keel_ep *ep, struct keel_cq **share);
+void keel_cq_unbind(struct keel_cq *share);
+int keel_counter_bind(struct fid *fid, const struct keel_ep *ep, struct keel_counter **share);
+void keel_counter_unbind(struct keel_counter *share);
+
+/* These need all locks. Any engine may count for a region, so such a counter has a share in each.
+ */
+int keel_counter_bind_region(struct fid *fid, struct keel_domain *domain,
+			     struct keel_waitable **counter);
+void keel_counter_unbind_region(struct keel_waitable *counter);
+bool keel_counters_join_engine(struct keel_domain *domain, struct keel_engine *engine);
+
 /* Sets cq->single, after an endpoint that is bound to the CQ has been enabled or closed. */
 void keel_cq_find_single_endpoint(struct keel_cq *cq);
 
 /* Points *place at the event queue behind `fid`, or at none for NULL, and counts its users. */
 void keel_eq_bind(struct keel_eq **place, struct fid *fid);
-int keel_counter_try_wait(struct keel_counter *counter);
+int keel_cq_try_wait(struct fid *fid);
+int keel_counter_try_wait(struct fid *fid);
 int keel_eq_try_wait(struct fid *fid);
 
 /* FI_GETWAIT and FI_GETWAITOBJ, for an object whose descriptor is `fd`, or -1 if it has none. */

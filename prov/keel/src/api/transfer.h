@@ -13,12 +13,12 @@
 /* Returns the call's result, got under the lock. After -FI_EAGAIN it makes progress and retries. */
 #define KEEL_TRANSFER(endpoint, call)                                                          \
 	do {                                                                                   \
-		struct keel_lock *lock_ = keel_domain_lock((endpoint)->domain);                \
+		struct keel_lock *lock_ = keel_engine_lock((endpoint)->engine);                \
 		bool fast_ = keel_lock_enter(lock_), idle_ = false;                            \
 		ssize_t result_ = (endpoint)->av_table ? (call) : -FI_EOPBADSTATE;             \
                                                                                                \
 		if (keel_unlikely(result_ == -FI_EAGAIN)) {                                    \
-			idle_ = keel_progress_domain((endpoint)->domain, (endpoint)->send_cq); \
+			idle_ = keel_progress_engine((endpoint)->engine, (endpoint)->send_cq); \
 			result_ = (call);                                                      \
 		}                                                                              \
 		keel_lock_leave(lock_, fast_);                                                 \

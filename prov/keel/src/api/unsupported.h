@@ -32,14 +32,8 @@ KEEL_UNSUPPORTED(keel_no_passive_ep, struct fid_fabric *fabric, struct fi_info *
 KEEL_UNSUPPORTED(keel_no_wait_open, struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		 struct fid_wait **set)
 
-KEEL_UNSUPPORTED(keel_no_scalable_ep, struct fid_domain *domain, struct fi_info *info,
-		 struct fid_ep **ep, void *context)
 KEEL_UNSUPPORTED(keel_no_poll_open, struct fid_domain *domain, struct fi_poll_attr *attr,
 		 struct fid_poll **set)
-KEEL_UNSUPPORTED(keel_no_stx_context, struct fid_domain *domain, struct fi_tx_attr *attr,
-		 struct fid_stx **stx, void *context)
-KEEL_UNSUPPORTED(keel_no_srx_context, struct fid_domain *domain, struct fi_rx_attr *attr,
-		 struct fid_ep **ep, void *context)
 KEEL_UNSUPPORTED(keel_no_query_collective, struct fid_domain *domain,
 		 enum fi_collective_op operation, struct fi_collective_attr *attr, uint64_t flags)
 
@@ -48,11 +42,6 @@ KEEL_UNSUPPORTED(keel_no_insert_service, struct fid_av *av, const char *node, co
 KEEL_UNSUPPORTED(keel_no_insert_symmetric, struct fid_av *av, const char *node, size_t node_count,
 		 const char *service, size_t service_count, fi_addr_t *addresses, uint64_t flags,
 		 void *context)
-
-KEEL_UNSUPPORTED(keel_no_tx_context, struct fid_ep *ep, int index, struct fi_tx_attr *attr,
-		 struct fid_ep **result, void *context)
-KEEL_UNSUPPORTED(keel_no_rx_context, struct fid_ep *ep, int index, struct fi_rx_attr *attr,
-		 struct fid_ep **result, void *context)
 
 static inline ssize_t keel_no_size_left(struct fid_ep *ep)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A domain's lock. It is biased towards the one thread that the application lets use the data path:
- * that thread only raises a flag. Everyone else calls keel_lock_acquire(), which takes the mutex,
- * revokes the bias, and has the kernel run the fence that the data path left out.
+ * An engine's lock. It is biased towards the one thread that the application lets use the data
+ * path: that thread only raises a flag. Everyone else calls keel_lock_acquire(), which takes the
+ * mutex, revokes the bias, and has the kernel run the fence that the data path left out.
  *
  * Where several threads share the data path there is no bias. A thread that finds the lock free
  * takes it with one atomic exchange, and the others take the mutex.
@@ -40,11 +40,6 @@ void keel_lock_release(struct keel_lock *lock);
 
 /* Needs the mutex. While the lock is watched, every release first calls `before_release`. */
 void keel_lock_watch(struct keel_lock *lock, bool watched);
-
-static inline bool keel_lock_is_shared(const struct keel_lock *lock)
-{
-	return atomic_load_explicit(&lock->slow_reasons, memory_order_relaxed) & KEEL_LOCK_SHARED;
-}
 
 static inline bool keel_lock_is_wanted(const struct keel_lock *lock)
 {

@@ -4,9 +4,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
@@ -103,6 +106,38 @@ void keel_service_unwatch(struct keel_service *service, struct keel_watch *watch
 	epoll_ctl(service->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
+static void read_letters(struct keel_watch *watch)
+{
+	struct keel_service *service = container_of(watch, struct keel_service, mailbox);
+	struct keel_letter *letters, *letter, *next;
+	eventfd_t count;
+
+	eventfd_read(watch->fd, &count);
+	pthread_mutex_lock(&service->mail_mutex);
+	letters = service->letters;
+	service->letters = NULL;
+	pthread_mutex_unlock(&service->mail_mutex);
+	DL_FOREACH_SAFE(letters, letter, next) {
+		if (!service->stopping)
+			letter->read(letter);
+		free(letter);
+	}
+}
+
+int keel_service_open_mailbox(struct keel_service *service)
+{
+	service->mailbox.fd = eventfd(0, EFD_CLOEXEC);
+	return service->mailbox.fd < 0 ? -errno : keel_service_watch(service, &service->mailbox);
+}
+
+void keel_service_post(struct keel_service *service, struct keel_letter *letter)
+{
+	pthread_mutex_lock(&service->mail_mutex);
+	DL_APPEND(service->letters, letter);
+	pthread_mutex_unlock(&service->mail_mutex);
+	eventfd_write(service->mailbox.fd, 1);
+}
+
 /* One event at a time, under the lock: a callback may free another's watch. True if more wait. */
 static bool take_turn(struct keel_service *service, uint64_t start)
 {
@@ -145,7 +180,10 @@ int keel_service_start(struct keel_service *service, struct keel_lock *lock)
 {
 	int result;
 
-	*service = (struct keel_service){.lock = lock, .clock.readable = run_timers};
+	*service = (struct keel_service){.lock = lock,
+					 .clock.readable = run_timers,
+					 .mailbox = {-1, read_letters},
+					 .mail_mutex = PTHREAD_MUTEX_INITIALIZER};
 	service->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (service->epoll_fd < 0)
 		return -errno;
@@ -172,6 +210,10 @@ void keel_service_stop(struct keel_service *service)
 	set_clock(service, 1);
 	keel_lock_release(service->lock);
 	pthread_join(service->thread, NULL);
+	if (service->mailbox.fd >= 0) {
+		read_letters(&service->mailbox);
+		close(service->mailbox.fd);
+	}
 	close(service->clock.fd);
 	close(service->epoll_fd);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A domain's service thread. It sleeps on descriptors and timers with all signals blocked, and
- * runs their callbacks under the domain's lock. Every function but start and stop needs
+ * An engine's service thread. It sleeps on descriptors and timers with all signals blocked, and
+ * runs their callbacks under the engine's lock. Every function but start, stop and post needs
  * that lock.
  */
 #ifndef KEEL_BASE_SERVICE_H
@@ -23,6 +23,12 @@ struct keel_timer {
 	void (*expired)(struct keel_timer *timer);
 };
 
+/* Work from a thread that does not have the lock. It starts a block of the heap. */
+struct keel_letter {
+	struct keel_letter *prev, *next;
+	void (*read)(struct keel_letter *letter);
+};
+
 struct keel_service {
 	struct keel_lock *lock;
 	RB_HEAD(keel_timers, keel_timer) timers;
@@ -30,10 +36,19 @@ struct keel_service {
 	int epoll_fd;
 	bool stopping;
 	pthread_t thread;
+
+	struct keel_watch mailbox; /* its descriptor is -1 unless it has been opened */
+	pthread_mutex_t mail_mutex;
+	struct keel_letter *letters;
 };
 
 int keel_service_start(struct keel_service *service, struct keel_lock *lock);
 void keel_service_stop(struct keel_service *service);
+
+int keel_service_open_mailbox(struct keel_service *service);
+
+/* The service thread reads letters in order, and frees them. */
+void keel_service_post(struct keel_service *service, struct keel_letter *letter);
 
 /* Makes the descriptor non-blocking and watches it. */
 int keel_service_watch(struct keel_service *service, struct keel_watch *watch);

@@ -18,11 +18,13 @@
 static void tell(struct keel_worker *worker, const struct keel_address *address)
 {
 	struct keel_port_pair pairs[KEEL_MAX_PORT_PAIRS];
-	struct keel_peer *known = keel_peer_find(worker, address->id), stranger = {0};
-	struct keel_peer *peer = known ? known : &stranger;
+	struct keel_peer *peer = keel_peer_find(worker, address->id), stranger = {0};
 	uint64_t start = keel_now();
 
-	keel_peer_init(&stranger, worker, address);
+	if (!peer) {
+		peer = &stranger;
+		keel_peer_init(peer, worker, address);
+	}
 	if (peer->error || peer->cm.state == KEEL_CM_SHM_CONNECTED ||
 	    keel_lane_is_loopback(&peer->lane))
 		return;
@@ -62,7 +64,11 @@ static void tell_some(struct keel_timer *timer)
 			end_round(worker);
 			return;
 		}
-		tell(worker, address);
+		for (unsigned int context = 0; context <= address->last_context; context++) {
+			struct keel_address each = keel_address_of_context(address, context);
+
+			tell(worker, &each);
+		}
 	}
 	keel_timer_start(keel_worker_service(worker), timer,
 			 MAX(BATCH_INTERVAL, keel_now() - start));

@@ -3,6 +3,7 @@
 #include "core/cm.h"
 #include "core/liveness.h"
 #include "core/poll.h"
+#include "core/short.h"
 
 KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_header header)
 {
@@ -31,12 +32,19 @@ KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 		keel_session_reserve_batch(keel_peer_worker(peer), peer);
 	if (keel_unlikely(peer->liveness.unproven))
 		keel_liveness_note_completion(peer);
+	if (peer->pipeline.shorts)
+		keel_short_confirm(peer, position);
 	if (peer->pipeline.count)
 		keel_pipeline_complete(peer, position);
 }
 
 static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_completion *failure)
 {
+	/* Requests fail in order, so those before the first have succeeded. */
+	if (failure->is_request && peer->pipeline.shorts && !peer->pipeline.has_failure) {
+		peer->pipeline.has_failure = true;
+		keel_short_confirm(peer, failure->position - 1);
+	}
 	/* A packet that is at fault is replayed. If it always fails, the timeout must end that. */
 	if (failure->timed_out ||
 	    (failure->error && !keel_pipeline_blame(peer, failure->position, failure->error)))

@@ -11,7 +11,9 @@ void keel_peer_init(struct keel_peer *peer, struct keel_worker *worker,
 	peer->lane.interface = &worker->interface;
 	peer->lane.remote = &peer->party;
 	peer->party.address = *address;
+	peer->source = (const void *)(uintptr_t)keel_address_endpoint_id(address);
 	peer->session.retransmit_end = &peer->session.retransmit;
+	peer->pipeline.shorts_end = &peer->pipeline.shorts;
 }
 
 struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address)

@@ -404,7 +404,7 @@ bool keel_policy_may_evict(const struct keel_peer *peer, bool idle)
 	/* A closing endpoint needs the place for peers that it still has something for. */
 	if (peer->cm.state == KEEL_CM_DREQ_SENT)
 		return !keel_session_owes(peer);
-	if (!peer->session.open || peer->pipeline.transfers)
+	if (!peer->session.open || peer->pipeline.transfers || peer->pipeline.shorts)
 		return false;
 	if (peer->parent && idle)
 		return true;

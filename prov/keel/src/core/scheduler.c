@@ -35,6 +35,8 @@ static bool serve(struct keel_peer *peer)
 			return false;
 		keel_peer_stats(peer)->acks_sent++;
 	}
+	if (peer->pipeline.unconfirmable && !keel_pipeline_ask_for_confirmation(peer))
+		return false;
 	return (session->open || replay(peer)) &&
 	       (!peer->pipeline.transfers || keel_pipeline_post(peer));
 }

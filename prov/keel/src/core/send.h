@@ -251,12 +251,11 @@ KEEL_INLINE bool keel_peer_expose(struct keel_peer *peer, struct iovec buffer,
 	return *registration;
 }
 
-/* Whether the peer's adapter could carry out an RMA with one of these rkeys. */
-static inline bool keel_peer_takes_rma(const struct keel_peer *peer,
-				       const struct keel_remote_iov *iov, bool write)
+/* Whether the peer's adapter could carry out an RMA, given an rkey. */
+static inline bool keel_peer_takes_rma(const struct keel_peer *peer, bool write)
 {
-	return peer->cm.shares_rkeys && iov->rkeys[peer->cm.remote_adapter] &&
-	       (!write || peer->cm.takes_writes);
+	return !keel_peer_shares_memory(peer) && !keel_lane_is_loopback(&peer->lane) &&
+	       (write ? peer->cm.takes_writes : peer->lane.read_depth);
 }
 
 /* In any state. It turns up among the finished transfers, failed or not, and perhaps at once. */
@@ -266,7 +265,7 @@ KEEL_INLINE void keel_peer_transfer(struct keel_peer *peer, struct keel_transfer
 	transfer->registration = NULL;
 	transfer->bounce = NULL;
 	transfer->stripe = NULL;
-	transfer->in_doubt = transfer->striper_waits = transfer->resumed = false;
+	transfer->in_doubt = transfer->striper_waits = transfer->resumed = transfer->is_short = false;
 	transfer->pieces = 0;
 	transfer->error = peer->error;
 	if (transfer->error || !transfer->remote.length) {

@@ -153,6 +153,7 @@ static void post_pieces(struct keel_stripe *stripe)
 		piece->remote.length =
 			i + 1 < stripe->count ? size : transfer->remote.length - i * size;
 		piece->whole = piece->write = transfer->write;
+		piece->revocable = transfer->revocable;
 		piece->striper_waits = true;
 		piece->stripe = stripe;
 		keel_pipeline_add(keel_lane_peer(piece->lane), piece);

@@ -141,6 +141,15 @@ bool keel_pipeline_post(struct keel_peer *peer)
 	return true;
 }
 
+bool keel_pipeline_ask_for_confirmation(struct keel_peer *peer)
+{
+	if (!keel_lane_has_room(peer->lane.datapath, &peer->lane))
+		return false;
+	peer->lane.transport->probe(&peer->lane);
+	peer->pipeline.unconfirmable = false;
+	return true;
+}
+
 /* Each RDMA request is signalled, so they complete one by one, the oldest first. */
 void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 {
@@ -163,12 +172,31 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 		keel_session_schedule(peer);
 }
 
+/* Each would cost a recovery of its own. None has been carried out, as they come after the fault.
+ */
+static void refuse_with_same_rkey(struct keel_peer *peer, const struct keel_transfer *refused)
+{
+	unsigned int adapter = peer->cm.remote_adapter;
+
+	for (struct keel_transfer *later = refused->next; later; later = later->next)
+		if (later->revocable &&
+		    later->remote.rkeys[adapter] == refused->remote.rkeys[adapter])
+			later->error = FI_EACCES;
+}
+
 bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
 {
 	const struct keel_pipeline *pipeline = &peer->pipeline;
 	struct keel_transfer *transfer = pipeline->transfers;
 	size_t covered = transfer ? transfer->completed : 0;
 
+	for (const struct keel_transfer *each = pipeline->shorts; each; each = each->next) {
+		if (each->end == position) {
+			peer->pipeline.blamed = position;
+			peer->pipeline.short_error = error;
+			return true;
+		}
+	}
 	/* Reads before the request at fault may have been flushed, so it need not be the oldest. */
 	for (size_t i = 0; i < pipeline->count && transfer; i++) {
 		const struct keel_rdma_request *request =
@@ -176,6 +204,8 @@ bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
 
 		if (request->end == position) {
 			transfer->error = error;
+			if (transfer->revocable && error == FI_EACCES)
+				refuse_with_same_rkey(peer, transfer);
 			return true;
 		}
 		covered += request->length;
@@ -185,10 +215,43 @@ bool keel_pipeline_blame(struct keel_peer *peer, uint16_t position, int error)
 	return false;
 }
 
+/* Each joins the pipeline as a whole request that has been posted, or finishes. */
+static void adopt_shorts(struct keel_peer *peer, int error)
+{
+	struct keel_pipeline *pipeline = &peer->pipeline;
+
+	for (struct keel_transfer *transfer = pipeline->shorts, *next; transfer; transfer = next) {
+		bool has_succeeded = (peer->events & KEEL_PEER_CONFIRMED) &&
+				     (int16_t)(pipeline->confirmed - transfer->end) >= 0;
+		int own_error = transfer->end == pipeline->blamed ? pipeline->short_error : 0;
+
+		next = transfer->next;
+		*transfer = (struct keel_transfer){.local = transfer->local,
+						   .remote.length = transfer->remote.length,
+						   .write = !transfer->bounce,
+						   .is_short = true,
+						   .lane = &peer->lane,
+						   .posted = transfer->remote.length,
+						   .psn = transfer->psn,
+						   .bounce = transfer->bounce};
+		if (has_succeeded || own_error)
+			finish(peer->lane.interface, transfer, own_error);
+		else if (!transfer->write)
+			finish(peer->lane.interface, transfer, error ? error : FI_EAGAIN);
+		else
+			DL_APPEND(pipeline->transfers, transfer);
+	}
+	pipeline->shorts = NULL;
+	pipeline->shorts_end = &pipeline->shorts;
+	pipeline->unconfirmable = pipeline->has_failure = false;
+	pipeline->short_error = 0;
+}
+
 void keel_pipeline_rewind(struct keel_peer *peer, int error)
 {
 	struct keel_transfer *transfer, *next;
 
+	adopt_shorts(peer, error);
 	peer->pipeline.unposted = peer->pipeline.transfers;
 	peer->pipeline.count = 0;
 	peer->pipeline.bytes_in_flight = 0;
@@ -247,6 +310,8 @@ bool keel_pipeline_rewind_writes(struct keel_peer *peer, struct keel_receipt rec
 		transfer->posted = transfer->completed += bytes;
 		if (transfer->completed == transfer->remote.length)
 			finish_queued(peer, transfer, 0);
+		else if (transfer->is_short)
+			finish_queued(peer, transfer, FI_EAGAIN);
 	}
 	return advanced;
 }

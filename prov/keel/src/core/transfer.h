@@ -32,6 +32,9 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer);
 /* False if the send queue has held something back. */
 bool keel_pipeline_post(struct keel_peer *peer);
 
+/* Posts a signalled request behind the short transfers. False if the send queue is full. */
+bool keel_pipeline_ask_for_confirmation(struct keel_peer *peer);
+
 /* For an open session: whether a new transfer's first request would be posted now. */
 bool keel_pipeline_has_room(const struct keel_peer *peer);
 

@@ -46,6 +46,13 @@ struct keel_pipeline {
 	size_t bytes_in_flight;
 	size_t unreviewed; /* bytes of long transfers since the bulk lanes were last looked after */
 	uint32_t injects;  /* unfinished injected RMA, which the application will not wait for */
+	/* See core/short.h. */
+	struct keel_transfer *shorts, **shorts_end;
+	uint16_t confirmed, blamed; /* positions in the send queue */
+	int short_error; /* of the one that is blamed, or 0 */
+	bool unconfirmable; /* no signalled request follows the last of them yet */
+	bool has_failure;   /* since which nothing is confirmed */
+
 	uint8_t first, count;
 	struct keel_rdma_request {
 		uint32_t length;
@@ -153,12 +160,14 @@ struct keel_usage {
 /* What the core raises for the protocols. */
 enum {
 	KEEL_PEER_ACKNOWLEDGED = 1 << 0,
-	KEEL_PEER_GONE = 1 << 1, /* after its last packet and its last transfer */
+	KEEL_PEER_CONFIRMED = 1 << 1, /* short transfers have succeeded */
+	KEEL_PEER_GONE = 1 << 2, /* after its last packet and its last transfer */
 };
 
 struct keel_peer {
 	struct keel_lane lane; /* for packets, and for the transfers that no bulk lane takes */
 	struct keel_session session;
+	const void *source; /* stands for its endpoint, whichever context of that it is */
 	uint8_t events;
 	bool was_connected;
 	int error; /* why it goes; FI_ECONNRESET if it has closed its endpoint, else it is lost */

@@ -46,8 +46,13 @@ static int open_transports(struct keel_interface *interface)
 {
 	struct keel_party *self = &interface->self;
 	char host[HOST_NAME_MAX + 1] = "";
-	int result = keel_address_init(&self->address);
+	const struct keel_context *context = &interface->context;
+	int result = 0;
 
+	if (context->index)
+		self->address = keel_address_of_context(&context->first, context->index);
+	else
+		result = keel_address_init(&self->address);
 	gethostname(host, sizeof(host) - 1);
 	memcpy(self->identity.host, host, sizeof(self->identity.host) - 1);
 	self->identity.pid = getpid();
@@ -63,7 +68,7 @@ static int open_transports(struct keel_interface *interface)
 }
 
 int keel_worker_open(struct keel_worker *worker, struct keel_resources *resources,
-		     const struct keel_owner *owner)
+		     const struct keel_owner *owner, const struct keel_context *context)
 {
 	int result;
 
@@ -76,6 +81,8 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 		.owner = owner,
 		.keepalive.expired = probe_idle_lanes,
 	};
+	if (context)
+		worker->interface.context = *context;
 	keel_map_init(&worker->peers_by_id);
 	keel_pool_init(&worker->inline_packets,
 		       offsetof(struct keel_tx_packet, frame) + KEEL_INLINE_FRAME);
@@ -87,6 +94,22 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 	keel_admission_init(worker);
 	probe_idle_lanes(&worker->keepalive);
 	return 0;
+}
+
+void keel_worker_make_scalable(struct keel_worker *worker, size_t receive_contexts,
+			       struct keel_context *context)
+{
+	struct keel_interface *interface = &worker->interface;
+	struct keel_contact contacts[KEEL_MAX_PORTS];
+	int count = keel_address_ports(&interface->self.address, contacts);
+
+	interface->self.address.last_context = receive_contexts - 1;
+	keel_address_seal(&interface->self.address);
+	worker->announcement.checksum = interface->self.address.checksum;
+	*context = (struct keel_context){.first = interface->self.address};
+	for (int i = 0; i < count; i++)
+		context->qp_numbers[interface->ports[i] - interface->resources->hca.ports] =
+			contacts[i].qp_number;
 }
 
 bool keel_peer_shut_down(struct keel_peer *peer, bool courteous)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opens and closes a domain's resources and its workers. A worker's functions need the lock. */
+/* Opens and closes an engine's resources and its workers. A worker's functions need the lock. */
 #ifndef KEEL_CORE_WORKER_H
 #define KEEL_CORE_WORKER_H
 
@@ -9,13 +9,20 @@
 struct fi_keel_peer;
 
 int keel_resources_open(struct keel_resources *resources, bool shared_by_threads);
+
+/* Further resources on the same adapters. Needs the first's lock, and must be closed before it. */
+int keel_resources_open_beside(struct keel_resources *resources, struct keel_resources *first);
 void keel_resources_close(struct keel_resources *resources);
 
 /* In a child of fork(), closing what the parent opened must leave it alone: the parent uses it. */
 bool keel_resources_are_inherited(const struct keel_resources *resources);
 
 int keel_worker_open(struct keel_worker *worker, struct keel_resources *resources,
-		     const struct keel_owner *owner);
+		     const struct keel_owner *owner, const struct keel_context *context);
+
+/* Makes it the first context of a scalable endpoint, and describes it for the others. */
+void keel_worker_make_scalable(struct keel_worker *worker, size_t receive_contexts,
+			       struct keel_context *context);
 
 /*
  * Sends the peer a DREQ. Repeat it, with progress, until it returns true: the peer's adapter has

@@ -374,6 +374,16 @@ void keel_hca_close(struct keel_hca *hca)
 	hca->adapter_count = hca->port_count = 0;
 }
 
+void keel_hca_borrow(struct keel_hca *hca, const struct keel_hca *owner,
+		     const struct keel_params *params)
+{
+	*hca = *owner;
+	for (unsigned int i = 0; i < hca->port_count; i++) {
+		hca->ports[i].adapter = &hca->adapters[owner->ports[i].adapter->index];
+		hca->ports[i].params = params;
+	}
+}
+
 /* An eighth is left for the kernel, for file systems, and for the ranks' other queue pairs. */
 size_t keel_hca_qp_share(const struct keel_hca *hca)
 {

@@ -39,9 +39,24 @@ KEEL_INLINE void keel_driver_post_rdma(struct keel_queues *queues, struct keel_q
 	if (transfer->length)
 		keel_qp_count_packets(qp, transfer->length);
 	if (queues->driver == KEEL_DRIVER_MLX5)
-		keel_mlx5_post_rdma(queues, qp, transfer);
+		keel_mlx5_post_rdma(queues, qp, transfer, KEEL_SIGNAL_ALWAYS);
 	else
-		keel_verbs_post_rdma(queues, qp, transfer);
+		keel_verbs_post_rdma(queues, qp, transfer, 0, KEEL_SIGNAL_ALWAYS);
+}
+
+/* At most KEEL_SHORT_TRANSFER bytes. A write goes inline, and its `local` lies in `frame`. */
+KEEL_INLINE void keel_driver_post_short_rdma(enum keel_driver driver, struct keel_queues *queues,
+					     struct keel_qp *qp, const struct keel_rdma *transfer,
+					     uint8_t *frame, enum keel_signal signal)
+{
+	bool writes = transfer->opcode == IBV_WR_RDMA_WRITE;
+
+	if (driver != KEEL_DRIVER_MLX5)
+		keel_verbs_post_rdma(queues, qp, transfer, writes ? IBV_SEND_INLINE : 0, signal);
+	else if (writes)
+		keel_mlx5_write_inline(queues, qp, transfer, frame, signal);
+	else
+		keel_mlx5_post_rdma(queues, qp, transfer, signal);
 }
 
 KEEL_INLINE bool keel_driver_has_wc(enum keel_driver driver, struct keel_queues *queues)

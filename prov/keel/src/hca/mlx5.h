@@ -188,7 +188,7 @@ KEEL_INLINE void keel_mlx5_send_buffer(struct keel_queues *queues, struct keel_q
 }
 
 KEEL_INLINE void keel_mlx5_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
-				     const struct keel_rdma *transfer)
+				     const struct keel_rdma *transfer, enum keel_signal signal)
 {
 	keel_segment first[4] = {
 		{0},
@@ -198,7 +198,29 @@ KEEL_INLINE void keel_mlx5_post_rdma(struct keel_queues *queues, struct keel_qp 
 
 	/* A byte count of 0 would mean 2 GiB, so an empty transfer has no such segment. */
 	keel_mlx5_submit(queues, qp, first, read ? KEEL_MLX5_READ : KEEL_MLX5_WRITE,
-			 transfer->length ? 3 : 2, 1, KEEL_SIGNAL_ALWAYS);
+			 transfer->length ? 3 : 2, 1, signal);
+}
+
+/* `frame` has the headroom and then the data. */
+KEEL_INLINE void keel_mlx5_write_inline(struct keel_queues *queues, struct keel_qp *qp,
+					const struct keel_rdma *transfer, uint8_t *frame,
+					enum keel_signal signal)
+{
+	const size_t in_first_block = 2 * (size_t)KEEL_MLX5_SEGMENT;
+	uint32_t size = KEEL_INLINE_HEADROOM + transfer->length, blocks = 1;
+	keel_segment first[4] = {{0}, {htobe64(transfer->remote), htobe32(transfer->rkey)}};
+	__be32 byte_count = htobe32(transfer->length | KEEL_MLX5_INLINE);
+
+	memcpy(frame, &byte_count, sizeof(byte_count));
+	memcpy(&first[2], frame, in_first_block);
+	if (keel_unlikely(size > in_first_block)) {
+		memcpy(keel_mlx5_block(qp, qp->head + 1), frame + in_first_block, KEEL_MLX5_BLOCK);
+		/* Both blocks make one packet. */
+		qp->psn_surplus--;
+		blocks++;
+	}
+	keel_mlx5_submit(queues, qp, first, KEEL_MLX5_WRITE, 2 + howmany(size, KEEL_MLX5_SEGMENT),
+			 blocks, signal);
 }
 
 KEEL_INLINE const struct keel_mlx5_cqe *keel_mlx5_cqe(const struct keel_queues *queues)

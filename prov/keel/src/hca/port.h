@@ -93,6 +93,10 @@ int keel_hca_open(struct keel_hca *hca, const struct keel_params *params);
 int keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_params *params);
 void keel_hca_close(struct keel_hca *hca);
 
+/* Another thread's own view of the same open adapters and ports. It is not closed. */
+void keel_hca_borrow(struct keel_hca *hca, const struct keel_hca *owner,
+		     const struct keel_params *params);
+
 /* The same, but the ports can only be described. Closing keeps the survey for the first domain. */
 int keel_hca_look(struct keel_hca *hca, const struct keel_params *params);
 

@@ -34,6 +34,11 @@ enum keel_doorbells {
 #define KEEL_INLINE_HEADROOM 4
 #define KEEL_INLINE_FRAME 240
 
+/* An inline write of such a length fills two mlx5 blocks, or one. Its frame needs no alignment. */
+#define KEEL_SHORT_TRANSFER 92
+#define KEEL_ONE_BLOCK_WRITE 28
+#define KEEL_SHORT_FRAME (KEEL_INLINE_HEADROOM + KEEL_SHORT_TRANSFER)
+
 #define KEEL_MAX_REQUEST_SLOTS 4
 #define KEEL_VERBS_BATCH 16
 #define KEEL_FEWEST_BUFFERS 4

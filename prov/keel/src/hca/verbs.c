@@ -78,17 +78,18 @@ int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 }
 
 void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
-			  const struct keel_rdma *transfer)
+			  const struct keel_rdma *transfer, unsigned int flags, enum keel_signal signal)
 {
 	struct ibv_sge part = {(uintptr_t)transfer->local, transfer->length, transfer->lkey};
 	struct ibv_send_wr request = {
 		.sg_list = &part,
 		.num_sge = transfer->length ? 1 : 0,
 		.opcode = transfer->opcode,
+		.send_flags = flags,
 		.wr.rdma = {transfer->remote, transfer->rkey},
 	};
 
-	keel_verbs_post(queues, qp, &request, KEEL_SIGNAL_ALWAYS);
+	keel_verbs_post(queues, qp, &request, signal);
 }
 
 /* Later requests must not overtake the missing one. The error state starts a recovery. */

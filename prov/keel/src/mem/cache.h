@@ -27,7 +27,7 @@ struct keel_mr_entry {
 	struct keel_cache_tree *tree;	   /* NULL unless it is cached */
 	struct keel_mr_entry *prev, *next; /* while it is cached and idle */
 	size_t users;
-	bool of_region;
+	struct keel_room *room; /* that a region's registration takes */
 	bool reused;
 	struct ibv_mr *mr;
 	struct keel_adapter *adapter;

@@ -21,10 +21,15 @@ enum keel_change_kind {
 /* In the state: an event may have been read, and not be logged yet. */
 #define KEEL_CHANGES_READING UINT64_C(1)
 
+/* In nanoseconds: see `gives_notice`. */
+#define KEEL_CHANGES_NOTICE 50000
+
 struct keel_changes {
 	/* KEEL_CHANGES_READING, then 39 bits that count events, then 24 that count adoptions. */
 	_Atomic uint64_t state;
 	atomic_bool saw_changing; /* for the self-test: the probe saw the first, unread event */
+	/* Peers read the state, so it changes KEEL_CHANGES_NOTICE before an event is read. */
+	atomic_bool gives_notice;
 	struct {
 		atomic_uintptr_t start, end;
 	} rings[KEEL_CHANGE_KINDS][KEEL_CHANGES_SIZE];
@@ -51,7 +56,7 @@ KEEL_INLINE void keel_changes_add(struct keel_changes *changes, enum keel_change
 	atomic_fetch_add(&changes->state, keel_change_step(kind));
 }
 
-/* A domain's position is a past state of the log. This is that of one that has taken everything. */
+/* A cache's position is a past state of the log. This is that of one that has taken everything. */
 static inline uint64_t keel_changes_end(const struct keel_changes *changes)
 {
 	return atomic_load(&changes->state) & ~KEEL_CHANGES_READING;

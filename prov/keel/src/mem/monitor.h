@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Learns through userfaultfd of the ranges whose pages the process gives up. A mapping can belong
- * to only one userfaultfd, so the process has one monitor, and each domain follows its log.
+ * to only one userfaultfd, so the process has one monitor, and each cache follows its log.
  *
  * munmap() frees the addresses first and raises its event afterwards, so another thread can be
  * using them again while the event is in one of three places:

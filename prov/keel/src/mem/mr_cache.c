@@ -25,7 +25,7 @@
 /* Nothing is cached for this long after a shortage, so that the queues' next attempt finds room. */
 #define UNCACHED_TIME (2 * KEEL_SECOND)
 
-/* How often queues have lacked room. Domains have separate locks, so each flushes itself. */
+/* How often queues have lacked room. Engines have separate locks, so each flushes itself. */
 static _Atomic uint64_t shortages;
 
 static struct keel_range whole_pages(struct keel_range range)
@@ -41,9 +41,8 @@ void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry 
 	uint64_t start = keel_now();
 
 	ibv_dereg_mr(entry->mr);
-	if (entry->of_region)
-		keel_room_give_back(&mr_cache->adapters[entry->adapter->index].room,
-				    keel_range_length(whole_pages(entry->range)));
+	if (entry->room)
+		keel_room_give_back(entry->room, keel_range_length(whole_pages(entry->range)));
 	if (entry->cost)
 		keel_tradeoff_record(&mr_cache->tradeoff, keel_range_length(entry->range),
 				     entry->cost + keel_now() - start);
@@ -82,7 +81,7 @@ bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache)
 	return evict_bytes(mr_cache, SIZE_MAX);
 }
 
-static void flush_for_other_domains(struct keel_mr_cache *mr_cache)
+static void flush_for_other_engines(struct keel_mr_cache *mr_cache)
 {
 	if (mr_cache->shortages_seen == shortages)
 		return;
@@ -112,7 +111,7 @@ static void sweep(struct keel_timer *timer)
 	struct keel_mr_cache *mr_cache = container_of(timer, struct keel_mr_cache, sweep);
 
 	catch_up(mr_cache);
-	flush_for_other_domains(mr_cache);
+	flush_for_other_engines(mr_cache);
 	if (mr_cache->cache.entries)
 		keel_timer_start(mr_cache->service, timer, SWEEP_INTERVAL);
 }
@@ -171,7 +170,7 @@ static bool may_register(const struct keel_mr_cache *mr_cache, const struct keel
 /* Evicts for as long as that may help, and then retries. Returns NULL with errno set. */
 static struct ibv_mr *register_with_retries(struct keel_mr_cache *mr_cache,
 					    struct keel_adapter *adapter, struct keel_range range,
-					    unsigned int access)
+					    uint64_t address, unsigned int access)
 {
 	size_t length = keel_range_length(range), wanted = length;
 	struct keel_mr_cache_adapter *state = &mr_cache->adapters[adapter->index];
@@ -179,7 +178,8 @@ static struct ibv_mr *register_with_retries(struct keel_mr_cache *mr_cache,
 
 	for (;;) {
 		uint64_t start = keel_now(), end;
-		struct ibv_mr *mr = ibv_reg_mr(adapter->pd, (void *)range.start, length, access);
+		struct ibv_mr *mr =
+			ibv_reg_mr_iova(adapter->pd, (void *)range.start, length, address, access);
 		int error = errno;
 
 		if (mr) {
@@ -206,14 +206,14 @@ static struct ibv_mr *register_with_retries(struct keel_mr_cache *mr_cache,
 }
 
 static struct keel_mr_entry *create(struct keel_mr_cache *mr_cache, struct keel_adapter *adapter,
-				    struct keel_range range, unsigned int access)
+				    struct keel_range range, uint64_t address, unsigned int access)
 {
 	struct keel_mr_entry *entry = calloc(1, sizeof(*entry));
 	struct keel_range pages = whole_pages(range);
 
 	if (!entry)
 		return NULL;
-	entry->mr = register_with_retries(mr_cache, adapter, range, access);
+	entry->mr = register_with_retries(mr_cache, adapter, range, address, access);
 	if (!entry->mr) {
 		keel_warn_unregistered(adapter, keel_range_length(range));
 		free(entry);
@@ -227,29 +227,57 @@ static struct keel_mr_entry *create(struct keel_mr_cache *mr_cache, struct keel_
 	return entry;
 }
 
-struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
-					     struct keel_adapter *adapter, const void *address,
-					     size_t length, unsigned int access)
+struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache, struct keel_room *room,
+					     struct keel_adapter *adapter, struct keel_range range,
+					     uint64_t address, unsigned int access)
 {
-	struct keel_range range = {(uintptr_t)address, (uintptr_t)address + length};
-	struct keel_room *room = &mr_cache->adapters[adapter->index].room;
 	size_t bytes = keel_range_length(whole_pages(range));
 	struct keel_mr_entry *entry;
 
 	if (!may_register(mr_cache, adapter))
 		return NULL;
 	if (keel_room_may_fit(room, adapter, bytes)) {
-		entry = create(mr_cache, adapter, range, access);
+		entry = create(mr_cache, adapter, range, address, access);
 		if (!entry)
 			return NULL;
-		entry->of_region = keel_room_take(room, adapter, bytes, mr_cache->cache.bytes);
-		if (entry->of_region)
+		if (keel_room_take(room, adapter, bytes, mr_cache->cache.bytes)) {
+			entry->room = room;
 			return entry;
+		}
 		keel_mr_entry_destroy(mr_cache, entry);
 	}
 	errno = ENOMEM;
-	keel_warn_unregistered(adapter, length);
+	keel_warn_unregistered(adapter, keel_range_length(range));
 	return NULL;
+}
+
+bool keel_mr_cache_follow(struct keel_mr_cache *mr_cache, struct keel_range range,
+			  uint64_t *position)
+{
+	struct keel_pieces pieces;
+	enum keel_watching watching = KEEL_WATCH_DEFERRED;
+
+	if (!mr_cache->monitor || keel_range_length(range) > mr_cache->max_bytes)
+		return false;
+	/* A watch is deferred only until the second use, which a region is certain to have. */
+	for (int use = 0; use < 2 && watching == KEEL_WATCH_DEFERRED; use++)
+		watching = keel_watch_pages(mr_cache->monitor, whole_pages(range), &pieces);
+	if (watching != KEEL_WATCH_BEGUN)
+		return false;
+	atomic_store(&mr_cache->monitor->reader.changes->gives_notice, true);
+	*position = keel_changes_end(mr_cache->changes);
+	return true;
+}
+
+bool keel_mr_cache_has_changed(const struct keel_mr_cache *mr_cache, struct keel_range range,
+			       uint64_t *position)
+{
+	struct keel_range changed;
+	bool overlaps = false;
+
+	while (keel_changes_next(mr_cache->changes, position, &changed))
+		overlaps |= changed.start < range.end && range.start < changed.end;
+	return overlaps;
 }
 
 KEEL_INLINE struct keel_mr_entry *reuse(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry,
@@ -359,7 +387,8 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 		return NULL;
 	}
 	start = keel_now();
-	entry = create(mr_cache, buffer->adapter, cached ? pages : range,
+	range = cached ? pages : range;
+	entry = create(mr_cache, buffer->adapter, range, range.start,
 		       access[buffer->use] | buffer->adapter->buffer_access);
 	if (!entry) {
 		stats->registration_failures++;

@@ -13,7 +13,7 @@
 #include "mem/room.h"
 #include "mem/tradeoff.h"
 
-/* A domain's registrations. Every function but open and close needs the domain's lock. */
+/* An engine's registrations. Every function but open and close needs the engine's lock. */
 struct keel_mr_cache {
 	struct keel_monitor *monitor; /* without one, the cache stays empty */
 	const struct keel_changes *changes;
@@ -28,10 +28,9 @@ struct keel_mr_cache {
 	struct keel_mr_cache_adapter {
 		bool failing; /* the last registration failed despite its retries */
 		uint64_t paused_until;
-		struct keel_room room;
 	} adapters[KEEL_MAX_PORTS];
 	uint64_t shortages_seen; /* the process's count of flushes, at our last one */
-	uint64_t uncached_until; /* another domain's queues need the room, so nothing is cached */
+	uint64_t uncached_until; /* another engine's queues need the room, so nothing is cached */
 	uint64_t evictions, invalidations; /* that no endpoint has counted yet */
 	struct keel_tradeoff tradeoff;
 };
@@ -66,16 +65,25 @@ struct keel_mr_entry *keel_mr_cache_share(struct keel_mr_cache *mr_cache,
 					  struct keel_stats *stats);
 
 /*
- * Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. NULL if that is
- * refused, or would leave too little room for queues.
+ * Exactly these bytes with these IBV_ACCESS_* rights, which end with the release. The adapter names
+ * the first by `address`. NULL if that is refused, or would leave too little room for queues.
  */
-struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache,
-					     struct keel_adapter *adapter, const void *address,
-					     size_t length, unsigned int access);
+struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache, struct keel_room *room,
+					     struct keel_adapter *adapter, struct keel_range range,
+					     uint64_t address, unsigned int access);
+
+/*
+ * For memory that peers reach while its pages may be replaced. Following it fails unless the log
+ * will show that, and sets a position in the log. Asking moves the position to the log's end.
+ */
+bool keel_mr_cache_follow(struct keel_mr_cache *mr_cache, struct keel_range range,
+			  uint64_t *position);
+bool keel_mr_cache_has_changed(const struct keel_mr_cache *mr_cache, struct keel_range range,
+			       uint64_t *position);
 
 /*
  * Deregisters all that is idle, to make room for something else. False if nothing was. The other
- * domains of the process do the same within 250 ms, so a later attempt may still succeed.
+ * engines of the process do the same within 250 ms, so a later attempt may still succeed.
  */
 bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache);
 

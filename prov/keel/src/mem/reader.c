@@ -129,6 +129,10 @@ static BARE bool read_events(const struct keel_reader *reader, system_call *call
 			changes->saw_changing = sees_changing(reader, call, page);
 		/* Set the flag before the read, which releases the event's thread. */
 		atomic_fetch_or(&changes->state, KEEL_CHANGES_READING);
+		for (struct timespec notice = {0, KEEL_CHANGES_NOTICE};
+		     atomic_load(&changes->gives_notice) &&
+		     call(SYS_nanosleep, (long)&notice, (long)&notice, 0) == -EINTR;)
+			;
 		if (call(SYS_read, reader->fd, (long)&message, sizeof(message)) == sizeof(message))
 			log_event(changes, &message);
 		atomic_fetch_and(&changes->state, ~KEEL_CHANGES_READING);

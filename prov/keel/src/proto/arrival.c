@@ -10,7 +10,7 @@ KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 {
 	struct keel_matcher *matcher = keel_matcher_for(endpoint, message->envelope.has);
 	struct keel_match match =
-		keel_match_find_posted(matcher, message->envelope.tag, message->peer);
+		keel_match_find_posted(matcher, message->envelope.tag, message->peer->core.source);
 	struct keel_op *op, *target;
 
 	if (message->peer->incoming_missing)
@@ -19,7 +19,7 @@ KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
 		return keel_unexpected_store(endpoint, message);
 	op = target = keel_delivery_op(endpoint, match.receive);
 	if (op->flags & FI_MULTI_RECV) {
-		if (!keel_op_available(endpoint->domain))
+		if (!keel_op_available(endpoint->engine))
 			return KEEL_RETRY;
 		target = keel_delivery_carve(endpoint, op, message->envelope.length);
 	}

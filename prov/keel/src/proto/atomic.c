@@ -61,7 +61,7 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	op = keel_rma_new(endpoint, rma, FI_ATOMIC);
 	endpoint->worker.interface.stats.rma_bytes += rma->buffers.length;
 	keel_op_link(op, peer);
-	keel_op_assign_id(endpoint->domain, op);
+	keel_op_assign_id(endpoint->engine, op);
 	op->entry.len = total;
 	op->rma.access.id = op->id;
 	op->rma.access.has |= rma->flags & FI_READ ? KEEL_FETCHES : 0;
@@ -113,7 +113,7 @@ static void apply_and_respond(struct keel_endpoint *endpoint, struct keel_op *op
 	if (!op->status) {
 		apply(op, values);
 		if (op->rma.access.operation != FI_ATOMIC_READ)
-			keel_region_count_write(endpoint->domain, op);
+			keel_region_count_write(endpoint->engine, op);
 		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->rma.access, op->end));
 	}
 	keel_rma_respond(endpoint, op, op->rma.access.has & KEEL_FETCHES);
@@ -131,7 +131,7 @@ void keel_atomic_store(struct keel_endpoint *endpoint, struct keel_op *op, const
 	op->offset = 0;
 	/* The application may have closed a region meanwhile. */
 	if (!op->status)
-		keel_rma_resolve(endpoint->domain, op, rights_for(&op->rma.access));
+		keel_rma_resolve(endpoint->engine, op, rights_for(&op->rma.access));
 	apply_and_respond(endpoint, op, values);
 }
 
@@ -171,7 +171,7 @@ enum keel_handling keel_atomic_arrived(struct keel_endpoint *endpoint,
 	if (continues && peer->incoming_missing)
 		return KEEL_MALFORMED;
 	room = fetched_size(access, total) + (continues ? expected : 0);
-	if (!keel_op_available(endpoint->domain) ||
+	if (!keel_op_available(endpoint->engine) ||
 	    ((room || continues) && !(copy = malloc(MAX(room, 1)))))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_ATOMIC | direction, rights_for(access));

@@ -11,6 +11,7 @@ struct keel_av_table {
 	struct keel_address *addresses; /* version 0 marks a free index */
 	size_t count, capacity;		/* no index from `count` on is in use */
 	struct keel_map by_id;
+	unsigned int context_bits; /* the highest of an fi_addr_t, which name a receive context */
 
 	/* A binary min-heap. It may also hold indexes from `count` on. */
 	fi_addr_t *free_indexes;
@@ -33,6 +34,17 @@ static inline const struct keel_address *keel_av_table_at(const struct keel_av_t
 	return index < av_table->count && av_table->addresses[index].version
 		       ? &av_table->addresses[index]
 		       : NULL;
+}
+
+static inline fi_addr_t keel_av_table_index(const struct keel_av_table *av_table, fi_addr_t address)
+{
+	return address & UINT64_MAX >> av_table->context_bits;
+}
+
+static inline size_t keel_av_table_context(const struct keel_av_table *av_table, fi_addr_t address)
+{
+	/* In two steps, as a shift by 64 is undefined. */
+	return address >> 1 >> (63 - av_table->context_bits);
 }
 
 /* Indexes are stored plus one, so a missing id comes out as FI_ADDR_NOTAVAIL. */

@@ -38,7 +38,7 @@ void keel_budget_charge(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 bool keel_budget_refund(struct keel_endpoint *endpoint, size_t size, bool from_paused)
 {
 	struct keel_budget *budget = &endpoint->budget;
-	size_t setting = endpoint->domain->resources.params.unexpected_limit;
+	size_t setting = endpoint->engine->resources.params.unexpected_limit;
 
 	budget->used -= size;
 	if (budget->used <= setting / 2 && !endpoint->closing)

@@ -78,7 +78,7 @@ int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
 	struct keel_cancels *cancels = &endpoint->cancels;
 	struct keel_op *op;
 
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return -FI_ENOMEM;
 	op = context ? take_cancellable(endpoint, context) : NULL;
 	if (!op)

@@ -9,6 +9,7 @@
 #include "proto/endpoint.h"
 #include "proto/progress.h"
 #include "proto/reply.h"
+#include "proto/unexpected.h"
 
 #define NAP (100 * KEEL_MICROSECOND)
 /* How long to wait for a DREQ to arrive, once all packets before it have. */
@@ -28,7 +29,7 @@ static bool has_work_left(const struct keel_endpoint_peer *peer)
 {
 	const struct keel_op *op;
 
-	if (peer->initiated)
+	if (keel_peer_has_requests(peer))
 		return true;
 	/* After an RTR the sender writes into the receive buffer, so its ATP is always awaited. */
 	DL_FOREACH2(peer->served, op, peer_next)
@@ -83,12 +84,12 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 /* Makes progress, and lets go of the lock for a moment. True if anything happened. */
 static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 {
-	struct keel_lock *lock = keel_domain_lock(endpoint->domain);
+	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	struct keel_endpoint *each;
 	bool worked = false;
 
-	/* The peer may be another endpoint of this domain, which nobody else progresses now. */
-	DL_FOREACH(endpoint->domain->endpoints, each) {
+	/* The peer may be another endpoint of this engine, which nobody else progresses now. */
+	DL_FOREACH(endpoint->engine->endpoints, each) {
 		keel_poll_tick(&each->worker);
 		worked |= keel_progress(each);
 	}
@@ -136,6 +137,62 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 	return error;
 }
 
+static bool uses_buffers(const struct keel_endpoint_peer *peer, bool sends)
+{
+	const struct keel_op *op;
+
+	if (sends)
+		return keel_peer_has_requests(peer) || peer->unacknowledged.first;
+	DL_FOREACH2(peer->served, op, peer_next)
+		if (op->owed &&
+		    (op->kind == KEEL_OP_RECEIVE || op->kind == KEEL_OP_RENDEZVOUS_RECEIVE))
+			return true;
+	return false;
+}
+
+void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends)
+{
+	uint64_t start = keel_now(), last_request = start;
+	struct keel_peer *peer;
+
+	if (!sends)
+		keel_receive_drop_posted(endpoint);
+	LL_FOREACH(endpoint->worker.peers, peer)
+		mark_owed(keel_endpoint_peer_of(peer));
+	for (;;) {
+		uint64_t now = keel_now();
+		bool waits = false,
+		     asks = now - last_request >= keel_progress_request_interval(now - start);
+
+		LL_FOREACH(endpoint->worker.peers, peer) {
+			if (!uses_buffers(keel_endpoint_peer_of(peer), sends))
+				continue;
+			waits = true;
+			if (sends)
+				tell_of_closing(endpoint, keel_endpoint_peer_of(peer));
+			if (asks)
+				keel_peer_request_progress(peer);
+		}
+		if (!waits)
+			return;
+		last_request = asks ? now : last_request;
+		linger(endpoint, now - start < DREQ_TIMEOUT ? NAP : 10 * NAP);
+	}
+}
+
+/* From now on its messages take none of the context's receives, whose completions would be lost. */
+static void leave_shared_context(struct keel_endpoint *endpoint)
+{
+	struct keel_endpoint *receiver = endpoint->receiver, *other;
+
+	keel_unexpected_take_back(endpoint);
+	endpoint->receiver = endpoint;
+	receiver->stand_in = receiver;
+	DL_FOREACH(endpoint->engine->endpoints, other)
+		if (other->receiver == receiver && receiver->stand_in == receiver)
+			receiver->stand_in = other;
+}
+
 int keel_endpoint_flush(struct keel_endpoint *endpoint)
 {
 	struct keel_service *service = keel_endpoint_service(endpoint);
@@ -143,6 +200,8 @@ int keel_endpoint_flush(struct keel_endpoint *endpoint)
 	struct keel_peer *each;
 	int error;
 
+	if (endpoint->receiver != endpoint)
+		leave_shared_context(endpoint);
 	endpoint->closing = endpoint->worker.closing = true;
 	keel_overcommit_lift_limit(endpoint);
 	keel_receive_drop_posted(endpoint);

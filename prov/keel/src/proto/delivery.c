@@ -6,7 +6,7 @@
 struct keel_op *keel_delivery_op(struct keel_endpoint *endpoint, struct keel_posted *posted)
 {
 	struct keel_op *op = keel_op_of_posted(posted);
-	bool has_tag = posted->pattern->matcher == &endpoint->matchers[KEEL_HAS_TAG];
+	bool has_tag = posted->pattern->matcher == keel_matcher_for(endpoint, KEEL_HAS_TAG);
 
 	if (op->fast_limit) {
 		keel_buffers_set(&op->buffers, op->entry.buf, op->fast_limit - 1);
@@ -26,6 +26,8 @@ inline void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_o
 				   const struct keel_message *message)
 {
 	op->entry.flags = FI_RECV | keel_flags_of_has(message->envelope.has);
+	/* A receive of a shared context learns only now which endpoint reports it. */
+	op->flags |= endpoint->receive_completion;
 	op->entry.len = message->envelope.length;
 	op->entry.tag = message->envelope.tag;
 	op->entry.data = message->envelope.data;
@@ -75,7 +77,7 @@ static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
 	if (releases) {
 		op->entry.flags |= FI_MULTI_RECV;
 		op->flags |= FI_COMPLETION;
-		keel_pool_put(&endpoint->domain->ops, parent);
+		keel_pool_put(&endpoint->engine->ops, parent);
 	}
 	keel_op_complete(endpoint, op);
 	if (last && !releases)
@@ -86,7 +88,7 @@ struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_
 				    size_t length)
 {
 	struct keel_op *part =
-		keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, parent->entry.op_context, 0,
+		keel_op_new(endpoint->engine, KEEL_OP_RECEIVE, parent->entry.op_context, 0,
 			    parent->flags & FI_COMPLETION);
 	struct iovec rest = keel_buffers_at(&parent->buffers, parent->offset);
 
@@ -97,7 +99,7 @@ struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_
 	part->finish = finish_part;
 	parent->receive.parts++;
 	parent->offset += length;
-	if (rest.iov_len - length < MAX(endpoint->min_multi_receive, 1))
+	if (rest.iov_len - length < MAX(endpoint->receiver->min_multi_receive, 1))
 		parent->state = KEEL_OP_WAIT_PARTS;
 	return part;
 }

@@ -32,7 +32,7 @@ void keel_delivery_release_buffer(struct keel_endpoint *endpoint, struct keel_op
 
 static inline struct keel_matcher *keel_matcher_for(struct keel_endpoint *endpoint, uint32_t has)
 {
-	return &endpoint->matchers[has & KEEL_HAS_TAG];
+	return &endpoint->receiver->matchers[has & KEEL_HAS_TAG];
 }
 
 #endif

@@ -22,13 +22,7 @@
 
 static bool is_on(const struct keel_endpoint *endpoint)
 {
-	return endpoint->domain->resources.params.background_progress;
-}
-
-/* Changes with each poll of the application's. */
-static uint64_t polls_of(const struct keel_domain *domain)
-{
-	return (uint64_t)domain->ticks << 32 | (uint32_t)domain->polls_until_tick;
+	return endpoint->engine->resources.params.background_progress;
 }
 
 /* An ack is asked for first, as only that tells a peer that is away from one that polls. */
@@ -91,14 +85,14 @@ static bool check_peers(struct keel_endpoint *endpoint, uint64_t now)
 static void start_timer(struct keel_endpoint *endpoint, uint64_t delay, bool watching)
 {
 	endpoint->demand.watching = watching || !is_on(endpoint);
-	endpoint->demand.polls = polls_of(endpoint->domain);
+	endpoint->demand.polls = keel_engine_polls(endpoint->engine);
 	keel_timer_start(keel_endpoint_service(endpoint), &endpoint->demand.timer, delay);
 }
 
 static void stop_timer(struct keel_endpoint *endpoint)
 {
 	endpoint->demand.serving_until = 0;
-	if (endpoint->domain->automatic_progress) {
+	if (endpoint->engine->automatic_progress) {
 		start_timer(endpoint, AUTO_NAP, false);
 		return;
 	}
@@ -117,7 +111,7 @@ static bool take_turn(struct keel_endpoint *endpoint)
 	keel_poll_tick(worker);
 	while (worker->owner->progress(worker)) {
 		worked = true;
-		if (keel_lock_is_wanted(keel_domain_lock(endpoint->domain)) || keel_now() >= end)
+		if (keel_lock_is_wanted(keel_engine_lock(endpoint->engine)) || keel_now() >= end)
 			break;
 	}
 	return worked;
@@ -127,7 +121,7 @@ static void attend(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, demand.timer);
 	struct keel_demand *demand = &endpoint->demand;
-	bool away = demand->polls == polls_of(endpoint->domain), worked, waits;
+	bool away = demand->polls == keel_engine_polls(endpoint->engine), worked, waits;
 	uint64_t now, nap;
 
 	worked = (away || demand->woken) && take_turn(endpoint);
@@ -141,7 +135,7 @@ static void attend(struct keel_timer *timer)
 	/* Each turn takes processor time from the rank, and a peer that wants more will wake it. */
 	nap = waits ? (now - demand->quiet_since) / 2 : (now - demand->quiet_since) * 3;
 	nap = MIN(MAX(nap, SHORTEST_NAP),
-		  endpoint->domain->automatic_progress ? AUTO_NAP : LONGEST_NAP);
+		  endpoint->engine->automatic_progress ? AUTO_NAP : LONGEST_NAP);
 	if (away && (waits || worked || now < demand->serving_until))
 		start_timer(endpoint, nap, false);
 	else if (waits)
@@ -167,12 +161,14 @@ void keel_demand_forget(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 void keel_demand_tick(struct keel_endpoint *endpoint)
 {
 	struct keel_demand *demand = &endpoint->demand;
-	uint64_t now = keel_now();
-	bool is_near = demand->timer.due && demand->timer.due < now + ABSENCE * 2 / 3;
-	bool checks = now - demand->checked >= CHECK_INTERVAL, waits;
+	bool is_near, checks, waits;
+	uint64_t now;
 
 	if (demand->woken || !is_on(endpoint))
 		return;
+	now = keel_now();
+	is_near = demand->timer.due && demand->timer.due < now + ABSENCE * 2 / 3;
+	checks = now - demand->checked >= CHECK_INTERVAL;
 	waits = checks ? check_peers(endpoint, now) : !!demand->peers;
 	/* Each change of the timer is a system call. The next tick may be far off. */
 	if (waits && (is_near || !demand->timer.due))

@@ -32,8 +32,8 @@ KEEL_INLINE void keel_demand_list(struct keel_endpoint *endpoint, struct keel_en
 	peer->wait.next = endpoint->demand.peers;
 	endpoint->demand.peers = peer;
 	/* An application that naps between its polls would take long to reach the next tick. */
-	endpoint->domain->polls_until_tick =
-		MIN(endpoint->domain->polls_until_tick, KEEL_EARLY_TICK);
+	endpoint->engine->polls_until_tick =
+		MIN(endpoint->engine->polls_until_tick, KEEL_EARLY_TICK);
 }
 
 /* For a request that is to go on while the application computes. */

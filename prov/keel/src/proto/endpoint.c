@@ -26,7 +26,7 @@ static fi_addr_t index_of(const struct keel_peer *peer)
 {
 	const struct keel_av_table *av_table = keel_peer_endpoint(peer)->av_table;
 
-	return av_table ? keel_av_table_find(av_table, peer->party.address.id) : FI_ADDR_NOTAVAIL;
+	return av_table ? keel_av_table_find(av_table, (uintptr_t)peer->source) : FI_ADDR_NOTAVAIL;
 }
 
 static const struct keel_address *next_address(struct keel_worker *worker, size_t *position)
@@ -53,15 +53,51 @@ static void destroy_matchers(struct keel_endpoint *endpoint)
 		keel_matcher_destroy(&endpoint->matchers[i]);
 }
 
-int keel_endpoint_open(struct keel_endpoint *endpoint)
+static bool init_matchers(struct keel_endpoint *endpoint)
 {
-	int result = -FI_ENOMEM;
-
+	endpoint->receiver = endpoint->stand_in = endpoint;
 	if (keel_matcher_init(&endpoint->matchers[0]) && keel_matcher_init(&endpoint->matchers[1]))
-		result = keel_worker_open(&endpoint->worker, &endpoint->domain->resources, &owner);
+		return true;
+	destroy_matchers(endpoint);
+	return false;
+}
+
+int keel_endpoint_open(struct keel_endpoint *endpoint, const struct keel_context *context)
+{
+	int result;
+
+	if (!init_matchers(endpoint))
+		return -FI_ENOMEM;
+	result = keel_worker_open(&endpoint->worker, &endpoint->engine->resources, &owner, context);
 	if (result)
 		destroy_matchers(endpoint);
 	return result;
+}
+
+/* Until it has a member, it knows no address, and takes only receives from any source. */
+bool keel_receiver_open(struct keel_endpoint *receiver)
+{
+	static struct keel_av_table no_addresses;
+
+	receiver->av_table = &no_addresses;
+	return init_matchers(receiver);
+}
+
+void keel_receiver_close(struct keel_endpoint *receiver)
+{
+	keel_receive_drop_posted(receiver);
+	destroy_matchers(receiver);
+}
+
+void keel_endpoint_enable(struct keel_endpoint *endpoint, struct keel_endpoint *receiver)
+{
+	endpoint->receiver = receiver;
+	if (receiver->stand_in == receiver)
+		receiver->stand_in = endpoint;
+	DL_APPEND(endpoint->engine->endpoints, endpoint);
+	keel_overcommit_init(endpoint);
+	keel_sweep_start(endpoint);
+	keel_demand_start(endpoint);
 }
 
 static uint64_t *count_for(struct keel_endpoint *endpoint, enum keel_counted kind)
@@ -69,35 +105,25 @@ static uint64_t *count_for(struct keel_endpoint *endpoint, enum keel_counted kin
 	return endpoint->counters[kind] ? &endpoint->counters[kind]->value : &endpoint->uncounted;
 }
 
-void keel_endpoint_enable(struct keel_endpoint *endpoint)
+void keel_endpoint_follow_bindings(struct keel_endpoint *endpoint)
 {
+	size_t longest = MIN(endpoint->engine->resources.params.eager_limit, KEEL_MAX_PAYLOAD);
+	uint64_t special = FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE | FI_MULTI_RECV;
+	bool sends = (endpoint->send_flags & special) == FI_COMPLETION &&
+		     endpoint->send_cq->share.engine;
+	bool receives = (endpoint->receive_flags & special) == FI_COMPLETION &&
+			endpoint->receive_cq->share.engine && endpoint->receiver == endpoint;
+
 	endpoint->send_count = count_for(endpoint, KEEL_COUNT_SEND);
 	endpoint->receive_count = count_for(endpoint, KEEL_COUNT_RECEIVE);
-	DL_APPEND(endpoint->domain->endpoints, endpoint);
-	keel_overcommit_init(endpoint);
-	keel_sweep_start(endpoint);
-	keel_demand_start(endpoint);
-}
-
-void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint)
-{
-	size_t longest = MIN(endpoint->domain->resources.params.eager_limit, KEEL_MAX_PAYLOAD);
-	uint64_t special = FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE | FI_MULTI_RECV;
-
-	endpoint->fast_send_limit =
-		(endpoint->send_flags & special) == FI_COMPLETION && endpoint->send_cq->domain
-			? longest + 1
-			: 0;
-	endpoint->fast_receive_limit =
-		(endpoint->receive_flags & special) == FI_COMPLETION && endpoint->receive_cq->domain
-			? SIZE_MAX
-			: 0;
+	endpoint->fast_send_limit = sends && endpoint->av_table ? longest + 1 : 0;
+	endpoint->fast_receive_limit = receives && endpoint->av_table ? SIZE_MAX : 0;
 }
 
 void keel_endpoint_close(struct keel_endpoint *endpoint)
 {
 	if (endpoint->av_table)
-		DL_DELETE(endpoint->domain->endpoints, endpoint);
+		DL_DELETE(endpoint->engine->endpoints, endpoint);
 	keel_worker_stop(&endpoint->worker);
 	keel_progress_events(endpoint);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->deferred_timer);
@@ -108,5 +134,5 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 	keel_unexpected_drop_all(endpoint);
 	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);
-	free(endpoint->peers);
+	keel_endpoint_free_tables(endpoint);
 }

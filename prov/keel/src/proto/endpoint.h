@@ -6,10 +6,14 @@
 #include "proto/types.h"
 
 /* Opens the worker, which gives the endpoint its address. */
-int keel_endpoint_open(struct keel_endpoint *endpoint);
+int keel_endpoint_open(struct keel_endpoint *endpoint, const struct keel_context *context);
 
-/* Adds the endpoint to those that the domain's polls make progress on. */
-void keel_endpoint_enable(struct keel_endpoint *endpoint);
+/* For a shared receive context, which has no worker. Opening fails if memory is short. */
+bool keel_receiver_open(struct keel_endpoint *receiver);
+void keel_receiver_close(struct keel_endpoint *receiver);
+
+/* Adds the endpoint to those that the engine's polls make progress on. */
+void keel_endpoint_enable(struct keel_endpoint *endpoint, struct keel_endpoint *receiver);
 
 /*
  * Before a close: delivers what has been accepted to every live peer. It lets go of the lock.
@@ -18,7 +22,13 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint);
 int keel_endpoint_flush(struct keel_endpoint *endpoint);
 void keel_endpoint_close(struct keel_endpoint *endpoint);
 
-/* Decides from the default flags and the CQs which calls may take the fast path. */
-void keel_endpoint_set_fast_limits(struct keel_endpoint *endpoint);
+/*
+ * For a context that closes while its endpoint stays: waits until no send, or no receive, uses the
+ * application's buffers. It lets go of the lock.
+ */
+void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends);
+
+/* Sets up the fast path from the default flags, the CQs and the counters. */
+void keel_endpoint_follow_bindings(struct keel_endpoint *endpoint);
 
 #endif

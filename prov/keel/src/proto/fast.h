@@ -40,7 +40,7 @@ KEEL_INLINE void keel_fast_complete_send(enum keel_datapath datapath,
 		++*endpoint->send_count;
 	if (send->inject)
 		return;
-	op = keel_pool_take(&endpoint->domain->ops);
+	op = keel_pool_take(&endpoint->engine->ops);
 	op->entry = (struct fi_cq_tagged_entry){
 		.op_context = send->context,
 		.flags = FI_SEND | keel_flags_of_has(send->has & KEEL_HAS_TAG),
@@ -113,7 +113,7 @@ KEEL_INLINE struct keel_endpoint_peer *keel_fast_peer(struct keel_endpoint *endp
 {
 	if (send->inject ? send->length > KEEL_INJECT_SIZE
 			 : keel_unlikely(send->length >= endpoint->fast_send_limit ||
-					 !endpoint->domain->ops.free ||
+					 !endpoint->engine->ops.free ||
 					 keel_cq_is_full(endpoint->send_cq)))
 		return NULL;
 	return keel_endpoint_peer_at(endpoint, send->address);
@@ -150,43 +150,45 @@ struct keel_fast_receive {
 	void *const *context;
 };
 
-KEEL_INLINE bool keel_fast_post_from(bool leaf, struct keel_domain *domain,
+KEEL_INLINE bool keel_fast_post_from(bool leaf, struct keel_engine *engine,
 				     struct keel_endpoint *endpoint,
-				     const struct keel_fast_receive *receive,
-				     const struct keel_endpoint_peer *peer)
+				     const struct keel_fast_receive *receive, const void *source)
 {
 	struct keel_matcher *matcher = &endpoint->matchers[receive->tagged];
 	struct keel_bucket *bucket;
 	struct keel_op *op;
 
 	if (keel_unlikely(receive->length >= endpoint->fast_receive_limit ||
-			  keel_cq_is_full(endpoint->receive_cq) || !domain->ops.free))
+			  keel_cq_is_full(endpoint->receive_cq) || !engine->ops.free))
 		return false;
 	if (keel_unlikely(matcher->arrived.oldest) &&
-	    (leaf || keel_match_find_arrived(matcher, receive->tag, ~*receive->ignore, peer)))
+	    (leaf || keel_match_find_arrived(matcher, receive->tag, ~*receive->ignore, source)))
 		return false;
-	bucket = keel_match_routine_bucket(matcher, receive->tag, ~*receive->ignore, peer);
+	bucket = keel_match_routine_bucket(matcher, receive->tag, ~*receive->ignore, source);
 	if (keel_unlikely(!bucket))
 		return false;
-	op = keel_pool_take(&domain->ops);
+	op = keel_pool_take(&engine->ops);
 	op->entry.buf = receive->buffer;
 	op->fast_limit = receive->length + 1;
 	op->entry.op_context = *receive->context;
-	keel_match_insert(matcher, bucket, &op->posted, receive->tag, peer);
+	keel_match_insert(matcher, bucket, &op->posted, receive->tag, source);
 	return true;
 }
 
 /* Posts a receive for which no message waits; with `leaf`, only if none waits at all. */
-KEEL_INLINE bool keel_fast_post(bool leaf, struct keel_domain *domain,
+KEEL_INLINE bool keel_fast_post(bool leaf, struct keel_engine *engine,
 				struct keel_endpoint *endpoint,
 				const struct keel_fast_receive *receive)
 {
 	struct keel_endpoint_peer *peer;
 
 	if (receive->address == FI_ADDR_UNSPEC || endpoint->any_source)
-		return keel_fast_post_from(leaf, domain, endpoint, receive, NULL);
+		return keel_fast_post_from(leaf, engine, endpoint, receive, NULL);
 	peer = keel_endpoint_peer_at(endpoint, receive->address);
-	return keel_likely(peer) && keel_fast_post_from(leaf, domain, endpoint, receive, peer);
+	if (keel_unlikely(!peer))
+		return false;
+	KEEL_ASSUME(peer->core.source);
+	return keel_fast_post_from(leaf, engine, endpoint, receive, peer->core.source);
 }
 
 /* Takes the receive that a message matches, if it needs only to be filled. */
@@ -230,8 +232,8 @@ KEEL_INLINE bool keel_fast_deliver_as(uint32_t has, bool leaf, struct keel_endpo
 	if (keel_unlikely(length > (leaf ? KEEL_SHORT_PAYLOAD : KEEL_MAX_PAYLOAD)))
 		return false;
 	keel_eager_read_header(packet->body, has, &tag, &data);
-	op = keel_fast_match(&endpoint->matchers[has & KEEL_HAS_TAG], tag, packet->peer, length,
-			     !leaf);
+	op = keel_fast_match(&endpoint->matchers[has & KEEL_HAS_TAG], tag, packet->peer->source,
+			     length, !leaf);
 	if (keel_unlikely(!op))
 		return false;
 	*entry = (struct fi_cq_tagged_entry){op->entry.op_context,
@@ -240,7 +242,7 @@ KEEL_INLINE bool keel_fast_deliver_as(uint32_t has, bool leaf, struct keel_endpo
 					     op->entry.buf,
 					     data,
 					     tag};
-	keel_pool_put(&endpoint->domain->ops, op);
+	keel_pool_put(&endpoint->engine->ops, op);
 	keel_copy(op->entry.buf, packet->body + header_size, length);
 	return true;
 }

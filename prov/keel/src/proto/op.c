@@ -8,11 +8,11 @@
 const uint64_t keel_counted_flags[] = {FI_SEND,	 FI_RECV,	 FI_READ,
 				       FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
 
-bool keel_op_grow_pool(struct keel_domain *domain)
+bool keel_op_grow_pool(struct keel_engine *engine)
 {
-	struct keel_pool *pool = &domain->ops;
+	struct keel_pool *pool = &engine->ops;
 	size_t index = pool->capacity;
-	struct keel_op **larger = domain->ops_by_index;
+	struct keel_op **larger = engine->ops_by_index;
 
 	if (index == KEEL_MOST_OPS)
 		return false;
@@ -21,7 +21,7 @@ bool keel_op_grow_pool(struct keel_domain *domain)
 				      sizeof(struct keel_op *));
 	if (!larger)
 		return false;
-	domain->ops_by_index = larger;
+	engine->ops_by_index = larger;
 	if (!keel_pool_grow(pool))
 		return false;
 	for (struct keel_pool_item *item = pool->free; index < pool->capacity; item = item->next) {
@@ -54,7 +54,7 @@ void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *pee
 
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	struct keel_domain *domain = endpoint->domain;
+	struct keel_engine *engine = endpoint->engine;
 	struct keel_endpoint_peer *peer = op->peer;
 
 	if (peer)
@@ -63,7 +63,7 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 	for (size_t i = 0; op->kind == KEEL_OP_RENDEZVOUS_SEND && i < op->send.registration_count;
 	     i++)
 		if (op->send.registrations[i])
-			keel_mr_cache_release(&domain->resources.mr_cache,
+			keel_mr_cache_release(&engine->resources.mr_cache,
 					      op->send.registrations[i]);
 	if (op->copy)
 		free(op->copy);
@@ -91,11 +91,11 @@ inline void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
 	/* Probes and discards take no message, so they do not count. */
 	if (counter && !(op->flags & (FI_PEEK | FI_DISCARD)) && !endpoint->closing)
 		++*(op->error ? &counter->errors : &counter->value);
-	if ((op->error || (op->flags & FI_COMPLETION)) && cq->domain && !endpoint->closing) {
+	if ((op->error || (op->flags & FI_COMPLETION)) && cq->share.engine && !endpoint->closing) {
 		keel_cq_append(cq, op);
 		return;
 	}
 	if (op->error)
 		free(op->explanation);
-	keel_pool_put(&endpoint->domain->ops, op);
+	keel_pool_put(&endpoint->engine->ops, op);
 }

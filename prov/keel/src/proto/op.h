@@ -5,12 +5,12 @@
 
 #include "proto/types.h"
 
-KEEL_COLD bool keel_op_grow_pool(struct keel_domain *domain);
+KEEL_COLD bool keel_op_grow_pool(struct keel_engine *engine);
 
 /* Makes sure that the next keel_op_new() finds a free request. False if memory is short. */
-KEEL_INLINE bool keel_op_available(struct keel_domain *domain)
+KEEL_INLINE bool keel_op_available(struct keel_engine *engine)
 {
-	return keel_likely(domain->ops.free) || keel_op_grow_pool(domain);
+	return keel_likely(engine->ops.free) || keel_op_grow_pool(engine);
 }
 
 /* Sets the fields that all kinds share and a fast path left unset. A free request's id is 0. */
@@ -28,10 +28,10 @@ KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 }
 
 /* Needs keel_op_available(). The caller sets the buffers, and the fields of the kind. */
-KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op_kind kind,
+KEEL_INLINE struct keel_op *keel_op_new(struct keel_engine *engine, enum keel_op_kind kind,
 					void *context, uint64_t entry_flags, uint64_t flags)
 {
-	struct keel_op *op = keel_pool_take(&domain->ops);
+	struct keel_op *op = keel_pool_take(&engine->ops);
 
 	op->entry = (struct fi_cq_tagged_entry){.op_context = context, .flags = entry_flags};
 	op->flags = flags;
@@ -43,10 +43,10 @@ KEEL_INLINE struct keel_op *keel_op_new(struct keel_domain *domain, enum keel_op
 #define KEEL_MOST_OPS (UINT64_C(1) << 26)
 
 /* The peer's packets refer to the request by this id. */
-static inline void keel_op_assign_id(struct keel_domain *domain, struct keel_op *op)
+static inline void keel_op_assign_id(struct keel_engine *engine, struct keel_op *op)
 {
-	domain->last_id += KEEL_MOST_OPS;
-	op->id = domain->last_id | op->index | UINT64_C(1) << 63;
+	engine->last_id += KEEL_MOST_OPS;
+	op->id = engine->last_id | op->index | UINT64_C(1) << 63;
 }
 
 KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
@@ -82,9 +82,9 @@ KEEL_INLINE void keel_op_unlink(struct keel_endpoint *endpoint, struct keel_op *
 static inline struct keel_op *keel_op_find(struct keel_endpoint *endpoint,
 					   const struct keel_packet *packet, uint64_t id)
 {
-	const struct keel_domain *domain = endpoint->domain;
+	const struct keel_engine *engine = endpoint->engine;
 	size_t index = id % KEEL_MOST_OPS;
-	struct keel_op *op = index < domain->ops.capacity ? domain->ops_by_index[index] : NULL;
+	struct keel_op *op = index < engine->ops.capacity ? engine->ops_by_index[index] : NULL;
 
 	return op && id && op->id == id && op->peer == keel_endpoint_peer_of(packet->peer) ? op
 											   : NULL;
@@ -145,7 +145,7 @@ KEEL_INLINE size_t keel_cq_copy_out(struct keel_cq *cq, void *entries, size_t co
 		memcpy((uint8_t *)entries + copied * entry_size, &op->entry, entry_size);
 		if (sources)
 			sources[copied] = op->source;
-		keel_pool_put(&cq->domain->ops, op);
+		keel_pool_put(&cq->share.engine->ops, op);
 	}
 	return copied;
 }

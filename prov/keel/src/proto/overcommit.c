@@ -16,7 +16,7 @@ void keel_overcommit_lift_limit(struct keel_endpoint *endpoint)
 
 static void grow(struct keel_endpoint *endpoint)
 {
-	size_t step = MAX(endpoint->domain->resources.params.unexpected_limit, SMALLEST_STEP);
+	size_t step = MAX(endpoint->engine->resources.params.unexpected_limit, SMALLEST_STEP);
 	struct keel_budget *budget = &endpoint->budget;
 
 	budget->limit = MAX(budget->limit, budget->used) +
@@ -37,9 +37,8 @@ static void check_for_stall(struct keel_timer *timer)
 {
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, budget.timer);
 	struct keel_budget *budget = &endpoint->budget;
-	struct keel_domain *domain = endpoint->domain;
-	bool polls = domain->ticks != budget->ticks || domain->polls_until_tick != budget->polls ||
-		     domain->waiters;
+	struct keel_engine *engine = endpoint->engine;
+	bool polls = keel_engine_polls(engine) != budget->polls || engine->armed;
 
 	budget->closing_peer_waits &= !!endpoint->to_prefetch.oldest;
 	if (budget->drained || (!endpoint->to_prefetch.oldest && !endpoint->unmatched_rts.oldest))
@@ -47,16 +46,15 @@ static void check_for_stall(struct keel_timer *timer)
 	else
 		budget->stalls += polls || budget->closing_peer_waits;
 	budget->drained = false;
-	budget->ticks = domain->ticks;
-	budget->polls = domain->polls_until_tick;
+	budget->polls = keel_engine_polls(engine);
 	if (budget->stalls > CHECKS_PER_STALL)
 		grow(endpoint);
 	else
-		keel_timer_start(&domain->resources.service, timer, KEEL_STALL_CHECK_INTERVAL);
+		keel_timer_start(&engine->resources.service, timer, KEEL_STALL_CHECK_INTERVAL);
 }
 
 void keel_overcommit_init(struct keel_endpoint *endpoint)
 {
-	endpoint->budget.limit = endpoint->domain->resources.params.unexpected_limit;
+	endpoint->budget.limit = endpoint->engine->resources.params.unexpected_limit;
 	endpoint->budget.timer.expired = check_for_stall;
 }

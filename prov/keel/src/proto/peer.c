@@ -8,45 +8,115 @@
 /* A sweep visits every peer, so its delay grows with their number and its cost stays small. */
 #define DELAY_PER_PEER (20 * KEEL_MICROSECOND)
 
-static bool grow_peer_table(struct keel_endpoint *endpoint, fi_addr_t address)
+static bool grow(struct keel_peer_table *table, size_t capacity)
 {
-	size_t capacity = endpoint->av_table->capacity;
-	struct keel_endpoint_peer **larger;
-
-	if (address < endpoint->peer_capacity)
-		return true;
 	/* calloc() leaves the pages of a large job's unused addresses untouched. */
-	larger = calloc(capacity, sizeof(struct keel_endpoint_peer *));
+	struct keel_endpoint_peer **larger = calloc(capacity, sizeof(struct keel_endpoint_peer *));
+
 	if (!larger)
 		return false;
-	for (size_t i = 0; i < endpoint->peer_capacity; i++)
-		if (endpoint->peers[i])
-			larger[i] = endpoint->peers[i];
-	free(endpoint->peers);
-	endpoint->peers = larger;
-	endpoint->peer_capacity = capacity;
+	for (size_t i = 0; i < table->capacity; i++)
+		if (table->at[i])
+			larger[i] = table->at[i];
+	free(table->at);
+	*table = (struct keel_peer_table){larger, capacity};
 	return true;
+}
+
+static struct keel_peer_table *table_for(struct keel_endpoint *endpoint, size_t context)
+{
+	return context ? &endpoint->context_peers[context] : &endpoint->peers;
+}
+
+static size_t count_tables(const struct keel_endpoint *endpoint)
+{
+	return MAX(endpoint->context_tables, 1);
+}
+
+static bool add_tables(struct keel_endpoint *endpoint, size_t count)
+{
+	size_t before = endpoint->context_tables;
+	struct keel_peer_table *tables =
+		reallocarray(endpoint->context_peers, count, sizeof(*tables));
+
+	if (!tables)
+		return false;
+	memset(tables + before, 0, (count - before) * sizeof(*tables));
+	endpoint->context_peers = tables;
+	endpoint->context_tables = count;
+	return true;
+}
+
+static struct keel_endpoint_peer *add(struct keel_endpoint *endpoint, fi_addr_t index,
+				      size_t context, const struct keel_address *known)
+{
+	struct keel_address address = keel_address_of_context(known, context);
+	struct keel_peer *peer = keel_peer_get(&endpoint->worker, &address);
+	struct keel_peer_table *table;
+
+	if (!peer || (context >= count_tables(endpoint) && !add_tables(endpoint, context + 1)))
+		return NULL;
+	table = table_for(endpoint, context);
+	if (index >= table->capacity && !grow(table, endpoint->av_table->capacity))
+		return NULL;
+	if (!keel_peer_is_lost(peer))
+		table->at[index] = keel_endpoint_peer_of(peer);
+	return keel_endpoint_peer_of(peer);
 }
 
 int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 			  struct keel_endpoint_peer **peer)
 {
 	const struct keel_address *known;
+	fi_addr_t index;
+	size_t context;
 
 	*peer = keel_endpoint_peer_at(endpoint, address);
 	if (*peer)
 		return 0;
-	known = keel_av_table_at(endpoint->av_table, address);
+	index = keel_av_table_index(endpoint->av_table, address);
+	context = keel_av_table_context(endpoint->av_table, address);
+	known = keel_av_table_at(endpoint->av_table, index);
 	if (!known) {
-		keel_report("address %jd is not in the address vector", (intmax_t)address);
+		keel_report("address %jd is not in the address vector", (intmax_t)index);
 		return -FI_EINVAL;
 	}
-	*peer = keel_endpoint_peer_of(keel_peer_get(&endpoint->worker, known));
-	if (!*peer || !grow_peer_table(endpoint, address))
+	if (context > known->last_context) {
+		keel_report("the endpoint at address %jd has no receive context %zu",
+			    (intmax_t)index, context);
+		return -FI_EINVAL;
+	}
+	/* A receive that names the endpoint checks on its first context. */
+	if (context && !keel_peer_get(&endpoint->worker, known))
 		return -FI_ENOMEM;
-	if (!keel_peer_is_lost(&(*peer)->core))
-		endpoint->peers[address] = *peer;
-	return 0;
+	*peer = add(endpoint, index, context, known);
+	return *peer ? 0 : -FI_ENOMEM;
+}
+
+void keel_endpoint_forget_index(struct keel_endpoint *endpoint, fi_addr_t index)
+{
+	for (size_t context = 0; context < count_tables(endpoint); context++)
+		if (index < table_for(endpoint, context)->capacity)
+			table_for(endpoint, context)->at[index] = NULL;
+}
+
+void keel_endpoint_forget_peer(struct keel_endpoint *endpoint,
+			       const struct keel_endpoint_peer *peer)
+{
+	size_t context = peer->core.party.address.context;
+	struct keel_peer_table *table =
+		context < count_tables(endpoint) ? table_for(endpoint, context) : NULL;
+
+	for (size_t i = 0; table && i < table->capacity; i++)
+		if (table->at[i] == peer)
+			table->at[i] = NULL;
+}
+
+void keel_endpoint_free_tables(struct keel_endpoint *endpoint)
+{
+	for (size_t context = 0; context < count_tables(endpoint); context++)
+		free(table_for(endpoint, context)->at);
+	free(endpoint->context_peers);
 }
 
 void keel_sweep_note_departure(struct keel_endpoint *endpoint)

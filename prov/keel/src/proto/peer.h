@@ -20,7 +20,31 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_at(const struct keel_endpoint *endpoint,
 							     fi_addr_t address)
 {
-	return keel_likely(address < endpoint->peer_capacity) ? endpoint->peers[address] : NULL;
+	const struct keel_peer_table *table;
+	size_t context;
+
+	if (keel_likely(address < endpoint->peers.capacity))
+		return endpoint->peers.at[address];
+	if (!endpoint->context_tables)
+		return NULL;
+	context = keel_av_table_context(endpoint->av_table, address);
+	if (context >= endpoint->context_tables)
+		return NULL;
+	table = &endpoint->context_peers[context];
+	address = keel_av_table_index(endpoint->av_table, address);
+	return address < table->capacity ? table->at[address] : NULL;
+}
+
+/* Takes an index, or a peer that is lost, out of the tables. */
+void keel_endpoint_forget_index(struct keel_endpoint *endpoint, fi_addr_t index);
+void keel_endpoint_forget_peer(struct keel_endpoint *endpoint,
+			       const struct keel_endpoint_peer *peer);
+void keel_endpoint_free_tables(struct keel_endpoint *endpoint);
+
+/* Whether a send or an RMA of ours is unfinished. A short RMA is in no list of the peer's. */
+static inline bool keel_peer_has_requests(const struct keel_endpoint_peer *peer)
+{
+	return peer->initiated || peer->rma_in_flight;
 }
 
 /* The next `missing` bytes of middle fragments from the request's peer go to the request. */
@@ -41,7 +65,7 @@ KEEL_INLINE fi_addr_t keel_endpoint_source(const struct keel_endpoint *endpoint,
 					   const struct keel_peer *peer)
 {
 	return endpoint->reports_source
-		       ? keel_av_table_find(endpoint->av_table, peer->party.address.id)
+		       ? keel_av_table_find(endpoint->av_table, (uintptr_t)peer->source)
 		       : FI_ADDR_NOTAVAIL;
 }
 

@@ -38,7 +38,7 @@ void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
 	rts->prefetch = NULL;
 	rts->prefetched = !op->error && rts->payload;
 	free(op->explanation);
-	keel_pool_put(&endpoint->domain->ops, op);
+	keel_pool_put(&endpoint->engine->ops, op);
 }
 
 /* False if memory is short. A closing endpoint takes the message without its data. */
@@ -48,7 +48,7 @@ static bool start(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 	size_t length = endpoint->closing ? 0 : message.envelope.length;
 	struct keel_op *op;
 
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return false;
 	if (!endpoint->closing) {
 		rts->payload = malloc(MAX(length, 1));
@@ -57,7 +57,7 @@ static bool start(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 	}
 	unlist(rts);
 	keel_budget_charge(endpoint, message.peer, length);
-	op = rts->prefetch = keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, NULL, 0, 0);
+	op = rts->prefetch = keel_op_new(endpoint->engine, KEEL_OP_RECEIVE, NULL, 0, 0);
 	keel_buffers_set(&op->buffers, rts->payload, length);
 	op->end = length;
 	op->receive.prefetched = rts->stored;

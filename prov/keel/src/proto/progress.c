@@ -6,9 +6,11 @@
 #include "core/worker.h"
 #include "proto/atomic.h"
 #include "proto/cancel.h"
+#include "proto/engine.h"
+#include "proto/exposure.h"
 #include "proto/prefetch.h"
 #include "proto/rendezvous.h"
-#include "proto/rkey.h"
+#include "proto/short.h"
 #include "proto/unexpected.h"
 
 /* From one ring or CQ in one call, so that none starves the rest or the application. */
@@ -35,7 +37,9 @@ static const struct {
 	[KEEL_ATOMIC] = {keel_atomic_arrived, sizeof(struct keel_access)},
 	[KEEL_CANCEL] = {keel_cancel_arrived, sizeof(struct keel_status)},
 	[KEEL_MATCHED] = {keel_fence_matched_arrived, sizeof(struct keel_status)},
-	[KEEL_RKEY] = {keel_rkey_arrived, sizeof(struct keel_rkey)},
+	[KEEL_RKEY_REQUEST] = {keel_exposure_request_arrived, sizeof(struct keel_rkey_request)},
+	[KEEL_GRANT] = {keel_rkey_grant_arrived, sizeof(struct keel_grant)},
+	[KEEL_REVOKE] = {keel_rkey_revoke_arrived, sizeof(struct keel_status)},
 	[KEEL_CLOSING] = {keel_prefetch_closing_arrived, sizeof(struct keel_status)},
 };
 
@@ -45,7 +49,7 @@ static void take_transfers(struct keel_endpoint *endpoint)
 	     (transfer = keel_worker_take_transfer(&endpoint->worker));) {
 		struct keel_op *op = container_of(transfer, struct keel_op, transfer);
 
-		if (op->kind == KEEL_OP_RMA)
+		if (transfer->is_short || op->kind == KEEL_OP_RMA)
 			keel_rma_transfer_finished(endpoint, op);
 		else
 			keel_rendezvous_transfer_finished(endpoint, op);
@@ -189,9 +193,11 @@ bool keel_progress_events(struct keel_endpoint *endpoint)
 
 		worker->events = peer->next_event;
 		peer->events = 0;
+		if (events & KEEL_PEER_CONFIRMED)
+			keel_short_rma_confirmed(endpoint, keel_endpoint_peer_of(peer));
 		if (events & KEEL_PEER_GONE)
 			keel_teardown_peer(endpoint, keel_endpoint_peer_of(peer));
-		else
+		else if (events & KEEL_PEER_ACKNOWLEDGED)
 			keel_sendq_acknowledged(endpoint, keel_endpoint_peer_of(peer));
 	}
 	worker->interface.pending &= ~KEEL_PENDING_PEER_EVENTS;
@@ -224,7 +230,7 @@ bool keel_progress_into(struct keel_endpoint *endpoint, struct keel_sink *sink)
 	if (interface->pending & ~KEEL_PENDING_RAILS)
 		worked |= do_pending(endpoint);
 	if (worked)
-		endpoint->domain->worked = true;
+		endpoint->engine->worked = true;
 	return worked;
 }
 
@@ -241,28 +247,54 @@ static bool feeds(const struct keel_endpoint *endpoint, const void *consumer)
 	return endpoint->send_cq == consumer || endpoint->receive_cq == consumer;
 }
 
-bool keel_progress_domain(struct keel_domain *domain, const void *consumer)
+/* Upkeep, and progress on every endpoint. True if nothing has happened since the last tick. */
+static bool tick(struct keel_engine *engine)
 {
-	bool tick = keel_progress_tick_due(domain), idle;
-	uint64_t activity = 0;
 	struct keel_endpoint *endpoint;
+	uint64_t activity = 0;
+	bool idle;
 
-	DL_FOREACH(domain->endpoints, endpoint) {
-		if (tick) {
-			keel_poll_tick(&endpoint->worker);
-			activity += keel_worker_activity(&endpoint->worker);
-		}
-		if ((tick || !consumer || feeds(endpoint, consumer)) &&
-		    keel_progress_is_due(endpoint))
+	DL_FOREACH(engine->endpoints, endpoint) {
+		keel_poll_tick(&endpoint->worker);
+		activity += keel_worker_activity(&endpoint->worker);
+		if (keel_progress_is_due(endpoint))
 			keel_progress(endpoint);
-		if (tick && (endpoint->demand.peers || endpoint->demand.timer.due))
+		if (endpoint->demand.peers || endpoint->demand.timer.due)
 			keel_demand_tick(endpoint);
 	}
-	if (!tick)
-		return false;
-	domain->ticks++;
-	idle = !domain->worked && activity == domain->activity;
-	domain->activity = activity;
-	domain->worked = false;
-	return keel_yield_is_due(idle, &domain->polls_until_tick);
+	engine->ticks++;
+	idle = !engine->worked && activity == engine->activity;
+	engine->activity = activity;
+	engine->worked = false;
+	return idle;
+}
+
+/* A thread that has several endpoints may wait on one for what another has to answer. */
+static bool tick_own_engines(struct keel_engine *engine)
+{
+	pthread_t self = pthread_self();
+	bool idle = tick(engine);
+
+	if (atomic_load(&engine->poller) != self)
+		atomic_store(&engine->poller, self);
+	KEEL_FOR_EACH_ENGINE(engine->first, other) {
+		if (other != engine && atomic_load(&other->poller) == self &&
+		    keel_lock_try_enter(keel_engine_lock(other))) {
+			idle &= tick(other);
+			keel_lock_leave_fast(keel_engine_lock(other));
+		}
+	}
+	return idle;
+}
+
+bool keel_progress_engine(struct keel_engine *engine, const void *consumer)
+{
+	struct keel_endpoint *endpoint;
+
+	if (keel_progress_tick_due(engine))
+		return keel_yield_is_due(tick_own_engines(engine), &engine->polls_until_tick);
+	DL_FOREACH(engine->endpoints, endpoint)
+		if ((!consumer || feeds(endpoint, consumer)) && keel_progress_is_due(endpoint))
+			keel_progress(endpoint);
+	return false;
 }

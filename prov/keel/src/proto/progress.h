@@ -21,15 +21,15 @@ bool keel_progress_into(struct keel_endpoint *endpoint, struct keel_sink *sink);
  * Makes progress on the endpoints that feed the CQ or counter `consumer`; on all if that is NULL or
  * a tick is due. If it returns true, call keel_yield() once the lock is released.
  */
-bool keel_progress_domain(struct keel_domain *domain, const void *consumer);
+bool keel_progress_engine(struct keel_engine *engine, const void *consumer);
 
 /* Takes the worker's finished transfers and peer events. */
 bool keel_progress_events(struct keel_endpoint *endpoint);
 
 /* Counts a poll. Once in many there is a tick, for upkeep and to decide on yielding. */
-KEEL_INLINE bool keel_progress_tick_due(struct keel_domain *domain)
+KEEL_INLINE bool keel_progress_tick_due(struct keel_engine *engine)
 {
-	return keel_unlikely(--domain->polls_until_tick < 0);
+	return keel_unlikely(--engine->polls_until_tick < 0);
 }
 
 KEEL_INLINE bool keel_progress_is_due(const struct keel_endpoint *endpoint)

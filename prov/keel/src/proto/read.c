@@ -32,9 +32,9 @@ KEEL_INLINE ssize_t take_queued(struct keel_cq *cq, void *entries, size_t count,
 
 ssize_t keel_read_slowly(struct keel_cq *cq, void *entries, size_t count, fi_addr_t *sources)
 {
-	struct keel_lock *lock = keel_domain_lock(cq->domain);
+	struct keel_lock *lock = keel_engine_lock(cq->share.engine);
 	bool fast = keel_lock_enter(lock);
-	bool idle = keel_progress_domain(cq->domain, cq);
+	bool idle = keel_progress_engine(cq->share.engine, cq);
 	ssize_t result = take_queued(cq, entries, count, sources, 0);
 
 	keel_lock_leave(lock, fast);
@@ -50,7 +50,7 @@ static KEEL_NOINLINE void poll_feeders(struct keel_cq *cq, struct keel_sink *sin
 
 	if (cq->entry_size != sizeof(*sink->next))
 		sink->end = sink->next;
-	DL_FOREACH(cq->domain->endpoints, endpoint) {
+	DL_FOREACH(cq->share.engine->endpoints, endpoint) {
 		if (endpoint->receive_cq == cq && keel_progress_is_due(endpoint))
 			keel_progress_into(endpoint, sink);
 		else if (endpoint->send_cq == cq && endpoint->receive_cq != cq &&
@@ -83,7 +83,7 @@ ssize_t keel_read_general(struct keel_cq *cq, void *entries, size_t count, fi_ad
 		done = sink.next - first;
 	}
 	result = take_queued(cq, entries, count, sources, done);
-	keel_lock_leave_fast(keel_domain_lock(cq->domain));
+	keel_lock_leave_fast(keel_engine_lock(cq->share.engine));
 	return result;
 }
 
@@ -154,11 +154,11 @@ ssize_t keel_read_announced(struct keel_cq *cq, struct fi_cq_tagged_entry *entri
 		return keel_read_general(cq, entries, count, NULL, done);
 	delivered = walk_round(endpoint, entries + done, entries + count) - (entries + done);
 	*endpoint->receive_count += delivered;
-	cq->domain->worked = true;
+	cq->share.engine->worked = true;
 	done += delivered;
 	if (done < count && (!done || keel_progress_is_due(endpoint)))
 		return keel_read_general(cq, entries, count, NULL, done);
-	keel_lock_leave_fast(keel_domain_lock(cq->domain));
+	keel_lock_leave_fast(keel_engine_lock(cq->share.engine));
 	return (ssize_t)done;
 }
 
@@ -175,17 +175,17 @@ KEEL_INLINE ssize_t end_fast(enum keel_source source, struct keel_endpoint *endp
 			     enum rest rest)
 {
 	struct keel_peer *sleeper = keel_poll_release(source, queue);
-	struct keel_domain *domain = endpoint->domain;
+	struct keel_engine *engine = endpoint->engine;
 
 	*endpoint->receive_count += done;
-	domain->worked = true;
+	engine->worked = true;
 	if (keel_unlikely(sleeper))
 		return wake_and_leave(sleeper, done);
 	if (keel_unlikely(rest == OTHER_QUEUES))
 		return keel_read_announced(endpoint->receive_cq, next - done, count, done);
 	if (keel_unlikely(rest == OTHER_PACKET))
 		return keel_read_general(endpoint->receive_cq, next - done, count, NULL, done);
-	keel_lock_leave_fast(keel_domain_lock(domain));
+	keel_lock_leave_fast(keel_engine_lock(engine));
 	return (ssize_t)done;
 }
 

@@ -30,22 +30,22 @@ KEEL_INLINE ssize_t keel_read(struct keel_cq *cq, void *entries, size_t count, f
 #define KEEL_TRY_READ(each)   \
 	if (source == (each)) \
 		return keel_read_##each(endpoint, entries, count, queue);
-	struct keel_domain *domain = cq->domain;
+	struct keel_engine *engine = cq->share.engine;
 	struct keel_endpoint *endpoint;
 	enum keel_source source;
 	void *queue;
 
-	if (!keel_lock_try_enter(keel_domain_lock(domain)))
+	if (!keel_lock_try_enter(keel_engine_lock(engine)))
 		return keel_read_slowly(cq, entries, count, sources);
-	if (keel_progress_tick_due(domain)) {
-		keel_lock_leave_fast(keel_domain_lock(domain));
+	if (keel_progress_tick_due(engine)) {
+		keel_lock_leave_fast(keel_engine_lock(engine));
 		return keel_read_slowly(cq, entries, count, sources);
 	}
 	endpoint = cq->single;
 	if (keel_unlikely(endpoint->worker.interface.pending | (uintptr_t)cq->first))
 		return keel_read_general(cq, entries, count, sources, 0);
 	if (!keel_poll_find_fast(&endpoint->worker.interface, &source, &queue)) {
-		keel_lock_leave_fast(keel_domain_lock(domain));
+		keel_lock_leave_fast(keel_engine_lock(engine));
 		return -FI_EAGAIN;
 	}
 	if (keel_likely(cq->takes_entries) && keel_likely(count) && !sources) {

@@ -8,7 +8,7 @@ static struct keel_op *new_receive(struct keel_endpoint *endpoint,
 				   const struct keel_request *request)
 {
 	uint64_t flags = request->flags;
-	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_RECEIVE, request->context,
+	struct keel_op *op = keel_op_new(endpoint->engine, KEEL_OP_RECEIVE, request->context,
 					 FI_RECV | (flags & (FI_MSG | FI_TAGGED)), flags);
 
 	op->entry.tag = request->tag;
@@ -33,8 +33,7 @@ static ssize_t receive_claimed(struct keel_endpoint *endpoint, struct keel_match
 		return -FI_EINVAL;
 	}
 	keel_taglist_remove(&matcher->claimed, entry);
-	keel_unexpected_deliver(endpoint, new_receive(endpoint, request),
-				keel_unexpected_of(entry));
+	keel_unexpected_deliver(new_receive(endpoint, request), keel_unexpected_of(entry));
 	return 0;
 }
 
@@ -52,7 +51,7 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 	if (op->flags & (FI_CLAIM | FI_DISCARD))
 		keel_taglist_remove(&matcher->arrived, &stored->entry);
 	if (op->flags & FI_DISCARD) {
-		keel_unexpected_deliver(endpoint, op, stored);
+		keel_unexpected_deliver(op, stored);
 		return;
 	}
 	if (op->flags & FI_CLAIM) {
@@ -62,6 +61,7 @@ static void peek(struct keel_endpoint *endpoint, struct keel_matcher *matcher, s
 			keel_unexpected_rts(stored)->claimed = true;
 	}
 	message = keel_unexpected_message(stored);
+	endpoint = keel_peer_endpoint(&message.peer->core);
 	keel_delivery_describe(endpoint, op, &message);
 	keel_op_complete(endpoint, op);
 }
@@ -78,19 +78,18 @@ static void abandon(struct keel_endpoint *endpoint, struct keel_op *op)
 
 /* Gives a new receive the unexpected messages that fit it. False if it has room for more. */
 static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *matcher,
-			 struct keel_op *op, const struct keel_request *request,
-			 const struct keel_endpoint_peer *peer)
+			 struct keel_op *op, const struct keel_request *request, const void *source)
 {
 	for (bool full = false; !full;) {
 		struct keel_unexpected *stored = keel_unexpected_of(
-			keel_match_find_arrived(matcher, request->tag, ~request->ignore, peer));
+			keel_match_find_arrived(matcher, request->tag, ~request->ignore, source));
 		struct keel_op *target = op;
 
 		if (!stored)
 			return false;
 		if (request->flags & FI_MULTI_RECV) {
 			/* Posting the buffer would let later messages overtake those that wait. */
-			if (!keel_op_available(endpoint->domain)) {
+			if (!keel_op_available(endpoint->engine)) {
 				abandon(endpoint, op);
 				break;
 			}
@@ -98,7 +97,7 @@ static bool take_waiting(struct keel_endpoint *endpoint, struct keel_matcher *ma
 		}
 		full = target == op || op->state == KEEL_OP_WAIT_PARTS;
 		keel_taglist_remove(&matcher->arrived, &stored->entry);
-		keel_unexpected_deliver(endpoint, target, stored);
+		keel_unexpected_deliver(target, stored);
 	}
 	return true;
 }
@@ -108,6 +107,7 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 	uint64_t flags = request->flags;
 	struct keel_matcher *matcher = keel_matcher_for(endpoint, keel_has_of_flags(flags));
 	struct keel_endpoint_peer *peer = NULL;
+	const void *source;
 	struct keel_op *op;
 	int error = 0;
 
@@ -116,21 +116,24 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 		return -FI_EINVAL;
 	if (keel_cq_is_full(endpoint->receive_cq))
 		return -FI_EAGAIN;
-	if (!keel_op_available(endpoint->domain) || !keel_match_may_post(matcher))
+	if (!keel_op_available(endpoint->engine) || !keel_match_may_post(matcher))
 		return -FI_ENOMEM;
 	if ((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
 		return receive_claimed(endpoint, matcher, request);
+	/* A receive names an endpoint, whichever of its contexts sends. */
 	if ((request->address | endpoint->any_source) != FI_ADDR_UNSPEC)
-		error = keel_endpoint_resolve(endpoint, request->address, &peer);
+		error = keel_endpoint_resolve(
+			endpoint, keel_av_table_index(endpoint->av_table, request->address), &peer);
 	if (error)
 		return error;
 
+	source = peer ? peer->core.source : NULL;
 	op = new_receive(endpoint, request);
 	if (flags & FI_PEEK) {
 		peek(endpoint, matcher, op,
 		     keel_unexpected_of(keel_match_find_arrived(matcher, request->tag,
-								~request->ignore, peer)));
-	} else if (take_waiting(endpoint, matcher, op, request, peer)) {
+								~request->ignore, source)));
+	} else if (take_waiting(endpoint, matcher, op, request, source)) {
 		return 0;
 	} else if (peer && keel_peer_is_lost(&peer->core)) {
 		keel_op_blame_peer(op, peer);
@@ -139,7 +142,7 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 		if (request->buffers.count == 1 &&
 		    (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION)
 			op->fast_limit = request->buffers.length + 1;
-		keel_match_post(matcher, &op->posted, request->tag, ~request->ignore, peer);
+		keel_match_post(matcher, &op->posted, request->tag, ~request->ignore, source);
 	}
 	return 0;
 }
@@ -167,7 +170,8 @@ bool keel_receive_cancel(struct keel_endpoint *endpoint, void *context)
 	struct keel_posted *posted = NULL;
 
 	for (size_t i = 0; i < count_of(endpoint->matchers) && context && !posted; i++)
-		posted = keel_match_pick_posted(&endpoint->matchers[i], context_of, context, NULL);
+		posted = keel_match_pick_posted(keel_matcher_for(endpoint, i), context_of, context,
+						NULL);
 	if (posted)
 		withdraw(endpoint, posted, NULL);
 	return posted;
@@ -179,8 +183,8 @@ void keel_receive_fail_directed(struct keel_endpoint *endpoint,
 	struct keel_posted *posted;
 
 	for (size_t i = 0; i < count_of(endpoint->matchers); i++)
-		while ((posted = keel_match_pick_posted(&endpoint->matchers[i], context_of, NULL,
-							peer)))
+		while ((posted = keel_match_pick_posted(keel_matcher_for(endpoint, i), context_of,
+							NULL, peer->core.source)))
 			withdraw(endpoint, posted, peer);
 }
 

@@ -4,82 +4,47 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
-#include "hca/pinned.h"
 #include "mem/rights.h"
+#include "proto/engine.h"
+#include "proto/exposure.h"
+#include "proto/wait.h"
 
-#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
-
-/* In a provider key's upper half, says that the lower is a serial number and no rkey. */
-#define SOFTWARE_KEY UINT32_MAX
-
-uint32_t keel_region_rkey(uint64_t key, unsigned int adapter)
+void keel_regions_init(struct keel_regions *regions)
 {
-	return adapter >= KEEL_KEY_ADAPTERS || key >> 32 == SOFTWARE_KEY ? 0 : key >> 32 * adapter;
+	*regions = (struct keel_regions){.mutex = PTHREAD_MUTEX_INITIALIZER};
+	keel_map_init(&regions->by_key);
+	keel_map_init(&regions->holders_by_key);
 }
 
-static uint32_t register_with(struct keel_region *region, struct keel_adapter *adapter)
+void keel_regions_destroy(struct keel_engine *first)
 {
-	struct keel_mr_entry **registration = &region->registrations[adapter->index];
-
-	if (!(region->tried & 1U << adapter->index))
-		*registration = keel_mr_cache_register(
-			&region->domain->resources.mr_cache, adapter, region->start, region->length,
-			keel_remote_rights(region->access & FI_REMOTE_READ,
-					   region->access & FI_REMOTE_WRITE));
-	region->tried |= 1U << adapter->index;
-	return *registration ? (*registration)->mr->rkey : 0;
+	keel_exposure_end(first, &first->regions->guard);
+	keel_exposure_forget_holders(first->regions);
+	keel_map_destroy(&first->regions->by_key);
 }
 
-static uint64_t register_with_adapters(struct keel_region *region)
+int keel_regions_disable_rdma(struct keel_engine *first)
 {
-	struct keel_hca *hca = &region->domain->resources.hca;
-	uint64_t key = 0;
+	struct keel_regions *regions = first->regions;
 
-	for (unsigned int i = 0; i < MIN(hca->adapter_count, KEEL_KEY_ADAPTERS); i++)
-		key |= (uint64_t)register_with(region, &hca->adapters[i]) << 32 * i;
-	return key;
-}
-
-uint32_t keel_region_expose(struct keel_domain *domain, uint64_t key, struct keel_adapter *adapter)
-{
-	KEEL_UNCANCELLABLE;
-	struct keel_region *region = keel_map_get(&domain->regions, key);
-
-	return region && region->tried && key >> 32 != SOFTWARE_KEY ? register_with(region, adapter)
-								    : 0;
-}
-
-static void deregister(struct keel_region *region)
-{
-	for (size_t i = 0; i < count_of(region->registrations); i++)
-		keel_mr_cache_release(&region->domain->resources.mr_cache,
-				      region->registrations[i]);
-}
-
-static uint64_t choose_key(struct keel_region *region)
-{
-	struct keel_domain *domain = region->domain;
-	uint64_t key = 0;
-
-	if (domain->adapter_access && region->sure_access &&
-	    region->sure_access == (region->access & REMOTE_ACCESS) && region->length)
-		key = register_with_adapters(region);
-	while (!key || key == FI_KEY_NOTAVAIL || keel_map_get(&domain->regions, key))
-		key = (uint64_t)SOFTWARE_KEY << 32 | ++domain->last_key;
-	return key;
-}
-
-int keel_region_disable_rdma(struct keel_domain *domain)
-{
-	if (domain->adapter_access && domain->resources.hca.adapter_count &&
-	    domain->regions.count) {
+	if (regions->adapter_access && first->resources.hca.adapter_count &&
+	    regions->by_key.count) {
 		keel_report(
 			"FI_RMA_EVENT cannot count accesses to this domain's regions: ask for it "
 			"when the domain is opened, or open the endpoint before the regions");
 		return -FI_EINVAL;
 	}
-	domain->adapter_access = false;
+	regions->adapter_access = false;
 	return 0;
+}
+
+void keel_region_withdraw_grants(struct keel_engine *first, struct keel_region *region)
+{
+	/* The rkeys in a key last as long as the region. */
+	if (first->resources.keys_hold_rkeys)
+		return;
+	keel_exposure_end(first, region);
+	keel_exposure_revoke(first, region->key);
 }
 
 static uint64_t access_of(int rights)
@@ -93,11 +58,11 @@ static uint64_t access_of(int rights)
  * each access: Open MPI asks for all rights to a constant buffer that it only puts from, and MPICH
  * registers the whole address space for a dynamic window.
  */
-static int check_memory(struct keel_region *region)
+static int check_memory(const struct keel_regions *regions, struct keel_region *region)
 {
 	struct keel_range range = {(uintptr_t)region->start,
 				   (uintptr_t)region->start + region->length};
-	uint64_t asked = region->access & REMOTE_ACCESS;
+	uint64_t asked = region->access & KEEL_REMOTE_ACCESS;
 	struct keel_rights rights;
 
 	region->sure_access = asked;
@@ -113,36 +78,65 @@ static int check_memory(struct keel_region *region)
 		return asked & access_of(rights.somewhere) ? 0 : -FI_EACCES;
 	/* Without FI_MR_ALLOCATED, memory may be mapped later; but not at NULL. */
 	if (region->length > PTRDIFF_MAX ||
-	    (!region->domain->allocated_regions && (range.start || rights.somewhere)))
+	    (!regions->allocated && (range.start || rights.somewhere)))
 		return 0;
 	return -FI_EFAULT;
 }
 
-int keel_region_open(struct keel_region *region, uint64_t requested_key)
+static uint64_t choose_key(struct keel_engine *first, struct keel_region *region)
 {
-	struct keel_domain *domain = region->domain;
-	int error = check_memory(region);
+	struct keel_regions *regions = first->regions;
+	uint64_t key = regions->adapter_access ? keel_exposure_make_key(first, region) : 0;
 
-	if (error)
-		return error;
-	region->fid.key = domain->provider_keys ? choose_key(region) : requested_key;
-	/* Only keys that peers can use have to be unique. */
-	if (!(region->access & REMOTE_ACCESS))
-		return 0;
-	if (keel_map_get(&domain->regions, region->fid.key))
-		return -FI_ENOKEY;
-	if (keel_map_put(&domain->regions, region->fid.key, region))
-		return 0;
-	deregister(region);
-	return -FI_ENOMEM;
+	while (!key || key == FI_KEY_NOTAVAIL || keel_map_get(&regions->by_key, key))
+		key = (uint64_t)KEEL_SOFTWARE_KEY << 32 | ++regions->last_key;
+	return key;
 }
 
-void keel_region_close(struct keel_region *region)
+static int publish(struct keel_engine *first, struct keel_region *region)
 {
-	if (region->access & REMOTE_ACCESS)
-		keel_map_remove(&region->domain->regions, region->fid.key);
-	region->domain->region_generation++;
-	deregister(region);
+	struct keel_map *by_key = &first->regions->by_key;
+
+	if (keel_map_get(by_key, region->key))
+		return -FI_ENOKEY;
+	if (!keel_map_put(by_key, region->key, region)) {
+		keel_exposure_end(first, region);
+		return -FI_ENOMEM;
+	}
+	keel_exposure_revoke(first, region->key);
+	return 0;
+}
+
+int keel_region_open(struct keel_engine *first, struct keel_region *region, uint64_t requested_key)
+{
+	int error = check_memory(first->regions, region);
+
+	region->key = requested_key;
+	if (error || (!first->regions->provider_keys && !(region->access & KEEL_REMOTE_ACCESS)))
+		return error;
+	/* Registering takes long, so the other engines go on meanwhile. */
+	keel_lock_acquire(keel_engine_lock(first));
+	if (first->regions->provider_keys)
+		region->key = choose_key(first, region);
+	/* Only keys that peers can use have to be unique. */
+	if (region->access & KEEL_REMOTE_ACCESS) {
+		keel_engines_lock(atomic_load(&first->next));
+		error = publish(first, region);
+		keel_engines_unlock(atomic_load(&first->next));
+	}
+	keel_lock_release(keel_engine_lock(first));
+	return error;
+}
+
+void keel_region_close(struct keel_engine *first, struct keel_region *region)
+{
+	if (!(region->access & KEEL_REMOTE_ACCESS))
+		return;
+	keel_engines_lock(first);
+	keel_map_remove(&first->regions->by_key, region->key);
+	first->regions->generation++;
+	keel_exposure_end(first, region);
+	keel_engines_unlock(first);
 }
 
 static KEEL_NOINLINE bool allows_now(const struct keel_region *region, struct iovec part,
@@ -155,14 +149,14 @@ static KEEL_NOINLINE bool allows_now(const struct keel_region *region, struct io
 			       access & FI_REMOTE_WRITE);
 }
 
-int keel_region_resolve(const struct keel_domain *domain, const struct keel_target *targets,
+int keel_region_resolve(const struct keel_regions *regions, const struct keel_target *targets,
 			size_t count, uint64_t access, struct keel_buffers *buffers)
 {
 	struct iovec parts[KEEL_IOV_LIMIT];
 
 	keel_buffers_set(buffers, NULL, 0);
 	for (size_t i = 0; i < count; i++) {
-		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
+		const struct keel_region *region = keel_map_get(&regions->by_key, targets[i].key);
 		uint64_t offset;
 
 		/* As with RDMA, an empty target needs no valid key. */
@@ -183,17 +177,20 @@ int keel_region_resolve(const struct keel_domain *domain, const struct keel_targ
 	return -keel_buffers_set_vector(buffers, parts, count);
 }
 
-void keel_region_count_write(const struct keel_domain *domain, const struct keel_op *op)
+void keel_region_count_write(const struct keel_engine *engine, const struct keel_op *op)
 {
 	const struct keel_target *targets = op->rma.targets;
 
 	for (size_t i = 0; i < op->rma.access.target_count; i++) {
-		const struct keel_region *region = keel_map_get(&domain->regions, targets[i].key);
+		const struct keel_region *region =
+			keel_map_get(&engine->regions->by_key, targets[i].key);
 		size_t first = 0;
 
 		while (targets[first].key != targets[i].key)
 			first++;
 		if (region && region->counter && first == i)
-			region->counter->value++;
+			container_of(keel_waitable_share(region->counter, engine),
+				     struct keel_counter, share)
+				->value++;
 	}
 }

@@ -54,7 +54,7 @@ KEEL_INLINE bool send_rts(struct keel_op *op, bool one_iov)
 enum keel_outcome keel_rendezvous_transmit_rts(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	if (!op->id) {
-		keel_op_assign_id(endpoint->domain, op);
+		keel_op_assign_id(endpoint->engine, op);
 		if (!op->copy)
 			expose(op);
 	}
@@ -88,7 +88,7 @@ KEEL_INLINE void start_transfer(struct keel_op *op, void *local, struct keel_rem
 	op->transfer.local = local;
 	op->transfer.remote = remote;
 	op->transfer.write = write;
-	op->transfer.whole = false;
+	op->transfer.whole = op->transfer.revocable = false;
 	op->state = KEEL_OP_WAIT_TRANSFER;
 	keel_peer_transfer(&op->peer->core, &op->transfer);
 }
@@ -168,7 +168,7 @@ void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
 	else
 		memcpy(op->receive.iovs, iovs, iovs_size);
 	keel_op_link(op, peer);
-	keel_op_assign_id(endpoint->domain, op);
+	keel_op_assign_id(endpoint->engine, op);
 	if (keel_peer_shares_memory(&peer->core) && op->receive.iov_count == 1 &&
 	    op->buffers.count == 1)
 		cooperate(op);

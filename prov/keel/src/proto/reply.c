@@ -52,9 +52,9 @@ struct keel_op *keel_reply_new_notice(struct keel_endpoint *endpoint, enum keel_
 {
 	struct keel_op *op;
 
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return NULL;
-	op = keel_op_new(endpoint->domain, KEEL_OP_NOTICE, NULL, 0, 0);
+	op = keel_op_new(endpoint->engine, KEEL_OP_NOTICE, NULL, 0, 0);
 	op->notice = type;
 	op->remote_id = id;
 	op->state = KEEL_OP_SEND_FIN;

@@ -1,11 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/rma.h"
 
-#include "proto/region.h"
-#include "proto/rkey.h"
-
-/* Short RDMA transfers in flight to one peer. Each holds one of the shared bounce buffers. */
-#define MOST_SHORT_TRANSFERS 64
+#include "proto/short.h"
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
 {
@@ -20,7 +16,7 @@ struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_r
 			     uint64_t kind)
 {
 	uint64_t flags = request->flags;
-	struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_RMA, request->context,
+	struct keel_op *op = keel_op_new(endpoint->engine, KEEL_OP_RMA, request->context,
 					 kind | (flags & (FI_READ | FI_WRITE)), flags);
 
 	op->buffers = request->buffers;
@@ -53,70 +49,70 @@ static bool is_behind_fence(struct keel_endpoint_peer *peer)
 	return peer->fenced;
 }
 
-static bool is_beyond_keys(const struct keel_endpoint_peer *peer)
-{
-	return peer->core.cm.remote_adapter >= KEEL_KEY_ADAPTERS;
-}
-
-static struct keel_remote_iov remote_iov_of(const struct keel_endpoint_peer *peer,
-					    const struct keel_op *op)
-{
-	const struct keel_target *target = &op->rma.targets[0];
-	struct keel_remote_iov iov = {
-		target->address,
-		target->length,
-		{keel_region_rkey(target->key, 0), keel_region_rkey(target->key, 1)}};
-
-	if (keel_unlikely(is_beyond_keys(peer)))
-		iov.rkeys[peer->core.cm.remote_adapter] = keel_rkey_find(peer, target->key);
-	return iov;
-}
-
 /*
  * RMA goes as packets if it has several buffers or targets, as the adapter checks only one work
  * request before any byte moves. So does an inject that would need later progress: for its CQ data,
  * or after a failed registration.
  */
-static bool goes_by_rdma(const struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
-			 const struct keel_op *op)
+static enum keel_route route_of(struct keel_endpoint *endpoint, struct keel_op *op,
+				struct keel_remote_iov *iov)
 {
-	struct keel_remote_iov iov = remote_iov_of(peer, op);
+	struct keel_endpoint_peer *peer = op->peer;
+	enum keel_route route;
 
 	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
 	    op->rma.access.target_count != 1 ||
-	    !keel_peer_takes_rma(&peer->core, &iov, op->entry.flags & FI_WRITE) ||
-	    is_behind_fence(peer))
-		return false;
-	return !(op->flags & FI_INJECT) ||
-	       (!(op->rma.access.has & KEEL_HAS_DATA) && keel_peer_can_bounce(&peer->core));
+	    !keel_peer_takes_rma(&peer->core, op->entry.flags & FI_WRITE) ||
+	    is_behind_fence(peer) ||
+	    ((op->flags & FI_INJECT) && (op->rma.access.has & KEEL_HAS_DATA)))
+		return KEEL_ROUTE_PACKETS;
+	route = keel_rkey_route(endpoint, op, iov);
+	return (op->flags & FI_INJECT) && !keel_peer_can_bounce(&peer->core) ? KEEL_ROUTE_PACKETS
+									     : route;
 }
 
 static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_endpoint_peer *peer = op->peer;
 	bool writes = op->entry.flags & FI_WRITE, injects = op->flags & FI_INJECT;
+	struct keel_remote_iov iov;
+	enum keel_route route = route_of(endpoint, op, &iov);
 
-	if (!goes_by_rdma(endpoint, peer, op) || (injects && writes && !keel_op_copy_buffers(op))) {
-		if (is_beyond_keys(peer) && peer->core.cm.shares_rkeys && !endpoint->orders_rma &&
-		    op->rma.access.target_count == 1 &&
-		    keel_rkey_is_wanted(peer, op->rma.targets[0].key))
-			op->rma.access.has |= KEEL_WANTS_RKEY;
+	if (route == KEEL_ROUTE_UNKNOWN)
+		return KEEL_BLOCKED;
+	if (route == KEEL_ROUTE_PACKETS || (injects && writes && !op->copy && !keel_op_copy_buffers(op))) {
+		enum keel_outcome outcome = transmit_packets(endpoint, op);
+
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_packets;
-		return transmit_packets(endpoint, op);
+		keel_rkey_ask_later(op);
+		return outcome;
 	}
-	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->rma_in_flight >= MOST_SHORT_TRANSFERS)
+	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->rma_in_flight >= KEEL_MOST_BOUNCED_TRANSFERS)
 		return KEEL_BLOCKED;
 	op->transfer = (struct keel_transfer){.local = op->buffers.parts[0].iov_base,
-					      .remote = remote_iov_of(peer, op),
+					      .remote = iov,
 					      .write = writes,
-					      .whole = true};
+					      .whole = true,
+					      .revocable = keel_rkey_needs_grant(peer)};
 	op->state = KEEL_OP_WAIT_TRANSFER;
 	peer->rma_in_flight++;
 	peer->core.pipeline.injects += injects;
 	endpoint->queued_requests++;
 	keel_peer_transfer(&peer->core, &op->transfer);
 	return KEEL_SENT;
+}
+
+/* An inject must leave now, so one that the adapter is to carry needs room in the pipeline. */
+static bool has_room_for_inject(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_remote_iov iov;
+
+	return route_of(endpoint, op, &iov) == KEEL_ROUTE_ADAPTER
+		       ? keel_pipeline_has_room(&op->peer->core)
+		       : !!keel_packet_reserve(op->peer,
+					       keel_rma_header_size(op->rma.access.target_count) +
+						       (op->entry.flags & FI_WRITE ? op->end : 0));
 }
 
 /* The local buffers set an access's length, and the targets may be longer. */
@@ -149,14 +145,16 @@ ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *
 	op = keel_rma_new(endpoint, request, FI_RMA);
 	if (keel_unlikely(total > op->end))
 		trim_targets(op);
-	if ((op->flags & FI_INJECT) && goes_by_rdma(endpoint, peer, op) &&
-	    !keel_pipeline_has_room(&peer->core)) {
-		keel_pool_put(&endpoint->domain->ops, op);
+	op->rma.asked = op->rma.lacks_grant = false;
+	op->rma.accepted = peer->rkeys && peer->rkeys->guarded ? keel_now() : 0;
+	keel_op_link(op, peer);
+	if ((op->flags & FI_INJECT) && !has_room_for_inject(endpoint, op)) {
+		keel_op_unlink(endpoint, op);
+		keel_pool_put(&endpoint->engine->ops, op);
 		return -FI_EAGAIN;
 	}
 	endpoint->worker.interface.stats.rma_bytes += op->end;
-	keel_op_link(op, peer);
-	keel_op_assign_id(endpoint->domain, op);
+	keel_op_assign_id(endpoint->engine, op);
 	op->rma.access.id = op->id;
 	op->transmit = transmit_first;
 	keel_sendq_submit(endpoint, &peer->requests, op);
@@ -168,6 +166,17 @@ static enum keel_outcome transmit_fallback(struct keel_endpoint *endpoint, struc
 {
 	enum keel_outcome outcome = transmit_packets(endpoint, op);
 
+	op->peer->core.pipeline.injects -= outcome != KEEL_BLOCKED && (op->flags & FI_INJECT);
+	return outcome;
+}
+
+/* Starts again what a fault has cut off before any of it was carried out. */
+static enum keel_outcome transmit_again(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	enum keel_outcome outcome = transmit_first(endpoint, op);
+
+	if (op->transmit == transmit_packets)
+		op->transmit = transmit_fallback;
 	op->peer->core.pipeline.injects -= outcome != KEEL_BLOCKED && (op->flags & FI_INJECT);
 	return outcome;
 }
@@ -198,15 +207,30 @@ static void drop_written(struct keel_op *op)
 
 void keel_rma_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op)
 {
+	bool is_stale;
+
+	if (op->transfer.is_short && !keel_short_rma_extend(endpoint, op) && op->transfer.error)
+		op->transfer.error = FI_ENOMEM;
+	is_stale = op->transfer.revocable && op->transfer.error == FI_EACCES;
 	KEEL_ASSERT(op->state == KEEL_OP_WAIT_TRANSFER);
+	/* It is the read of a guard, and none of the application's. */
+	if (op->finish) {
+		keel_op_finish(endpoint, op);
+		return;
+	}
 	op->state = KEEL_OP_READY;
 	op->peer->rma_in_flight--;
 	endpoint->queued_requests--;
+	if (op->transfer.error == FI_EAGAIN) {
+		op->transmit = transmit_again;
+		keel_sendq_resubmit(endpoint, op);
+		return;
+	}
 	if (op->transfer.write && (op->transfer.error || (op->rma.access.has & KEEL_HAS_DATA)))
 		drop_written(op);
-	if (op->transfer.error == FI_EOPNOTSUPP ||
-	    (op->transfer.error == FI_EACCES &&
-	     keel_rkey_forget(op->peer, op->rma.targets[0].key))) {
+	if (is_stale)
+		keel_rkey_forget(op->peer, op->rma.targets[0].key);
+	if (op->transfer.error == FI_EOPNOTSUPP || is_stale) {
 		endpoint->worker.interface.stats.rma_by_packets++;
 		op->transmit = transmit_fallback;
 		keel_sendq_resubmit(endpoint, op);
@@ -239,22 +263,22 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total)
 	       keel_rma_total((const void *)(access + 1), access->target_count, total);
 }
 
-void keel_rma_resolve(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
+void keel_rma_resolve(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
 {
-	op->rma.region_generation = domain->region_generation;
-	op->status = keel_region_resolve(domain, op->rma.targets, op->rma.access.target_count,
-					 rights, &op->buffers);
+	op->rma.region_generation = engine->regions->generation;
+	op->status = keel_region_resolve(engine->regions, op->rma.targets,
+					 op->rma.access.target_count, rights, &op->buffers);
 	/* A refused access is reported to the initiator only. */
 	if (op->status)
 		keel_op_silence(op);
 }
 
 /* The application may close a region while a long access to it is under way. */
-static void resolve_again(struct keel_domain *domain, struct keel_op *op, uint64_t rights)
+static void resolve_again(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
 {
-	if (op->rma.region_generation != domain->region_generation && !op->status &&
+	if (op->rma.region_generation != engine->regions->generation && !op->status &&
 	    op->kind == KEEL_OP_REMOTE_RMA)
-		keel_rma_resolve(domain, op, rights);
+		keel_rma_resolve(engine, op, rights);
 }
 
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
@@ -263,7 +287,7 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	const struct keel_access *access = (const void *)packet->body;
 	bool notifies = access->has & KEEL_HAS_DATA;
 	struct keel_op *op = keel_op_new(
-		endpoint->domain,
+		endpoint->engine,
 		entry_flags & FI_ATOMIC ? KEEL_OP_REMOTE_ATOMIC : KEEL_OP_REMOTE_RMA, NULL,
 		entry_flags | (notifies ? FI_REMOTE_CQ_DATA : 0), notifies ? FI_COMPLETION : 0);
 
@@ -273,15 +297,13 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	op->entry.data = access->data;
 	op->source = keel_endpoint_source(endpoint, packet->peer);
 	keel_op_link(op, keel_endpoint_peer_of(packet->peer));
-	keel_rma_resolve(endpoint->domain, op, rights);
-	if (keel_unlikely(access->has & KEEL_WANTS_RKEY) && access->target_count && !op->status)
-		keel_rkey_send(endpoint, op->peer, op->rma.targets[0].key);
+	keel_rma_resolve(endpoint->engine, op, rights);
 	return op;
 }
 
 static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	resolve_again(endpoint->domain, op, FI_REMOTE_READ);
+	resolve_again(endpoint->engine, op, FI_REMOTE_READ);
 	if (op->status)
 		return keel_reply_transmit_fin(endpoint, op);
 	return keel_reply_send_data(op) ? KEEL_FINISHED : KEEL_BLOCKED;
@@ -304,13 +326,13 @@ void keel_rma_respond(struct keel_endpoint *endpoint, struct keel_op *op, bool f
 void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
 		    size_t length)
 {
-	resolve_again(endpoint->domain, op, FI_REMOTE_WRITE);
+	resolve_again(endpoint->engine, op, FI_REMOTE_WRITE);
 	keel_scatter(&op->buffers, op->offset, bytes, length);
 	op->offset += length;
 	if (op->offset < op->end)
 		return;
 	if (!op->status)
-		keel_region_count_write(endpoint->domain, op);
+		keel_region_count_write(endpoint->engine, op);
 	keel_rma_respond(endpoint, op, false);
 }
 
@@ -326,7 +348,7 @@ enum keel_handling keel_rma_write_arrived(struct keel_endpoint *endpoint,
 	if (!keel_rma_check(packet, &total) || length > total ||
 	    (length < total && peer->incoming_missing))
 		return KEEL_MALFORMED;
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
 	op->entry.len += access->written;
@@ -344,7 +366,7 @@ enum keel_handling keel_rma_read_arrived(struct keel_endpoint *endpoint,
 
 	if (!keel_rma_check(packet, &total))
 		return KEEL_MALFORMED;
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ);
 	keel_rma_respond(endpoint, op, true);

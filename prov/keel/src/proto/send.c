@@ -102,10 +102,10 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 	}
 }
 
-KEEL_INLINE bool is_long(const struct keel_domain *domain, const struct keel_endpoint_peer *peer,
+KEEL_INLINE bool is_long(const struct keel_engine *engine, const struct keel_endpoint_peer *peer,
 			 size_t length)
 {
-	const struct keel_params *params = &domain->resources.params;
+	const struct keel_params *params = &engine->resources.params;
 
 	if (params->eager_limit != KEEL_AUTO)
 		return length > params->eager_limit;
@@ -121,7 +121,7 @@ KEEL_INLINE struct keel_op *new_send(struct keel_endpoint *endpoint, bool rendez
 				     const struct keel_request *request)
 {
 	struct keel_op *op =
-		keel_op_new(endpoint->domain, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND,
+		keel_op_new(endpoint->engine, rendezvous ? KEEL_OP_RENDEZVOUS_SEND : KEEL_OP_SEND,
 			    request->context, FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)),
 			    request->flags);
 
@@ -153,10 +153,10 @@ static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
 	error = keel_sendq_admit(endpoint, request->address, flags, injected_packet, &peer);
 	if (error)
 		return error;
-	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->domain, peer, length);
+	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->engine, peer, length);
 	op = new_send(endpoint, rendezvous, request);
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_copy_buffers(op)) {
-		keel_pool_put(&endpoint->domain->ops, op);
+		keel_pool_put(&endpoint->engine->ops, op);
 		return -FI_ENOMEM;
 	}
 	count(&endpoint->worker.interface.stats, length, rendezvous);
@@ -175,9 +175,9 @@ ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *req
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_at(endpoint, request->address);
 	struct keel_op *op;
 
-	if (!peer || !is_long(endpoint->domain, peer, request->buffers.length) ||
+	if (!peer || !is_long(endpoint->engine, peer, request->buffers.length) ||
 	    !peer->core.lane.fast_path || (request->flags & (FI_INJECT | FI_FENCE)) ||
-	    !endpoint->domain->ops.free || keel_cq_is_full(endpoint->send_cq))
+	    !endpoint->engine->ops.free || keel_cq_is_full(endpoint->send_cq))
 		return admit_and_submit(endpoint, request);
 	op = new_send(endpoint, true, request);
 	count(&endpoint->worker.interface.stats, op->end, true);

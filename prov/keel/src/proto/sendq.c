@@ -7,7 +7,7 @@
 static bool is_fenced_off(const struct keel_endpoint_peer *peer, uint64_t flags,
 			  const struct keel_op *op)
 {
-	return (flags & FI_FENCE) && (peer->initiated != op || peer->unacknowledged.first);
+	return (flags & FI_FENCE) && (peer->initiated != op || peer->rma_in_flight || peer->unacknowledged.first);
 }
 
 /* A deferred send takes memory at both ends, so a paused sender may have only so many. */
@@ -53,7 +53,7 @@ int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t
 		keel_peer_need(&peer->core);
 	if (keel_peer_is_gone(&peer->core))
 		return -peer->core.error;
-	if (!keel_op_available(endpoint->domain))
+	if (!keel_op_available(endpoint->engine))
 		return -FI_ENOMEM;
 	if (((flags & FI_COMPLETION) && keel_cq_is_full(endpoint->send_cq)) ||
 	    has_too_many_deferred(endpoint, peer, flags))
@@ -250,7 +250,7 @@ void keel_sendq_acknowledged(struct keel_endpoint *endpoint, struct keel_endpoin
 		last = op;
 		count++;
 	}
-	if (last && endpoint->send_cq->domain && !endpoint->closing) {
+	if (last && endpoint->send_cq->share.engine && !endpoint->closing) {
 		queue->first = last->next;
 		*endpoint->send_count += count;
 		keel_cq_append_chain(endpoint->send_cq, first, last, count);

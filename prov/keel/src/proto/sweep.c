@@ -14,9 +14,11 @@ static void mark_awaited(struct keel_endpoint *endpoint)
 		const struct keel_posted *posted = NULL;
 		size_t bucket = 0;
 
-		while ((posted = keel_match_next_posted(&endpoint->matchers[i], &bucket, posted)))
-			if (posted->source)
-				keel_endpoint_peer_of(posted->source)->awaited = true;
+		while ((posted = keel_match_next_posted(&endpoint->receiver->matchers[i], &bucket,
+							posted)))
+			if (posted->source &&
+			    (peer = keel_peer_find(&endpoint->worker, (uintptr_t)posted->source)))
+				keel_endpoint_peer_of(peer)->awaited = true;
 	}
 }
 
@@ -26,7 +28,7 @@ static bool can_be_freed(const struct keel_endpoint *endpoint,
 {
 	return !endpoint->closing && keel_peer_is_gone(&peer->core) &&
 	       keel_peer_is_unlisted(&peer->core) && !peer->stored && !peer->blocked &&
-	       keel_av_table_find(endpoint->av_table, peer->core.party.address.id) ==
+	       keel_av_table_find(endpoint->av_table, (uintptr_t)peer->core.source) ==
 		       FI_ADDR_NOTAVAIL;
 }
 
@@ -38,7 +40,7 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 	mark_awaited(endpoint);
 	while (*place) {
 		struct keel_endpoint_peer *peer = keel_endpoint_peer_of(*place);
-		bool awaited = peer->awaited || peer->initiated || peer->served;
+		bool awaited = peer->awaited || keel_peer_has_requests(peer) || peer->served;
 
 		if (!awaited && can_be_freed(endpoint, peer)) {
 			*place = peer->core.next;
@@ -47,8 +49,8 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 			endpoint->worker.interface.stats.peers_reclaimed++;
 			continue;
 		}
-		if (awaited && keel_peer_is_gone(&peer->core) && !keel_peer_is_lost(&peer->core) &&
-		    now - peer->core.gone_since >= timeout)
+		if (peer->awaited && keel_peer_is_gone(&peer->core) &&
+		    !keel_peer_is_lost(&peer->core) && now - peer->core.gone_since >= timeout)
 			keel_receive_fail_directed(endpoint, peer);
 		else if (awaited && periodic)
 			keel_peer_check_on(&peer->core);
@@ -74,7 +76,7 @@ enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact)
 {
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(core);
 
-	if (peer->initiated || peer->served || peer->unacknowledged.first ||
+	if (keel_peer_has_requests(peer) || peer->served || peer->unacknowledged.first ||
 	    keel_sendq_has_queued(peer))
 		return KEEL_NEED_OPERATION;
 	if (exact)
@@ -91,7 +93,6 @@ void keel_sweep_start(struct keel_endpoint *endpoint)
 
 void keel_sweep_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)
 {
-	if (address < endpoint->peer_capacity)
-		endpoint->peers[address] = NULL;
+	keel_endpoint_forget_index(endpoint, address);
 	keel_sweep_note_departure(endpoint);
 }

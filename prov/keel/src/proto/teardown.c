@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Fails what waits for a peer that has closed or is lost. */
 #include "proto/prefetch.h"
+#include "proto/rkey.h"
 
 static void fail_all(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
 		     struct keel_op **list)
@@ -24,8 +25,8 @@ static void report_lost_injects(struct keel_endpoint *endpoint, struct keel_endp
 	for (uint32_t has = 0; has < count_of(peer->core.session.lost_injects); has++) {
 		uint32_t *lost = &peer->core.session.lost_injects[has];
 
-		for (; *lost && keel_op_available(endpoint->domain); --*lost) {
-			struct keel_op *op = keel_op_new(endpoint->domain, KEEL_OP_SEND, NULL,
+		for (; *lost && keel_op_available(endpoint->engine); --*lost) {
+			struct keel_op *op = keel_op_new(endpoint->engine, KEEL_OP_SEND, NULL,
 							 FI_SEND | keel_flags_of_has(has), 0);
 
 			keel_op_blame_peer(op, peer);
@@ -38,7 +39,7 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 {
 	keel_prefetch_peer_gone(endpoint, peer);
 	if (peer->match_report)
-		keel_pool_put(&endpoint->domain->ops, peer->match_report);
+		keel_pool_put(&endpoint->engine->ops, peer->match_report);
 	peer->match_report = NULL;
 	keel_sendq_acknowledged(endpoint, peer);
 	while (peer->unacknowledged.first) {
@@ -56,6 +57,7 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 	peer->incoming_missing = 0;
 	fail_all(endpoint, peer, &peer->initiated);
 	fail_all(endpoint, peer, &peer->served);
+	keel_rkey_forget_all(peer);
 	keel_sweep_note_departure(endpoint);
 
 	/* Receives that name a closed peer stay posted, as MPIs cancel them themselves. */
@@ -63,7 +65,5 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 		return;
 	report_lost_injects(endpoint, peer);
 	keel_receive_fail_directed(endpoint, peer);
-	for (size_t i = 0; i < endpoint->peer_capacity; i++)
-		if (endpoint->peers[i] == peer)
-			endpoint->peers[i] = NULL;
+	keel_endpoint_forget_peer(endpoint, peer);
 }

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The state behind domains, endpoints, completion queues and counters. */
+/* The state behind engines, endpoints, completion queues and counters. */
 #ifndef KEEL_PROTO_TYPES_H
 #define KEEL_PROTO_TYPES_H
 
 #include <limits.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
-#include <semaphore.h>
 
+#include "base/apart.h"
 #include "base/assert.h"
 #include "core/types.h"
 #include "proto/av_table.h"
@@ -15,7 +15,7 @@
 #include "proto/match.h"
 #include "proto/wire.h"
 
-#define KEEL_FETCHED_RKEYS 8
+#define KEEL_REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 struct keel_endpoint;
 
@@ -27,7 +27,8 @@ enum keel_op_kind {
 	KEEL_OP_RENDEZVOUS_RECEIVE,
 	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
 	KEEL_OP_REMOTE_ATOMIC,
-	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED, CLOSING or RKEY, without a completion */
+	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED, CLOSING, GRANT or REVOKE, without a completion
+			 */
 };
 
 enum keel_op_state {
@@ -69,7 +70,7 @@ struct keel_op {
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
-	uint32_t index; /* in the domain's pool; it never changes */
+	uint32_t index; /* in the engine's pool; it never changes */
 
 	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
@@ -114,10 +115,17 @@ struct keel_op {
 			union {
 				size_t packet_size;	    /* of our atomic, which is in `copy` */
 				uint64_t region_generation; /* of the resolved targets */
+				uint64_t
+					accepted; /* the time of our RMA, or 0 until that matters */
 			};
+			bool asked, lacks_grant; /* see proto/rkey.c */
 		} rma;
+		struct {
+			uint8_t frame[KEEL_SHORT_FRAME];
+			uint64_t target, key;
+		} short_rma; /* until a fault makes an ordinary request of it */
 		enum keel_packet_type notice;
-		struct keel_rkey rkey; /* of such a notice */
+		struct keel_grant grant; /* of such a notice */
 	};
 	struct keel_transfer transfer;
 };
@@ -130,6 +138,7 @@ struct keel_op_queue {
 /* A message that came before its receive. */
 struct keel_unexpected {
 	struct keel_taglist_entry entry; /* in its matcher's `arrived` or `claimed` */
+	struct keel_endpoint_peer *sender;
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
 	size_t content_size; /* bytes of `content` that have arrived */
@@ -172,6 +181,7 @@ struct keel_endpoint_peer {
 	bool fenced;  /* RDMA could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t rma_in_flight;
+	int polls_at_short_rma; /* the engine's polls_until_tick at the last one */
 	uint32_t deferred_sends; /* sent as RTS while the peer had paused us */
 	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;
@@ -188,8 +198,7 @@ struct keel_endpoint_peer {
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
 
-	struct keel_rkey rkeys[KEEL_FETCHED_RKEYS]; /* see proto/rkey.h */
-	uint8_t next_rkey;
+	struct keel_rkeys *rkeys; /* NULL until one is asked for */
 	struct keel_choice choices[KEEL_CHOICE_CLASSES];
 	struct keel_timed_message {
 		size_t length; /* 0 if none is being timed */
@@ -197,19 +206,8 @@ struct keel_endpoint_peer {
 	} timed;
 };
 
-/* A thread or a wait descriptor that waits for a CQ or counter to change. */
-struct keel_waiter {
-	struct keel_waiter *prev, *next;
-	bool (*ready)(const struct keel_waiter *waiter);
-	void *object;
-	uint64_t value, errors; /* what `ready` compares with */
-	int fd;			/* an eventfd to signal, or -1 for the semaphore */
-	sem_t semaphore;
-	bool armed;
-};
-
-struct keel_domain {
-	struct fid_domain fid;
+/* See proto/engine.h. */
+struct keel_engine {
 	int polls_until_tick;
 	bool worked; /* a poll has found something since the last tick */
 	unsigned int ticks;
@@ -220,46 +218,43 @@ struct keel_domain {
 	struct keel_op **ops_by_index;	 /* every request of the pool */
 	uint64_t last_id;		 /* the serial part of the last request id */
 	struct keel_endpoint *endpoints; /* the enabled ones */
-	struct keel_waiter *waiters;
+	struct keel_share *armed;
 	struct keel_timer resume_waiting;
 
-	struct keel_map regions;    /* by key */
-	uint64_t region_generation; /* counts closed regions */
-	uint32_t last_key;
-	bool virtual_addresses, provider_keys, allocated_regions;
-	bool adapter_access; /* our keys hold rkeys */
+	/* Other threads read the rest, so it is seldom written. */
+	_Alignas(KEEL_APART) struct keel_engine *first;
+	struct keel_engine *_Atomic next;
+	_Atomic pthread_t poller; /* the thread that last polled it, or that opened it */
+	atomic_size_t users;	  /* its open endpoints */
+	struct keel_regions *regions;
 	bool automatic_progress;
-
-	struct keel_fabric *fabric;
-	struct keel_eq *eq;
-	atomic_size_t users;
 };
 
+/* What one engine holds of a CQ or a counter. See proto/wait.h. */
+struct keel_share {
+	struct keel_engine *engine;
+	struct keel_waitable *waitable;
+	struct keel_share *_Atomic next;
+	struct keel_share *prev_armed, *next_armed;
+	bool armed;
+};
+
+/* The completions that one engine has for a CQ. */
 struct keel_cq {
-	struct fid_cq fid;
-	struct keel_domain *domain;
+	struct fid_cq fid; /* only in the oldest share, so that the fast poll needs no offset */
+	struct keel_share share;
 	struct keel_op *first, **end;
 	ssize_t room;		      /* may go negative, as no completion is dropped */
 	struct keel_endpoint *single; /* the only one bound to it, or keel_no_single_endpoint */
 	bool takes_entries; /* it is that endpoint's receive CQ, and has the tagged format */
 	size_t entry_size;
-
-	enum fi_wait_obj wait_object;
-	struct keel_waiter descriptor;
-	atomic_bool signalled;	  /* until one waiter has taken it */
-	_Atomic uint64_t signals; /* counts fi_cq_signal() calls; each ends all waits under way */
-	char *explanation;	  /* of the last error that was read */
-	atomic_size_t users;
 };
 
+/* What one engine has counted for a counter. */
 struct keel_counter {
-	struct fid_cntr fid;
-	struct keel_domain *domain;
+	struct keel_share share;
 	uint64_t value, errors;
-	size_t region_users;
-	enum fi_wait_obj wait_object;
-	struct keel_waiter descriptor;
-	atomic_size_t users;
+	uint64_t awaited_value, known_errors; /* while it is armed */
 };
 
 enum keel_counted {
@@ -285,8 +280,8 @@ struct keel_budget {
 
 	/* What has happened since the last check for a stall. */
 	bool drained;
-	unsigned int ticks, stalls;
-	int polls;
+	unsigned int stalls;
+	uint64_t polls;
 	struct keel_timer timer;
 };
 
@@ -308,15 +303,23 @@ struct keel_cancels {
 	struct keel_timer timer;
 };
 
+/* Peers by their index in the address vector. Each is NULL until used, and again once lost. */
+struct keel_peer_table {
+	struct keel_endpoint_peer **at;
+	size_t capacity;
+};
+
 struct keel_endpoint {
 	struct fid_ep fid;
-	struct keel_domain *domain;
-	struct keel_endpoint_peer **peers; /* by address; NULL until used, and again once lost */
-	size_t peer_capacity;
-	struct keel_cq *send_cq, *receive_cq; /* if unbound, a dummy whose domain is NULL */
+	struct keel_engine *engine;
+	struct keel_peer_table peers;
+	struct keel_peer_table *context_peers; /* for the addresses that name a further context */
+	size_t context_tables;
+	struct keel_cq *send_cq, *receive_cq; /* if unbound, a dummy whose engine is NULL */
 
 	/* Default flags, for the calls that take none. */
 	uint64_t send_flags, receive_flags;
+	uint64_t receive_completion;		    /* FI_COMPLETION unless selective */
 	size_t fast_send_limit, fast_receive_limit; /* the fast paths take shorter messages */
 	fi_addr_t any_source;			    /* all ones unless receives may be directed */
 
@@ -336,10 +339,13 @@ struct keel_endpoint {
 	struct keel_cancels cancels;
 	struct keel_timer sweep_timer, departure_timer;
 	struct keel_av_table *av_table;
+	/* Each is the endpoint itself, unless a shared receive context is involved. */
+	struct keel_endpoint *receiver; /* whose matchers it uses */
+	struct keel_endpoint *stand_in; /* the member through which the context's calls go */
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
-	bool reports_source;
+	bool reports_source, reports_accesses;
 	bool orders_rma; /* all RMA goes as packets, which keep their order */
 	bool closing;
 	struct keel_endpoint *prev, *next;
@@ -348,9 +354,15 @@ struct keel_endpoint {
 /* Requests that an endpoint may have queued before calls return -FI_EAGAIN. */
 #define KEEL_SEND_QUEUE_SIZE 4096
 
-KEEL_INLINE struct keel_lock *keel_domain_lock(struct keel_domain *domain)
+KEEL_INLINE struct keel_lock *keel_engine_lock(struct keel_engine *engine)
 {
-	return &domain->resources.lock;
+	return &engine->resources.lock;
+}
+
+/* Changes with each poll of the application's. */
+static inline uint64_t keel_engine_polls(const struct keel_engine *engine)
+{
+	return (uint64_t)engine->ticks << 32 | (uint32_t)engine->polls_until_tick;
 }
 
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_of(const struct keel_peer *peer)
@@ -360,7 +372,7 @@ KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_of(const struct keel_p
 
 static inline struct keel_service *keel_endpoint_service(struct keel_endpoint *endpoint)
 {
-	return &endpoint->domain->resources.service;
+	return &endpoint->engine->resources.service;
 }
 
 KEEL_INLINE void keel_op_queue_append(struct keel_op_queue *queue, struct keel_op *op)

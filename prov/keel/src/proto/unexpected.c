@@ -26,7 +26,8 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 	if (!stored)
 		return KEEL_RETRY;
 	*stored = (struct keel_unexpected){
-		.entry = {.tag = message->envelope.tag, .source = peer},
+		.entry = {.tag = message->envelope.tag, .source = peer->core.source},
+		.sender = peer,
 		.envelope = message->envelope,
 		.remote_id = message->remote_id,
 		.content_size = message->content_size,
@@ -74,13 +75,13 @@ static void deliver_prefetched(struct keel_endpoint *endpoint, struct keel_op *o
 	struct keel_unexpected *stored = op->receive.prefetched;
 
 	keel_prefetch_finish(endpoint, op, peer);
-	keel_unexpected_deliver(endpoint, keel_unexpected_rts(stored)->receive, stored);
+	keel_unexpected_deliver(keel_unexpected_rts(stored)->receive, stored);
 }
 
-void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
-			     struct keel_unexpected *stored)
+void keel_unexpected_deliver(struct keel_op *op, struct keel_unexpected *stored)
 {
 	struct keel_message message = keel_unexpected_message(stored);
+	struct keel_endpoint *endpoint = keel_peer_endpoint(&message.peer->core);
 
 	if (message.remote_id) {
 		struct keel_stored_rts *rts = keel_unexpected_rts(stored);
@@ -99,6 +100,29 @@ void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
 	}
 	keel_delivery_start(endpoint, op, &message);
 	keel_unexpected_free(endpoint, stored);
+}
+
+static void take_own(struct keel_endpoint *endpoint, struct keel_taglist *own,
+		     struct keel_taglist *shared)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(shared->oldest, entry, next, newer) {
+		if (keel_peer_endpoint(&keel_unexpected_of(entry)->sender->core) != endpoint)
+			continue;
+		keel_taglist_remove(shared, entry);
+		keel_taglist_add(own, entry);
+	}
+}
+
+void keel_unexpected_take_back(struct keel_endpoint *endpoint)
+{
+	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
+		struct keel_matcher *shared = &endpoint->receiver->matchers[i];
+
+		take_own(endpoint, &endpoint->matchers[i].arrived, &shared->arrived);
+		take_own(endpoint, &endpoint->matchers[i].claimed, &shared->claimed);
+	}
 }
 
 static void drop(struct keel_taglist *list)

@@ -9,12 +9,14 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 					 const struct keel_message *message);
 
 /* The message must have left its matcher's lists. Delivering it also frees it. */
-void keel_unexpected_deliver(struct keel_endpoint *endpoint, struct keel_op *op,
-			     struct keel_unexpected *stored);
+void keel_unexpected_deliver(struct keel_op *op, struct keel_unexpected *stored);
 void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
 
 /* Frees every stored message. All peers must be gone. */
 void keel_unexpected_drop_all(struct keel_endpoint *endpoint);
+
+/* Moves the messages that came to the endpoint out of its shared receive context. */
+void keel_unexpected_take_back(struct keel_endpoint *endpoint);
 
 /* fence.c. Call this before a fenced RTS is matched or stored. False if memory is short. */
 bool keel_fence_arrived(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
@@ -32,7 +34,7 @@ static inline struct keel_unexpected *keel_unexpected_of(struct keel_taglist_ent
 static inline struct keel_endpoint_peer *
 keel_unexpected_sender(const struct keel_unexpected *stored)
 {
-	return (struct keel_endpoint_peer *)stored->entry.source;
+	return stored->sender;
 }
 
 static inline struct keel_message keel_unexpected_message(const struct keel_unexpected *stored)

@@ -28,7 +28,9 @@ enum keel_packet_type {
 	KEEL_CANCEL,	      /* status, of which only the id counts; also for the next two */
 	KEEL_MATCHED,
 	KEEL_CLOSING,
-	KEEL_RKEY, /* rkey */
+	KEEL_RKEY_REQUEST, /* rkey_request */
+	KEEL_GRANT,	   /* grant */
+	KEEL_REVOKE,	   /* status, whose id is a key */
 	KEEL_PACKET_TYPES,
 };
 
@@ -79,11 +81,8 @@ struct keel_status {
 	uint32_t error; /* 0 or a positive FI_ code */
 } KEEL_PACKED;
 
-/* Further bits of an access's `has`. */
-enum {
-	KEEL_FETCHES = 1 << 2,	  /* the atomic returns the previous values */
-	KEEL_WANTS_RKEY = 1 << 3, /* for its first target */
-};
+/* A further bit of an access's `has`: the atomic returns the previous values. */
+#define KEEL_FETCHES (1 << 2)
 
 /* Starts a WRITE, a READ or an ATOMIC. */
 struct keel_access {
@@ -102,10 +101,25 @@ struct keel_target {
 	uint64_t key;
 } KEEL_PACKED;
 
-struct keel_rkey {
+/* In a provider key's upper half, says that the lower is a serial number and no rkey. */
+#define KEEL_SOFTWARE_KEY UINT32_MAX
+
+struct keel_rkey_request {
 	uint64_t key;
-	uint32_t rkey;
-	uint32_t adapter; /* the owner's index of it */
+	uint8_t to_stripe; /* over the target's other adapters too */
+} KEEL_PACKED;
+
+/* How a peer's adapter reaches a region. See proto/rkey.h. */
+struct keel_grant {
+	uint64_t key;
+	uint64_t base; /* the address by which the application names the iov's start */
+	struct keel_remote_iov iov;
+	uint64_t guard_address;
+	uint64_t guard_value;	/* up to which the pages have stayed */
+	uint64_t present_value; /* as a read would have found it */
+	uint32_t guard_rkey;	/* 0 if the pages stay */
+	uint8_t adapter;	/* the owner's index of the one that the request came through */
+	uint8_t readable, writable;
 } KEEL_PACKED;
 
 #define KEEL_INJECT_SIZE 4096

@@ -166,6 +166,17 @@ void keel_address_seal(struct keel_address *address)
 	address->checksum = checksum(address);
 }
 
+struct keel_address keel_address_of_context(const struct keel_address *address,
+					    unsigned int context)
+{
+	struct keel_address result = *address;
+
+	result.id = keel_address_endpoint_id(address) + context;
+	result.context = context;
+	keel_address_seal(&result);
+	return result;
+}
+
 const char *keel_address_check(const struct keel_address *address,
 			       char text[KEEL_ADDRESS_TEXT_SIZE])
 {
@@ -193,6 +204,9 @@ const char *keel_address_text(const struct keel_address *address, char text[KEEL
 
 	snprintf(text, KEEL_ADDRESS_TEXT_SIZE, "keel://%016jx/%06x", (uintmax_t)address->host,
 		 keel_address_socket(address));
+	if (address->context)
+		keel_append(text, KEEL_ADDRESS_TEXT_SIZE, " context %u",
+			    (unsigned int)address->context);
 	for (int i = 0; i < count; i++)
 		keel_append(text, KEEL_ADDRESS_TEXT_SIZE, " [%s, QP %u]",
 			    keel_port_address_text(&contacts[i].port_address, location),

@@ -9,13 +9,16 @@
 #define KEEL_WIRE_VERSION 2
 #define KEEL_ADDRESS_VERSION KEEL_WIRE_VERSION
 #define KEEL_ADDRESS_TEXT_SIZE 320
+#define KEEL_MAX_CONTEXTS 1024
 
 struct keel_address {
 	uint8_t version;
 	uint8_t socket[3]; /* names the same-node listener; zeroes if there is none */
 	uint8_t ports[40];
 	uint64_t id; /* a secret: never print it */
-	uint64_t host;
+	uint64_t host : 44;
+	uint64_t last_context : 10; /* of a scalable endpoint's receive contexts */
+	uint64_t context : 10;	    /* it has been added to the id */
 	uint32_t checksum;
 } KEEL_PACKED;
 
@@ -35,6 +38,16 @@ int keel_address_init(struct keel_address *address);
 size_t keel_address_set_ports(struct keel_address *address, const struct keel_contact *contacts,
 			      size_t count);
 void keel_address_seal(struct keel_address *address);
+
+/* The same endpoint's address for another of its contexts. */
+struct keel_address keel_address_of_context(const struct keel_address *address,
+					    unsigned int context);
+
+/* All contexts of an endpoint have the same. */
+static inline uint64_t keel_address_endpoint_id(const struct keel_address *address)
+{
+	return address->id - address->context;
+}
 
 /* Returns what is wrong with it, in `text`, or NULL. */
 const char *keel_address_check(const struct keel_address *address,

@@ -18,7 +18,7 @@
 #include "transport/rc/types.h"
 #include "transport/shm/types.h"
 
-/* What all workers of a domain share. */
+/* What all workers of one engine share. */
 struct keel_resources {
 	struct keel_lock lock;
 	struct keel_params params;
@@ -28,13 +28,28 @@ struct keel_resources {
 	pid_t pid;
 	bool keys_hold_rkeys;
 	const struct keel_transport *fabric; /* the transport to other nodes */
-	struct keel_rc_domain rc;
+	struct keel_rc_engine rc;
+
+	/* A domain's first resources own the adapters, and list the others, under the first's lock.
+	 */
+	struct keel_resources *first, *next;
 };
 
 /* One end of a session. */
 struct keel_party {
 	struct keel_address address;
 	struct keel_identity identity; /* a peer's has pid 0 until it has answered */
+};
+
+/*
+ * A further context of a scalable endpoint. Its address has the first context's UD queue pairs,
+ * through which handshakes reach it, and the name of its socket follows from the first one's.
+ */
+struct keel_context {
+	unsigned int index;
+	struct keel_address first;
+	uint32_t
+		qp_numbers[KEEL_MAX_PORTS]; /* by the keel_hca's index of ports; 0 if it has none */
 };
 
 /* A local and a remote port, by their places in the two addresses. */
@@ -93,12 +108,16 @@ struct keel_transfer {
 	struct keel_remote_iov remote; /* its length is the transfer's */
 	bool write;
 	bool whole;	/* as one request, so that a refusal leaves all memory untouched */
+	bool revocable; /* its rkeys may be stale, and then so are those of the transfers behind it
+			 */
 	bool in_doubt;	/* a write has failed, and nobody can tell how much of it has landed */
 	int error;	/* a positive FI_ code; FI_EOPNOTSUPP says that packets could still do it */
 	uint8_t pieces; /* 0 unless it was striped */
 	struct keel_span unwritten[KEEL_IOV_LIMIT]; /* of each piece of a write */
 
 	bool striper_waits;	    /* it goes to keel_stripe_collect() when it has finished */
+	bool is_short; /* it was posted as a short one, and then cut off */
+	uint16_t end; /* of a short one in the send queue */
 	bool resumed;		    /* after a fault */
 	struct keel_stripe *stripe; /* that it is a piece of, or NULL */
 	struct keel_transfer *prev, *next;
@@ -138,6 +157,9 @@ struct keel_interface {
 	struct keel_party self;
 	const struct keel_port *ports[KEEL_MAX_PORTS]; /* in the address's order */
 	unsigned int port_count;
+	struct keel_context context;		/* its index is 0 unless it is such a one */
+	struct keel_resources *const *contexts; /* of a scalable endpoint, for its first context */
+	size_t context_count;
 
 	/* Events for the core. Those for the service thread start the `dispatch` timer. */
 	struct keel_transfer *finished_transfers;
@@ -162,6 +184,7 @@ struct keel_completion {
 	uint16_t position;	   /* at which a request that was sent, or has failed, ends */
 
 	/* After a failure. */
+	bool is_request; /* and not a receive */
 	int error;	/* an FI_ code if the request itself is at fault, and would fail again */
 	bool timed_out; /* the adapter has given up retrying */
 	char fault[KEEL_FAULT_TEXT_SIZE]; /* empty if the ports are not to blame */
@@ -224,6 +247,8 @@ struct keel_transport {
 	/* The data path of KEEL_DATAPATH_TABLE. The RC transport has these inline instead. */
 	bool (*has_room)(const struct keel_lane *lane);
 	void (*post)(struct keel_lane *lane, const struct keel_tx_packet *packet);
+	uint16_t (*post_short)(struct keel_lane *lane, struct keel_transfer *transfer,
+			       const struct keel_rdma *rdma, bool signalled);
 	bool (*has_completion)(struct keel_interface *interface);
 	struct keel_lane *(*peek_packet)(struct keel_interface *interface,
 					 const struct keel_header **header, uint32_t *length);

@@ -305,6 +305,7 @@ Test(mr_cache, leaves_a_mapping_whole_for_mremap)
 Test(mr_cache, grants_the_least_access)
 {
 	char *buffer = cached_buffer();
+	struct keel_room room = {0};
 	struct keel_mr_entry *region;
 
 	cr_assert_eq(mock.access, IBV_ACCESS_REMOTE_READ);
@@ -313,8 +314,10 @@ Test(mr_cache, grants_the_least_access)
 	use_in(&mr_cache, buffer, SIZE, KEEL_USE_TARGET);
 	cr_assert_eq(mock.access, IBV_ACCESS_LOCAL_WRITE);
 
-	region = keel_mr_cache_register(&mr_cache, hca.adapters, buffer + 3, 5,
-					IBV_ACCESS_REMOTE_READ);
+	region = keel_mr_cache_register(
+		&mr_cache, &room, hca.adapters,
+		(struct keel_range){(uintptr_t)buffer + 3, (uintptr_t)buffer + 8}, 3,
+		IBV_ACCESS_REMOTE_READ);
 	cr_assert(region->mr->addr == buffer + 3 && region->mr->length == 5);
 	keel_mr_cache_release(&mr_cache, region);
 	cr_assert_eq(mock.live, 3, "a region is not cached");

@@ -61,8 +61,10 @@ static void mix(const char *device, uint32_t buffer_count)
 			i < 2 ? (i ? TWIN_BUFFER_SIZE : 1) : 1 + random_below(TWIN_BUFFER_SIZE);
 
 		twin_post((struct twin_request){IBV_WR_SEND, length, false, random_below(2)});
-		twin_post((struct twin_request){.opcode = IBV_WR_RDMA_READ, .length = length});
-		twin_post((struct twin_request){.opcode = IBV_WR_RDMA_WRITE, .length = length});
+		twin_post((struct twin_request){IBV_WR_RDMA_READ, length, false, random_below(2)});
+		twin_post((struct twin_request){IBV_WR_RDMA_WRITE, length, false, true});
+		twin_post((struct twin_request){IBV_WR_RDMA_WRITE, 1 + i % KEEL_SHORT_TRANSFER,
+						true, random_below(2)});
 		twin_post((struct twin_request){.opcode = IBV_WR_RDMA_WRITE});
 		send_inline(1 + random_below(KEEL_INLINE_LIMIT), random_below(2));
 	}

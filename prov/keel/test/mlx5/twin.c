@@ -213,15 +213,17 @@ static void post_ours(const struct twin_request *request, const struct ibv_send_
 	const struct ibv_sge *part = model->sg_list;
 	enum keel_signal signal = request->signal ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE;
 	const void *data = (void *)(uintptr_t)part->addr;
+	const struct keel_rdma rdma = {
+		request->opcode, part->length,	     data, model->wr.rdma.remote_addr,
+		part->lkey,	 model->wr.rdma.rkey};
 
-	if (request->opcode != IBV_WR_SEND) {
-		keel_mlx5_post_rdma(&queues, &ours,
-				    &(struct keel_rdma){request->opcode, part->length, data,
-							model->wr.rdma.remote_addr, part->lkey,
-							model->wr.rdma.rkey});
+	memset(frame, 0xee, sizeof(frame));
+	memcpy(frame + KEEL_INLINE_HEADROOM, data, request->inlined ? part->length : 0);
+	if (request->opcode != IBV_WR_SEND && request->inlined) {
+		keel_mlx5_write_inline(&queues, &ours, &rdma, frame, signal);
+	} else if (request->opcode != IBV_WR_SEND) {
+		keel_mlx5_post_rdma(&queues, &ours, &rdma, signal);
 	} else if (request->inlined) {
-		memset(frame, 0xee, sizeof(frame));
-		memcpy(frame + KEEL_INLINE_HEADROOM, data, part->length);
 		if (!request->signal && part->length <= ONE_BLOCK && keel_qp_in_batch(&ours))
 			signal = KEEL_SIGNAL_BATCHED;
 		keel_mlx5_send_inline(&queues, &ours, frame, part->length, signal);
@@ -249,6 +251,7 @@ static void compare_wqes(const struct twin_request *request, uint16_t position)
 	/* libmlx5 leaves the rest of an inline segment as it finds it. */
 	if (request->inlined)
 		size = sizeof(struct mlx5_wqe_ctrl_seg) + sizeof(struct mlx5_wqe_inl_data_seg) +
+		       (request->opcode == IBV_WR_SEND ? 0 : sizeof(struct mlx5_wqe_raddr_seg)) +
 		       request->length;
 	for (size_t offset = 0; offset < size; offset++) {
 		uint8_t actual = wqe_byte(&ours, position, offset);
@@ -289,7 +292,7 @@ void twin_post(struct twin_request request)
 			inline_data[i] = random_below(256);
 		part.addr = (uintptr_t)inline_data;
 	}
-	request.signal |= last || request.opcode != IBV_WR_SEND;
+	request.signal |= last || is_probe;
 	/* The driver may also signal of its own accord, and libmlx5 is asked to do the same. */
 	post_ours(&request, &model);
 	signalled = request.signal || ours.signalled == ours.head;

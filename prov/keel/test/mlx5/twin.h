@@ -14,7 +14,7 @@ struct twin_request {
 	enum ibv_wr_opcode opcode;
 	uint32_t length;
 	bool inlined;
-	bool signal; /* reads and writes always are */
+	bool signal; /* an empty write always is */
 };
 
 /* What the comparisons have covered. */

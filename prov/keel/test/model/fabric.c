@@ -275,6 +275,13 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 	return 0;
 }
 
+/* Each node has one endpoint. */
+int keel_resources_open_beside(struct keel_resources *resources KEEL_UNUSED,
+			       struct keel_resources *first KEEL_UNUSED)
+{
+	return -FI_ENOSYS;
+}
+
 void keel_resources_close(struct keel_resources *resources)
 {
 	CHECK(RB_EMPTY(&resources->service.timers), "a timer of node %d outlives its endpoint",

@@ -329,6 +329,16 @@ static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer
 					   .remote = transfer->remote.address + transfer->posted});
 }
 
+static uint16_t post_short(struct keel_lane *lane, struct keel_transfer *transfer,
+			   const struct keel_rdma *rdma, bool signalled)
+{
+	transfer->psn = ((struct qp *)lane->state)->next_psn;
+	return post(lane, (struct request){rdma->opcode == IBV_WR_RDMA_WRITE ? WRITE : READ,
+					   .signalled = signalled, .rkey = rdma->rkey,
+					   .length = rdma->length, .data = (uint8_t *)rdma->local,
+					   .remote = rdma->remote});
+}
+
 static uint16_t post_flush(struct keel_lane *lane)
 {
 	return post(lane, (struct request){READ, .signalled = true});
@@ -471,7 +481,7 @@ static void take_completion(struct keel_interface *interface, struct keel_comple
 	const struct cqe *cqe = *cq_of(interface);
 
 	*completion =
-		(struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end,
+		(struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end, .is_request = cqe->kind == KEEL_COMPLETION_FAILED,
 					 .error = cqe->error, .timed_out = cqe->timed_out};
 	if (!completion->lane)
 		completion->kind = KEEL_COMPLETION_IGNORED;
@@ -532,6 +542,7 @@ void lanes_add_functions(struct keel_transport *transport)
 	transport->next_psn = next_psn;
 	transport->post_control = post_control;
 	transport->post_rdma = post_rdma;
+	transport->post_short = post_short;
 	transport->post_flush = post_flush;
 	transport->has_room = has_room;
 	transport->post = post_packet;

@@ -96,6 +96,7 @@ void lanes_close_cq(const struct node *node);
 
 /* memory.c. Where an rkey of this adapter lets a peer go, or NULL. */
 void *memory_at(const struct keel_adapter *adapter, uint32_t rkey, uint64_t address, size_t length);
+void memory_unmap_elsewhere(void);
 void memory_check_released(void);
 
 /* workload.c: the applications, and what they check. */

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Turns what happens to a domain's adapters into events of its interfaces. An adapter whose
+ * Turns what happens to the adapters into events of an engine's interfaces. An adapter whose
  * firmware goes on refusing commands is retired, and used again once it answers.
  */
+#include <stdlib.h>
+
 #include "transport/rc/rc.h"
 
 #define REVIVAL_INTERVAL KEEL_SECOND
@@ -127,68 +129,70 @@ static void check_firmware(struct keel_timer *timer)
 							: KEEL_RC_FIRMWARE_INTERVAL);
 }
 
-static void handle_qp_event(struct keel_resources *resources, struct ibv_qp *qp,
-			    enum ibv_event_type type)
+/* An async event. Its object may be gone by the time that it is handled, so it is only compared. */
+struct event {
+	struct keel_letter letter;
+	struct keel_rc_monitor *monitor;
+	enum ibv_event_type type;
+	const void *object;
+	uint32_t qp_number;
+	const char *text;
+};
+
+static void handle_qp_event(const struct event *event)
 {
-	struct keel_lane *lane = qp->qp_context;
+	struct keel_resources *resources = event->monitor->resources;
 	struct keel_rc *rc;
 
-	if (lane) {
+	DL_FOREACH(resources->rc.interfaces, rc) {
+		struct keel_rc_rail *rail = rc->rails[event->monitor->adapter->index];
+		struct keel_lane *lane = rail ? keel_map_get(&rail->lanes, event->qp_number) : NULL;
+
+		if (!lane || lane->rc.qp.verbs != event->object)
+			continue;
 		if (!lane->events)
 			lane->fault = NULL;
-		if (type == IBV_EVENT_QP_FATAL)
-			lane->fault = ibv_event_type_str(type);
-		lane->rc.takes_buffers &= type != IBV_EVENT_QP_LAST_WQE_REACHED;
+		if (event->type == IBV_EVENT_QP_FATAL)
+			lane->fault = event->text;
+		lane->rc.takes_buffers &= event->type != IBV_EVENT_QP_LAST_WQE_REACHED;
 		keel_lane_raise(lane, KEEL_LANE_FAILED);
 		return;
 	}
 	FOR_EACH_PORT(resources, rc, i)
-		if (rc->ports[i].datagrams.qp == qp)
+		if (rc->ports[i].datagrams.qp == event->object)
 			keel_rc_repair_port(&rc->ports[i], false);
 }
 
-static void handle_srq_limit(struct keel_rc_monitor *monitor, const struct ibv_srq *srq)
+static void handle_srq_limit(const struct event *event)
 {
 	struct keel_rc *rc;
 
-	DL_FOREACH(monitor->resources->rc.interfaces, rc) {
-		struct keel_rc_rail *rail = rc->rails[monitor->adapter->index];
+	DL_FOREACH(event->monitor->resources->rc.interfaces, rc) {
+		struct keel_rc_rail *rail = rc->rails[event->monitor->adapter->index];
 
-		if (rail && rail->queues.srq == srq)
+		if (rail && rail->queues.srq == event->object)
 			keel_rc_srq_ran_low(rail);
 	}
 }
 
-static void adapter_readable(struct keel_watch *watch)
+static bool is_about_qp(enum ibv_event_type type)
 {
-	struct keel_rc_monitor *monitor = container_of(watch, struct keel_rc_monitor, events);
-	struct ibv_async_event event;
+	return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+	       type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+}
 
-	if (ibv_get_async_event(monitor->adapter->context, &event)) {
-		/* A device that the kernel has removed stays readable for ever. */
-		if (errno != EAGAIN && errno != EINTR) {
-			keel_service_unwatch(&monitor->resources->service, watch);
-			retire(monitor, "it has gone");
-		}
-		return;
-	}
-	/* At once, as destroying a queue pair waits for it. The lock keeps the object alive. */
-	ibv_ack_async_event(&event);
-	KEEL_INFO("adapter %s: %s\n", monitor->adapter->name, ibv_event_type_str(event.event_type));
-	switch (event.event_type) {
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		handle_qp_event(monitor->resources, event.element.qp, event.event_type);
-		break;
+static void handle(struct keel_letter *letter)
+{
+	const struct event *event = container_of(letter, struct event, letter);
+
+	switch (event->type) {
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		handle_srq_limit(monitor, event.element.srq);
+		handle_srq_limit(event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
-		retire(monitor, ibv_event_type_str(event.event_type));
+		retire(event->monitor, event->text);
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_PORT_ERR:
@@ -196,16 +200,70 @@ static void adapter_readable(struct keel_watch *watch)
 	case IBV_EVENT_GID_CHANGE:
 	case IBV_EVENT_PKEY_CHANGE:
 	case IBV_EVENT_CLIENT_REREGISTER:
-		refresh_ports(monitor);
+		refresh_ports(event->monitor);
 		break;
 	default:
-		break;
+		if (is_about_qp(event->type))
+			handle_qp_event(event);
 	}
+}
+
+/* Gives the event to the engine that it concerns, or to all if that is NULL. */
+static void distribute(struct event event, const struct keel_resources *owner)
+{
+	struct keel_resources *first = event.monitor->resources;
+
+	for (struct keel_resources *other = first->next; other; other = other->next) {
+		struct event *copy = !owner || owner == other ? malloc(sizeof(*copy)) : NULL;
+
+		if (!copy)
+			continue;
+		*copy = event;
+		copy->letter.read = handle;
+		copy->monitor = &other->rc.monitors[event.monitor->adapter->index];
+		keel_service_post(&other->service, &copy->letter);
+	}
+	if (!owner || owner == first)
+		handle(&event.letter);
+}
+
+static void adapter_readable(struct keel_watch *watch)
+{
+	struct keel_rc_monitor *monitor = container_of(watch, struct keel_rc_monitor, events);
+	struct event event = {.monitor = monitor};
+	const struct keel_resources *owner = NULL;
+	struct ibv_async_event raw;
+
+	if (ibv_get_async_event(monitor->adapter->context, &raw)) {
+		/* A device that the kernel has removed stays readable for ever. */
+		if (errno != EAGAIN && errno != EINTR) {
+			keel_service_unwatch(&monitor->resources->service, watch);
+			event.type = IBV_EVENT_DEVICE_FATAL;
+			event.text = "it has gone";
+			distribute(event, NULL);
+		}
+		return;
+	}
+	event.type = raw.event_type;
+	event.text = ibv_event_type_str(raw.event_type);
+	event.object = raw.element.qp;
+	if (is_about_qp(event.type)) {
+		const struct keel_lane *lane = raw.element.qp->qp_context;
+
+		event.qp_number = raw.element.qp->qp_num;
+		owner = lane ? lane->interface->resources : NULL;
+	}
+	/* At once, as destroying a queue pair waits for it. */
+	ibv_ack_async_event(&raw);
+	KEEL_INFO("adapter %s: %s\n", monitor->adapter->name, event.text);
+	distribute(event, owner);
 }
 
 int keel_rc_watch_adapters(struct keel_resources *resources)
 {
-	int result = 0;
+	bool is_first = resources->first == resources;
+	int result =
+		resources->hca.adapter_count ? keel_service_open_mailbox(&resources->service) : 0;
 
 	for (unsigned int i = 0; i < resources->hca.adapter_count && !result; i++) {
 		struct keel_rc_monitor *monitor = &resources->rc.monitors[i];
@@ -216,7 +274,14 @@ int keel_rc_watch_adapters(struct keel_resources *resources)
 			.resources = resources,
 			.adapter = adapter,
 			.check.expired = check_firmware};
-		result = keel_service_watch(&resources->service, &monitor->events);
+		if (is_first) {
+			result = keel_service_watch(&resources->service, &monitor->events);
+		} else if (resources->first->rc.monitors[i].check.due) {
+			/* The adapter may have been retired, and this engine has to see it come
+			 * back. */
+			monitor->refusals = resources->first->rc.monitors[i].refusals;
+			keel_timer_start(&resources->service, &monitor->check, 0);
+		}
 	}
 	return result;
 }

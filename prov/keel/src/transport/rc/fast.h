@@ -79,6 +79,22 @@ KEEL_INLINE void keel_rc_post_short(enum keel_driver driver, struct keel_rc_lane
 				KEEL_SIGNAL_BATCHED);
 }
 
+/* Returns the position at which the request ends. */
+KEEL_INLINE uint16_t keel_rc_post_short_rdma(enum keel_driver driver, struct keel_rc_lane *lane,
+					     struct keel_transfer *transfer, struct keel_rdma rdma,
+					     uint8_t *frame, enum keel_signal signal)
+{
+	struct keel_rc_rail *rail = lane->rail;
+
+	if (rdma.opcode == IBV_WR_RDMA_READ)
+		rdma.lkey = rail->slabs[transfer->bounce->slab]->lkey;
+	else
+		transfer->psn = keel_qp_next_psn(&lane->qp);
+	keel_driver_post_short_rdma(driver, &rail->queues, &lane->qp, &rdma, frame, signal);
+	keel_rc_watch_sends(driver, rail);
+	return lane->qp.head;
+}
+
 /* NULL for a completion that is left over from a queue pair that has been destroyed. */
 KEEL_INLINE struct keel_lane *keel_rc_lane_with(struct keel_rc_rail *rail, uint32_t qp_number)
 {

@@ -275,6 +275,7 @@ void keel_rc_describe_failure(struct keel_wc wc, struct keel_completion *complet
 		(struct keel_completion){.kind = KEEL_COMPLETION_FAILED, .lane = completion->lane};
 	if (wc.kind == KEEL_WC_SEND_FAILED) {
 		completion->position = keel_driver_send_end(queues, &lane->qp, &wc);
+		completion->is_request = true;
 		completion->error = request_error(wc.status);
 		completion->timed_out = wc.status == IBV_WC_RETRY_EXC_ERR;
 		keel_qp_complete(queues, &lane->qp, completion->position);

@@ -7,7 +7,7 @@
 
 extern const struct keel_transport keel_rc_transport;
 
-/* events.c: takes the async events of a domain's adapters. */
+/* events.c: takes the adapters' async events, or has the domain's first engine pass them on. */
 int keel_rc_watch_adapters(struct keel_resources *resources);
 
 /* lane.c: see struct keel_transport. */

@@ -40,7 +40,8 @@ static int open_interface(struct keel_interface *interface)
 	DL_APPEND(resources->rc.interfaces, &interface->rc);
 	/* One port that works is enough. Each that does not has been reported. */
 	for (unsigned int i = 0; i < resources->hca.port_count; i++)
-		result = keel_rc_open_port(interface, &resources->hca.ports[i]);
+		if (!interface->context.index || interface->context.qp_numbers[i])
+			result = keel_rc_open_port(interface, &resources->hca.ports[i]);
 	/* The self-test needs a port that is up. Until there is one, shared memory does without. */
 	if (interface->port_count && !interface->ports[0]->standby)
 		result = open_first_rail(interface);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The RC transport's share of a domain, an interface and a lane. */
+/* The RC transport's share of an engine, an interface and a lane. */
 #ifndef KEEL_TRANSPORT_RC_TYPES_H
 #define KEEL_TRANSPORT_RC_TYPES_H
 
@@ -14,7 +14,7 @@
 #define KEEL_RC_CACHED_LANES 4096
 #define KEEL_RC_MAX_SLABS 64
 
-/* Watches one adapter's async events and firmware for a domain. */
+/* Watches one adapter's async events and firmware for an engine. */
 struct keel_rc_monitor {
 	struct keel_watch events;
 	struct keel_resources *resources;
@@ -25,7 +25,7 @@ struct keel_rc_monitor {
 	bool hung;		/* a command has timed out, so that asking again would stall */
 };
 
-struct keel_rc_domain {
+struct keel_rc_engine {
 	struct keel_rc_monitor monitors[KEEL_MAX_PORTS]; /* by adapter */
 	struct keel_rc *interfaces;
 };
@@ -51,6 +51,7 @@ struct keel_rc_rail {
 struct keel_rc_port {
 	struct keel_datagram_port datagrams;
 	struct keel_watch arrivals;
+	struct keel_rc_relayed *relayed; /* by a scalable endpoint's first context */
 	struct keel_interface *interface;
 };
 

@@ -152,7 +152,8 @@ static int open_interface(struct keel_interface *interface)
 
 	keel_shm_doorbell_init(shm);
 	shm->resume_listening.expired = resume_listening;
-	if (!interface->resources->params.shared_memory)
+	if (!interface->resources->params.shared_memory ||
+	    (interface->context.index && !keel_address_socket(&interface->context.first)))
 		return 0;
 	shm->inbox_fd = keel_shm_create_segment(sizeof(struct keel_shm_inbox));
 	result = shm->inbox_fd < 0 ? shm->inbox_fd : start_listening(interface);

@@ -21,8 +21,8 @@ static socklen_t socket_name(struct sockaddr_un *name, const struct keel_address
 {
 	*name = (struct sockaddr_un){.sun_family = AF_UNIX};
 	return offsetof(struct sockaddr_un, sun_path) + 1 +
-	       snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "keel-%06x",
-			keel_address_socket(address));
+	       snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "keel-%06x-%u",
+			keel_address_socket(address), (unsigned int)address->context);
 }
 
 static int fail(int fd)
@@ -42,13 +42,14 @@ int keel_shm_listen(struct keel_address *address)
 	if (fd < 0)
 		return -errno;
 	for (;;) {
-		if (getrandom(address->socket, sizeof(address->socket), 0) < 0)
+		/* A scalable endpoint's contexts keep the number that its first one has drawn. */
+		if (!address->context && getrandom(address->socket, sizeof(address->socket), 0) < 0)
 			return fail(fd);
 		address->socket[2] |= 0x80;
 		length = socket_name(&name, address);
 		if (!bind(fd, (struct sockaddr *)&name, length))
 			return listen(fd, SOMAXCONN) ? fail(fd) : fd;
-		if (errno != EADDRINUSE)
+		if (errno != EADDRINUSE || address->context)
 			return fail(fd);
 	}
 }
