@@ -265,7 +265,8 @@ KEEL_INLINE void keel_peer_transfer(struct keel_peer *peer, struct keel_transfer
 	transfer->registration = NULL;
 	transfer->bounce = NULL;
 	transfer->stripe = NULL;
-	transfer->in_doubt = transfer->striper_waits = transfer->resumed = transfer->is_short = false;
+	transfer->in_doubt = transfer->striper_waits = transfer->resumed = transfer->is_short =
+		false;
 	transfer->pieces = 0;
 	transfer->error = peer->error;
 	if (transfer->error || !transfer->remote.length) {

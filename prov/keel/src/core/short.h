@@ -43,7 +43,8 @@ KEEL_INLINE bool keel_short_is_in_batch(const struct keel_peer *peer)
  */
 KEEL_INLINE void keel_short_post(enum keel_datapath datapath, struct keel_worker *worker,
 				 struct keel_peer *peer, struct keel_transfer *transfer,
-				 struct keel_rdma rdma, bool write, uint8_t *frame, enum keel_signal signal)
+				 struct keel_rdma rdma, bool write, uint8_t *frame,
+				 enum keel_signal signal)
 {
 	struct keel_pipeline *pipeline = &peer->pipeline;
 	struct keel_lane *lane = &peer->lane;

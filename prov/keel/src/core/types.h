@@ -49,9 +49,9 @@ struct keel_pipeline {
 	/* See core/short.h. */
 	struct keel_transfer *shorts, **shorts_end;
 	uint16_t confirmed, blamed; /* positions in the send queue */
-	int short_error; /* of the one that is blamed, or 0 */
-	bool unconfirmable; /* no signalled request follows the last of them yet */
-	bool has_failure;   /* since which nothing is confirmed */
+	int short_error;	    /* of the one that is blamed, or 0 */
+	bool unconfirmable;	    /* no signalled request follows the last of them yet */
+	bool has_failure;	    /* since which nothing is confirmed */
 
 	uint8_t first, count;
 	struct keel_rdma_request {
@@ -161,7 +161,7 @@ struct keel_usage {
 enum {
 	KEEL_PEER_ACKNOWLEDGED = 1 << 0,
 	KEEL_PEER_CONFIRMED = 1 << 1, /* short transfers have succeeded */
-	KEEL_PEER_GONE = 1 << 2, /* after its last packet and its last transfer */
+	KEEL_PEER_GONE = 1 << 2,      /* after its last packet and its last transfer */
 };
 
 struct keel_peer {

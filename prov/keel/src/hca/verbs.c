@@ -78,7 +78,8 @@ int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 }
 
 void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
-			  const struct keel_rdma *transfer, unsigned int flags, enum keel_signal signal)
+			  const struct keel_rdma *transfer, unsigned int flags,
+			  enum keel_signal signal)
 {
 	struct ibv_sge part = {(uintptr_t)transfer->local, transfer->length, transfer->lkey};
 	struct ibv_send_wr request = {

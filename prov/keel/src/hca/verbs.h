@@ -17,7 +17,8 @@ int keel_verbs_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 int keel_verbs_post_buffers(struct keel_queues *queues, uint32_t first, uint32_t end);
 int keel_verbs_refill(struct keel_queues *queues);
 void keel_verbs_post_rdma(struct keel_queues *queues, struct keel_qp *qp,
-			  const struct keel_rdma *transfer, unsigned int flags, enum keel_signal signal);
+			  const struct keel_rdma *transfer, unsigned int flags,
+			  enum keel_signal signal);
 KEEL_COLD void keel_verbs_post_failed(struct keel_queues *queues, struct keel_qp *qp, int error);
 
 KEEL_INLINE void keel_verbs_post(struct keel_queues *queues, struct keel_qp *qp,

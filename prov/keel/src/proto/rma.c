@@ -80,7 +80,8 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 
 	if (route == KEEL_ROUTE_UNKNOWN)
 		return KEEL_BLOCKED;
-	if (route == KEEL_ROUTE_PACKETS || (injects && writes && !op->copy && !keel_op_copy_buffers(op))) {
+	if (route == KEEL_ROUTE_PACKETS ||
+	    (injects && writes && !op->copy && !keel_op_copy_buffers(op))) {
 		enum keel_outcome outcome = transmit_packets(endpoint, op);
 
 		endpoint->worker.interface.stats.rma_by_packets++;
@@ -88,7 +89,8 @@ static enum keel_outcome transmit_first(struct keel_endpoint *endpoint, struct k
 		keel_rkey_ask_later(op);
 		return outcome;
 	}
-	if (!injects && op->end <= KEEL_MAX_PAYLOAD && peer->rma_in_flight >= KEEL_MOST_BOUNCED_TRANSFERS)
+	if (!injects && op->end <= KEEL_MAX_PAYLOAD &&
+	    peer->rma_in_flight >= KEEL_MOST_BOUNCED_TRANSFERS)
 		return KEEL_BLOCKED;
 	op->transfer = (struct keel_transfer){.local = op->buffers.parts[0].iov_base,
 					      .remote = iov,

@@ -7,7 +7,8 @@
 static bool is_fenced_off(const struct keel_endpoint_peer *peer, uint64_t flags,
 			  const struct keel_op *op)
 {
-	return (flags & FI_FENCE) && (peer->initiated != op || peer->rma_in_flight || peer->unacknowledged.first);
+	return (flags & FI_FENCE) &&
+	       (peer->initiated != op || peer->rma_in_flight || peer->unacknowledged.first);
 }
 
 /* A deferred send takes memory at both ends, so a paused sender may have only so many. */

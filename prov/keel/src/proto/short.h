@@ -104,7 +104,7 @@ KEEL_INLINE bool keel_short_rma_check_and_post(enum keel_datapath datapath,
 /* For at most KEEL_SHORT_TRANSFER bytes. */
 KEEL_INLINE bool keel_short_rma(struct keel_endpoint *endpoint, const struct keel_short_rma *rma)
 {
-#define KEEL_RMA_ON(datapath)                                     \
+#define KEEL_RMA_ON(datapath)                        \
 	if (keel_short_is_on(datapath, &peer->core)) \
 		return keel_short_rma_check_and_post(datapath, endpoint, peer, rma);
 

@@ -181,7 +181,7 @@ struct keel_endpoint_peer {
 	bool fenced;  /* RDMA could overtake the packets before fence_position */
 	uint32_t fence_position;
 	uint32_t rma_in_flight;
-	int polls_at_short_rma; /* the engine's polls_until_tick at the last one */
+	int polls_at_short_rma;	 /* the engine's polls_until_tick at the last one */
 	uint32_t deferred_sends; /* sent as RTS while the peer had paused us */
 	bool closing;		 /* the peer has sent CLOSING */
 	bool told_of_closing;

@@ -116,8 +116,8 @@ struct keel_transfer {
 	struct keel_span unwritten[KEEL_IOV_LIMIT]; /* of each piece of a write */
 
 	bool striper_waits;	    /* it goes to keel_stripe_collect() when it has finished */
-	bool is_short; /* it was posted as a short one, and then cut off */
-	uint16_t end; /* of a short one in the send queue */
+	bool is_short;		    /* it was posted as a short one, and then cut off */
+	uint16_t end;		    /* of a short one in the send queue */
 	bool resumed;		    /* after a fault */
 	struct keel_stripe *stripe; /* that it is a piece of, or NULL */
 	struct keel_transfer *prev, *next;
@@ -185,8 +185,8 @@ struct keel_completion {
 
 	/* After a failure. */
 	bool is_request; /* and not a receive */
-	int error;	/* an FI_ code if the request itself is at fault, and would fail again */
-	bool timed_out; /* the adapter has given up retrying */
+	int error;	 /* an FI_ code if the request itself is at fault, and would fail again */
+	bool timed_out;	 /* the adapter has given up retrying */
 	char fault[KEEL_FAULT_TEXT_SIZE]; /* empty if the ports are not to blame */
 };
 

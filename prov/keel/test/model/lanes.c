@@ -480,9 +480,12 @@ static void take_completion(struct keel_interface *interface, struct keel_comple
 {
 	const struct cqe *cqe = *cq_of(interface);
 
-	*completion =
-		(struct keel_completion){cqe->kind, lane_for(interface, cqe), .position = cqe->end, .is_request = cqe->kind == KEEL_COMPLETION_FAILED,
-					 .error = cqe->error, .timed_out = cqe->timed_out};
+	*completion = (struct keel_completion){cqe->kind,
+					       lane_for(interface, cqe),
+					       .position = cqe->end,
+					       .is_request = cqe->kind == KEEL_COMPLETION_FAILED,
+					       .error = cqe->error,
+					       .timed_out = cqe->timed_out};
 	if (!completion->lane)
 		completion->kind = KEEL_COMPLETION_IGNORED;
 	else if (cqe->kind == KEEL_COMPLETION_RECEIVED)

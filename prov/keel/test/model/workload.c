@@ -443,10 +443,11 @@ void application_open(struct node *node)
 {
 	struct application *application = &applications[node->index];
 	/* Keys that hold rkeys, grants, and grants with a guard. */
-	static const int modes[] = {FI_MR_ALLOCATED | FI_MR_PROV_KEY, FI_MR_ALLOCATED | FI_MR_PROV_KEY,
-				    FI_MR_ALLOCATED, 0};
+	static const int modes[] = {FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+				    FI_MR_ALLOCATED | FI_MR_PROV_KEY, FI_MR_ALLOCATED, 0};
 	struct fi_domain_attr domain = {.threading = FI_THREAD_SAFE,
-					.mr_mode = FI_MR_VIRT_ADDR | modes[random_below(count_of(modes))]};
+					.mr_mode = FI_MR_VIRT_ADDR |
+						   modes[random_below(count_of(modes))]};
 	struct fi_info info = {.caps = FI_TAGGED | FI_RMA | FI_ATOMIC, .domain_attr = &domain};
 	size_t length = sizeof(application->address);
 
