@@ -99,6 +99,7 @@ CASE(parameters, stats, .keel_only = true)
 	size_t count = 0;
 
 	setenv("FI_KEEL_STATS", rank ? "1" : "0", 1);
+	setenv("OMPI_COMM_WORLD_RANK", "41", 1);
 	endpoint = endpoint_start(SETUP());
 	for (int i = 0; i < 7; i++)
 		greet_partner(endpoint);
@@ -112,6 +113,7 @@ CASE(parameters, stats, .keel_only = true)
 	if (!line)
 		return;
 	CHECK(strstr(line, " eager_sends=7"));
+	CHECK(strstr(line, " rank=41 "));
 	while (count--)
 		CHECK(strstr(line, names[count]));
 	free(line);

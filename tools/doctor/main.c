@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* keel-doctor checks a node or a cluster before a job is queued. */
+/* keel-doctor checks a node or a cluster before a job is queued, or a process that hangs. */
 #include <signal.h>
 
 #include "cluster/cluster.h"
@@ -7,6 +7,7 @@
 #include "node/node.h"
 #include "options.h"
 #include "print.h"
+#include "process/process.h"
 
 /* libfabric links a library whose handlers turn these into exit status 1, which means warnings. */
 static void restore_signals(void)
@@ -27,13 +28,17 @@ int main(int count, char **arguments)
 	options_parse(count, arguments);
 	if (options.directory)
 		return cluster_check();
-	if (options.only_mpi) {
+	if (options.pid) {
+		report = process_ask(options.pid);
+		process_judge(report);
+	} else if (options.only_mpi) {
 		report = report_create("mpi");
 		node_find_provider(report);
+		mpi_check(report, report);
 	} else {
 		report = node_check();
+		mpi_check(report, report);
 	}
-	mpi_check(report, report);
 	status = report_print(report);
 	json_decref(report);
 	return status;

@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +17,7 @@ struct options options = {.patience = 3 * KEEL_SECOND, .timeout = 60 * KEEL_SECO
 static const char help[] =
 	"Usage: keel-doctor [OPTION]...\n"
 	"       LAUNCHER keel-doctor --cluster DIRECTORY [OPTION]...\n"
+	"       keel-doctor --pid PID [OPTION]...\n"
 	"\n"
 	"Checks that MPI jobs can run over keel on this node or, started on every node at\n"
 	"once, between the nodes of a cluster. Each finding has a verdict and a cure.\n"
@@ -25,7 +27,8 @@ static const char help[] =
 	"  --hostfile FILE      await the hosts in FILE\n"
 	"  --count N            await N hosts; under mpirun or srun none of the three is needed\n"
 	"  --timeout TIME       for the hosts to start, and again to test their paths (60s)\n"
-	"  --patience TIME      with a port that does not answer (3s)\n"
+	"  --patience TIME      with a port or process that does not answer (3s)\n"
+	"  --pid PID            show what this running process of yours waits for\n"
 	"  --mpi                only print the settings for the MPI on PATH\n"
 	"  --json               print the report as JSON\n"
 	"  -v, --verbose        list every pair of ports in a cluster\n"
@@ -43,6 +46,7 @@ enum option_code {
 	COUNT,
 	TIMEOUT,
 	PATIENCE,
+	PID,
 	MPI,
 	JSON,
 	SHOW_VERSION
@@ -55,6 +59,7 @@ static const struct option known[] = {
 	{"count", required_argument, NULL, COUNT},
 	{"timeout", required_argument, NULL, TIMEOUT},
 	{"patience", required_argument, NULL, PATIENCE},
+	{"pid", required_argument, NULL, PID},
 	{"mpi", no_argument, NULL, MPI},
 	{"json", no_argument, NULL, JSON},
 	{"verbose", no_argument, NULL, 'v'},
@@ -124,6 +129,8 @@ static void check_combination(bool has_timeout)
 		die("--hosts, --hostfile, --count and --timeout need --cluster DIRECTORY");
 	if (options.directory && options.only_mpi)
 		die("--mpi cannot be combined with --cluster");
+	if (options.pid && (options.directory || options.only_mpi))
+		die("--pid cannot be combined with --cluster or --mpi");
 	if (options.hosts && options.host_count)
 		die("--count cannot be combined with --hosts or --hostfile");
 	if (options.quiet && options.verbose)
@@ -158,6 +165,9 @@ void options_parse(int count, char **arguments)
 			break;
 		case PATIENCE:
 			options.patience = parse_time("--patience", optarg);
+			break;
+		case PID:
+			options.pid = parse_count("--pid", optarg, INT_MAX);
 			break;
 		case MPI:
 			options.only_mpi = true;

@@ -9,6 +9,8 @@ struct options {
 	bool json, verbose, quiet, only_mpi;
 	uint64_t patience; /* with a port or a process that is silent */
 
+	pid_t pid; /* 0 unless a process is asked */
+
 	const char *directory; /* NULL unless a cluster is checked */
 	uint64_t timeout;      /* for each stage of that */
 

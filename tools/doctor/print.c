@@ -5,19 +5,25 @@
 
 #include "mpi_settings.h"
 #include "options.h"
+#include "process/process.h"
+#include "support/fold.h"
 #include "support/hostlist.h"
 
-/* Findings are not folded, so that grep finds each whole. */
+#define VERDICT_WIDTH 8
+#define CHECK_WIDTH 14
+
 static void print_finding(json_t *finding, bool with_hosts)
 {
 	static const char *const labels[VERDICTS] = {"ok", "note", "WARNING", "FAILURE"};
 	json_t *hosts = array_of(finding, "hosts");
 	bool named = with_hosts && json_array_size(hosts);
+	int indent = VERDICT_WIDTH + CHECK_WIDTH + 2;
 
-	printf("%-8s %-19s %s%s%s\n", labels[verdict_of(finding)], text_of(finding, "check"),
-	       named ? hostlist_text(hosts) : "", named ? ": " : "", text_of(finding, "summary"));
+	print_folded(indent, "%-*s %-*s %s%s%s", VERDICT_WIDTH, labels[verdict_of(finding)],
+		     CHECK_WIDTH, text_of(finding, "check"), named ? hostlist_text(hosts) : "",
+		     named ? ": " : "", text_of(finding, "summary"));
 	if (*text_of(finding, "cure"))
-		printf("%-28s Cure: %s\n", "", text_of(finding, "cure"));
+		print_folded(indent, "%*sCure: %s", indent, "", text_of(finding, "cure"));
 }
 
 static void print_fabric(json_t *fabric)
@@ -77,6 +83,8 @@ static void print_text(json_t *report)
 			print_fabric(fabric);
 		if (options.verbose)
 			print_paths(report);
+	} else if (options.pid && !options.quiet) {
+		process_print(report);
 	} else if (!options.quiet && !options.only_mpi) {
 		printf("keel-doctor %s on %s, Linux %s\n\n", text_of(report, "keel_version"),
 		       text_of(report, "host"), text_of(report, "kernel"));
@@ -86,7 +94,7 @@ static void print_text(json_t *report)
 		if (!options.quiet || verdict_of(finding) >= VERDICT_WARNING)
 			print_finding(finding, cluster);
 	}
-	if (options.quiet)
+	if (options.quiet || options.pid)
 		return;
 	putchar('\n');
 	mpi_print(report);

@@ -7,9 +7,12 @@ setup_suite() {
 	# shellcheck source=scripts/lib/common.sh
 	source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/common.sh"
 	have jq || die "jq is missing"
-	make -s -C "$build_dir" tools/test/libquick-start.la
+	make -s -C "$build_dir" tools/test/libquick-start.la tools/test/stuck
 
 	unset "${!FI_@}" OMPI_COMM_WORLD_SIZE SLURM_STEP_NODELIST PMI_SIZE
+	unset OMPI_COMM_WORLD_RANK PMI_RANK PMIX_RANK SLURM_PROCID
+	# So that a pattern finds each finding whole.
+	export COLUMNS=2000
 	select_keel
 	unset FI_PROVIDER
 

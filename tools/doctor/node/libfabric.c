@@ -9,8 +9,6 @@
 #include "node/steps.h"
 #include "support/endpoint.h"
 
-#define PROVIDER_FILE "libkeel-fi.so"
-
 /* The provider's table of operations lies in its file. */
 static bool locate_provider(char path[PATH_MAX])
 {

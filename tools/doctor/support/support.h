@@ -17,6 +17,7 @@ enum exit_status {
 };
 
 #define TEXT_SIZE 1024
+#define PROVIDER_FILE "libkeel-fi.so"
 
 /* Declares `item`. A missing array is an empty one. */
 #define EACH(item, array)                                                                          \

@@ -100,6 +100,8 @@ void keel_ep_print_stats(const struct keel_endpoint *endpoint)
 	keel_append(line, sizeof(line), "host=%s pid=%u driver=%s",
 		    worker->interface.self.identity.host, worker->interface.self.identity.pid,
 		    keel_worker_driver(worker));
+	if (endpoint->engine->rank >= 0)
+		keel_append(line, sizeof(line), " rank=%ld", endpoint->engine->rank);
 	for (size_t i = 0; keel_stats_name(i); i++)
 		keel_append(line, sizeof(line), " %s=%ju", keel_stats_name(i),
 			    (uintmax_t)keel_stats_value(&stats, i));

@@ -21,6 +21,7 @@ struct keel_taglist_entry {
 	uint64_t tag;
 	const void *source;
 	uint32_t number; /* by which the indexes know it, or 0 */
+	uint32_t stamp;	 /* for the entry's owner */
 };
 
 /* All zeroes make an empty list. */

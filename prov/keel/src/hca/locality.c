@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "hca/locality.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
@@ -83,15 +84,15 @@ uint64_t keel_pci_root_port(const struct ibv_device *device)
 	return number;
 }
 
-static unsigned long first_variable(const char *const *names)
+static unsigned long first_variable(const char *const *names, unsigned long otherwise)
 {
 	for (; *names; names++) {
 		const char *value = getenv(*names);
 
-		if (value)
+		if (value && isdigit((unsigned char)*value))
 			return strtoul(value, NULL, 10);
 	}
-	return 0;
+	return otherwise;
 }
 
 /* Slurm's comes last, as the ranks of an mpirun inherit the one of their batch script. */
@@ -102,7 +103,19 @@ static unsigned int launchers_local_rank(void)
 		"PALS_LOCAL_RANKID",	      "SLURM_LOCALID",	 NULL,
 	};
 
-	return first_variable(names) % MOST_LOCAL_RANKS;
+	return first_variable(names, 0) % MOST_LOCAL_RANKS;
+}
+
+/* An MPI's own launcher comes first, as it may itself have been started by one of the others. */
+long keel_rank_in_job(void)
+{
+	static const char *const names[] = {
+		"OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
+		"PALS_RANKID",		"SLURM_PROCID",	       NULL,
+	};
+	unsigned long rank = first_variable(names, ULONG_MAX);
+
+	return rank <= INT_MAX ? (long)rank : -1;
 }
 
 unsigned int keel_ranks_on_node(void)
@@ -114,7 +127,7 @@ unsigned int keel_ranks_on_node(void)
 		"PALS_LOCAL_SIZE",
 		NULL,
 	};
-	unsigned long count = first_variable(names);
+	unsigned long count = first_variable(names, 0);
 
 	return count ? MIN(count, MOST_LOCAL_RANKS) : (unsigned int)MAX(get_nprocs(), 1);
 }

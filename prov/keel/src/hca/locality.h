@@ -17,6 +17,9 @@ unsigned int keel_numa_distance(const struct ibv_device *device);
  */
 uint64_t keel_pci_root_port(const struct ibv_device *device);
 
+/* As the launcher says, or -1. */
+long keel_rank_in_job(void);
+
 /* As the launcher says, or else one for each processor. */
 unsigned int keel_ranks_on_node(void);
 

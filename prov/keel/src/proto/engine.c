@@ -5,6 +5,7 @@
 
 #include "base/apart.h"
 #include "core/worker.h"
+#include "proto/inspect.h"
 #include "proto/wait.h"
 
 /* A few threads get an engine each even on a machine with fewer processors. */
@@ -16,6 +17,7 @@ static void start(struct keel_engine *engine, struct keel_engine *first)
 	atomic_init(&engine->poller, pthread_self());
 	keel_pool_init(&engine->ops, sizeof(struct keel_op));
 	keel_wait_init(engine);
+	keel_inspect_start(engine);
 }
 
 int keel_engines_open(struct keel_engine **first, struct keel_regions *regions,
@@ -69,6 +71,7 @@ struct keel_engine *keel_engines_choose(struct keel_engine *first)
 
 static void close_one(struct keel_engine *engine)
 {
+	keel_inquiry_close(&engine->inquiry);
 	keel_resources_close(&engine->resources);
 	keel_pool_destroy(&engine->ops);
 	free(engine->ops_by_index);

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 /* An MPI uses a few patterns, which get a roomy table and are reused. Further ones start small. */
 #define ROOMY_PATTERNS 6
 #define ROOMY_BUCKETS 128
@@ -192,9 +194,18 @@ static void switch_pattern(struct keel_matcher *matcher, uint64_t tag_mask, bool
 	publish(matcher);
 }
 
+/* The clock counts faster than patterns change, and reads differently for each matcher. */
+void keel_match_end_run(struct keel_matcher *matcher)
+{
+	uint64_t now = keel_now();
+
+	matcher->run = MAX(matcher->run + 1, now);
+}
+
 bool keel_matcher_init(struct keel_matcher *matcher)
 {
 	*matcher = (struct keel_matcher){0};
+	keel_match_end_run(matcher);
 	if (!keel_match_add_spare(matcher))
 		return false;
 	switch_pattern(matcher, 0, false);

@@ -40,7 +40,7 @@ struct keel_posted {
 	struct keel_posted *prev; /* unless it is its bucket's first */
 	uint64_t tag;
 	const void *source; /* NULL for any */
-	uint64_t run;	    /* counts changes of pattern, so it orders receives across patterns */
+	uint64_t run; /* rises with each change of pattern, so it orders receives across them */
 	struct keel_pattern *pattern;
 	struct keel_roster_entry *listed; /* while there is a roster */
 };
@@ -84,6 +84,9 @@ bool keel_matcher_init(struct keel_matcher *matcher);
 
 /* No receive may be posted. Messages are the caller's to free. */
 void keel_matcher_destroy(struct keel_matcher *matcher);
+
+/* Later receives get a `run` that none has had, here or in another matcher. */
+void keel_match_end_run(struct keel_matcher *matcher);
 
 KEEL_COLD bool keel_match_add_spare(struct keel_matcher *matcher);
 

@@ -2,6 +2,7 @@
 #include "proto/sweep.h"
 
 #include "base/clock.h"
+#include "proto/pending.h"
 #include "proto/receive.h"
 
 static void mark_awaited(struct keel_endpoint *endpoint)
@@ -63,6 +64,7 @@ static void sweep_periodically(struct keel_timer *timer)
 	struct keel_endpoint *endpoint = container_of(timer, struct keel_endpoint, sweep_timer);
 
 	sweep(endpoint, true);
+	keel_pending_stamp(endpoint);
 	keel_timer_start(keel_endpoint_service(endpoint), timer,
 			 keel_worker_probe_interval(&endpoint->worker));
 }

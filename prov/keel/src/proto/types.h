@@ -9,6 +9,7 @@
 
 #include "base/apart.h"
 #include "base/assert.h"
+#include "base/inquiry.h"
 #include "core/types.h"
 #include "proto/av_table.h"
 #include "proto/choice.h"
@@ -66,7 +67,11 @@ struct keel_op {
 	/* A posted receive's length + 1 if the fast path may fill entry.buf, and 0 otherwise. */
 	size_t fast_limit;
 	int error;
-	uint32_t position; /* keel_peer_position() after a send's last packet, until its ack */
+	union {
+		uint32_t position; /* keel_peer_position() after a send's last packet, until its ack
+				    */
+		uint32_t stamped_run; /* of a posted receive, if `stamp` is its own */
+	};
 	fi_addr_t source;
 	size_t overflow;
 	char *explanation;
@@ -75,9 +80,10 @@ struct keel_op {
 	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
 	enum keel_op_state state;
-	bool indexed; /* in the index for fi_cancel() */
-	bool owed;    /* it was being served when the endpoint began to close */
-	int status;   /* 0 or a positive FI_ code, for the peer */
+	bool indexed;	/* in the index for fi_cancel() */
+	bool owed;	/* it was being served when the endpoint began to close */
+	int status;	/* 0 or a positive FI_ code, for the peer */
+	uint32_t stamp; /* see proto/pending.h */
 	struct keel_endpoint_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
 	uint64_t id, remote_id;
@@ -220,6 +226,9 @@ struct keel_engine {
 	struct keel_endpoint *endpoints; /* the enabled ones */
 	struct keel_share *armed;
 	struct keel_timer resume_waiting;
+	struct keel_inquiry inquiry; /* see proto/inspect.h */
+	long rank;		     /* in the job, or -1 */
+	uint64_t opened;	     /* the time, by which keel-doctor orders engines */
 
 	/* Other threads read the rest, so it is seldom written. */
 	_Alignas(KEEL_APART) struct keel_engine *first;

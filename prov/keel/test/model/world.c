@@ -136,6 +136,17 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 	sockets_changed = true;
 }
 
+/* Nobody asks the model's engines, and a socket for each would only slow it down. */
+void keel_inquiry_open(struct keel_inquiry *inquiry KEEL_UNUSED,
+		       struct keel_service *service KEEL_UNUSED,
+		       keel_inquiry_answer *answer KEEL_UNUSED)
+{
+}
+
+void keel_inquiry_close(struct keel_inquiry *inquiry KEEL_UNUSED)
+{
+}
+
 void hang_up_sockets(const struct node *node)
 {
 	/* A listener that pauses is not watched, and its connections must be reset too. */
