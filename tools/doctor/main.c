@@ -3,11 +3,13 @@
 #include <signal.h>
 
 #include "cluster/cluster.h"
+#include "environment.h"
 #include "mpi_settings.h"
 #include "node/node.h"
 #include "options.h"
 #include "print.h"
 #include "process/process.h"
+#include "support/causes.h"
 
 /* libfabric links a library whose handlers turn these into exit status 1, which means warnings. */
 static void restore_signals(void)
@@ -24,10 +26,14 @@ int main(int count, char **arguments)
 	json_t *report;
 
 	restore_signals();
+	/* Many hosts may share it, so their lines must stay whole. */
+	setlinebuf(stderr);
 	json_set_alloc_funcs(allocate, free);
 	options_parse(count, arguments);
 	if (options.directory)
 		return cluster_check();
+	if (options.environment)
+		return environment_print();
 	if (options.pid) {
 		report = process_ask(options.pid);
 		process_judge(report);
@@ -39,6 +45,7 @@ int main(int count, char **arguments)
 		report = node_check();
 		mpi_check(report, report);
 	}
+	fold_effects(report);
 	status = report_print(report);
 	json_decref(report);
 	return status;

@@ -9,8 +9,8 @@
 
 #include "options.h"
 #include "support/child.h"
+#include "support/fold.h"
 
-#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+,:=@%"
 #define OFI_MTL "--mca pml cm --mca mtl ofi"
 
 struct mpi {
@@ -169,7 +169,7 @@ void mpi_check(json_t *report, const json_t *node)
 				      "window_hints", mpi.window_hints));
 	if (!found)
 		find(report, "mpi", VERDICT_NOTE,
-		     "put the jobs' MPI on PATH, and run keel-doctor --mpi for its settings",
+		     "put the jobs' MPI on PATH, and run this again for its settings",
 		     "neither mpirun nor mpiexec is on PATH");
 	else if (!mpi.name)
 		find(report, "mpi", VERDICT_NOTE,
@@ -184,21 +184,6 @@ void mpi_check(json_t *report, const json_t *node)
 		     mpi.launcher);
 }
 
-static void print_word(const char *word)
-{
-	if (*word && !word[strspn(word, SHELL_SAFE)]) {
-		fputs(word, stdout);
-		return;
-	}
-	putchar('\'');
-	for (; *word; word++) {
-		if (*word == '\'')
-			fputs("'\\'", stdout);
-		putchar(*word);
-	}
-	putchar('\'');
-}
-
 static void print_window_hints(json_t *hints)
 {
 	const char *name;
@@ -206,10 +191,34 @@ static void print_window_hints(json_t *hints)
 
 	if (!json_object_size(hints))
 		return;
-	puts("Atomic operations reach keel only on windows that the program creates with these "
-	     "hints:");
+	print_folded(0,
+		     "Atomic operations reach keel only on windows that the program creates with "
+		     "these hints:");
 	json_object_foreach(hints, name, value)
 		printf("  MPI_Info_set(info, \"%s\", \"%s\");\n", name, json_string_value(value));
+}
+
+/* A shell joins the lines again. An option stays with its values. */
+static void print_command(json_t *mpi)
+{
+	json_t *arguments = array_of(mpi, "arguments");
+	size_t column = printf("  %s", strrchr(text_of(mpi, "launcher"), '/') + 1);
+
+	for (size_t next = 0; next <= json_array_size(arguments);) {
+		const char *word = json_string_value(json_array_get(arguments, next++));
+		char words[TEXT_SIZE] = "";
+
+		keel_append(words, sizeof(words), " %s", word ? word : "./program");
+		for (; (word = json_string_value(json_array_get(arguments, next))) && *word != '-';
+		     next++)
+			keel_append(words, sizeof(words), " %s", word);
+		if (column + strlen(words) + strlen(" \\") > line_width()) {
+			puts(" \\");
+			column = printf("     ");
+		}
+		column += printf("%s", words);
+	}
+	putchar('\n');
 }
 
 void mpi_print(const json_t *report)
@@ -217,19 +226,36 @@ void mpi_print(const json_t *report)
 	json_t *mpi = json_object_get(report, "mpi"), *value;
 	const char *name = text_of(mpi, "name");
 
-	printf("Settings for %s. With FI_KEEL_STATS=1 as well, each rank shows that keel carried "
-	       "it.\n",
-	       *name ? name : "any MPI");
-	json_object_foreach(json_object_get(mpi, "environment"), name, value) {
-		printf("  export %s=", name);
-		print_word(json_string_value(value));
-		putchar('\n');
-	}
+	print_folded(0,
+		     "Settings for %s, which eval \"$(keel-doctor --env)\" also makes. With "
+		     "FI_KEEL_STATS=1 as well, each rank shows that keel carried it.",
+		     *name ? name : "any MPI");
+	json_object_foreach(json_object_get(mpi, "environment"), name, value)
+		printf("  export %s=%s\n", name, quoted(json_string_value(value)));
 	if (!*text_of(mpi, "name"))
 		return;
-	printf("  %s", strrchr(text_of(mpi, "launcher"), '/') + 1);
-	EACH(argument, array_of(mpi, "arguments"))
-		printf(" %s", json_string_value(argument));
-	puts(" ./program");
+	print_command(mpi);
 	print_window_hints(json_object_get(mpi, "window_hints"));
+}
+
+char *open_mpi_parameter(const json_t *mpi, const char *name)
+{
+	char bin[PATH_MAX], program[PATH_MAX + NAME_MAX], label[TEXT_SIZE], *output = NULL, *copy;
+	const char *value;
+
+	if (realpath(text_of(mpi, "launcher"), bin)) {
+		*strrchr(bin, '/') = '\0';
+		snprintf(program, sizeof(program), "%s/ompi_info", bin);
+		output = command_output((const char *const[]){program, "--parsable", "--level", "9",
+							      "--param", "mca", "base", NULL},
+					step_time_limit());
+	}
+	snprintf(label, sizeof(label), ":param:%s:value:", name);
+	value = output ? strstr(output, label) : NULL;
+	value = value ? value + strlen(label) : "";
+	/* It quotes a value that has a colon. */
+	value += *value == '"';
+	copy = memcpy(allocate(strlen(value) + 1), value, strcspn(value, "\"\n"));
+	free(output);
+	return copy;
 }

@@ -11,4 +11,7 @@ void mpi_check(json_t *report, const json_t *node);
 /* As lines for a shell. */
 void mpi_print(const json_t *report);
 
+/* The value of one of Open MPI's basic MCA parameters, or "", to be freed. */
+char *open_mpi_parameter(const json_t *mpi, const char *name);
+
 #endif

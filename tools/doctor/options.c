@@ -10,6 +10,7 @@
 #include "support/hostlist.h"
 
 #define LONGEST_TIME (24 * 3600)
+#define MOST_RANKS 4096
 #define MOST_PROCESSES (1 << 20)
 
 struct options options = {.patience = 3 * KEEL_SECOND, .timeout = 60 * KEEL_SECOND};
@@ -18,6 +19,7 @@ static const char help[] =
 	"Usage: keel-doctor [OPTION]...\n"
 	"       LAUNCHER keel-doctor --cluster DIRECTORY [OPTION]...\n"
 	"       keel-doctor --pid PID [OPTION]...\n"
+	"       eval \"$(keel-doctor --env)\"\n"
 	"\n"
 	"Checks that MPI jobs can run over keel on this node or, started on every node at\n"
 	"once, between the nodes of a cluster. Each finding has a verdict and a cure.\n"
@@ -25,19 +27,21 @@ static const char help[] =
 	"  --cluster DIRECTORY  meet the other nodes in this shared directory\n"
 	"  --hosts LIST         await these hosts, such as node[01-16],login\n"
 	"  --hostfile FILE      await the hosts in FILE\n"
-	"  --count N            await N hosts; under mpirun or srun none of the three is needed\n"
-	"  --timeout TIME       for the hosts to start, and again to test their paths (60s)\n"
-	"  --patience TIME      with a port or process that does not answer (3s)\n"
+	"  --count N            await N hosts; mpirun and srun need none of the three\n"
+	"  --timeout TIME       for the hosts to start, and again to test paths (60s)\n"
+	"  --patience TIME      with a port or a process that does not answer (3s)\n"
+	"  --ranks N            show how N ranks on a node spread over its ports\n"
 	"  --pid PID            show what this running process of yours waits for\n"
 	"  --mpi                only print the settings for the MPI on PATH\n"
+	"  --env                print them as variables, for a plain mpirun to use keel\n"
 	"  --json               print the report as JSON\n"
-	"  -v, --verbose        list every pair of ports in a cluster\n"
+	"  -v, --verbose        list every pair of ports in a cluster, or every counter\n"
 	"  -q, --quiet          print only warnings and failures, and no progress\n"
 	"  -h, --help           print this text\n"
 	"  --version            print the version\n"
 	"\n"
 	"Exit status: 0 healthy, 1 warnings, 2 failures, 3 the check could not be made.\n"
-	"In a cluster one process prints the report and has that status; the others have 0.\n";
+	"In a cluster one process prints the report and has that status; the others 0.\n";
 
 enum option_code {
 	CLUSTER = 256,
@@ -47,7 +51,9 @@ enum option_code {
 	TIMEOUT,
 	PATIENCE,
 	PID,
+	RANKS,
 	MPI,
+	ENV,
 	JSON,
 	SHOW_VERSION
 };
@@ -61,6 +67,8 @@ static const struct option known[] = {
 	{"patience", required_argument, NULL, PATIENCE},
 	{"pid", required_argument, NULL, PID},
 	{"mpi", no_argument, NULL, MPI},
+	{"env", no_argument, NULL, ENV},
+	{"ranks", required_argument, NULL, RANKS},
 	{"json", no_argument, NULL, JSON},
 	{"verbose", no_argument, NULL, 'v'},
 	{"quiet", no_argument, NULL, 'q'},
@@ -131,6 +139,11 @@ static void check_combination(bool has_timeout)
 		die("--mpi cannot be combined with --cluster");
 	if (options.pid && (options.directory || options.only_mpi))
 		die("--pid cannot be combined with --cluster or --mpi");
+	if (options.environment &&
+	    (options.directory || options.pid || options.only_mpi || options.json))
+		die("--env cannot be combined with --cluster, --pid, --mpi or --json");
+	if (options.ranks && (options.environment || options.pid || options.only_mpi))
+		die("--ranks cannot be combined with --env, --pid or --mpi");
 	if (options.hosts && options.host_count)
 		die("--count cannot be combined with --hosts or --hostfile");
 	if (options.quiet && options.verbose)
@@ -171,6 +184,12 @@ void options_parse(int count, char **arguments)
 			break;
 		case MPI:
 			options.only_mpi = true;
+			break;
+		case ENV:
+			options.environment = true;
+			break;
+		case RANKS:
+			options.ranks = parse_count("--ranks", optarg, MOST_RANKS);
 			break;
 		case JSON:
 			options.json = true;

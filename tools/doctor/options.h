@@ -6,10 +6,11 @@
 #include "support/support.h"
 
 struct options {
-	bool json, verbose, quiet, only_mpi;
+	bool json, verbose, quiet, only_mpi, environment;
 	uint64_t patience; /* with a port or a process that is silent */
 
-	pid_t pid; /* 0 unless a process is asked */
+	size_t ranks; /* on a node, for the spread; 0 for one on each processor */
+	pid_t pid;    /* 0 unless a process is asked */
 
 	const char *directory; /* NULL unless a cluster is checked */
 	uint64_t timeout;      /* for each stage of that */

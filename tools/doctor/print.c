@@ -22,6 +22,8 @@ static void print_finding(json_t *finding, bool with_hosts)
 	print_folded(indent, "%-*s %-*s %s%s%s", VERDICT_WIDTH, labels[verdict_of(finding)],
 		     CHECK_WIDTH, text_of(finding, "check"), named ? hostlist_text(hosts) : "",
 		     named ? ": " : "", text_of(finding, "summary"));
+	EACH(effect, array_of(finding, "effects"))
+		print_folded(indent, "%*sAlso: %s", indent, "", json_string_value(effect));
 	if (*text_of(finding, "cure"))
 		print_folded(indent, "%*sCure: %s", indent, "", text_of(finding, "cure"));
 }
@@ -30,20 +32,35 @@ static void print_fabric(json_t *fabric)
 {
 	const json_t *latency = json_object_get(fabric, "latency_us");
 	const json_t *slowest = json_object_get(fabric, "slowest_pair");
+	const json_t *bandwidth = json_object_get(fabric, "bandwidth_gbps");
+	const json_t *stream = json_object_get(fabric, "slowest_stream");
 	const char *port;
 	json_t *hosts;
 
-	printf("Fabric %lld, %s\n", integer_of(fabric, "number"), text_of(fabric, "network"));
+	print_folded(4, "Fabric %lld, %s", integer_of(fabric, "number"),
+		     text_of(fabric, "network"));
 	json_object_foreach(json_object_get(fabric, "ports"), port, hosts)
-		printf("  %s of %s\n", port, hostlist_text(hosts));
+		print_folded(4, "  %s of %s", port, hostlist_text(hosts));
 	printf("  %lld of %lld pairs of ports work\n", integer_of(fabric, "working_pairs"),
 	       integer_of(fabric, "pairs"));
 	if (json_is_object(latency))
-		printf("  one-way latency: least %.2f us, median %.2f us, most %.2f us (%s to "
-		       "%s)\n",
-		       real_of(latency, "least"), real_of(latency, "median"),
-		       real_of(latency, "most"), json_string_value(json_array_get(slowest, 0)),
-		       json_string_value(json_array_get(slowest, 1)));
+		print_folded(
+			4,
+			"  one-way latency: least %.2f us, median %.2f us, most %.2f us (%s to %s)",
+			real_of(latency, "least"), real_of(latency, "median"),
+			real_of(latency, "most"), json_string_value(json_array_get(slowest, 0)),
+			json_string_value(json_array_get(slowest, 1)));
+	if (json_is_object(bandwidth))
+		print_folded(
+			4,
+			"  bandwidth: most %.3g Gb/s, median %.3g Gb/s, least %.3g Gb/s (%s to %s)",
+			real_of(bandwidth, "most"), real_of(bandwidth, "median"),
+			real_of(bandwidth, "least"), json_string_value(json_array_get(stream, 0)),
+			json_string_value(json_array_get(stream, 1)));
+	if (options.verbose)
+		EACH(each, array_of(fabric, "streams"))
+			print_folded(6, "    %s to %s: %.3g Gb/s", text_of(each, "from"),
+				     text_of(each, "to"), real_of(each, "gbps"));
 	putchar('\n');
 }
 
@@ -86,8 +103,9 @@ static void print_text(json_t *report)
 	} else if (options.pid && !options.quiet) {
 		process_print(report);
 	} else if (!options.quiet && !options.only_mpi) {
-		printf("keel-doctor %s on %s, Linux %s\n\n", text_of(report, "keel_version"),
-		       text_of(report, "host"), text_of(report, "kernel"));
+		print_folded(2, "keel-doctor %s on %s, Linux %s", text_of(report, "keel_version"),
+			     text_of(report, "host"), text_of(report, "kernel"));
+		putchar('\n');
 	}
 	EACH(finding, array_of(report, "findings")) {
 		counts[verdict_of(finding)]++;

@@ -18,6 +18,8 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	prints '^node1/mlx5_0:1 +node3/mlx5_0:1 +[0-9.]+ us'
 	holds '.format_version == 1 and .kind == "cluster" and (.nodes | length) == 4'
 	holds '(.paths | length) == 6 and all(.paths[]; .result == "works" and .latency_us > 0)'
+	prints '^  bandwidth: most [0-9.e+]+ Gb/s'
+	holds '.fabrics[0] | .bandwidth_gbps.least > 0 and (.streams | map(.to) | unique | length) == 4'
 	[[ $(cd meeting && echo */*) == 'run-1/report.json run-1/run.state' ]] || die "files are left"
 }
 
@@ -34,7 +36,8 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	four_hosts "$plain" ";$plain;port 1 state=down"
 	check_four 2
 	finds failure port node2 'mlx5_0:1 is down'
-	finds failure reach node2 'no working port'
+	leads_to port 'no working port'
+	faults 1
 	blames node2
 	prints '^FAILURE +port +node2: mlx5_0:1 is down'
 }
@@ -43,6 +46,7 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	four_hosts "$plain;port 1;port 2" ";$plain;port 1;port 2 state=down"
 	check_four 1
 	finds warning port node2 'fewer active ports: .*mlx5_0:2 is down'
+	holds '[.findings[] | select(.check == "port")] | length == 1'
 	blames node2
 }
 
@@ -66,7 +70,8 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	four_hosts "$plain" ";$plain;port 1 fabric=storage;adapter mlx5_1"
 	check_four 1
 	finds warning adapter node2 'extra adapter: it has 2 adapters .*, where 3 hosts have 1'
-	finds warning reach node2 'mlx5_0:1 is on another fabric'
+	leads_to adapter 'mlx5_0:1 is on another fabric'
+	faults 1
 	holds '.fabrics[0].ports["mlx5_1:1"] == ["node2"]'
 	blames node2
 }
@@ -88,9 +93,11 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 
 @test "tiny-locked-memory" {
 	four_hosts "$plain" " locked_memory=64KiB;$plain"
-	check_four 2
+	COLUMNS='' check_four 2
+	! grep -v '^  export' out | grep '.\{81\}' || die "a line is too long"
 	finds failure locked-memory node2 'limited to 64 KiB'
-	finds warning locked-memory node2 'lower locked-memory limit'
+	leads_to locked-memory 'lower locked-memory limit'
+	faults 1
 	blames node2
 }
 
@@ -100,8 +107,8 @@ two_rails='adapter mlx5_0;adapter mlx5_1;port 1 fabric=storage rate=40'
 	sed -i 's/^fabric main/& mtu=1024/' cluster.topo
 	simulate 'members "0 1 2 3 4" --count 5'
 	concluded 2
-	finds failure path node0 'loses those of full MTU to mlx5_0:1 of node\[1-4\]'
-	finds failure path 'node3 node4' 'in 1 more pair .* full MTU'
+	finds failure path 'node0 node1 node2 node3 node4' 'in 10 pairs .* full MTU'
+	faults 1
 	prints 'Cure: .* FI_KEEL_MTU'
 }
 

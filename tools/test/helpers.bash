@@ -124,6 +124,25 @@ prints() {
 	grep -qE -- "$1" "${2:-out}" || die "${2:-out} lacks: $1"
 }
 
+# stand_in DIRECTORY PROGRAM TEXT: a program of an MPI that prints the text.
+stand_in() {
+	mkdir -p "$1"
+	printf '#!/bin/sh\necho "%s"\n' "$3" >"$1/$2"
+	chmod +x "$1/$2"
+}
+
+# faults COUNT: so many warnings and failures.
+faults() {
+	holds "[.findings[] | select(.verdict == \"warning\" or .verdict == \"failure\")] | length == $1"
+}
+
+# leads_to CHECK PATTERN: a finding has this effect.
+leads_to() {
+	# shellcheck disable=SC2016
+	holds 'any(.findings[]; .check == $check and any(.effects[]; test($pattern)))' \
+		--arg check "$1" --arg pattern "$2"
+}
+
 require_sound_machine() {
 	[[ -z ${KEEL_MACHINE_FAULTS-} ]] || skip "this machine itself has a fault: $KEEL_MACHINE_FAULTS"
 }

@@ -57,6 +57,23 @@ refuses() {
 	prints '^Nothing is wrong'
 }
 
+# Each half of the processors has two equal adapters beside it.
+@test "spread" {
+	local cpu cpus=() half
+
+	require_sound_machine
+	for ((cpu = 0; cpu < $(nproc --all); cpu++)); do
+		! taskset -c $cpu true 2>/dev/null || cpus+=("$cpu")
+	done
+	half=$((${#cpus[@]} / 2))
+	((${#cpus[@]} == 2 * half)) || skip "the number of processors is odd"
+	topology 'host node0' "numa 0 cpus=${cpus[0]}-${cpus[half - 1]}" \
+		"numa 1 cpus=${cpus[half]}-${cpus[-1]}" 'adapter mlx5_'{0,1}' numa=0' 'adapter mlx5_'{2,3}' numa=1'
+	judge 0 simulate 'KEEL_SIM_HOST=0 doctor --json --ranks 8'
+	holds '[.ports[].local_ranks] == [[0, 3], [1, 2], [5, 6], [4, 7]]'
+	finds ok spread node0 'mlx5_1:1 is the first port of ranks 1-2 of 8'
+}
+
 @test "no-adapter" {
 	topology 'host node0'
 	check_node 1
@@ -132,13 +149,6 @@ refuses() {
 		-e inject=$calls:error=EPERM bash -c 'doctor --json'"
 	finds warning userfaultfd node0 'refused'
 	finds warning cross-memory-attach node0 'refused .Operation not permitted'
-}
-
-# stand_in DIRECTORY PROGRAM TEXT: a program of an MPI that prints the text.
-stand_in() {
-	mkdir -p "$1"
-	printf '#!/bin/sh\necho "%s"\n' "$3" >"$1/$2"
-	chmod +x "$1/$2"
 }
 
 @test "mpi-settings" {

@@ -8,6 +8,8 @@
  *	HOST.member	its node report, and the address of an endpoint on each port
  *	run.roster	from the leader: all those endpoints, which numbers them
  *	HOST.results	for each of its endpoints, the outcome with every other
+ *	run.streams	from the leader: for each endpoint, the one that it streams to, or null
+ *	HOST.rates	for each of its endpoints, what that stream reached, in Gb/s
  */
 #ifndef DOCTOR_CLUSTER_H
 #define DOCTOR_CLUSTER_H

@@ -4,13 +4,17 @@
 
 #include "cluster/survey.h"
 
+#define OTHER_FABRICS_CAUSES \
+	"missing adapter,extra adapter,fewer active ports,extra active port,stray port"
+
 /* Values are text, and are ordered as versions are: "25 Gb/s" is less than "100 Gb/s". */
 struct trait {
 	const char *check;
 	const char *less, *more;
 	enum verdict if_less, if_more;
 	const char *cure;
-	bool less_is_usual; /* where there are as many of each */
+	bool less_is_usual;			 /* where there are as many of each */
+	const char *less_follows, *more_follows; /* see follows(); NULL for nothing */
 };
 
 static const struct trait adapter_count = {
@@ -21,14 +25,13 @@ static const struct trait adapter_count = {
 	VERDICT_WARNING,
 	"look with lspci and in dmesg. Adapters may be numbered differently there, so leave "
 	"FI_KEEL_DEVICE unset, and do not name them to other software either",
-	true};
-static const struct trait active_ports = {"port",
-					  "fewer active ports",
-					  "extra active port",
-					  VERDICT_WARNING,
-					  VERDICT_NOTE,
-					  "compare the cabling, with ibstat and iblinkinfo",
-					  false};
+	true,
+	"no adapter",
+	NULL};
+static const struct trait active_ports = {
+	"port",		 "fewer active ports",	 "extra active port",
+	VERDICT_WARNING, VERDICT_NOTE,		 "compare the cabling, with ibstat and iblinkinfo",
+	false,		 "missing adapter,port", "extra adapter"};
 static const struct trait fabrics = {
 	"fabric",
 	"other fabrics",
@@ -36,7 +39,9 @@ static const struct trait fabrics = {
 	VERDICT_WARNING,
 	VERDICT_WARNING,
 	"compare the cabling; keel itself finds a pair of ports that works",
-	true};
+	true,
+	OTHER_FABRICS_CAUSES,
+	OTHER_FABRICS_CAUSES};
 static const struct trait firmware = {
 	"firmware",
 	"older firmware",
@@ -44,7 +49,9 @@ static const struct trait firmware = {
 	VERDICT_WARNING,
 	VERDICT_WARNING,
 	"give all adapters of a model the same firmware, with mlxfwmanager or mstflint",
-	false};
+	false,
+	NULL,
+	NULL};
 static const struct trait mtu = {
 	"mtu",
 	"smaller MTU",
@@ -53,7 +60,9 @@ static const struct trait mtu = {
 	VERDICT_WARNING,
 	"keel uses the smaller of two ports' MTUs, which costs bandwidth. On RoCE set the "
 	"interface's MTU with ip link; on InfiniBand, the switch port's",
-	false};
+	false,
+	NULL,
+	NULL};
 static const struct trait rate = {
 	"link-rate",
 	"slow link",
@@ -62,7 +71,9 @@ static const struct trait rate = {
 	VERDICT_NOTE,
 	"a job runs at the pace of its slowest link: check the cable and the switch port with "
 	"iblinkinfo or mlxlink",
-	false};
+	false,
+	"single lane",
+	NULL};
 static const struct trait locked_memory = {
 	"locked-memory",
 	"lower locked-memory limit",
@@ -70,14 +81,18 @@ static const struct trait locked_memory = {
 	VERDICT_WARNING,
 	VERDICT_NOTE,
 	"compare /etc/security/limits.conf, and the limits of whatever starts jobs",
-	false};
+	false,
+	"memory limit",
+	NULL};
 static const struct trait release = {"release",
 				     "older keel",
 				     "newer keel",
 				     VERDICT_WARNING,
 				     VERDICT_WARNING,
 				     "install the same release on all hosts",
-				     false};
+				     false,
+				     NULL,
+				     NULL};
 static const struct trait settings = {
 	"settings",
 	"other settings",
@@ -85,7 +100,9 @@ static const struct trait settings = {
 	VERDICT_NOTE,
 	VERDICT_NOTE,
 	"if that is not meant, have the launcher pass the same variables to all hosts",
-	true};
+	true,
+	NULL,
+	NULL};
 
 /* `subject` is the port or adapter, and `detail` more about the value. Either may be "". */
 static void sample(json_t *samples, const struct host *host, const char *subject, json_t *value,
@@ -130,16 +147,23 @@ static void compare(struct survey *survey, const struct trait *trait, json_t *sa
 	EACH(item, samples) {
 		const char *subject = text_of(item, "subject"), *detail = text_of(item, "detail");
 		int order = strverscmp(text_of(item, "value"), usual);
+		const char *fault = order < 0 ? trait->less : trait->more;
+		const char *causes = order < 0 ? trait->less_follows : trait->more_follows;
+		char own_causes[TEXT_SIZE] = "";
+		json_t *finding;
 
-		if (order)
-			name_host(find(survey->report, trait->check,
-				       order < 0 ? trait->if_less : trait->if_more, trait->cure,
-				       "%s: %s has %s%s%s%s, where %zu host%s %s",
-				       order < 0 ? trait->less : trait->more,
-				       *subject ? subject : "it", text_of(item, "value"),
-				       *detail ? " (" : "", detail, *detail ? ")" : "", most,
-				       most == 1 ? " has" : "s have", usual),
-				  text_of(item, "host"));
+		if (!order)
+			continue;
+		finding = find(
+			survey->report, trait->check, order < 0 ? trait->if_less : trait->if_more,
+			trait->cure, "%s: %s has %s%s%s%s, where %zu host%s %s", fault,
+			*subject ? subject : "it", text_of(item, "value"), *detail ? " (" : "",
+			detail, *detail ? ")" : "", most, most == 1 ? " has" : "s have", usual);
+		/* A port's fault has the port in its name. */
+		if (causes)
+			keel_append(own_causes, sizeof(own_causes), "%s%s%s", causes,
+				    *subject ? " " : "", subject);
+		name_host(follows(is_fault(finding, fault), own_causes), text_of(item, "host"));
 	}
 	json_array_clear(samples);
 }

@@ -55,11 +55,6 @@ static bool ports_answer(const struct survey *survey, size_t port, size_t other)
 	return has_answered(outcome_of(survey, port, other));
 }
 
-static json_t *port_label(const struct port *port)
-{
-	return text("%s/%s", port->host->name, port->name);
-}
-
 static int compare_latencies(const void *one, const void *other)
 {
 	return *(const int32_t *)one - *(const int32_t *)other;

@@ -329,3 +329,42 @@ void gather_outcomes(struct survey *survey)
 	json_decref(missing);
 	json_decref(wait.files);
 }
+
+static void publish_streams(struct survey *survey)
+{
+	json_t *targets = json_array();
+
+	for (const struct port *port = survey->ports; port < survey->ports + survey->port_count;
+	     port++)
+		json_array_append_new(targets, port->target
+						       ? json_integer(port->target - survey->ports)
+						       : json_null());
+	meeting_put(survey->meeting, "run", "streams", targets);
+	json_decref(targets);
+	meeting_beat(survey->meeting, PHASE_STREAMING);
+}
+
+void gather_rates(struct survey *survey)
+{
+	struct wait wait = {survey->meeting, "rates",
+			    json_object(),   keel_now() + step_time_limit() + options.patience,
+			    keel_now(),	     SIZE_MAX};
+	size_t total = 0;
+
+	publish_streams(survey);
+	for (size_t i = 0; i < survey->host_count; i++)
+		total += survey->hosts[i].finished;
+	do
+		collect(&wait);
+	while (json_object_size(wait.files) < total &&
+	       keep_waiting(&wait, "measured their bandwidth", total, NULL));
+	for (size_t i = 0; i < survey->port_count; i++) {
+		struct port *port = &survey->ports[i];
+		const json_t *rates = json_object_get(wait.files, port->host->id);
+
+		if (port->target)
+			port->gbps = json_number_value(
+				json_array_get(rates, i - port->host->first_port));
+	}
+	json_decref(wait.files);
+}

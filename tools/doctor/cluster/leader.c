@@ -14,12 +14,14 @@ static void adopt_nodes(struct survey *survey)
 	for (size_t i = 0; i < survey->host_count; i++) {
 		json_t *node = survey->hosts[i].node;
 
-		report_conclude(node);
-		json_array_append(array_of(survey->report, "nodes"), node);
 		EACH(finding, array_of(node, "findings"))
-			if (verdict_of(finding) != VERDICT_OK)
+			if (verdict_of(finding) != VERDICT_OK ||
+			    !strcmp(text_of(finding, "check"), "spread"))
 				json_array_append_new(array_of(survey->report, "findings"),
 						      json_deep_copy(finding));
+		fold_effects(node);
+		report_conclude(node);
+		json_array_append(array_of(survey->report, "nodes"), node);
 	}
 }
 
@@ -48,6 +50,8 @@ static void merge_findings(json_t *report)
 				continue;
 			if (same) {
 				add_hosts(same, array_of(finding, "hosts"));
+				EACH(effect, array_of(finding, "effects"))
+					add_effect(same, effect);
 			} else {
 				json_object_set(by_summary, text_of(finding, "summary"), finding);
 				json_array_append(merged, finding);
@@ -77,13 +81,17 @@ static enum exit_status lead(struct meeting *meeting)
 		say("%s leads the check, in %s", this_host(), meeting->path);
 	gather_hosts(&survey);
 	gather_outcomes(&survey);
+	if (plan_streams(&survey))
+		gather_rates(&survey);
 	adopt_nodes(&survey);
 	map_fabrics(&survey);
-	meeting_beat(meeting, PHASE_PROBING);
+	meeting_beat(meeting, meeting->phase);
 	judge_reach(&survey);
+	judge_bandwidth(&survey);
 	judge_differences(&survey);
-	meeting_beat(meeting, PHASE_PROBING);
+	meeting_beat(meeting, meeting->phase);
 	mpi_check(survey.report, own_node(&survey));
+	fold_effects(survey.report);
 	merge_findings(survey.report);
 	status = report_print(survey.report);
 	meeting_finish(meeting, survey.report);

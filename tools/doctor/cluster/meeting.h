@@ -13,11 +13,12 @@
 
 #include "support/support.h"
 
-#define MEETING_VERSION 1
+#define MEETING_VERSION 2
 
 enum phase {
 	PHASE_GATHERING,
 	PHASE_PROBING,
+	PHASE_STREAMING,
 	PHASE_FINISHED,
 	PHASE_ABANDONED,
 };

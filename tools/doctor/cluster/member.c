@@ -112,6 +112,33 @@ static json_t *run_probers(struct member *member, json_t *roster, size_t first)
 	return results;
 }
 
+static void run_streams(struct member *member, struct meeting *meeting, size_t first)
+{
+	json_t *targets = meeting_get(meeting, "run", "streams"), *rates = json_array();
+	uint64_t deadline = keel_now() + step_time_limit();
+
+	for (size_t i = 0; i < member->prober_count; i++) {
+		json_t *task = json_pack("{sO?}", "stream_to", json_array_get(targets, first + i));
+
+		if (json_is_integer(json_array_get(targets, first + i)))
+			channel_send(&member->probers[i], task);
+		json_decref(task);
+	}
+	for (size_t i = 0; i < member->prober_count; i++) {
+		json_t *answer = json_is_integer(json_array_get(targets, first + i))
+					 ? channel_receive(&member->probers[i], deadline)
+					 : NULL;
+
+		json_array_append_new(rates, json_real(real_of(answer, "gbps")));
+		json_decref(answer);
+	}
+	meeting_await(meeting, PHASE_STREAMING);
+	if (meeting->phase == PHASE_STREAMING)
+		meeting_put(meeting, member->id, "rates", rates);
+	json_decref(rates);
+	json_decref(targets);
+}
+
 /* False if the run has gone on without this host. */
 static bool take_part(struct member *member, struct meeting *meeting)
 {
@@ -128,8 +155,12 @@ static bool take_part(struct member *member, struct meeting *meeting)
 		json_t *results = run_probers(member, roster, json_integer_value(first));
 
 		meeting_await(meeting, PHASE_PROBING);
-		if (meeting->phase == PHASE_PROBING)
+		if (meeting->phase == PHASE_PROBING) {
 			meeting_put(meeting, member->id, "results", results);
+			meeting_await(meeting, PHASE_STREAMING);
+			if (meeting->phase == PHASE_STREAMING)
+				run_streams(member, meeting, json_integer_value(first));
+		}
 		json_decref(results);
 	}
 	json_decref(roster);

@@ -23,6 +23,11 @@
 #define MOST_ROUNDS 32
 #define ROUNDS_TIME (10 * KEEL_MILLISECOND)
 
+/* A stream's messages have no tag, so they get receives of their own. */
+#define STREAM_MESSAGE (1 << 20)
+#define STREAM_WINDOW 4
+#define STREAM_TIME (100 * KEEL_MILLISECOND)
+
 /* A tag is one of these, and the sender's number. */
 enum message {
 	NO_MESSAGE,
@@ -49,6 +54,9 @@ struct peer {
 static struct endpoint endpoint;
 static struct peer peers[MAX_ENDPOINTS];
 static uint8_t buffers[RECEIVES][LONG_MESSAGE], pattern[LONG_MESSAGE];
+static uint8_t stream_source[STREAM_MESSAGE], stream_sink[STREAM_MESSAGE];
+static size_t streamed; /* messages that have arrived */
+static bool stream_failed;
 static uint16_t self, round_number;
 static size_t owed_count;
 static uint64_t last_message, last_headway;
@@ -67,6 +75,11 @@ static ssize_t send_message(struct tag tag, const void *data, size_t length)
 static void post_receive(void *buffer)
 {
 	fi_trecv(endpoint.ep, buffer, LONG_MESSAGE, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX, buffer);
+}
+
+static void post_stream_receive(void)
+{
+	fi_recv(endpoint.ep, stream_sink, STREAM_MESSAGE, NULL, FI_ADDR_UNSPEC, stream_sink);
 }
 
 static void pay(struct peer *peer)
@@ -118,7 +131,13 @@ static bool serve(void)
 	struct fi_cq_tagged_entry completion;
 	int result = endpoint_poll(&endpoint, &completion);
 
-	if (result && completion.op_context) {
+	if (result && completion.op_context == stream_source) {
+		streamed++;
+		stream_failed |= result < 0;
+	} else if (result && completion.op_context == stream_sink) {
+		last_message = keel_now();
+		post_stream_receive();
+	} else if (result && completion.op_context) {
 		if (result > 0)
 			take_message(&completion);
 		post_receive(completion.op_context);
@@ -282,10 +301,51 @@ static json_t *probe(json_t *task)
 	return outcomes;
 }
 
+/* Sends one window of messages, and goes on for `duration`. False if they do not all arrive. */
+static bool stream(fi_addr_t target, uint64_t duration, uint64_t deadline)
+{
+	uint64_t end = keel_now() + duration;
+	size_t sent = 0;
+
+	for (streamed = 0; !stream_failed && (last_message = keel_now()) < deadline; serve()) {
+		struct fi_msg message = {.msg_iov = &(struct iovec){stream_source, STREAM_MESSAGE},
+					 .iov_count = 1,
+					 .addr = target,
+					 .context = stream_source};
+
+		if (sent >= STREAM_WINDOW && last_message >= end) {
+			if (streamed == sent)
+				return true;
+		} else if (sent - streamed < STREAM_WINDOW) {
+			sent += !fi_sendmsg(endpoint.ep, &message,
+					    FI_COMPLETION | FI_DELIVERY_COMPLETE);
+		}
+	}
+	return false;
+}
+
+/* In Gb/s, or 0. The first window registers the buffers, and is not timed. */
+static double measure_bandwidth(size_t target, json_t *addresses)
+{
+	uint64_t deadline = keel_now() + step_time_limit() * 9 / 10, start;
+
+	if (target >= MAX_ENDPOINTS ||
+	    (!peers[target].known &&
+	     !learn_address(&peers[target], json_array_get(addresses, target))))
+		return 0;
+	pattern_fill(stream_source, STREAM_MESSAGE);
+	if (!stream(peers[target].address, 0, deadline))
+		return 0;
+	start = keel_now();
+	if (!stream(peers[target].address, STREAM_TIME, deadline))
+		return 0;
+	return 8.0 * STREAM_MESSAGE * (double)streamed / (double)(keel_now() - start);
+}
+
 static _Noreturn void run(const struct child *child, const char *port)
 {
 	const char *fault = endpoint_open(&endpoint, port);
-	json_t *task = NULL;
+	json_t *task = NULL, *order = NULL;
 
 	if (fault) {
 		channel_send(child, json_pack("{so}", "fault", text("%s", fault)));
@@ -294,6 +354,8 @@ static _Noreturn void run(const struct child *child, const char *port)
 	pattern_fill(pattern, sizeof(pattern));
 	for (size_t i = 0; i < RECEIVES; i++)
 		post_receive(buffers[i]);
+	for (size_t i = 0; i < STREAM_WINDOW; i++)
+		post_stream_receive();
 	channel_send(child, json_pack("{so}", "address", encode_address(&endpoint.address)));
 	/* Others begin a moment earlier at most, and keel answers their handshakes by itself. */
 	while (!task) {
@@ -302,6 +364,12 @@ static _Noreturn void run(const struct child *child, const char *port)
 			continue;
 	}
 	channel_send(child, probe(task));
+	while (!order)
+		if (serve())
+			order = channel_receive(child, 0);
+	channel_send(child, json_pack("{sf}", "gbps",
+				      measure_bandwidth(integer_of(order, "stream_to"),
+							array_of(task, "addresses"))));
 	for (;;)
 		serve();
 }

@@ -23,7 +23,8 @@ enum outcome {
 
 /*
  * It first sends {"address"} or {"fault"}. Given {"self", "targets", "addresses"}, where the first
- * two index the last, it sends an outcome for each address. It answers others until it is ended.
+ * two index the last, it sends an outcome for each address.
+ * Given {"stream_to"} after that, it sends {"gbps"}. It answers others until it is ended.
  */
 struct child prober_start(const char *port);
 

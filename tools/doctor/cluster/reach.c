@@ -12,8 +12,8 @@
 
 #define HOSTS_CURE "check that they have a fabric in common; if so, " PATH_CURE
 
-/* A switch spoils the pairs of many ports, which need not have a finding each. */
-#define MOST_CULPRITS 3
+/* A fault that so few ports or hosts do not explain lies between them, and is reported as one. */
+#define MOST_CULPRITS 2
 
 /* A fault between pairs of ports. */
 struct fault {
@@ -116,9 +116,12 @@ static void judge_cuts(struct survey *survey)
 	for (const struct host *host = survey->hosts; host < survey->hosts + survey->host_count;
 	     host++) {
 		if (!host->port_count)
-			name_host(find(survey->report, "reach", VERDICT_FAILURE,
-				       "mend its other findings",
-				       "reaches no other host: keel has no working port there"),
+			name_host(follows(find(survey->report, "reach", VERDICT_FAILURE,
+					       "run keel-doctor there to see why",
+					       "reaches no other host: keel has no working port "
+					       "there"),
+					  "port,locked-memory,driver,choice,libfabric,loopback,"
+					  "reach,no adapter,adapter"),
 				  host->name);
 		else if (host->cut_off && has_tested_port(survey, host))
 			explain_cut(survey, host, others, networks);
@@ -180,6 +183,22 @@ static bool pairs_take(struct pairs *pairs, size_t one, size_t other)
 	return true;
 }
 
+static bool pairs_have_few_culprits(const struct pairs *pairs)
+{
+	struct pairs rest = pairs_create(pairs->count);
+	size_t culprit;
+	bool few;
+
+	memcpy(rest.faulty, pairs->faulty, pairs->count * pairs->count);
+	memcpy(rest.degrees, pairs->degrees, pairs->count * sizeof(size_t));
+	for (int blamed = 0; blamed < MOST_CULPRITS && pairs_blame(&rest, &culprit); blamed++)
+		for (size_t i = 0; i < rest.count; i++)
+			pairs_take(&rest, culprit, i);
+	few = !pairs_left(&rest);
+	pairs_destroy(&rest);
+	return few;
+}
+
 static void judge_host_pairs(struct survey *survey)
 {
 	struct pairs pairs = pairs_create(survey->host_count);
@@ -190,7 +209,7 @@ static void judge_host_pairs(struct survey *survey)
 			if (!survey->hosts[i].cut_off && !survey->hosts[j].cut_off &&
 			    !hosts_answer(survey, i, j))
 				pairs_set(&pairs, i, j, true);
-	for (int blamed = 0; blamed < MOST_CULPRITS && pairs_blame(&pairs, &culprit); blamed++) {
+	for (bool few = pairs_have_few_culprits(&pairs); few && pairs_blame(&pairs, &culprit);) {
 		json_t *peers = json_array();
 
 		for (size_t i = 0; i < pairs.count; i++)
@@ -204,7 +223,7 @@ static void judge_host_pairs(struct survey *survey)
 	for (size_t i = 0, left = pairs_left(&pairs); i < pairs.count; i++)
 		if (pairs.degrees[i])
 			name_host(find(survey->report, "reach", VERDICT_FAILURE, HOSTS_CURE,
-				       "%zu more pair%s among these cannot reach each other; "
+				       "%zu pair%s among these cannot reach each other; "
 				       "--verbose lists all",
 				       left, plural(left)),
 				  survey->hosts[i].name);
@@ -233,9 +252,10 @@ static void judge_port_pairs(struct survey *survey, const struct fault *fault)
 		for (size_t j = 0; j < i; j++)
 			if (has_fault(survey, fault, i, j))
 				pairs_set(&pairs, i, j, true);
-	for (int blamed = 0; blamed < MOST_CULPRITS && pairs_blame(&pairs, &culprit); blamed++) {
+	for (bool few = pairs_have_few_culprits(&pairs); few && pairs_blame(&pairs, &culprit);) {
 		json_t *hosts_by_port = json_object(), *hosts;
 		const struct port *port = &survey->ports[culprit];
+		char others[TEXT_SIZE] = "";
 		const char *name;
 
 		for (size_t i = 0; i < pairs.count; i++)
@@ -244,16 +264,16 @@ static void judge_port_pairs(struct survey *survey, const struct fault *fault)
 					array_of(hosts_by_port, survey->ports[i].name),
 					json_string(survey->ports[i].host->name));
 		json_object_foreach(hosts_by_port, name, hosts)
-			name_host(find(survey->report, "path", fault->verdict, fault->cure,
-				       "%s %s %s of %s", port->name, fault->words, name,
-				       hostlist_text(hosts)),
-				  port->host->name);
+			list_item(others, "%s of %s", name, hostlist_text(hosts));
+		name_host(find(survey->report, "path", fault->verdict, fault->cure, "%s %s %s",
+			       port->name, fault->words, others),
+			  port->host->name);
 		json_decref(hosts_by_port);
 	}
 	for (size_t i = 0, left = pairs_left(&pairs); i < pairs.count; i++)
 		if (pairs.degrees[i])
 			name_host(find(survey->report, "path", fault->verdict, fault->cure,
-				       "in %zu more pair%s among these, one port %s the other; "
+				       "in %zu pair%s among these, one port %s the other; "
 				       "--verbose lists all",
 				       left, plural(left), fault->words),
 				  survey->ports[i].host->name);
@@ -265,13 +285,18 @@ static void judge_lonely_ports(struct survey *survey)
 	for (const struct port *port = survey->ports; port < survey->ports + survey->port_count;
 	     port++)
 		if (survey->fabric_count && port->tested && !port->fabric && !port->host->cut_off)
-			name_host(find(survey->report, "reach", VERDICT_WARNING,
-				       "check its cabling. If it serves another network, "
-				       "FI_KEEL_DEVICE=^GUID spares keel trying it",
-				       "%s is on another fabric, where it reaches none of these "
-				       "hosts",
-				       port->name),
-				  port->host->name);
+			name_host(
+				follows(is_fault(find(survey->report, "reach", VERDICT_WARNING,
+						      "check its cabling. If it serves another "
+						      "network, "
+						      "FI_KEEL_DEVICE=^GUID spares keel trying it",
+						      "%s is on another fabric, where it reaches "
+						      "none of these "
+						      "hosts",
+						      port->name),
+						 "stray port"),
+					"extra adapter"),
+				port->host->name);
 }
 
 void judge_reach(struct survey *survey)

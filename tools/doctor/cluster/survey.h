@@ -5,7 +5,7 @@
 
 #include "cluster/meeting.h"
 #include "cluster/prober.h"
-#include "support/report.h"
+#include "support/causes.h"
 
 struct host {
 	const char *name, *id;
@@ -21,7 +21,9 @@ struct port {
 	json_t *entry; /* in the node's report */
 	const char *name;
 	bool tested;
-	size_t fabric; /* from 1; 0 if it reaches nobody */
+	size_t fabric;		   /* from 1; 0 if it reaches nobody */
+	const struct port *target; /* of its stream, or NULL */
+	double gbps;		   /* of that stream; 0 if it failed */
 };
 
 struct survey {
@@ -45,6 +47,11 @@ static inline bool has_answered(int32_t outcome)
 	return outcome != OUTCOME_UNTESTED && outcome != OUTCOME_SILENT;
 }
 
+static inline json_t *port_label(const struct port *port)
+{
+	return text("%s/%s", port->host->name, port->name);
+}
+
 static inline void name_host(json_t *finding, const char *host)
 {
 	json_array_append_new(array_of(finding, "hosts"), text("%s", host));
@@ -56,10 +63,17 @@ void gather_hosts(struct survey *survey);
 /* Publishes the roster, and waits for the outcomes. */
 void gather_outcomes(struct survey *survey);
 
+/* Gives ports a target that they have reached. Returns how many have one. */
+size_t plan_streams(struct survey *survey);
+
+/* Publishes the targets, and waits for the rates. */
+void gather_rates(struct survey *survey);
+
 /* Groups the ports into fabrics, and describes those. */
 void map_fabrics(struct survey *survey);
 
 void judge_reach(struct survey *survey);
+void judge_bandwidth(struct survey *survey);
 void judge_differences(struct survey *survey);
 
 /*

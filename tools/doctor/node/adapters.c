@@ -151,12 +151,13 @@ static void add_adapter(json_t *report, struct ibv_device *device, const struct 
 	}
 	adapter.context = ibv_open_device(device);
 	if (!adapter.context || (errno = ibv_query_device(adapter.context, &adapter.limits))) {
-		find(report, "adapter", VERDICT_FAILURE,
-		     errno == EACCES || errno == EPERM || errno == ENOENT
-			     ? "let this user, and any container, read and write "
-			       "/dev/infiniband/uverbs*"
-			     : "see dmesg, and reset the adapter or reboot",
-		     "%s cannot be opened: %s", adapter.name, strerror(errno));
+		is_fault(find(report, "adapter", VERDICT_FAILURE,
+			      errno == EACCES || errno == EPERM || errno == ENOENT
+				      ? "let this user, and any container, read and write "
+					"/dev/infiniband/uverbs*"
+				      : "see dmesg, and reset the adapter or reboot",
+			      "%s cannot be opened: %s", adapter.name, strerror(errno)),
+			 "no adapter");
 		return;
 	}
 	if (!*read_line(model, "%s/hca_type", device->ibdev_path))
@@ -228,17 +229,21 @@ static void explain_absence(json_t *report)
 	char names[TEXT_SIZE] = "";
 
 	if (list_unlisted(names, NULL))
-		find(report, "adapter", VERDICT_FAILURE, UNLISTED_CURE,
-		     "the kernel has %s, but libibverbs finds no adapter", names);
+		is_fault(find(report, "adapter", VERDICT_FAILURE, UNLISTED_CURE,
+			      "the kernel has %s, but libibverbs finds no adapter", names),
+			 "no adapter");
 	else if (list_pci_adapters(names))
-		find(report, "adapter", VERDICT_FAILURE,
-		     "run modprobe mlx5_ib (mlx4_ib for ConnectX-3), and see dmesg",
-		     "the Mellanox adapter at PCI address %s has no RDMA driver", names);
+		is_fault(find(report, "adapter", VERDICT_FAILURE,
+			      "run modprobe mlx5_ib (mlx4_ib for ConnectX-3), and see dmesg",
+			      "the Mellanox adapter at PCI address %s has no RDMA driver", names),
+			 "no adapter");
 	else
-		find(report, "adapter", VERDICT_WARNING,
-		     "none is needed for jobs within this node. If it should have an adapter, look "
-		     "for it with lspci and in dmesg",
-		     "there is no RDMA adapter, so keel can use shared memory only");
+		is_fault(find(report, "adapter", VERDICT_WARNING,
+			      "none is needed for jobs within this node. If it should have an "
+			      "adapter, look "
+			      "for it with lspci and in dmesg",
+			      "there is no RDMA adapter, so keel can use shared memory only"),
+			 "no adapter");
 }
 
 void list_adapters(json_t *report, const char *subject KEEL_UNUSED)

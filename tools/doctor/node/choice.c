@@ -42,7 +42,7 @@ void check_settings(json_t *report, const char *subject KEEL_UNUSED)
 		     *list ? list : "no FI_KEEL_ variable is set");
 }
 
-static json_t *entry_of(json_t *report, const struct keel_port *port)
+json_t *entry_of(json_t *report, const struct keel_port *port)
 {
 	EACH(entry, array_of(report, "ports"))
 		if (!strcmp(text_of(entry, "adapter"), port->adapter->name) &&
@@ -98,9 +98,10 @@ static void check_driver(json_t *report, const struct keel_port *port)
 	bool direct;
 
 	if (error) {
-		find(report, "driver", VERDICT_FAILURE,
-		     "raise the locked-memory limit if it is low; otherwise see dmesg",
-		     "no queues can be made on %s: %s", adapter->name, strerror(-error));
+		follows(find(report, "driver", VERDICT_FAILURE,
+			     "raise the locked-memory limit if it is low; otherwise see dmesg",
+			     "no queues can be made on %s: %s", adapter->name, strerror(-error)),
+			"locked-memory");
 		return;
 	}
 	direct = queues.driver != KEEL_DRIVER_VERBS;
@@ -181,14 +182,17 @@ void check_choice(json_t *report, const char *subject KEEL_UNUSED)
 	error = keel_hca_open(&hca, &params);
 	complaint = complaints();
 	if (error || *complaint)
-		find(report, "choice", error ? VERDICT_FAILURE : VERDICT_WARNING,
-		     "make the port work, or correct or unset the variable that asks for it", "%s",
-		     *complaint ? complaint : fi_strerror(-error));
+		follows(find(report, "choice", error ? VERDICT_FAILURE : VERDICT_WARNING,
+			     "make the port work, or correct or unset the variable that asks for "
+			     "it",
+			     "%s", *complaint ? complaint : fi_strerror(-error)),
+			"port");
 	if (error)
 		return;
 	if (!hca.port_count && !params.shared_memory)
-		find(report, "choice", VERDICT_FAILURE, "unset FI_KEEL_SHM",
-		     "FI_KEEL_SHM=0 rules out shared memory, and keel has no port either");
+		follows(find(report, "choice", VERDICT_FAILURE, "unset FI_KEEL_SHM",
+			     "FI_KEEL_SHM=0 rules out shared memory, and keel has no port either"),
+			"port,no adapter");
 	else if (!hca.port_count)
 		find(report, "choice", *params.device ? VERDICT_WARNING : VERDICT_OK,
 		     "unset FI_KEEL_DEVICE, if it excludes a port that works",

@@ -60,11 +60,14 @@ static void judge_counters(json_t *report, struct endpoint *endpoint, const char
 	endpoint->keel->counter(endpoint->ep, "registration_failures", &refusals);
 	endpoint->keel->counter(endpoint->ep, "recoveries", &recoveries);
 	if (halvings || refusals)
-		find(report, "loopback", VERDICT_WARNING,
-		     "raise the locked-memory limit if it is low; otherwise the adapter's tables "
-		     "are full, so see dmesg",
-		     "%s pins too little memory: %s", place,
-		     halvings ? "its queues had to be made smaller" : "a message had to be copied");
+		follows(find(report, "loopback", VERDICT_WARNING,
+			     "raise the locked-memory limit if it is low; otherwise the adapter's "
+			     "tables "
+			     "are full, so see dmesg",
+			     "%s pins too little memory: %s", place,
+			     halvings ? "its queues had to be made smaller"
+				      : "a message had to be copied"),
+			"locked-memory");
 	if (recoveries)
 		find(report, "loopback", VERDICT_WARNING, "see dmesg and the port's error counters",
 		     "%s had to reconnect: %s", place, complaints());
@@ -95,9 +98,11 @@ void check_loopback(json_t *report, const char *port)
 		exclude_adapters(report);
 	fault = endpoint_open(&endpoint, port);
 	if (fault) {
-		find(report, "loopback", VERDICT_FAILURE,
-		     "mend the findings above first; FI_LOG_LEVEL=info fi_info -p keel shows more",
-		     "no endpoint opens on %s: %s", place, fault);
+		follows(find(report, "loopback", VERDICT_FAILURE,
+			     "mend the findings above first; FI_LOG_LEVEL=info fi_info -p keel "
+			     "shows more",
+			     "no endpoint opens on %s: %s", place, fault),
+			"locked-memory,driver,choice");
 		return;
 	}
 	self = endpoint_add_peer(&endpoint, &endpoint.address);

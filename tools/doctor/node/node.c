@@ -98,6 +98,15 @@ static void run_loopbacks(json_t *report)
 	}
 }
 
+static size_t count_choices(json_t *report)
+{
+	size_t count = 0;
+
+	EACH(port, array_of(report, "ports"))
+		count += flag_of(port, "usable") && flag_of(port, "allowed");
+	return count;
+}
+
 json_t *node_check(void)
 {
 	json_t *report = report_create("node");
@@ -117,6 +126,8 @@ json_t *node_check(void)
 		judge_ports(report);
 		answers = run_step(report, "choice", check_choice, NULL);
 	}
+	if (answers && count_choices(report) > 1)
+		answers = run_step(report, "spread", check_spread, NULL);
 	judge_locked_memory(report);
 	run_step(report, "system", check_system, NULL);
 	if (answers)

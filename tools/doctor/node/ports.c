@@ -77,9 +77,10 @@ static bool is_infiniband(const json_t *port)
 static void judge_usable(json_t *report, json_t *port)
 {
 	enum verdict verdict = flag_of(port, "allowed") ? VERDICT_WARNING : VERDICT_NOTE;
-	char rate[TEXT_SIZE] = "unknown rate", table[TEXT_SIZE] = "";
+	char rate[TEXT_SIZE] = "unknown rate", table[TEXT_SIZE] = "", single_lane[TEXT_SIZE];
 	const char *name = text_of(port, "name");
 
+	snprintf(single_lane, sizeof(single_lane), "single lane %s", name);
 	if (real_of(port, "rate_gbps") > 0)
 		snprintf(rate, sizeof(rate), "%g Gb/s", real_of(port, "rate_gbps"));
 	EACH(gid, array_of(port, "gids"))
@@ -91,9 +92,10 @@ static void judge_usable(json_t *report, json_t *port)
 	find(report, "port", VERDICT_OK, NULL, "%s is active: %s, %s, MTU %lld; %s", name,
 	     text_of(port, "link_layer"), rate, integer_of(port, "mtu"), table);
 	if (is_infiniband(port) && flag_of(port, "single_lane"))
-		find(report, "link-rate", verdict,
-		     "reseat or replace the cable, and compare both ends with iblinkinfo",
-		     "%s has come up with a single lane, at %s", name, rate);
+		is_fault(find(report, "link-rate", verdict,
+			      "reseat or replace the cable, and compare both ends with iblinkinfo",
+			      "%s has come up with a single lane, at %s", name, rate),
+			 single_lane);
 	if (flag_of(port, "limited_member"))
 		find(report, "partition", verdict,
 		     "make the hosts full members in the subnet manager's partitions.conf, or name "
@@ -128,13 +130,16 @@ static void judge_unusable(json_t *report, json_t *port, bool has_other)
 		     "%s has a link, but no subnet manager has made it active: it is %s", name,
 		     state);
 	else
-		find(report, "port", verdict,
-		     is_infiniband(port)
-			     ? "if it should be in use, check its cable and its switch port with "
-			       "ibstat and iblinkinfo"
-			     : "if it should be in use, check its cable, and bring its network "
-			       "interface up with ip link",
-		     "%s is down (physical state: %s)", name, *physical ? physical : "unknown");
+		follows(find(report, "port", verdict,
+			     is_infiniband(port) ? "if it should be in use, check its cable and "
+						   "its switch port with "
+						   "ibstat and iblinkinfo"
+						 : "if it should be in use, check its cable, and "
+						   "bring its network "
+						   "interface up with ip link",
+			     "%s is down (physical state: %s)", name,
+			     *physical ? physical : "unknown"),
+			verdict == VERDICT_NOTE ? "fewer active ports" : "");
 }
 
 void judge_ports(json_t *report)

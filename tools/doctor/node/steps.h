@@ -5,11 +5,12 @@
 
 #include "hca/port.h"
 #include "node/node.h"
+#include "support/causes.h"
 
 /* `subject` is what the step is repeated for, if anything. */
 typedef void step_function(json_t *report, const char *subject);
 
-step_function check_settings, list_adapters, check_choice, check_system;
+step_function check_settings, list_adapters, check_choice, check_spread, check_system;
 
 /* The subject is a directory to try in place of FI_PROVIDER_PATH. */
 step_function check_libfabric;
@@ -23,6 +24,9 @@ void judge_locked_memory(json_t *report);
 
 /* The FI_KEEL_* variables as the provider reads them. False after a complaint. */
 bool read_params(struct keel_params *params);
+
+/* The port's entry in the report, or NULL. */
+json_t *entry_of(json_t *report, const struct keel_port *port);
 
 /* Unsets them all. */
 void clear_settings(void);

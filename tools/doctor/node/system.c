@@ -54,11 +54,12 @@ void judge_locked_memory(json_t *report)
 		verdict = VERDICT_OK;
 		effect = "that is most of the node's memory";
 	}
-	find(report, "locked-memory", verdict, LOCKED_CURE,
-	     "locked memory is limited to %llu KiB: %s%s", bytes / KIB, effect,
-	     verdict != VERDICT_OK && keel_pinned_limit() == SIZE_MAX
-		     ? " (unless a job has CAP_IPC_LOCK, as this process does)"
-		     : "");
+	is_fault(find(report, "locked-memory", verdict, LOCKED_CURE,
+		      "locked memory is limited to %llu KiB: %s%s", bytes / KIB, effect,
+		      verdict != VERDICT_OK && keel_pinned_limit() == SIZE_MAX
+			      ? " (unless a job has CAP_IPC_LOCK, as this process does)"
+			      : ""),
+		 "memory limit");
 }
 
 void check_fork(json_t *report, struct keel_adapter *adapter)

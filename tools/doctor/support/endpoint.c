@@ -24,7 +24,7 @@ const char *fabric_open(struct fi_info **info, struct fid_fabric **fabric)
 
 	if (!hints)
 		return explain("fi_allocinfo", -FI_ENOMEM);
-	hints->caps = FI_TAGGED;
+	hints->caps = FI_MSG | FI_TAGGED;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	error = fi_getinfo(FABRIC_API, NULL, NULL, 0, hints, info);

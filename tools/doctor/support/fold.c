@@ -28,6 +28,9 @@ void fold_into(FILE *file, int indent, const char *line)
 	for (size_t column = 0; *line;) {
 		size_t spaces = strspn(line, " "), length = spaces + strcspn(line + spaces, " ");
 
+		/* A list of hosts has no spaces. */
+		if (length - spaces > width - indent)
+			length = MIN(length, spaces + strcspn(line + spaces, ",") + 1);
 		if (column > (size_t)indent && column + length > width) {
 			fprintf(file, "\n%*s", indent, "");
 			column = indent;

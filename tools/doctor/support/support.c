@@ -6,11 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "support/fold.h"
+
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+,:=@%"
+
 KEEL_PRINTF(1, 0) static void say_from(const char *format, va_list arguments)
 {
 	json_t *line = text_from(format, arguments);
+	json_t *signed_line = text("keel-doctor: %s", json_string_value(line));
 
-	fprintf(stderr, "keel-doctor: %s\n", json_string_value(line));
+	fold_into(stderr, 2, json_string_value(signed_line));
+	json_decref(signed_line);
 	json_decref(line);
 }
 
@@ -100,6 +106,24 @@ void list_item(char list[TEXT_SIZE], const char *format, ...)
 	va_end(arguments);
 	keel_append(list, TEXT_SIZE, "%s%s", *list ? ", " : "", json_string_value(item));
 	json_decref(item);
+}
+
+const char *quoted(const char *word)
+{
+	static char *result;
+	char *end;
+
+	if (*word && !word[strspn(word, SHELL_SAFE)])
+		return word;
+	free(result);
+	end = result = allocate(strlen(word) * strlen("'\\''") + sizeof("''"));
+	for (*end++ = '\''; *word; word++) {
+		if (*word == '\'')
+			end = stpcpy(end, "'\\'");
+		*end++ = *word;
+	}
+	*end = '\'';
+	return result;
 }
 
 const char *this_host(void)

@@ -41,6 +41,9 @@ KEEL_PRINTF(2, 3) const char *read_line(char line[TEXT_SIZE], const char *path_f
 /* Adds an item to a list with commas. */
 KEEL_PRINTF(2, 3) void list_item(char list[TEXT_SIZE], const char *format, ...);
 
+/* As one word for a POSIX shell. Valid until the next call. */
+const char *quoted(const char *word);
+
 const char *this_host(void);
 
 static inline const char *plural(size_t count)

@@ -168,6 +168,14 @@ static void make_claim(uint64_t group)
 	}
 }
 
+void keel_assume_local_rank(unsigned int number)
+{
+	pthread_mutex_lock(&claim.mutex);
+	claim.pid = getpid();
+	claim.number = number;
+	pthread_mutex_unlock(&claim.mutex);
+}
+
 unsigned int keel_choose_among_equals(unsigned int count, uint64_t group)
 {
 	unsigned int number, sum = 0;

@@ -29,4 +29,7 @@ unsigned int keel_ranks_on_node(void);
  */
 unsigned int keel_choose_among_equals(unsigned int count, uint64_t group);
 
+/* For keel-doctor: from now on, choose as this rank would on a node that runs no other job. */
+void keel_assume_local_rank(unsigned int number);
+
 #endif
