@@ -82,6 +82,27 @@ void keel_peer_describe(const struct keel_peer *peer, struct fi_keel_peer *descr
 	description->mtu = lane->mtu ? keel_mtu_bytes(lane->mtu) : 0;
 }
 
+const char *keel_peer_state_name(const struct keel_peer *peer)
+{
+	if (keel_peer_is_gone(peer))
+		return keel_peer_is_lost(peer) ? "lost" : "closed";
+	switch (peer->cm.state) {
+	case KEEL_CM_CONNECTED:
+	case KEEL_CM_SHM_CONNECTED:
+		return "connected";
+	case KEEL_CM_IDLE:
+	case KEEL_CM_DRAIN_EVICT:
+	case KEEL_CM_EVICT_SENT:
+	case KEEL_CM_DISCONNECTED:
+		return "idle";
+	case KEEL_CM_DREQ_SENT:
+	case KEEL_CM_DRAIN_CLOSE:
+		return "closing";
+	default:
+		return peer->was_connected ? "reconnecting" : "connecting";
+	}
+}
+
 /* That of the rail that carried traffic first, or else of the best port. */
 const char *keel_worker_driver(const struct keel_worker *worker)
 {

@@ -45,4 +45,7 @@ struct keel_stats keel_worker_stats(const struct keel_worker *worker);
 void keel_peer_describe(const struct keel_peer *peer, struct fi_keel_peer *description);
 const char *keel_worker_driver(const struct keel_worker *worker);
 
+/* In one word, for keel-doctor. */
+const char *keel_peer_state_name(const struct keel_peer *peer);
+
 #endif

@@ -142,27 +142,6 @@ static void file_request(struct keel_pending_walk *walk, const struct keel_pendi
 	offer(&container_of(walk, struct inspection, walk)->requests, pending);
 }
 
-static const char *state_of(const struct keel_peer *peer)
-{
-	if (keel_peer_is_gone(peer))
-		return keel_peer_is_lost(peer) ? "lost" : "closed";
-	switch (peer->cm.state) {
-	case KEEL_CM_CONNECTED:
-	case KEEL_CM_SHM_CONNECTED:
-		return "connected";
-	case KEEL_CM_IDLE:
-	case KEEL_CM_DRAIN_EVICT:
-	case KEEL_CM_EVICT_SENT:
-	case KEEL_CM_DISCONNECTED:
-		return "idle";
-	case KEEL_CM_DREQ_SENT:
-	case KEEL_CM_DRAIN_CLOSE:
-		return "closing";
-	default:
-		return peer->was_connected ? "reconnecting" : "connecting";
-	}
-}
-
 static void put_way(FILE *file, const struct keel_peer *peer)
 {
 	char local[KEEL_PEER_TEXT_SIZE] = "", remote[KEEL_PORT_ADDRESS_TEXT_SIZE] = "";
@@ -195,7 +174,7 @@ static void put_peer(struct inspection *inspection, struct keel_peer *peer,
 	keel_pending_walk_peer(&inspection->walk, keel_endpoint_peer_of(peer));
 	put_number(file, "av_index", index != FI_ADDR_NOTAVAIL, index);
 	put_number(file, "context", true, peer->party.address.context);
-	put_text(file, "state", state_of(peer));
+	put_text(file, "state", keel_peer_state_name(peer));
 	put_text(file, "host", identity->host);
 	put_number(file, "pid", identity->pid, identity->pid);
 	put_text(file, "address", keel_address_text(&peer->party.address, address));
