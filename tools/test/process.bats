@@ -86,11 +86,11 @@ refuses() {
 	rm ./?.pid
 }
 
-# The link is down, so a send of the fast path stays unacknowledged.
+# The link is down, so a send of the fast path stays unacknowledged, and a write unanswered.
 @test "unacknowledged-send" {
 	topology 'host node0' "$plain" 'host node1' "$plain"
 	FI_KEEL_SHM=0 simulate '
-		KEEL_SIM_HOST=0 rank a b send:1:8 finish ready send:0x51:24
+		KEEL_SIM_HOST=0 rank a b send:1:8 finish ready send:0x51:24 write:3:4000
 		KEEL_SIM_HOST=1 rank b a
 		await a
 		"'"$keel_sim"'" ctl path-down node0 node1
@@ -98,8 +98,9 @@ refuses() {
 		ask a --json >a.json
 		kill -KILL "$(<a.pid)" "$(<b.pid)"'
 	report=a.json
-	holds '.endpoints[0].peers[0].operations | .count == 1 and (.oldest[0] |
+	holds '.endpoints[0].peers[0].operations | .count == 2 and (.oldest[0] |
 		.kind == "send" and .tag == "0x51" and .size == 24 and .state == "awaits acknowledgement")'
+	holds '.endpoints[0].peers[0].operations.oldest[1] | .kind == "write" and .size == 4000'
 	rm ./?.pid
 }
 

@@ -5,7 +5,7 @@
  * A rank that gets stuck as it is told to. It publishes its address in the file NAME, takes its
  * peer's from the file PEER, goes through the steps, prints "ready", and ends only by a signal.
  *
- *	send:TAG:SIZE, receive:TAG:SIZE, any:TAG:SIZE   start an operation
+ *	send:TAG:SIZE, receive:TAG:SIZE, any:TAG:SIZE, write:KEY:SIZE   start an operation
  *	finish    wait for one completion
  *	ready     print "ready" now, and wait for SIGUSR1
  *	more      open two more endpoints in this domain, and one in another
@@ -14,6 +14,7 @@
  *	compute   make no more calls; otherwise it polls
  */
 #include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -100,6 +101,8 @@ static void start(const struct endpoint *self, char *step)
 	MUST(size <= sizeof(buffer));
 	if (*step == 's')
 		MUST(!fi_tsend(self->ep, buffer, size, NULL, 0, tag, NULL));
+	else if (*step == 'w')
+		MUST(!fi_write(self->ep, buffer, size, NULL, 0, 0, tag, NULL));
 	else
 		MUST(!fi_trecv(self->ep, buffer, size, NULL, *step == 'a' ? FI_ADDR_UNSPEC : 0, tag,
 			       0, NULL));
@@ -130,7 +133,7 @@ int main(int count, char **arguments)
 	sigemptyset(&resume);
 	sigaddset(&resume, SIGUSR1);
 	sigprocmask(SIG_BLOCK, &resume, NULL);
-	hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | FI_RMA;
 	hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = FI_THREAD_SAFE;

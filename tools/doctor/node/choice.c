@@ -155,19 +155,23 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 
 static void explain_left_out(json_t *report)
 {
+	char crowded_out[TEXT_SIZE] = "";
+
 	EACH(port, array_of(report, "ports")) {
 		if (!flag_of(port, "usable") || integer_of(port, "rank"))
 			continue;
 		if (flag_of(port, "allowed"))
-			find(report, "choice", VERDICT_NOTE,
-			     "ranks for which it is among the best use it; for others, name it in "
-			     "FI_KEEL_DEVICE",
-			     "%s is left out: better ports fill an endpoint's address",
-			     text_of(port, "name"));
+			list_item(crowded_out, "%s", text_of(port, "name"));
 		else
 			find(report, "choice", VERDICT_OK, NULL, "%s is left out by FI_KEEL_DEVICE",
 			     text_of(port, "name"));
 	}
+	if (*crowded_out)
+		find(report, "choice", VERDICT_NOTE,
+		     "ranks for which a port is among the best use it; for others, name it in "
+		     "FI_KEEL_DEVICE",
+		     "%s %s left out: better ports fill an endpoint's address", crowded_out,
+		     strchr(crowded_out, ',') ? "are" : "is");
 }
 
 void check_choice(json_t *report, const char *subject KEEL_UNUSED)

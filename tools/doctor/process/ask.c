@@ -268,19 +268,30 @@ static _Noreturn void explain_silence(const struct process *process, bool connec
 	    process->pid, process->name, (double)options.patience / KEEL_SECOND);
 }
 
-/* Keeps the engines in the order in which they were opened. */
+/* Keeps the array in the order of this member. */
+static void insert_by(json_t *array, json_t *item, const char *key)
+{
+	size_t place = json_array_size(array);
+
+	while (place && integer_of(json_array_get(array, place - 1), key) > integer_of(item, key))
+		place--;
+	json_array_insert(array, place, item);
+}
+
 static void add_engine(json_t *engines, json_t *answer, const json_t *earlier)
 {
 	bool polls = integer_of(answer, "polls") != integer_of(earlier, "polls");
 	const char *activity = flag_of(answer, "armed") ? "sleeping" : polls ? "polling" : "away";
-	size_t place = json_array_size(engines);
 
-	EACH(endpoint, array_of(answer, "endpoints"))
+	EACH(endpoint, array_of(answer, "endpoints")) {
+		json_t *peers = json_array();
+
+		EACH(peer, array_of(endpoint, "peers"))
+			insert_by(peers, peer, "av_index");
+		json_object_set_new(endpoint, "peers", peers);
 		json_object_set_new(endpoint, "activity", json_string(activity));
-	while (place && integer_of(json_array_get(engines, place - 1), "opened") >
-				integer_of(answer, "opened"))
-		place--;
-	json_array_insert(engines, place, answer);
+	}
+	insert_by(engines, answer, "opened");
 }
 
 static void add_endpoints(json_t *report, json_t *engines)
