@@ -227,8 +227,6 @@ struct keel_engine {
 	struct keel_share *armed;
 	struct keel_timer resume_waiting;
 	struct keel_inquiry inquiry; /* see proto/inspect.h */
-	long rank;		     /* in the job, or -1 */
-	uint64_t opened;	     /* the time, by which keel-doctor orders engines */
 
 	/* Other threads read the rest, so it is seldom written. */
 	_Alignas(KEEL_APART) struct keel_engine *first;
@@ -236,6 +234,8 @@ struct keel_engine {
 	_Atomic pthread_t poller; /* the thread that last polled it, or that opened it */
 	atomic_size_t users;	  /* its open endpoints */
 	struct keel_regions *regions;
+	long rank;	 /* in the job, or -1 */
+	uint64_t opened; /* the time, by which keel-doctor orders engines */
 	bool automatic_progress;
 };
 
