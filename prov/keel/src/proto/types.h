@@ -213,6 +213,7 @@ struct keel_endpoint_peer {
 };
 
 /* See proto/engine.h. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps two threads' lines apart
 struct keel_engine {
 	int polls_until_tick;
 	bool worked; /* a poll has found something since the last tick */
