@@ -18,7 +18,10 @@ struct fi_info *hints_create(const struct setup *setup)
 
 	CHECK(hints);
 	hints->caps = (BASE_CAPS & ~setup->without_caps) | setup->caps;
-	hints->ep_attr->type = FI_EP_RDM;
+	if (setup->type == FI_EP_MSG)
+		hints->caps &= ~FI_DIRECTED_RECV;
+	hints->addr_format = setup->address_format;
+	hints->ep_attr->type = setup->type ? setup->type : FI_EP_RDM;
 	if (setup->shared_contexts)
 		hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | setup->order;
@@ -38,7 +41,7 @@ int get_info(uint32_t version, const struct fi_info *hints, struct fi_info **inf
 {
 	/* The providers that use IP sockets are kept on the loopback interface. */
 	if (!options.keel && strcmp(options.provider, "shm") != 0)
-		return fi_getinfo(version, "127.0.0.1", NULL, FI_SOURCE, hints, info);
+		return fi_getinfo(version, LOOPBACK, NULL, FI_SOURCE, hints, info);
 	return fi_getinfo(version, NULL, NULL, 0, hints, info);
 }
 
@@ -46,7 +49,9 @@ static void find_info(struct endpoint *endpoint)
 {
 	const struct setup *setup = &endpoint->setup;
 	struct fi_info *hints = hints_create(setup);
-	int result = get_info(API_VERSION, hints, &endpoint->info);
+	int result = setup->node ? fi_getinfo(API_VERSION, setup->node, setup->service, FI_SOURCE,
+					      hints, &endpoint->info)
+				 : get_info(API_VERSION, hints, &endpoint->info);
 
 	if (result == -FI_ENODATA) {
 		require_feature(!setup->caps, fi_tostr(&setup->caps, FI_TYPE_CAPS));
@@ -77,7 +82,9 @@ static void open_domain(struct endpoint *endpoint)
 
 static void open_av(struct endpoint *endpoint)
 {
-	struct fi_av_attr attributes = {.type = endpoint->setup.av_type};
+	struct fi_av_attr attributes = {.type = endpoint->setup.av_type,
+					.name = endpoint->setup.av_name,
+					.flags = endpoint->setup.av_flags};
 
 	if (endpoint->setup.av_of) {
 		endpoint->av = endpoint->setup.av_of->av;
@@ -85,6 +92,13 @@ static void open_av(struct endpoint *endpoint)
 	}
 	CHECK_OK(fi_av_open(endpoint->domain, &attributes, &endpoint->av, NULL));
 	endpoint_own(endpoint, &endpoint->av->fid);
+}
+
+static void open_eq(struct endpoint *endpoint)
+{
+	CHECK_OK(fi_eq_open(endpoint->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC},
+			    &endpoint->eq, NULL));
+	endpoint_own(endpoint, &endpoint->eq->fid);
 }
 
 static void open_cq(struct endpoint *endpoint)
@@ -126,7 +140,8 @@ static void open_ep(struct endpoint *endpoint)
 	struct address *own = &endpoint->addresses[rank];
 
 	CHECK_OK(fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL));
-	CHECK_OK(fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0));
+	CHECK_OK(fi_ep_bind(endpoint->ep, endpoint->eq ? &endpoint->eq->fid : &endpoint->av->fid,
+			    0));
 	CHECK_OK(fi_ep_bind(endpoint->ep, &endpoint->cq->fid,
 			    setup->cq_directions |
 				    (setup->selective ? FI_SELECTIVE_COMPLETION : 0)));
@@ -155,9 +170,14 @@ struct endpoint *endpoint_open(const struct setup *setup)
 	for (int peer = 0; peer < MAX_RANKS; peer++)
 		endpoint->peers[peer] = FI_ADDR_NOTAVAIL;
 
-	find_info(endpoint);
+	endpoint->info = setup->info;
+	if (!endpoint->info)
+		find_info(endpoint);
 	open_domain(endpoint);
-	open_av(endpoint);
+	if (setup->type == FI_EP_MSG)
+		open_eq(endpoint);
+	else
+		open_av(endpoint);
 	open_cq(endpoint);
 	open_ep(endpoint);
 	endpoint->next = open_endpoints;

@@ -12,6 +12,7 @@
 #define API_VERSION FI_VERSION(1, 17)
 #define BASE_CAPS (FI_MSG | FI_TAGGED | FI_DIRECTED_RECV)
 #define ADDRESS_LIMIT 64
+#define LOOPBACK "127.0.0.1"
 #define ANY_RANK (-1)
 
 struct endpoint;
@@ -19,6 +20,10 @@ struct operation;
 
 /* All zeroes give what an MPI asks for: BASE_CAPS, an address table and one tagged CQ. */
 struct setup {
+	enum fi_ep_type type; /* FI_EP_RDM unless set; for FI_EP_MSG see connected.h */
+	uint32_t address_format;
+	const char *node, *service; /* of the source */
+	struct fi_info *info;	    /* to take over, instead of asking for one */
 	uint64_t caps;	       /* beyond BASE_CAPS; the case is skipped if they are not offered */
 	uint64_t without_caps; /* out of BASE_CAPS */
 	uint64_t order;	       /* beyond FI_ORDER_SAS */
@@ -30,6 +35,8 @@ struct setup {
 	bool selective;
 	bool shared_contexts; /* before_enable binds them */
 	enum fi_av_type av_type;
+	const char *av_name;
+	uint64_t av_flags;
 	enum fi_cq_format cq_format;
 	enum fi_wait_obj wait; /* of the CQ and the counters */
 	size_t cq_size;
@@ -51,6 +58,7 @@ struct endpoint {
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
+	struct fid_eq *eq; /* in its place, for FI_EP_MSG */
 	struct fid_cq *cq;
 	struct fid_cntr *cntrs[64]; /* by the number of the flag's bit */
 	struct fid_ep *ep;

@@ -9,6 +9,7 @@
 
 #include "batch.h"
 #include "case.h"
+#include "connected.h"
 #include "group.h"
 #include "output.h"
 #include "path.h"

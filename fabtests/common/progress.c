@@ -45,6 +45,9 @@ static void deliver(struct endpoint *endpoint, const struct fi_cq_err_entry *ent
 	if (operation->outgoing)
 		buffer_scribble(operation->outgoing);
 	operation->entry = *entry;
+	if (entry->err == FI_EADDRNOTAVAIL)
+		memcpy(operation->stranger, entry->err_data,
+		       MIN(entry->err_data_size, ADDRESS_LIMIT));
 	operation->source = source;
 	operation->done = true;
 }

@@ -18,6 +18,7 @@ struct operation {
 	struct buffer *outgoing;      /* scribbled over as soon as the entry is read */
 	struct fi_cq_err_entry entry; /* what the CQ's format lacks is zero */
 	fi_addr_t source;
+	unsigned char stranger[ADDRESS_LIMIT]; /* the err_data of FI_EADDRNOTAVAIL */
 	/* Replaces all of the above, for a context that gets many entries. */
 	void (*on_entry)(struct operation *operation, const struct fi_cq_err_entry *entry,
 			 fi_addr_t source);

@@ -42,12 +42,13 @@ static void check_independence(struct endpoint *held, struct endpoint *tx, struc
 	const struct message message = {.length = 300 * KIB, .tag = 1};
 	struct transfer *send;
 	pthread_t thread;
+	bool holds = !rank;
 
 	trap = mmap(NULL, getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK_OK(sem_init(&inside, 0, 0) || sem_init(&released, 0, 0));
 	CHECK_OK(sigaction(SIGSEGV, &action, &usual));
 	quiet_barrier();
-	if (!rank) {
+	if (holds) {
 		CHECK_OK(pthread_create(&thread, NULL, send_from_the_trap, held));
 		CHECK_OK(sem_wait(&inside));
 	}
@@ -56,7 +57,7 @@ static void check_independence(struct endpoint *held, struct endpoint *tx, struc
 	receive_message(rx, partner(), &message);
 	progress_only(tx);
 	finish_send(send);
-	if (!rank) {
+	if (holds) {
 		CHECK_OK(sem_post(&released));
 		CHECK_OK(pthread_join(thread, NULL));
 	}
@@ -114,11 +115,12 @@ CASE(threads, one_queue_and_counter_for_several_endpoints, .keel_only = true,
 {
 	struct endpoint *endpoints[ENDPOINTS];
 	struct transfer *receives[MESSAGES];
+	bool receives_them = rank;
 
 	for (int i = 0; i < ENDPOINTS; i++)
 		endpoints[i] = start_beside(i ? endpoints[0] : NULL);
 	for (int round = 0; round < 2; round++) {
-		for (int i = 0; i < MESSAGES && rank; i++) {
+		for (int i = 0; i < MESSAGES && receives_them; i++) {
 			struct message message = nth(i);
 
 			receives[i] = post_receive(endpoints[i % ENDPOINTS], partner(), &message);
@@ -132,7 +134,7 @@ CASE(threads, one_queue_and_counter_for_several_endpoints, .keel_only = true,
 		}
 		if (rank && round)
 			CHECK_OK(fi_cntr_wait(shared_cntr, 2 * (uint64_t)MESSAGES, -1));
-		for (int i = 0; i < MESSAGES && rank; i++) {
+		for (int i = 0; i < MESSAGES && receives_them; i++) {
 			struct message message = nth(i);
 
 			while (!receives[i]->operation.done)

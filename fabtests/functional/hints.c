@@ -10,7 +10,6 @@
 static void check_offer(const struct fi_info *info)
 {
 	CHECK(!strcmp(info->fabric_attr->prov_name, "keel"));
-	CHECK_EQUAL(info->ep_attr->type, FI_EP_RDM);
 	CHECK_EQUAL(info->mode | info->tx_attr->mode | info->rx_attr->mode, 0);
 	CHECK(!(info->domain_attr->mr_mode & FI_MR_LOCAL));
 	CHECK_THAT(info->tx_attr->inject_size, >=, 4 * KIB);
@@ -26,16 +25,23 @@ static void check_offer(const struct fi_info *info)
 static void check_without_hints(uint32_t version)
 {
 	const uint64_t caps = BASE_CAPS | FI_SEND | FI_RECV | FI_LOCAL_COMM;
-	struct fi_info *offers;
+	const enum fi_ep_type types[] = {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM};
+	struct fi_info *offers, *info;
 
 	step("no hints, version %#x", version);
 	CHECK_OK(get_info(version, NULL, &offers));
-	for (const struct fi_info *info = offers; info; info = info->next) {
+	info = offers;
+	for (size_t i = 0; i < COUNT_OF(types); i++, info = info->next) {
+		CHECK(info);
 		check_offer(info);
-		CHECK_EQUAL(info->caps & caps, caps);
+		CHECK_EQUAL(info->ep_attr->type, types[i]);
+		CHECK_EQUAL(info->caps & caps,
+			    types[i] == FI_EP_MSG ? caps & ~FI_DIRECTED_RECV : caps);
 		/* It would keep their RMA off the adapter. */
 		CHECK(!(info->caps & FI_RMA_EVENT));
 	}
+	step("no utility provider layers itself over keel");
+	CHECK(!info);
 	fi_freeinfo(offers);
 }
 
@@ -199,16 +205,14 @@ static int look_up(const char *node, const char *service, uint64_t flags, struct
 	return fi_getinfo(API_VERSION, node, service, flags, NULL, info);
 }
 
-/* An answer's addresses name this node, and no endpoint. */
+/* Without a service, an answer's addresses name a node and no endpoint. */
 CASE(hints, node_names, .ranks = 1, .keel_only = true)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
-	char host[256];
-	const char *names[] = {"localhost", "127.0.0.1", "::1", host};
+	const char *names[] = {"localhost", "127.0.0.1", "::1"};
 	struct fi_info *info;
 	fi_addr_t index;
 
-	CHECK_OK(gethostname(host, sizeof(host)));
 	CHECK(endpoint->info->src_addr && endpoint->info->src_addrlen);
 	CHECK_EQUAL(fi_av_insert(endpoint->av, endpoint->info->src_addr, 1, &index, 0, NULL), 0);
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
@@ -217,12 +221,15 @@ CASE(hints, node_names, .ranks = 1, .keel_only = true)
 		fi_freeinfo(info);
 		CHECK_OK(look_up(names[i], NULL, 0, &info));
 		CHECK_EQUAL(info->dest_addrlen, info->src_addrlen);
-		CHECK(!memcmp(info->dest_addr, info->src_addr, info->src_addrlen));
+		CHECK_EQUAL(fi_av_insert(endpoint->av, info->dest_addr, 1, &index, 0, NULL), 0);
 		fi_freeinfo(info);
 	}
-	CHECK_RETURNS(look_up("another-node.invalid", NULL, 0, &info), -FI_ENODATA);
-	CHECK_RETURNS(look_up("localhost", "9228", 0, &info), -FI_ENODATA);
-	CHECK_RETURNS(look_up(NULL, "9228", FI_SOURCE, &info), -FI_ENODATA);
+	CHECK_RETURNS(look_up("localhost", NULL, FI_NUMERICHOST, &info), -FI_ENODATA);
+	CHECK_RETURNS(look_up("localhost", "65536", 0, &info), -FI_ENODATA);
+	CHECK_RETURNS(look_up(NULL, "no such service", FI_SOURCE, &info), -FI_ENODATA);
+	CHECK_OK(look_up("localhost", "9228", 0, &info));
+	CHECK_EQUAL(fi_av_insert(endpoint->av, info->dest_addr, 1, &index, 0, NULL), 1);
+	fi_freeinfo(info);
 }
 
 CASE(hints, addresses_that_the_node_replaces, .ranks = 1, .keel_only = true)
@@ -279,13 +286,13 @@ CASE(hints, refused, .ranks = 1, .keel_only = true, .environment = {"FI_LOG_LEVE
 	/* The hints are good until one thing is changed. */
 	const struct fi_info *offer = endpoint_start(SETUP())->info;
 
-	CHECK_REFUSED(ep_attr->type = FI_EP_MSG);
-	CHECK_REFUSED(ep_attr->type = FI_EP_DGRAM);
+	CHECK_REFUSED(ep_attr->type = FI_EP_MSG); /* with FI_DIRECTED_RECV */
+	CHECK_REFUSED(ep_attr->type = FI_EP_SOCK_STREAM);
 	CHECK_REFUSED(caps |= FI_HMEM);
 	CHECK_REFUSED(caps |= FI_MULTICAST);
 	CHECK_REFUSED(caps |= FI_COLLECTIVE);
-	CHECK_REFUSED(caps |= FI_TRIGGER);
-	CHECK_REFUSED(addr_format = FI_SOCKADDR_IN);
+	CHECK_REFUSED(caps |= FI_SOURCE_ERR);
+	CHECK_REFUSED(addr_format = FI_SOCKADDR_IB);
 	CHECK_REFUSED(ep_attr->tx_ctx_cnt = offer->domain_attr->max_ep_tx_ctx + 1);
 	CHECK_REFUSED(ep_attr->rx_ctx_cnt = offer->domain_attr->max_ep_rx_ctx + 1);
 	CHECK_REFUSED(tx_attr->inject_size = offer->tx_attr->inject_size + 1);

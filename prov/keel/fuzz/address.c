@@ -48,8 +48,12 @@ void fuzz_address(struct input *input)
 	if (take_byte(input) % 2 == 0)
 		keel_address_seal(&address);
 	valid = !keel_address_check(&address, text);
+	if (keel_name_is_valid(&address)) {
+		check_in_vector(&address, keel_name_has_port(&address), 1 + take_byte(input));
+		return;
+	}
 	if (valid)
 		check_round_trip(&address);
 	/* Without an id it names only a node. */
-	check_in_vector(&address, valid && address.id, 1 + take_byte(input));
+	check_in_vector(&address, valid && address.id && !address.context, 1 + take_byte(input));
 }

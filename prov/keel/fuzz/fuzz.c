@@ -93,11 +93,13 @@ int LLVMFuzzerInitialize(int *argc KEEL_UNUSED, char ***argv KEEL_UNUSED)
 		target = fuzz_address;
 	else if (name && !strcmp(name, "handshake"))
 		target = fuzz_handshake;
+	else if (name && !strcmp(name, "listener"))
+		target = fuzz_listener;
 	else if (name && !strcmp(name, "packet"))
 		target = fuzz_packet;
 	if (target)
 		return 0;
-	fputs("KEEL_FUZZ_TARGET must be address, handshake or packet\n", stderr);
+	fputs("KEEL_FUZZ_TARGET must be address, handshake, listener or packet\n", stderr);
 	exit(EXIT_FAILURE);
 }
 

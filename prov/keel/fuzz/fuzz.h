@@ -37,6 +37,7 @@ void station_close(struct station *station);
 
 void fuzz_address(struct input *input);
 void fuzz_handshake(struct input *input);
+void fuzz_listener(struct input *input);
 void fuzz_packet(struct input *input);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Atomic calls. */
 #include "proto/atomic.h"
+#include "api/call.h"
 #include "api/transfer.h"
 #include "proto/arithmetic.h"
 
@@ -76,6 +77,9 @@ static ssize_t submit(struct keel_endpoint *endpoint, const struct call *call)
 		request.rma.targets[i] =
 			(struct keel_target){target->addr, bytes(target->count, size), target->key};
 	}
+	if (keel_call_is_indirect(endpoint, call->flags))
+		return keel_call_submit(endpoint,
+					&(struct keel_call){FI_ATOMIC, .atomic = request});
 	KEEL_TRANSFER(endpoint, keel_atomic(endpoint, &request));
 }
 

@@ -23,9 +23,11 @@ struct keel_cntr {
 	struct fid_cntr fid;
 	struct keel_waitable waitable;
 	struct keel_domain *domain;
-	_Atomic uint64_t added[FIELDS]; /* by the application */
-	_Atomic uint64_t seen[FIELDS];	/* by the application; the descriptor signals any other */
-	size_t regions;			/* that it counts for; changes under all locks */
+	struct fid_wait *wait_set;
+	struct keel_triggers *_Atomic triggers; /* NULL until one waits for it */
+	_Atomic uint64_t added[FIELDS];		/* by the application */
+	_Atomic uint64_t seen[FIELDS]; /* by the application; the descriptor signals any other */
+	size_t regions;		       /* that it counts for; changes under all locks */
 	atomic_size_t users;
 	struct keel_cntr *prev, *next;
 };
@@ -107,6 +109,8 @@ static int set(struct fid_cntr *fid, enum field field, uint64_t value)
 	struct keel_cntr *counter = counter_of(fid);
 	struct reading counted = {{0}};
 
+	if (atomic_load(&counter->triggers))
+		keel_triggers_note_value(atomic_load(&counter->triggers));
 	add_shares(counter, false, &counted);
 	atomic_store(&counter->added[field], value - counted.fields[field]);
 	/* The count may climb back to what was read last, and must signal all the same. */
@@ -209,6 +213,58 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	return -FI_ETIMEDOUT;
 }
 
+uint64_t keel_counter_value(struct fid_cntr *fid)
+{
+	uint64_t value = atomic_load(&counter_of(fid)->added[VALUE]);
+
+	KEEL_FOR_EACH_SHARE(&counter_of(fid)->waitable, share) {
+		keel_lock_acquire(keel_engine_lock(share->engine));
+		value += counts_of(share)->value;
+		keel_lock_release(keel_engine_lock(share->engine));
+	}
+	return value;
+}
+
+struct trigger_goal {
+	struct keel_goal goal;
+	const atomic_bool *changed;
+};
+
+static bool has_news_for_trigger(struct keel_waitable *waitable, const struct keel_goal *goal)
+{
+	return atomic_load(container_of(goal, struct trigger_goal, goal)->changed) ||
+	       keel_counter_value(&counter_with(waitable)->fid) != goal->value;
+}
+
+void keel_counter_await(struct fid_cntr *fid, uint64_t threshold, const atomic_bool *changed)
+{
+	struct trigger_goal trigger = {{aim, has_news_for_trigger, keel_counter_value(fid), 0, 0},
+				       changed};
+
+	if (trigger.goal.value >= threshold)
+		return;
+	trigger.goal.step = step_for(counter_of(fid), threshold - trigger.goal.value);
+	keel_wait(&counter_of(fid)->waitable, &trigger.goal, 0, keel_wait_deadline(-1));
+}
+
+void keel_counter_alert(struct fid_cntr *fid)
+{
+	keel_waitable_alert(&counter_of(fid)->waitable, NULL);
+}
+
+struct keel_triggers *_Atomic *keel_counter_triggers(struct fid_cntr *fid,
+						     const struct keel_domain *domain)
+{
+	return fid && fid->fid.fclass == FI_CLASS_CNTR && counter_of(fid)->domain == domain
+		       ? &counter_of(fid)->triggers
+		       : NULL;
+}
+
+atomic_size_t *keel_counter_users(struct fid *fid)
+{
+	return &counter_of((struct fid_cntr *)fid)->users;
+}
+
 /* Needs the engine's lock. NULL if memory is short. */
 static struct keel_counter *share_in(struct keel_cntr *counter, struct keel_engine *engine)
 {
@@ -304,8 +360,10 @@ static int counter_close(struct fid *fid)
 	KEEL_UNCANCELLABLE;
 	struct keel_cntr *counter = counter_of((struct fid_cntr *)fid);
 
-	if (atomic_load(&counter->users))
+	if (atomic_load(&counter->users) || (atomic_load(&counter->triggers) &&
+					     !keel_triggers_close(atomic_load(&counter->triggers))))
 		return -FI_EBUSY;
+	keel_wait_set_leave(counter->wait_set, fid, counter->waitable.fd);
 	keel_waitable_close(&counter->waitable);
 	for (struct keel_share *share = atomic_load(&counter->waitable.shares), *next; share;
 	     share = next) {
@@ -348,7 +406,8 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	counter = keel_allocate_apart(sizeof(*counter));
 	if (!counter)
 		return -FI_ENOMEM;
-	error = keel_waitable_open(&counter->waitable, attr->wait_obj, has_reached);
+	error = keel_waitable_open(&counter->waitable, keel_own_wait_object(attr->wait_obj),
+				   has_reached);
 	if (error) {
 		free(counter);
 		return error;
@@ -356,6 +415,13 @@ int keel_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &counter_fid_ops}, &counter_ops};
 	counter->domain = keel_domain_of(domain);
 	atomic_fetch_add(&counter->domain->users, 1);
+	if (attr->wait_obj == FI_WAIT_SET)
+		error = keel_wait_set_join(attr->wait_set, &counter->fid.fid, counter->waitable.fd);
+	if (error) {
+		counter_close(&counter->fid.fid);
+		return error;
+	}
+	counter->wait_set = attr->wait_obj == FI_WAIT_SET ? attr->wait_set : NULL;
 	*result = &counter->fid;
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "api/format.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "base/clock.h"
@@ -21,6 +22,7 @@ struct cq {
 	struct keel_cq first; /* the oldest share; it has no engine until it is used */
 	struct keel_waitable waitable;
 	struct keel_domain *domain;
+	struct fid_wait *wait_set;
 	ssize_t size;
 	size_t entry_size;
 	struct keel_share *_Atomic turn; /* the share that the next read starts with, or NULL */
@@ -86,19 +88,43 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return cq_readfrom(fid, entries, count, NULL);
 }
 
+/* Turns what keel_source_note_stranger() has left into the domain's format, and returns its size.
+ */
+static size_t describe_stranger(const struct cq *cq, char *data)
+{
+	uint32_t format = cq->domain->address_format;
+	struct keel_address addresses[2];
+
+	memcpy(addresses, data, sizeof(addresses));
+	if (format == FI_FORMAT_UNSPEC)
+		return sizeof(*addresses);
+	return addresses[1].version
+		       ? keel_format_write(format, &addresses[1], data, sizeof(addresses))
+		       : 0;
+}
+
 static void describe_error(const struct cq *cq, const struct keel_op *op,
 			   struct fi_cq_err_entry *entry)
 {
 	uint32_t version = cq->domain->fabric->fid.api_version;
-	size_t size = op->explanation ? strlen(op->explanation) + 1 : 0;
+	bool is_text = op->error != FI_EADDRNOTAVAIL;
+	size_t size = 0;
 
+	if (op->explanation)
+		size = is_text ? strlen(op->explanation) + 1
+			       : describe_stranger(cq, op->explanation);
 	memcpy(entry, &op->entry, sizeof(op->entry));
 	entry->olen = op->overflow;
 	entry->err = entry->prov_errno = op->error;
 	if (version && version < FI_VERSION(1, 5)) {
 		entry->err_data = op->explanation;
 	} else if (entry->err_data_size && entry->err_data) {
-		snprintf(entry->err_data, entry->err_data_size, "%s", size ? op->explanation : "");
+		if (is_text)
+			snprintf(entry->err_data, entry->err_data_size, "%s",
+				 size ? op->explanation : "");
+		else
+			keel_copy(entry->err_data, op->explanation,
+				  MIN(entry->err_data_size, size));
 		entry->err_data_size = MIN(entry->err_data_size, size);
 	} else {
 		entry->err_data = op->explanation;
@@ -226,7 +252,7 @@ const char *keel_error_text(const char *text, char *buffer, size_t size)
 static const char *cq_strerror(struct fid_cq *fid KEEL_UNUSED, int error, const void *explanation,
 			       char *buffer, size_t size)
 {
-	const char *text = explanation;
+	const char *text = error == FI_EADDRNOTAVAIL ? NULL : explanation;
 
 	return keel_error_text(text && *text ? text : fi_strerror(error), buffer, size);
 }
@@ -260,6 +286,7 @@ static int cq_close(struct fid *fid)
 
 	if (atomic_load(&cq->users))
 		return -FI_EBUSY;
+	keel_wait_set_leave(cq->wait_set, fid, cq->waitable.fd);
 	keel_waitable_close(&cq->waitable);
 	for (struct keel_share *share = atomic_load(&cq->waitable.shares), *next; share;
 	     share = next) {
@@ -319,8 +346,14 @@ int keel_cq_bind(struct fid *fid, const struct keel_ep *ep, struct keel_cq **que
 	*queue = share ? queue_of(share) : add_share(cq, ep->endpoint.engine);
 	if (!*queue)
 		return -FI_ENOMEM;
+	(*queue)->has_fronts |= !!ep->connection;
 	atomic_fetch_add(&cq->users, 1);
 	return 0;
+}
+
+atomic_size_t *keel_cq_users(struct fid *fid)
+{
+	return &cq_of((struct fid_cq *)fid)->users;
 }
 
 void keel_cq_unbind(struct keel_cq *queue)
@@ -339,7 +372,7 @@ void keel_cq_find_single_endpoint(struct keel_cq *cq)
 			count++;
 		}
 	}
-	if (count != 1)
+	if (count != 1 || cq->has_fronts)
 		cq->single = &keel_no_single_endpoint;
 	cq->takes_entries =
 		cq->single->receive_cq == cq && cq->entry_size == sizeof(struct fi_cq_tagged_entry);
@@ -365,7 +398,8 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	cq = keel_allocate_apart(sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	error = keel_waitable_open(&cq->waitable, attr->wait_obj, has_entries);
+	error = keel_waitable_open(&cq->waitable, keel_own_wait_object(attr->wait_obj),
+				   has_entries);
 	if (error) {
 		free(cq);
 		return error;
@@ -381,6 +415,13 @@ int keel_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	if (!cq->domain->has_threads)
 		add_share(cq, cq->domain->engines);
 	atomic_fetch_add(&cq->domain->users, 1);
+	if (attr->wait_obj == FI_WAIT_SET)
+		error = keel_wait_set_join(attr->wait_set, &cq->first.fid.fid, cq->waitable.fd);
+	if (error) {
+		cq_close(&cq->first.fid.fid);
+		return error;
+	}
+	cq->wait_set = attr->wait_obj == FI_WAIT_SET ? attr->wait_set : NULL;
 	*result = &cq->first.fid;
 	return 0;
 }

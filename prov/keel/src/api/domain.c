@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "api/format.h"
 #include "api/limits.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
@@ -57,7 +58,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint = keel_ep_open,
 	.scalable_ep = keel_scalable_open,
 	.cntr_open = keel_counter_open,
-	.poll_open = keel_no_poll_open,
+	.poll_open = keel_poll_set_open,
 	.stx_ctx = keel_stx_open,
 	.srx_ctx = keel_srx_open,
 	.query_atomic = keel_query_atomic,
@@ -72,7 +73,8 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	struct keel_domain *domain;
 	int mr_mode, error;
 
-	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0))
+	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0) ||
+	    !keel_format_is_known(info->addr_format))
 		return -FI_EINVAL;
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
@@ -86,6 +88,9 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	}
 	domain->fid = (struct fid_domain){
 		{FI_CLASS_DOMAIN, context, &domain_fid_ops}, &domain_ops, &keel_mr_ops};
+	domain->address_format = info->addr_format;
+	pthread_mutex_init(&domain->trigger_mutex, NULL);
+	pthread_mutex_init(&domain->carrier_mutex, NULL);
 	keel_regions_init(&domain->regions);
 	mr_mode = keel_mr_bits(attr->mr_mode);
 	domain->regions.virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;

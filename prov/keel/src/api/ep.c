@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "api/call.h"
+#include "api/format.h"
 #include "api/limits.h"
 #include "api/unsupported.h"
 #include "core/announce.h"
@@ -23,9 +25,11 @@ static struct keel_cq no_cq = {.room = SSIZE_MAX};
 
 struct keel_ep *keel_ep_behind(struct fid *fid)
 {
-	return fid->fclass == FI_CLASS_SEP || fid->fclass == FI_CLASS_RX_CTX
-		       ? container_of(fid, struct keel_ep_handle, fid.fid)->ep
-		       : container_of(fid, struct keel_ep, endpoint.fid.fid);
+	struct keel_ep *ep = fid->fclass == FI_CLASS_SEP || fid->fclass == FI_CLASS_RX_CTX
+				     ? container_of(fid, struct keel_ep_handle, fid.fid)->ep
+				     : container_of(fid, struct keel_ep, endpoint.fid.fid);
+
+	return ep->origin ? ep->origin : ep;
 }
 
 static uint64_t directions_of(const struct fid *fid)
@@ -46,9 +50,10 @@ static int bind_av(struct keel_ep *ep, struct keel_av *av)
 	/* A context has its scalable endpoint's. */
 	if (ep->av == av && ep->endpoint.fid.fid.fclass == FI_CLASS_TX_CTX)
 		return 0;
-	if (ep->av || av->domain != ep->domain)
+	if (ep->av || av->domain != ep->domain || ep->connection)
 		return -FI_EINVAL;
 	ep->av = av;
+	ep->endpoint.is_indirect = av->named;
 	atomic_fetch_add(&av->users, 1);
 	return 0;
 }
@@ -102,14 +107,18 @@ static int bind_counter(struct keel_ep *ep, struct fid *counter, uint64_t flags,
 			ep->endpoint.counts |= !error;
 		}
 	}
+	keel_endpoint_follow_bindings(&ep->endpoint);
 	return error;
 }
 
 static int bind_object(struct keel_ep *ep, struct fid *other, uint64_t flags, uint64_t directions)
 {
-	if (ep->enabled & directions)
+	size_t fclass = other ? other->fclass : FI_CLASS_UNSPEC;
+
+	/* Sandia OpenSHMEM binds these two late, which verbs;ofi_rxm allows. */
+	if ((ep->enabled & directions) && fclass != FI_CLASS_CNTR && fclass != FI_CLASS_STX_CTX)
 		return -FI_EOPBADSTATE;
-	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
+	switch (fclass) {
 	case FI_CLASS_AV:
 		return bind_av(ep, container_of(other, struct keel_av, fid.fid));
 	case FI_CLASS_CQ:
@@ -149,6 +158,7 @@ static void apply_op_flags(struct keel_ep *ep)
 	ep->endpoint.send_flags = ep->send_op_flags | ep->send_completion;
 	ep->endpoint.receive_flags = ep->receive_op_flags | ep->endpoint.receive_completion;
 	keel_endpoint_follow_bindings(&ep->endpoint);
+	keel_aliases_follow(ep);
 }
 
 /* fi_endpoint(3) asks for a CQ in any case. Programs that bind only counters are served too. */
@@ -164,35 +174,63 @@ static bool reports_completions(const struct keel_ep *ep, uint64_t directions)
 	return !(ep->caps & unreported & modifiers_of(directions));
 }
 
+/* NULL if it has none yet. */
+static struct keel_av_table *av_table_for(struct keel_ep *ep)
+{
+	if (ep->connection)
+		return ep->endpoint.channel->carrier->av_table;
+	return ep->av ? &ep->av->av_table : NULL;
+}
+
+static int start_serving(struct keel_ep *ep, struct keel_endpoint *receiver)
+{
+	struct keel_endpoint *endpoint = &ep->endpoint;
+	int error = 0;
+
+	if (ep->connection && !ep->eq)
+		keel_eq_bind(&ep->eq, (struct fid *)ep->domain->eq);
+	if (ep->connection)
+		error = ep->eq ? 0 : -FI_ENOEQ;
+	else if (!ep->first_context)
+		error = keel_ep_listen(ep);
+	if (error)
+		return error;
+	endpoint->av_table = av_table_for(ep);
+	keel_endpoint_enable(endpoint, receiver);
+	if (!ep->connection)
+		keel_announce_from(&endpoint->worker, 0);
+	return 0;
+}
+
 int keel_ep_enable(struct keel_ep *ep, uint64_t directions)
 {
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	struct keel_endpoint *receiver = ep->srx ? &ep->srx->endpoint : endpoint;
+	int error;
 
 	if (directions && (ep->enabled & directions) == directions)
 		return 0;
-	if (!ep->av)
+	if (!av_table_for(ep))
 		return -FI_ENOAV;
 	if (!reports_completions(ep, directions))
 		return -FI_ENOCQ;
-	if (receiver->stand_in != receiver && receiver->stand_in->av_table != &ep->av->av_table) {
+	if (receiver->stand_in != receiver && receiver->stand_in->av_table != av_table_for(ep)) {
 		keel_report(
-			"the endpoints of a shared receive context must have one address vector");
+			"the endpoints of a shared receive context must have one address vector, "
+			"or all be connected ones");
 		return -FI_EINVAL;
 	}
+	error = endpoint->av_table ? 0 : start_serving(ep, receiver);
+	if (error)
+		return error;
 	ep->enabled |= directions;
-	if (!endpoint->av_table) {
-		endpoint->av_table = &ep->av->av_table;
-		keel_endpoint_enable(endpoint, receiver);
-		keel_announce_from(&endpoint->worker, 0);
-	}
 	apply_op_flags(ep);
 	update_cq(endpoint->send_cq);
 	update_cq(endpoint->receive_cq);
 	return 0;
 }
 
-static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
+int keel_ep_exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
 {
 	uint64_t given = flags ? *flags : 0;
 	uint64_t direction = given & (FI_TRANSMIT | FI_RECV), wanted = given & ~direction;
@@ -205,10 +243,13 @@ static int exchange_op_flags(struct keel_ep *ep, uint64_t *flags, bool set)
 		*flags = *current;
 		return 0;
 	}
-	if (wanted & ~(sends ? KEEL_SEND_OP_FLAGS : KEEL_RECEIVE_OP_FLAGS))
+	/* The fast paths do not look for FI_TRIGGER, and only an alias never takes them. */
+	if (wanted &
+	    ~(sends ? KEEL_SEND_OP_FLAGS | (ep->origin ? FI_TRIGGER : 0) : KEEL_RECEIVE_OP_FLAGS))
 		return -FI_EBADFLAGS;
 	*current = wanted;
-	apply_op_flags(ep);
+	if (!ep->origin)
+		apply_op_flags(ep);
 	return 0;
 }
 
@@ -222,7 +263,9 @@ int keel_ep_control(struct fid *fid, int command, void *argument)
 	if (command == FI_ENABLE)
 		result = keel_ep_enable(ep, directions_of(fid));
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
-		result = exchange_op_flags(ep, argument, command == FI_SETOPSFLAG);
+		result = keel_ep_exchange_op_flags(ep, argument, command == FI_SETOPSFLAG);
+	else if (command == FI_ALIAS && fid->fclass == FI_CLASS_EP)
+		result = keel_alias_open(ep, argument);
 	keel_lock_release(keel_ep_lock(ep));
 	return result;
 }
@@ -260,7 +303,9 @@ int keel_ep_stop(struct keel_ep *ep)
 	struct keel_endpoint *endpoint = &ep->endpoint;
 	int result;
 
+	keel_triggers_drop(ep);
 	keel_lock_acquire(keel_ep_lock(ep));
+	keel_listener_close(&ep->listener);
 	result = keel_endpoint_flush(endpoint);
 	if (endpoint->engine->resources.params.stats)
 		keel_ep_print_stats(endpoint);
@@ -289,7 +334,9 @@ static int ep_close(struct fid *fid)
 
 	if (keel_ep_is_inherited(ep))
 		return 0;
-	result = keel_ep_stop(ep);
+	if (ep->aliases)
+		return -FI_EBUSY;
+	result = ep->connection ? keel_connection_close(ep) : keel_ep_stop(ep);
 	keel_ep_destroy(ep);
 	return result;
 }
@@ -298,13 +345,17 @@ static int ep_close(struct fid *fid)
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct keel_ep *ep = keel_ep_behind(fid);
-	bool fast = keel_lock_enter(keel_ep_lock(ep));
 	uint64_t directions = directions_of(fid);
 	int result = 0;
+	bool fast;
 
+	if ((ep->caps & FI_TRIGGER) && (directions & FI_TRANSMIT) &&
+	    keel_trigger_cancel(ep, context))
+		return 0;
+	fast = keel_lock_enter(keel_ep_lock(ep));
 	if (!((directions & FI_RECV) && keel_receive_cancel(ep->endpoint.stand_in, context)) &&
 	    (directions & FI_TRANSMIT))
-		result = keel_cancel_send(&ep->endpoint, context);
+		result = keel_cancel_send(keel_endpoint_carrier(&ep->endpoint), context);
 	keel_lock_leave(keel_ep_lock(ep), fast);
 	return result;
 }
@@ -318,14 +369,10 @@ static size_t *find_option(struct keel_ep *ep, int level, int name)
 	return name == OPTION_MAX_ATOMIC_SIZE ? &ep->max_atomic_size : NULL;
 }
 
-static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
+int keel_option_give(size_t option, void *value, size_t *length)
 {
-	struct keel_ep *ep = keel_ep_behind(fid);
-	const size_t *option = find_option(ep, level, name);
 	size_t room;
 
-	if (!option)
-		return -FI_ENOPROTOOPT;
 	if (!length)
 		return -FI_EINVAL;
 	room = *length;
@@ -334,10 +381,24 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 		return -FI_ETOOSMALL;
 	if (!value)
 		return -FI_EINVAL;
-	keel_lock_acquire(keel_ep_lock(ep));
-	*(size_t *)value = *option;
-	keel_lock_release(keel_ep_lock(ep));
+	*(size_t *)value = option;
 	return 0;
+}
+
+static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
+{
+	struct keel_ep *ep = keel_ep_behind(fid);
+	const size_t *option = find_option(ep, level, name);
+	int result;
+
+	if (ep->connection && level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE)
+		return keel_option_give(KEEL_CM_DATA_SIZE, value, length);
+	if (!option)
+		return -FI_ENOPROTOOPT;
+	keel_lock_acquire(keel_ep_lock(ep));
+	result = keel_option_give(*option, value, length);
+	keel_lock_release(keel_ep_lock(ep));
+	return result;
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t length)
@@ -354,24 +415,6 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 	*option = *(const size_t *)value;
 	keel_lock_release(keel_ep_lock(ep));
 	return 0;
-}
-
-static int ep_getname(fid_t fid, void *buffer, size_t *length)
-{
-	struct keel_ep *ep = keel_ep_behind(fid);
-	struct keel_address address;
-	size_t room;
-
-	if (!length || fid->fclass == FI_CLASS_SRX_CTX)
-		return -FI_EINVAL;
-	room = buffer ? *length : 0;
-	/* The service thread rewrites the address when a port's LID or GID changes. */
-	keel_lock_acquire(keel_ep_lock(ep));
-	address = keel_address_of_context(&ep->endpoint.worker.interface.self.address, 0);
-	keel_lock_release(keel_ep_lock(ep));
-	keel_copy(buffer, &address, MIN(room, sizeof(address)));
-	*length = sizeof(address);
-	return room < sizeof(address) ? -FI_ETOOSMALL : 0;
 }
 
 static struct fi_ops ep_fid_ops = {
@@ -395,8 +438,8 @@ struct fi_ops_ep keel_ep_ops = {
 
 struct fi_ops_cm keel_ep_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
-	.setname = keel_no_setname,
-	.getname = ep_getname,
+	.setname = keel_ep_setname,
+	.getname = keel_ep_getname,
 	.getpeer = keel_no_getpeer,
 	.connect = keel_no_connect,
 	.listen = keel_no_listen,
@@ -419,6 +462,7 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 		ep->receive_op_flags = info->rx_attr->op_flags & KEEL_RECEIVE_OP_FLAGS;
 	endpoint->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	endpoint->reports_source = ep->caps & FI_SOURCE;
+	endpoint->reports_strangers = ep->caps & FI_SOURCE_ERR;
 	endpoint->reports_accesses = ep->caps & FI_RMA_EVENT;
 	ep->shares_receives = info->ep_attr && info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 }
@@ -426,7 +470,9 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 bool keel_ep_info_fits(const struct fi_info *info)
 {
 	return info && !(info->caps & ~KEEL_CAPS) &&
-	       (!info->ep_attr || info->ep_attr->type == FI_EP_RDM);
+	       (!info->ep_attr || info->ep_attr->type == FI_EP_RDM ||
+		info->ep_attr->type == FI_EP_DGRAM ||
+		(info->ep_attr->type == FI_EP_MSG && !(info->caps & KEEL_UNCONNECTED_CAPS)));
 }
 
 static struct keel_engine *take_engine(struct keel_domain *domain, bool own_engine)
@@ -470,20 +516,29 @@ struct keel_ep *keel_ep_create(struct keel_domain *domain, const struct fi_info 
 	endpoint->send_cq = endpoint->receive_cq = &no_cq;
 	endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
 	ep->domain = domain;
+	ep->address_format = domain->address_format;
+	keel_listener_init(&ep->listener);
 	ep->max_atomic_size = KEEL_ATOMIC_SIZE;
 	atomic_fetch_add(&domain->users, 1);
 	return ep;
 }
 
+int keel_ep_allow_events(struct keel_ep *ep)
+{
+	int error;
+
+	if (!(ep->caps & FI_RMA_EVENT))
+		return 0;
+	keel_engines_lock(ep->domain->engines);
+	error = keel_regions_disable_rdma(ep->domain->engines);
+	keel_engines_unlock(ep->domain->engines);
+	return error;
+}
+
 int keel_ep_start(struct keel_ep *ep, const struct keel_context *context)
 {
-	int error = 0;
+	int error = keel_ep_allow_events(ep);
 
-	if (ep->caps & FI_RMA_EVENT) {
-		keel_engines_lock(ep->domain->engines);
-		error = keel_regions_disable_rdma(ep->domain->engines);
-		keel_engines_unlock(ep->domain->engines);
-	}
 	if (error)
 		return error;
 	keel_lock_acquire(keel_ep_lock(ep));
@@ -496,15 +551,22 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 		 void *context)
 {
 	KEEL_UNCANCELLABLE;
+	struct keel_address source;
 	struct keel_ep *ep;
+	bool is_connected;
 	int error;
 
-	if (!result || !keel_ep_info_fits(info))
+	if (!result || !keel_ep_info_fits(info) || !keel_format_read_source(info, &source))
 		return -FI_EINVAL;
-	ep = keel_ep_create(keel_domain_of(domain), info, true);
+	is_connected = info->ep_attr && info->ep_attr->type == FI_EP_MSG;
+	ep = keel_ep_create(keel_domain_of(domain), info, !is_connected);
 	if (!ep)
 		return -FI_ENOMEM;
-	error = keel_ep_start(ep, NULL);
+	ep->source = source;
+	/* Without an address vector, its format need not be the domain's. */
+	if (is_connected)
+		ep->address_format = info->addr_format;
+	error = is_connected ? keel_connection_open(ep, info) : keel_ep_start(ep, NULL);
 	if (error) {
 		keel_ep_destroy(ep);
 		return error;

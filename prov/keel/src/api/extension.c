@@ -4,13 +4,16 @@
 #include <stdio.h>
 
 #include "api/ep.h"
+#include "proto/directory.h"
 
 #define STATS_LINE_SIZE 2048
 
 /* Under FI_HOOK, fi_open_ops reaches keel, but the application's endpoint is the hook's. */
 static struct keel_endpoint *our_endpoint(struct fid_ep *fid)
 {
-	return fid && fid->cm == &keel_ep_cm_ops ? &keel_ep_behind(&fid->fid)->endpoint : NULL;
+	return fid && (fid->cm == &keel_ep_cm_ops || fid->cm == &keel_connection_cm_ops)
+		       ? &keel_ep_behind(&fid->fid)->endpoint
+		       : NULL;
 }
 
 static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
@@ -24,7 +27,7 @@ static int read_counter(struct fid_ep *fid, const char *name, uint64_t *value)
 		if (strcmp(keel_stats_name(i), name) != 0)
 			continue;
 		keel_lock_acquire(keel_engine_lock(endpoint->engine));
-		stats = keel_worker_stats(&endpoint->worker);
+		stats = keel_worker_stats(&keel_endpoint_carrier(endpoint)->worker);
 		*value = keel_stats_value(&stats, i);
 		keel_lock_release(keel_engine_lock(endpoint->engine));
 		return 0;
@@ -37,23 +40,29 @@ static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *r
 	struct keel_endpoint *endpoint = our_endpoint(fid);
 	struct fi_keel_peer state = {0};
 	const struct keel_av_table *av_table;
-	const struct keel_address *address;
+	const struct keel_address *address, *known;
 	const struct keel_peer *peer;
 
 	if (!endpoint || !result)
 		return -FI_EINVAL;
 	state.size = result->size;
 	keel_lock_acquire(keel_engine_lock(endpoint->engine));
+	if (endpoint->channel)
+		index = endpoint->channel->index;
+	endpoint = keel_endpoint_carrier(endpoint);
 	av_table = endpoint->av_table;
 	address =
 		av_table ? keel_av_table_at(av_table, keel_av_table_index(av_table, index)) : NULL;
-	peer = address ? keel_peer_find(&endpoint->worker,
-					address->id + keel_av_table_context(av_table, index))
-		       : NULL;
+	known = address && keel_address_is_name(address)
+			? keel_directory_address(endpoint, address->id)
+			: address;
+	peer = known ? keel_peer_find(&endpoint->worker,
+				      known->id + keel_av_table_context(av_table, index))
+		     : NULL;
 	if (peer)
 		keel_peer_describe(peer, &state);
 	keel_lock_release(keel_engine_lock(endpoint->engine));
-	if (!address)
+	if (!address && !endpoint->channels)
 		return -FI_EINVAL;
 	memcpy(result, &state, MIN(state.size, sizeof(state)));
 	return 0;

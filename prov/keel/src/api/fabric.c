@@ -15,7 +15,7 @@ static int fabric_close(struct fid *fid)
 	return 0;
 }
 
-static int try_one(struct fid *fid)
+int keel_try_wait(struct fid *fid)
 {
 	switch (fid->fclass) {
 	case FI_CLASS_CQ:
@@ -24,6 +24,8 @@ static int try_one(struct fid *fid)
 		return keel_counter_try_wait(fid);
 	case FI_CLASS_EQ:
 		return keel_eq_try_wait(fid);
+	case FI_CLASS_WAIT:
+		return keel_wait_set_try_wait(fid);
 	default:
 		return -FI_EINVAL;
 	}
@@ -34,7 +36,7 @@ static int fabric_try_wait(struct fid_fabric *fabric KEEL_UNUSED, struct fid **f
 	int result = 0;
 
 	for (int i = 0; i < count && !result; i++)
-		result = fids && fids[i] ? try_one(fids[i]) : -FI_EINVAL;
+		result = fids && fids[i] ? keel_try_wait(fids[i]) : -FI_EINVAL;
 	return result;
 }
 
@@ -58,9 +60,9 @@ static struct fi_ops fabric_fid_ops = KEEL_FID_OPS(fabric_close, keel_no_bind, k
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = keel_domain_open,
-	.passive_ep = keel_no_passive_ep,
+	.passive_ep = keel_passive_open,
 	.eq_open = keel_eq_open,
-	.wait_open = keel_no_wait_open,
+	.wait_open = keel_wait_set_open,
 	.trywait = fabric_try_wait,
 };
 

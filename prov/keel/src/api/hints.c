@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "api/format.h"
 #include "api/limits.h"
 #include "api/objects.h"
 #include "base/log.h"
@@ -44,7 +45,7 @@ const struct fi_domain_attr keel_offered_domain_attr = {
 	.control_progress = FI_PROGRESS_AUTO,
 	.data_progress = FI_PROGRESS_MANUAL,
 	.resource_mgmt = FI_RM_ENABLED,
-	.av_type = FI_AV_TABLE,
+	.av_type = FI_AV_UNSPEC,
 	.mr_mode = KEEL_ADAPTER_MR_MODE,
 	.mr_key_size = sizeof(uint64_t),
 	.cq_data_size = sizeof(uint64_t),
@@ -118,8 +119,10 @@ static bool contexts_fit(const char *name, size_t count)
 
 static bool ep_fits(const struct fi_ep_attr *ep_attr)
 {
-	if (ep_attr->type != FI_EP_UNSPEC && ep_attr->type != FI_EP_RDM)
-		return keel_hints_refuse("ep_attr->type must be FI_EP_RDM");
+	if (ep_attr->type != FI_EP_UNSPEC && ep_attr->type != FI_EP_RDM &&
+	    ep_attr->type != FI_EP_MSG && ep_attr->type != FI_EP_DGRAM)
+		return keel_hints_refuse(
+			"ep_attr->type must be FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
 	if (ep_attr->protocol && ep_attr->protocol != PROTOCOL)
 		return keel_hints_refuse("ep_attr->protocol is another provider's");
 	return FITS(ep_attr, protocol_version) && FITS(ep_attr, max_msg_size) &&
@@ -148,6 +151,9 @@ static bool open_domain_fits(const struct fi_info *hints)
 		return keel_hints_refuse("domain_attr->domain is not an open domain of keel's");
 	if (fabric && fabric != &domain->fabric->fid)
 		return keel_hints_refuse("domain_attr->domain is not of fabric_attr->fabric");
+	if (hints->addr_format && hints->addr_format != FI_SOCKADDR &&
+	    hints->addr_format != domain->address_format)
+		return keel_hints_refuse("domain_attr->domain was opened with another addr_format");
 	if (hint->threading && hint->threading != FI_THREAD_DOMAIN && !domain->has_threads)
 		return keel_hints_refuse("domain_attr->domain was opened with FI_THREAD_DOMAIN");
 	if (hint->data_progress == FI_PROGRESS_AUTO && !domain->engines->automatic_progress)
@@ -187,20 +193,6 @@ static bool domain_fits(const struct fi_domain_attr *domain_attr)
 	       FITS(domain_attr, mr_iov_limit) && FITS(domain_attr, auth_key_size);
 }
 
-static bool address_fits(const void *address, size_t length)
-{
-	char text[KEEL_ADDRESS_TEXT_SIZE];
-	const char *fault;
-
-	if (!address)
-		return true;
-	fault = length == sizeof(struct keel_address) ? keel_address_check(address, text)
-						      : "its length is not that of a keel address";
-	if (fault)
-		KEEL_INFO("hints not supported: an address is not usable: %s\n", fault);
-	return !fault;
-}
-
 static bool fabric_fits(const struct fi_fabric_attr *fabric_attr)
 {
 	if (!name_fits(fabric_attr->name))
@@ -217,19 +209,27 @@ uint64_t keel_hints_attribute_caps(const struct fi_info *hints)
 	       (hints->domain_attr ? hints->domain_attr->caps : 0);
 }
 
-bool keel_hints_fit(uint32_t version, const char *node, uint64_t flags, const struct fi_info *hints)
+bool keel_hints_allow_connections(const struct fi_info *hints)
+{
+	const struct fi_ep_attr *ep_attr = hints->ep_attr;
+
+	if (ep_attr && ((ep_attr->tx_ctx_cnt > 1 && ep_attr->tx_ctx_cnt != FI_SHARED_CONTEXT) ||
+			(ep_attr->rx_ctx_cnt > 1 && ep_attr->rx_ctx_cnt != FI_SHARED_CONTEXT)))
+		return keel_hints_refuse("an endpoint of FI_EP_MSG cannot be scalable");
+	return bits_fit("caps with FI_EP_MSG", hints->caps | keel_hints_attribute_caps(hints),
+			~KEEL_UNCONNECTED_CAPS, FI_TYPE_CAPS);
+}
+
+bool keel_hints_fit(uint32_t version, const struct fi_info *hints)
 {
 	const struct fi_domain_attr *domain_attr = hints->domain_attr;
-	/* The node takes the place of one of the hints' addresses. */
-	const void *source = flags & FI_SOURCE ? NULL : hints->src_addr;
-	const void *destination = node && !(flags & FI_SOURCE) ? NULL : hints->dest_addr;
 
-	if (hints->addr_format != FI_FORMAT_UNSPEC)
-		return keel_hints_refuse(
-			"addr_format must be FI_FORMAT_UNSPEC: addresses are keel's own");
+	if (!keel_format_is_known(hints->addr_format))
+		return keel_hints_refuse("addr_format must be FI_FORMAT_UNSPEC, FI_ADDR_STR or "
+					 "that of an IP socket");
+	if ((hints->caps & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR)
+		return keel_hints_refuse("FI_SOURCE_ERR needs FI_SOURCE");
 	return bits_fit("caps", hints->caps, KEEL_CAPS, FI_TYPE_CAPS) &&
-	       address_fits(source, hints->src_addrlen) &&
-	       address_fits(destination, hints->dest_addrlen) &&
 	       (!hints->ep_attr || ep_fits(hints->ep_attr)) &&
 	       (!hints->tx_attr || tx_fits(hints->tx_attr)) &&
 	       (!hints->rx_attr || rx_fits(hints->rx_attr)) &&

@@ -31,9 +31,11 @@ bool keel_hints_refuse(const char *reason);
 /* The capabilities that the hints' attributes name. */
 uint64_t keel_hints_attribute_caps(const struct fi_info *hints);
 
-/* For the arguments of fi_getinfo. False, with the reason logged, if the hints cannot be met. */
-bool keel_hints_fit(uint32_t version, const char *node, uint64_t flags,
-		    const struct fi_info *hints);
+/* False, with the reason logged, if the hints cannot be met. Their addresses are not looked at. */
+bool keel_hints_fit(uint32_t version, const struct fi_info *hints);
+
+/* The same for what rules out only FI_EP_MSG. */
+bool keel_hints_allow_connections(const struct fi_info *hints);
 
 /* The same for what depends on the node. `traffic_class` is that of the best port. */
 bool keel_hints_fit_node(const struct fi_info *hints, bool has_port, size_t traffic_class);

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo: builds the answer to hints that keel can meet. */
-#include <arpa/inet.h>
+#include <netdb.h>
 #include <stdlib.h>
-#include <strings.h>
-#include <unistd.h>
 
+#include "api/format.h"
 #include "api/hints.h"
 #include "api/limits.h"
 #include "api/objects.h"
@@ -19,20 +18,11 @@
 /* FI_TAG_CCL. From API 2.0 on, a mem_tag_format up to this is the name of a format. */
 #define LAST_TAG_FORMAT_NAME 2
 
-/* No name server is asked: an endpoint on another node cannot be found by name anyway. */
-static bool is_this_node(const char *node)
-{
-	char name[HOST_NAME_MAX + 1];
-	struct in6_addr ipv6;
-	struct in_addr ipv4;
-
-	if (inet_pton(AF_INET, node, &ipv4) == 1)
-		return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	if (inet_pton(AF_INET6, node, &ipv6) == 1)
-		return IN6_IS_ADDR_LOOPBACK(&ipv6);
-	return !strcasecmp(node, "localhost") ||
-	       (!gethostname(name, sizeof(name)) && !strcasecmp(node, name));
-}
+/* The two ends that the call asks for. Each has version 0 if it is left open. */
+struct ends {
+	uint32_t format;
+	struct keel_address source, destination;
+};
 
 /* Primary capabilities, and those that cost something, only on request. */
 static uint64_t choose_caps(const struct fi_info *hints)
@@ -44,7 +34,8 @@ static uint64_t choose_caps(const struct fi_info *hints)
 	 * with FI_NAMED_RX_CTX it would open scalable endpoints of which it uses one context.
 	 */
 	if (!caps)
-		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT | FI_NAMED_RX_CTX);
+		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT | FI_NAMED_RX_CTX |
+				     FI_TRIGGER | FI_SOURCE_ERR);
 	if (!(caps & KEEL_PRIMARY_CAPS))
 		caps |= KEEL_PRIMARY_CAPS;
 	caps = keel_caps_with_modifiers(caps) | FI_LOCAL_COMM;
@@ -63,8 +54,10 @@ static int choose_mr_mode(uint32_t version, int offered, uint64_t caps)
 {
 	if (offered == KEEL_MR_BASIC || offered == KEEL_MR_SCALABLE)
 		return offered;
+	/* A program of that time that names neither takes both, and Charm++ works only with this.
+	 */
 	if (version && version < FI_VERSION(1, 5))
-		return KEEL_MR_SCALABLE;
+		return KEEL_MR_BASIC;
 	/* With FI_RMA_EVENT the target's software serves RMA, and that needs no mode bit. */
 	if (caps & FI_RMA_EVENT)
 		return 0;
@@ -118,6 +111,7 @@ static void follow_hints(struct fi_info *info, uint32_t version, const struct fi
 	static const struct fi_domain_attr no_domain_hints;
 	uint64_t orders = KEEL_ORDERS;
 
+	info->handle = hints->handle;
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
 	follow_domain_hints(info, version,
@@ -157,6 +151,7 @@ static bool is_domain_for(struct fid *fid, const void *argument)
 	return fid->fclass == FI_CLASS_DOMAIN &&
 	       &domain->fabric->fid == info->fabric_attr->fabric &&
 	       has_regions_as_answered(domain, info) &&
+	       domain->address_format == info->addr_format &&
 	       (info->domain_attr->data_progress != FI_PROGRESS_AUTO ||
 		domain->engines->automatic_progress) &&
 	       (info->domain_attr->threading == FI_THREAD_DOMAIN || domain->has_threads);
@@ -191,7 +186,7 @@ static void *copy_with_room(const void *source, size_t size)
 	return copy ? memcpy(copy, source, size) : NULL;
 }
 
-static struct fi_info *create_info(const struct fi_info *hints, const void *destination)
+static struct fi_info *create_info(const struct fi_info *hints)
 {
 	static const struct fi_fabric_attr offered_fabric;
 	struct fi_info *info = calloc(1, sizeof(*info) + GROWTH_ROOM);
@@ -204,13 +199,8 @@ static struct fi_info *create_info(const struct fi_info *hints, const void *dest
 	info->domain_attr =
 		copy_with_room(&keel_offered_domain_attr, sizeof(keel_offered_domain_attr));
 	info->fabric_attr = copy_with_room(&offered_fabric, sizeof(offered_fabric));
-	if (destination) {
-		info->dest_addrlen = sizeof(struct keel_address);
-		info->dest_addr = copy_with_room(destination, info->dest_addrlen);
-	}
 	if (!info->tx_attr || !info->rx_attr || !info->ep_attr || !info->domain_attr ||
-	    !info->fabric_attr || (destination && !info->dest_addr) ||
-	    !(info->domain_attr->name = strdup(KEEL_NAME)) ||
+	    !info->fabric_attr || !(info->domain_attr->name = strdup(KEEL_NAME)) ||
 	    !(info->fabric_attr->name = strdup(KEEL_NAME))) {
 		fi_freeinfo(info);
 		return NULL; /* NOLINT(clang-analyzer-unix.Malloc): fi_freeinfo() frees. */
@@ -223,18 +213,95 @@ static struct fi_info *create_info(const struct fi_info *hints, const void *dest
 	return info;
 }
 
-/* An address with no endpoint in it names only the node, like a socket address with port 0. */
-static int name_node(void **result, size_t *length)
+static bool take_end(const char *which, uint32_t format, const void *bytes, size_t length,
+		     struct keel_address *end)
 {
-	struct keel_address address;
+	char text[KEEL_ADDRESS_TEXT_SIZE];
+	const char *fault = bytes ? keel_format_read(format, bytes, length, end, text) : NULL;
 
-	if (keel_address_init(&address))
+	if (fault)
+		KEEL_INFO("hints not supported: %s is not usable: %s\n", which, fault);
+	return !fault;
+}
+
+static int family_of(const struct keel_address *end)
+{
+	return keel_address_is_name(end) ? keel_name_ip(end).any.sa_family : AF_UNSPEC;
+}
+
+static bool look_up_end(const char *node, const char *service, uint64_t flags, struct ends *ends)
+{
+	bool is_source = flags & FI_SOURCE;
+	int family = keel_format_family(ends->format);
+	const char *fault;
+	union keel_ip ip;
+
+	fault = keel_ip_resolve(
+		node, service,
+		family ? family : family_of(is_source ? &ends->destination : &ends->source),
+		(is_source ? AI_PASSIVE : 0) | (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0), &ip);
+	if (fault) {
+		KEEL_INFO("cannot look up the node and the service: %s\n", fault);
+		return false;
+	}
+	*(is_source ? &ends->source : &ends->destination) = keel_name_make(&ip, 0);
+	return true;
+}
+
+/* The node and the service take the place of one of the hints' addresses. */
+static bool find_ends(const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, struct ends *ends)
+{
+	bool looks_up = node || service;
+
+	*ends = (struct ends){.format = hints ? hints->addr_format : FI_FORMAT_UNSPEC};
+	if (hints && hints->domain_attr && hints->domain_attr->domain)
+		ends->format = keel_domain_of(hints->domain_attr->domain)->address_format;
+	if (hints && !(flags & FI_SOURCE) &&
+	    !take_end("src_addr", ends->format, hints->src_addr, hints->src_addrlen, &ends->source))
+		return false;
+	if (hints && (!looks_up || (flags & FI_SOURCE)) &&
+	    !take_end("dest_addr", ends->format, hints->dest_addr, hints->dest_addrlen,
+		      &ends->destination))
+		return false;
+	return !looks_up || look_up_end(node, service, flags, ends);
+}
+
+/* A source that was left open names only the node. In keel's own format it has no IP address. */
+static bool choose_source(struct ends *ends)
+{
+	union keel_ip ip = {.v6.sin6_family = ends->format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET};
+
+	if (ends->format == FI_FORMAT_UNSPEC) {
+		if (keel_address_init(&ends->source))
+			return false;
+		ends->source.id = 0;
+		keel_address_seal(&ends->source);
+		return true;
+	}
+	if (ends->destination.version) {
+		ip = keel_name_ip(&ends->destination);
+		ip = keel_ip_source_for(&ip);
+	}
+	ends->source = keel_name_make(&ip, 0);
+	return true;
+}
+
+static int describe_ends(struct fi_info *info, struct ends *ends)
+{
+	if (!keel_address_is_name(&ends->source) && !choose_source(ends))
 		return -FI_ENODATA;
-	address.id = 0;
-	keel_address_seal(&address);
-	*result = copy_with_room(&address, sizeof(address));
-	*length = sizeof(address);
-	return *result ? 0 : -FI_ENOMEM;
+	if (ends->format == FI_SOCKADDR)
+		ends->format =
+			family_of(&ends->source) == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+	info->addr_format = ends->format;
+	return keel_format_replace(ends->format, &ends->source, &info->src_addr,
+				   &info->src_addrlen) &&
+			       (!ends->destination.version ||
+				keel_format_replace(ends->format, &ends->destination,
+						    &info->dest_addr, &info->dest_addrlen))
+		       ? 0
+		       : -FI_ENOMEM;
 }
 
 /* Describes the best port, if there is one. */
@@ -268,35 +335,63 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 	return result;
 }
 
+static void set_type(struct fi_info *info, enum fi_ep_type type)
+{
+	info->ep_attr->type = type;
+	if (type != FI_EP_MSG)
+		return;
+	info->caps &= ~KEEL_UNCONNECTED_CAPS;
+	info->tx_attr->caps &= info->caps;
+	info->rx_attr->caps &= info->caps;
+	info->domain_attr->max_ep_tx_ctx = info->domain_attr->max_ep_rx_ctx = 1;
+}
+
+/* FI_EP_RDM is the first answer to hints that leave the type open. */
+static int add_other_types(struct fi_info *first, const struct fi_info *hints)
+{
+	static const enum fi_ep_type types[] = {FI_EP_DGRAM, FI_EP_MSG};
+
+	for (size_t i = 0; i < count_of(types); i++) {
+		struct fi_info *copy;
+
+		if (types[i] == FI_EP_MSG && hints && !keel_hints_allow_connections(hints))
+			continue;
+		copy = fi_dupinfo(first);
+		if (!copy)
+			return -FI_ENOMEM;
+		set_type(copy, types[i]);
+		copy->next = first->next;
+		first->next = copy;
+	}
+	return 0;
+}
+
 int keel_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info)
 {
 	KEEL_UNCANCELLABLE;
-	bool to_node = node && !(flags & FI_SOURCE);
+	enum fi_ep_type type = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
+	struct ends ends;
 	int result;
 
-	if (flags & LAYERING_PROBE)
+	if ((flags & LAYERING_PROBE) || (hints && !keel_hints_fit(version, hints)) ||
+	    (type == FI_EP_MSG && !keel_hints_allow_connections(hints)) ||
+	    !find_ends(node, service, flags, hints, &ends))
 		return -FI_ENODATA;
-	if (service || (node && !is_this_node(node))) {
-		keel_hints_refuse(
-			"there is no look-up of services or other nodes; exchange addresses out of "
-			"band");
-		return -FI_ENODATA;
-	}
-	if (hints && !keel_hints_fit(version, node, flags, hints))
-		return -FI_ENODATA;
-	*info = create_info(hints, hints && !to_node ? hints->dest_addr : NULL);
+	*info = create_info(hints);
 	if (!*info)
 		return -FI_ENOMEM;
 	if (hints)
 		follow_hints(*info, version, hints);
+	result = describe_ends(*info, &ends);
 	if (hints && names_objects(hints))
 		report_open_objects(*info);
-	result = name_node(&(*info)->src_addr, &(*info)->src_addrlen);
-	if (!result && to_node)
-		result = name_node(&(*info)->dest_addr, &(*info)->dest_addrlen);
 	if (!result)
 		result = describe_node(*info, hints);
+	if (!result && type == FI_EP_UNSPEC)
+		result = add_other_types(*info, hints);
+	else if (!result)
+		set_type(*info, type);
 	if (result) {
 		fi_freeinfo(*info);
 		*info = NULL;

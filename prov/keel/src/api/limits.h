@@ -8,12 +8,19 @@
 #define KEEL_PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define KEEL_SEND_MODIFIERS (FI_SEND | FI_READ | FI_WRITE)
 #define KEEL_RECEIVE_MODIFIERS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define KEEL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define KEEL_SEND_CAPS (KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE | FI_NAMED_RX_CTX)
+#define KEEL_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define KEEL_DOMAIN_CAPS (KEEL_COMM_CAPS | FI_SHARED_AV | FI_AV_USER_ID)
+#define KEEL_SEND_CAPS \
+	(KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE | FI_NAMED_RX_CTX | FI_TRIGGER)
 #define KEEL_RECEIVE_CAPS                                                            \
 	(KEEL_PRIMARY_CAPS | KEEL_RECEIVE_MODIFIERS | FI_DIRECTED_RECV | FI_SOURCE | \
-	 FI_MULTI_RECV | FI_RMA_EVENT)
+	 FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT)
 #define KEEL_CAPS (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS | KEEL_DOMAIN_CAPS)
+
+/* What a connected endpoint lacks. */
+#define KEEL_UNCONNECTED_CAPS                                                        \
+	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_FENCE | FI_NAMED_RX_CTX | \
+	 FI_SHARED_AV | FI_AV_USER_ID)
 
 /* A primary capability without any of its modifiers stands for all of them. */
 static inline uint64_t keel_caps_with_modifiers(uint64_t caps)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Untagged messages, and the general path of all messages. */
+#include "api/call.h"
 #include "api/message.h"
 
 ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper)
@@ -9,8 +10,16 @@ ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper)
 	return 0;
 }
 
+static KEEL_NOINLINE ssize_t send_indirectly(struct keel_endpoint *endpoint,
+					     const struct keel_request *request)
+{
+	return keel_call_submit(endpoint, &(struct keel_call){FI_MSG, .message = *request});
+}
+
 ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
+	if (keel_call_is_indirect(endpoint, request->flags))
+		return send_indirectly(endpoint, request);
 	KEEL_TRANSFER(endpoint, keel_send(endpoint, request));
 }
 
@@ -27,6 +36,8 @@ ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec 
 {
 	int error = keel_buffers_set_vector(&request->buffers, parts, count);
 
+	if (keel_unlikely(endpoint->is_indirect))
+		endpoint = keel_call_endpoint(endpoint);
 	KEEL_TRANSFER(endpoint, error ? error : keel_receive(endpoint->stand_in, request));
 }
 

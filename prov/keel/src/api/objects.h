@@ -12,10 +12,11 @@
 #include "proto/engine.h"
 #include "proto/region.h"
 #include "proto/wait.h"
+#include "transport/ip/listener.h"
 
 #define KEEL_NAME "keel"
 
-/* An entry in the process's list of open fabrics and domains. */
+/* An entry in the process's list of open fabrics, domains and passive endpoints. */
 struct keel_opened {
 	struct keel_opened *next;
 	struct fid *fid;
@@ -35,6 +36,9 @@ struct keel_domain {
 	struct keel_cntr *counters; /* those of regions */
 	struct keel_fabric *fabric;
 	struct keel_eq *eq;
+	uint32_t address_format;
+	pthread_mutex_t trigger_mutex, carrier_mutex;
+	struct keel_carrier *carrier; /* of its connected endpoints, or NULL */
 	struct keel_opened opened;
 	atomic_size_t users;
 };
@@ -43,6 +47,8 @@ struct keel_av {
 	struct fid_av fid;
 	struct keel_domain *domain;
 	struct keel_av_table av_table;
+	struct keel_named_av *named; /* or NULL */
+	bool is_read_only;
 	atomic_size_t users;
 };
 
@@ -61,7 +67,16 @@ struct keel_ep {
 	bool shares_receives; /* so it has the domain's first engine */
 	struct keel_stx *stx;
 	struct keel_ep *srx;
-	size_t members; /* of a shared receive context */
+	size_t members;		       /* of a shared receive context */
+	struct keel_ep *first_context; /* if it is a further one of a scalable endpoint */
+
+	uint32_t address_format;
+	struct keel_address source; /* the IP name that it was opened with; its port may be 0 */
+	struct keel_listener listener;
+	struct keel_connection *connection; /* if it is of FI_EP_MSG */
+	struct keel_trigger *triggers;
+	struct keel_ep *origin; /* if it is an alias */
+	struct keel_ep *aliases, *prev, *next;
 };
 
 int keel_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -87,6 +102,12 @@ int keel_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid
 		  void *context);
 int keel_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
 		 void *context);
+int keel_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **result,
+		      void *context);
+int keel_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+		       struct fid_poll **result);
+int keel_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
+		       struct fid_wait **result);
 
 void keel_opened_add(struct keel_opened *entry, struct fid *fid);
 void keel_opened_remove(struct keel_opened *entry);
@@ -102,16 +123,16 @@ bool keel_is_open(const void *object, size_t fclass);
  * These need the engine's lock. Binding counts a user, and finds or adds the engine's share. It
  * returns 0, -FI_ENOMEM, or -FI_EINVAL for another domain's object.
  */
-int keel_cq_bind(struct fid *fid, const struct keel_ep *ep, struct keel_cq **share);
-void keel_cq_unbind(struct keel_cq *share);
-int keel_counter_bind(struct fid *fid, const struct keel_ep *ep, struct keel_counter **share);
-void keel_counter_unbind(struct keel_counter *share);
+int keel_cq_bind(struct fid *fid, const struct keel_ep *ep, struct keel_cq **queue);
+void keel_cq_unbind(struct keel_cq *queue);
+int keel_counter_bind(struct fid *fid, const struct keel_ep *ep, struct keel_counter **counts);
+void keel_counter_unbind(struct keel_counter *counts);
 
 /* These need all locks. Any engine may count for a region, so such a counter has a share in each.
  */
 int keel_counter_bind_region(struct fid *fid, struct keel_domain *domain,
-			     struct keel_waitable **counter);
-void keel_counter_unbind_region(struct keel_waitable *counter);
+			     struct keel_waitable **bound);
+void keel_counter_unbind_region(struct keel_waitable *bound);
 bool keel_counters_join_engine(struct keel_domain *domain, struct keel_engine *engine);
 
 /* Sets cq->single, after an endpoint that is bound to the CQ has been enabled or closed. */
@@ -119,6 +140,41 @@ void keel_cq_find_single_endpoint(struct keel_cq *cq);
 
 /* Points *place at the event queue behind `fid`, or at none for NULL, and counts its users. */
 void keel_eq_bind(struct keel_eq **place, struct fid *fid);
+
+/* Connection events. The first takes over `info`, which may be NULL. */
+void keel_eq_post(struct keel_eq *eq, uint32_t kind, struct fid *fid, struct fi_info *info,
+		  const void *data, size_t length);
+void keel_eq_post_error(struct keel_eq *eq, struct fid *fid, int error, const void *data,
+			size_t length);
+
+/* Drops the unread events of an object that closes. `eq` may be NULL. */
+void keel_eq_forget(struct keel_eq *eq, const struct fid *fid);
+
+/* What keeps a CQ or a counter from being closed. */
+atomic_size_t *keel_cq_users(struct fid *fid);
+atomic_size_t *keel_counter_users(struct fid *fid);
+
+/* For triggers. Any thread may call these, without a lock. The first gives NULL for another
+ * domain's. */
+struct keel_triggers *_Atomic *keel_counter_triggers(struct fid_cntr *fid,
+						     const struct keel_domain *domain);
+uint64_t keel_counter_value(struct fid_cntr *fid);
+
+/* Sleeps once, unless the threshold is reached or `changed` is set. An alert ends the sleep. */
+void keel_counter_await(struct fid_cntr *fid, uint64_t threshold, const atomic_bool *changed);
+void keel_counter_alert(struct fid_cntr *fid);
+
+/* The first must come before a counter is set. The second fails while an operation waits. */
+void keel_triggers_note_value(struct keel_triggers *triggers);
+bool keel_triggers_close(struct keel_triggers *triggers);
+
+/* For a CQ, a counter or an event queue with this descriptor. Leaving takes NULL for no set. */
+int keel_wait_set_join(struct fid_wait *fid, struct fid *member, int fd);
+void keel_wait_set_leave(struct fid_wait *fid, const struct fid *member, int fd);
+
+/* fi_trywait() for any object, and for each kind. */
+int keel_try_wait(struct fid *fid);
+int keel_wait_set_try_wait(struct fid *fid);
 int keel_cq_try_wait(struct fid *fid);
 int keel_counter_try_wait(struct fid *fid);
 int keel_eq_try_wait(struct fid *fid);
@@ -145,6 +201,12 @@ extern struct fi_ops_msg keel_msg_ops;
 extern struct fi_ops_tagged keel_tagged_ops;
 extern struct fi_ops_rma keel_rma_ops;
 extern struct fi_ops_atomic keel_atomic_ops;
+
+/* A member of a wait set has a descriptor, which the set watches. */
+static inline enum fi_wait_obj keel_own_wait_object(enum fi_wait_obj asked)
+{
+	return asked == FI_WAIT_SET ? FI_WAIT_FD : asked;
+}
 
 KEEL_INLINE struct keel_endpoint *keel_endpoint_of(struct fid_ep *fid)
 {

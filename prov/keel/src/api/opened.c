@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The process's open fabrics and domains, which fi_getinfo reports and which hints may name. */
+/* The process's open fabrics, domains and passive endpoints, which an fi_info may point to. */
 #include "api/objects.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* RMA calls. */
 #include "proto/rma.h"
+#include "api/call.h"
 #include "api/transfer.h"
 #include "proto/short.h"
 
@@ -28,7 +29,7 @@ static bool try_short_message(struct keel_endpoint *endpoint, const struct fi_ms
 
 	if (message->iov_count != 1 || message->rma_iov_count != 1 || !message->msg_iov ||
 	    message->rma_iov->len < message->msg_iov->iov_len ||
-	    (flags & (FI_FENCE | FI_REMOTE_CQ_DATA)))
+	    (flags & (FI_FENCE | FI_REMOTE_CQ_DATA | FI_TRIGGER)))
 		return false;
 	rma = (struct keel_short_rma){
 		flags & FI_WRITE,
@@ -61,6 +62,8 @@ static ssize_t submit_general(struct keel_endpoint *endpoint, const struct fi_ms
 
 		request.targets[i] = (struct keel_target){target->addr, target->len, target->key};
 	}
+	if (keel_call_is_indirect(endpoint, flags))
+		return keel_call_submit(endpoint, &(struct keel_call){FI_RMA, .rma = request});
 	KEEL_TRANSFER(endpoint, keel_rma(endpoint, &request));
 }
 

@@ -6,7 +6,9 @@
  */
 #include <stdlib.h>
 
+#include "api/call.h"
 #include "api/ep.h"
+#include "api/format.h"
 #include "api/limits.h"
 #include "api/unsupported.h"
 #include "proto/endpoint.h"
@@ -77,6 +79,8 @@ static int context_close(struct fid *fid)
 
 	if (keel_ep_is_inherited(ep))
 		return 0;
+	if (direction == FI_TRANSMIT)
+		keel_triggers_drop(ep);
 	keel_lock_acquire(keel_ep_lock(ep));
 	keel_ep_unbind(ep, direction);
 	keel_endpoint_finish(&ep->endpoint, direction == FI_TRANSMIT);
@@ -199,6 +203,8 @@ static int scalable_control(struct fid *fid, int command, void *argument KEEL_UN
 		struct keel_ep *ep = scalable->contexts[i].ep;
 
 		keel_lock_acquire(keel_ep_lock(ep));
+		if (i)
+			ep->endpoint.name = ep->first_context->endpoint.name;
 		error = keel_ep_enable(ep, 0);
 		keel_lock_release(keel_ep_lock(ep));
 	}
@@ -246,6 +252,7 @@ static int add_context(struct scalable *scalable, struct keel_domain *domain,
 		keel_ep_destroy(ep);
 	if (error)
 		return error;
+	ep->first_context = scalable->count ? scalable->contexts[0].ep : NULL;
 	ep->endpoint.fid.fid = (struct fid){FI_CLASS_TX_CTX, NULL, &context_fid_ops};
 	ep->endpoint.fid.msg = &scalable->send_ops;
 	ep->endpoint.fid.tagged = &scalable->tagged_send_ops;
@@ -277,13 +284,15 @@ int keel_scalable_open(struct fid_domain *domain, struct fi_info *info, struct f
 					.bind = scalable_bind,
 					.control = scalable_control,
 					.ops_open = keel_ep_ops_open};
+	struct keel_address source;
 	struct keel_context next;
 	struct scalable *scalable;
 	struct keel_ep *first;
 	size_t tx_count, rx_count, count;
 	int error;
 
-	if (!result || !keel_ep_info_fits(info) || !info->ep_attr)
+	if (!result || !keel_ep_info_fits(info) || !info->ep_attr ||
+	    info->ep_attr->type == FI_EP_MSG || !keel_format_read_source(info, &source))
 		return -FI_EINVAL;
 	tx_count = count_of_contexts(info->ep_attr->tx_ctx_cnt);
 	rx_count = count_of_contexts(info->ep_attr->rx_ctx_cnt);
@@ -309,6 +318,7 @@ int keel_scalable_open(struct fid_domain *domain, struct fi_info *info, struct f
 		return error;
 	}
 	first = scalable->contexts[0].ep;
+	first->source = source;
 	scalable->send_op_flags = first->send_op_flags;
 	scalable->receive_op_flags = first->receive_op_flags;
 	scalable->handle = handle_for(first, (struct fid){FI_CLASS_SEP, context, &fid_ops},

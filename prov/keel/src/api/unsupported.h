@@ -27,29 +27,20 @@ KEEL_UNSUPPORTED(keel_no_control, struct fid *fid, int command, void *argument)
 KEEL_UNSUPPORTED(keel_no_ops_open, struct fid *fid, const char *name, uint64_t flags, void **ops,
 		 void *context)
 
-KEEL_UNSUPPORTED(keel_no_passive_ep, struct fid_fabric *fabric, struct fi_info *info,
-		 struct fid_pep **pep, void *context)
-KEEL_UNSUPPORTED(keel_no_wait_open, struct fid_fabric *fabric, struct fi_wait_attr *attr,
-		 struct fid_wait **set)
-
-KEEL_UNSUPPORTED(keel_no_poll_open, struct fid_domain *domain, struct fi_poll_attr *attr,
-		 struct fid_poll **set)
 KEEL_UNSUPPORTED(keel_no_query_collective, struct fid_domain *domain,
 		 enum fi_collective_op operation, struct fi_collective_attr *attr, uint64_t flags)
 
-KEEL_UNSUPPORTED(keel_no_insert_service, struct fid_av *av, const char *node, const char *service,
-		 fi_addr_t *address, uint64_t flags, void *context)
-KEEL_UNSUPPORTED(keel_no_insert_symmetric, struct fid_av *av, const char *node, size_t node_count,
-		 const char *service, size_t service_count, fi_addr_t *addresses, uint64_t flags,
-		 void *context)
+static inline ssize_t keel_no_cancel(fid_t fid, void *context)
+{
+	return -FI_ENOSYS;
+}
 
 static inline ssize_t keel_no_size_left(struct fid_ep *ep)
 {
 	return -FI_ENOSYS;
 }
 
-/* Everything of fi_ops_cm but getname. */
-KEEL_UNSUPPORTED(keel_no_setname, fid_t fid, void *address, size_t length)
+/* The calls of fi_ops_cm that some kind of endpoint lacks. */
 KEEL_UNSUPPORTED(keel_no_getpeer, struct fid_ep *ep, void *address, size_t *length)
 KEEL_UNSUPPORTED(keel_no_connect, struct fid_ep *ep, const void *address, const void *data,
 		 size_t length)

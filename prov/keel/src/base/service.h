@@ -8,6 +8,7 @@
 #define KEEL_BASE_SERVICE_H
 
 #include <bsd/sys/tree.h>
+#include <sys/epoll.h>
 
 #include "base/lock.h"
 
@@ -53,6 +54,15 @@ void keel_service_post(struct keel_service *service, struct keel_letter *letter)
 /* Makes the descriptor non-blocking and watches it. */
 int keel_service_watch(struct keel_service *service, struct keel_watch *watch);
 void keel_service_unwatch(struct keel_service *service, struct keel_watch *watch);
+
+/* While `output` is set, a watched descriptor's callback runs when it can be written instead. */
+static inline void keel_service_watch_output(struct keel_service *service, struct keel_watch *watch,
+					     bool output)
+{
+	struct epoll_event event = {.events = output ? EPOLLOUT : EPOLLIN, .data.ptr = watch};
+
+	epoll_ctl(service->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event);
+}
 
 void keel_timer_start(struct keel_service *service, struct keel_timer *timer, uint64_t delay);
 void keel_timer_cancel(struct keel_service *service, struct keel_timer *timer);

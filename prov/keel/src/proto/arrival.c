@@ -1,27 +1,41 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
 #include "proto/atomic.h"
+#include "proto/channel.h"
 #include "proto/rma.h"
 #include "proto/timing.h"
 #include "proto/unexpected.h"
 
-KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint,
-				      const struct keel_message *message)
+/* A carrier posts no receive, so what comes for no open front is stored in its own matchers. */
+static enum keel_handling turn_away(struct keel_endpoint *endpoint,
+				    const struct keel_message *message)
 {
-	struct keel_matcher *matcher = keel_matcher_for(endpoint, message->envelope.has);
+	enum keel_handling handling = keel_unexpected_store(endpoint, message);
+
+	keel_unexpected_drop_for(endpoint, NULL);
+	return handling;
+}
+
+KEEL_INLINE enum keel_handling arrive(struct keel_endpoint *endpoint, struct keel_message *message)
+{
+	struct keel_endpoint *front = keel_channel_front(endpoint, message->peer);
+	struct keel_endpoint *receiver = keel_front_or(front, endpoint);
+	struct keel_matcher *matcher = keel_matcher_for(receiver, message->envelope.has);
 	struct keel_match match =
 		keel_match_find_posted(matcher, message->envelope.tag, message->peer->core.source);
 	struct keel_op *op, *target;
 
 	if (message->peer->incoming_missing)
 		return KEEL_MALFORMED;
+	message->front = front;
 	if (!match.receive)
-		return keel_unexpected_store(endpoint, message);
-	op = target = keel_delivery_op(endpoint, match.receive);
+		return receiver->channels ? turn_away(endpoint, message)
+					  : keel_unexpected_store(endpoint, message);
+	op = target = keel_delivery_op(receiver, match.receive);
 	if (op->flags & FI_MULTI_RECV) {
 		if (!keel_op_available(endpoint->engine))
 			return KEEL_RETRY;
-		target = keel_delivery_carve(endpoint, op, message->envelope.length);
+		target = keel_delivery_carve(receiver, op, message->envelope.length);
 	}
 	if (target == op || op->state == KEEL_OP_WAIT_PARTS)
 		keel_match_take(matcher, match);
@@ -41,16 +55,17 @@ enum keel_handling keel_eager_arrived(struct keel_endpoint *endpoint,
 						       {tag, data, length, packet->type, 0},
 						       packet->body + header_size,
 						       length,
-						       0});
+						       0,
+						       NULL});
 }
 
 enum keel_handling keel_first_fragment_arrived(struct keel_endpoint *endpoint,
 					       const struct keel_packet *packet)
 {
 	const struct keel_envelope *envelope = (const void *)packet->body;
-	struct keel_message message = {keel_endpoint_peer_of(packet->peer), *envelope,
-				       (const uint8_t *)(envelope + 1),
-				       packet->length - sizeof(*envelope), 0};
+	struct keel_message message = {
+		keel_endpoint_peer_of(packet->peer), *envelope, (const uint8_t *)(envelope + 1),
+		packet->length - sizeof(*envelope),  0,		NULL};
 
 	if (message.content_size > envelope->length || envelope->length > KEEL_MAX_EAGER_LIMIT)
 		return KEEL_MALFORMED;
@@ -62,9 +77,9 @@ enum keel_handling keel_rts_arrived(struct keel_endpoint *endpoint,
 				    const struct keel_packet *packet)
 {
 	const struct keel_rts *rts = (const void *)packet->body;
-	struct keel_message message = {keel_endpoint_peer_of(packet->peer), rts->envelope,
-				       (const uint8_t *)(rts + 1), packet->length - sizeof(*rts),
-				       rts->id};
+	struct keel_message message = {
+		keel_endpoint_peer_of(packet->peer), rts->envelope, (const uint8_t *)(rts + 1),
+		packet->length - sizeof(*rts),	     rts->id,	    NULL};
 
 	if (!rts->id || message.content_size % sizeof(struct keel_remote_iov) ||
 	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov))

@@ -3,12 +3,15 @@
 
 #include <stdlib.h>
 
+#include "transport/ip/name.h"
+
 #define FEWEST_INDEXES 16
 
 void keel_av_table_init(struct keel_av_table *av_table)
 {
 	*av_table = (struct keel_av_table){0};
 	keel_map_init(&av_table->by_id);
+	keel_map_init(&av_table->user_ids);
 }
 
 void keel_av_table_destroy(struct keel_av_table *av_table)
@@ -21,6 +24,7 @@ void keel_av_table_destroy(struct keel_av_table *av_table)
 	free(av_table->free_indexes);
 	free(av_table->addresses);
 	keel_map_destroy(&av_table->by_id);
+	keel_map_destroy(&av_table->user_ids);
 }
 
 static void push_free_index(struct keel_av_table *av_table, fi_addr_t index)
@@ -115,11 +119,30 @@ fi_addr_t keel_av_table_add(struct keel_av_table *av_table, const struct keel_ad
 	if (!index_by_id(av_table, address->id, index))
 		return FI_ADDR_NOTAVAIL;
 	av_table->addresses[index] = *address;
+	av_table->translates |= keel_address_is_name(address);
 	if (av_table->free_count)
 		pop_free_index(av_table);
 	else
 		av_table->count++;
 	return index;
+}
+
+bool keel_av_table_set_user_id(struct keel_av_table *av_table, fi_addr_t index, fi_addr_t user_id)
+{
+	if (user_id != FI_ADDR_NOTAVAIL) {
+		av_table->translates = true;
+		return keel_map_put(&av_table->user_ids, index, value_of(user_id));
+	}
+	if (keel_map_get(&av_table->user_ids, index))
+		keel_map_remove(&av_table->user_ids, index);
+	return true;
+}
+
+fi_addr_t keel_av_table_user_id(const struct keel_av_table *av_table, fi_addr_t index)
+{
+	fi_addr_t user_id = (uintptr_t)keel_map_get(&av_table->user_ids, index) - 1;
+
+	return user_id != FI_ADDR_NOTAVAIL || av_table->needs_user_ids ? user_id : index;
 }
 
 static void shrink(struct keel_av_table *av_table)
@@ -135,6 +158,9 @@ void keel_av_table_remove(struct keel_av_table *av_table, fi_addr_t index)
 {
 	unindex_by_id(av_table, av_table->addresses[index].id, index);
 	av_table->addresses[index].version = 0;
+	keel_av_table_set_user_id(av_table, index, FI_ADDR_NOTAVAIL);
+	if (av_table->keeps_indexes)
+		return;
 	push_free_index(av_table, index);
 	while (av_table->count && !keel_av_table_at(av_table, av_table->count - 1))
 		av_table->count--;

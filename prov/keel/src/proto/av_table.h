@@ -13,6 +13,11 @@ struct keel_av_table {
 	struct keel_map by_id;
 	unsigned int context_bits; /* the highest of an fi_addr_t, which name a receive context */
 
+	bool translates;     /* it has had IP names or user ids, so an id does not tell a source */
+	bool needs_user_ids; /* an index without one is reported as FI_ADDR_NOTAVAIL */
+	bool keeps_indexes;  /* a removed one is not used again */
+	struct keel_map user_ids; /* each plus one, by index */
+
 	/* A binary min-heap. It may also hold indexes from `count` on. */
 	fi_addr_t *free_indexes;
 	size_t free_count;
@@ -27,6 +32,12 @@ void keel_av_table_destroy(struct keel_av_table *av_table);
 /* Takes the lowest free index. FI_ADDR_NOTAVAIL if memory is short. */
 fi_addr_t keel_av_table_add(struct keel_av_table *av_table, const struct keel_address *address);
 void keel_av_table_remove(struct keel_av_table *av_table, fi_addr_t index);
+
+/* False if memory is short. */
+bool keel_av_table_set_user_id(struct keel_av_table *av_table, fi_addr_t index, fi_addr_t user_id);
+
+/* What a completion reports for an index, or for FI_ADDR_NOTAVAIL. */
+fi_addr_t keel_av_table_user_id(const struct keel_av_table *av_table, fi_addr_t index);
 
 static inline const struct keel_address *keel_av_table_at(const struct keel_av_table *av_table,
 							  fi_addr_t index)

@@ -105,18 +105,13 @@ enum keel_handling keel_cancel_arrived(struct keel_endpoint *endpoint,
 	const struct keel_status *status = (const void *)packet->body;
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	struct keel_stored_rts *rts = keel_prefetch_find(endpoint, peer, status->id, UINT64_MAX);
-	struct keel_op *fin;
 
 	if (!rts || rts->claimed)
 		return KEEL_HANDLED;
-	fin = keel_reply_new_notice(endpoint, KEEL_FIN, status->id);
-	if (!fin)
+	if (!keel_op_available(endpoint->engine))
 		return KEEL_RETRY;
-	fin->status = FI_ECANCELED;
-	keel_reply_send_notice(endpoint, peer, fin);
-	keel_prefetch_remove(endpoint, rts);
-	keel_taglist_remove(&keel_matcher_for(endpoint, rts->stored->envelope.has)->arrived,
+	keel_taglist_remove(&keel_unexpected_matcher(endpoint, rts->stored)->arrived,
 			    &rts->stored->entry);
-	keel_unexpected_free(endpoint, rts->stored);
+	keel_unexpected_refuse(endpoint, rts->stored, FI_ECANCELED);
 	return KEEL_HANDLED;
 }

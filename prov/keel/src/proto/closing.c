@@ -81,8 +81,7 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 	return error;
 }
 
-/* Makes progress, and lets go of the lock for a moment. True if anything happened. */
-static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
+bool keel_endpoint_linger(struct keel_endpoint *endpoint, uint64_t quiet)
 {
 	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	struct keel_endpoint *each;
@@ -95,19 +94,18 @@ static bool linger(struct keel_endpoint *endpoint, uint64_t nap)
 	}
 	keel_lock_release(lock);
 	if (!worked)
-		keel_sleep(nap);
+		keel_sleep(quiet < DREQ_TIMEOUT ? NAP : 10 * NAP);
 	keel_lock_acquire(lock);
 	return worked;
 }
 
-static void report_long_wait(const struct keel_endpoint_peer *unfinished)
+void keel_endpoint_report_wait(const struct keel_endpoint_peer *peer, bool and_others)
 {
 	char self[KEEL_PEER_TEXT_SIZE], name[KEEL_PEER_TEXT_SIZE];
 
 	keel_report("%s is closing, and waits for %s%s to take its messages",
-		    keel_peer_self_text(&unfinished->core, self),
-		    keel_peer_text(&unfinished->core, name),
-		    unfinished->next_unfinished ? " and others" : "");
+		    keel_peer_self_text(&peer->core, self), keel_peer_text(&peer->core, name),
+		    and_others ? " and others" : "");
 }
 
 static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *unfinished)
@@ -126,10 +124,10 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 			last_request = now;
 		}
 		if (!reported && now - start >= LONG_WAIT) {
-			report_long_wait(unfinished);
+			keel_endpoint_report_wait(unfinished, unfinished->next_unfinished);
 			reported = true;
 		}
-		if (linger(endpoint, quiet < DREQ_TIMEOUT ? NAP : 10 * NAP))
+		if (keel_endpoint_linger(endpoint, quiet))
 			last_work = now;
 		lost = shut_down_peers(endpoint, &unfinished, now - start < DREQ_TIMEOUT);
 		error = error ? error : lost;
@@ -176,7 +174,7 @@ void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends)
 		if (!waits)
 			return;
 		last_request = asks ? now : last_request;
-		linger(endpoint, now - start < DREQ_TIMEOUT ? NAP : 10 * NAP);
+		keel_endpoint_linger(endpoint, now - start);
 	}
 }
 

@@ -27,7 +27,8 @@ inline void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_o
 {
 	op->entry.flags = FI_RECV | keel_flags_of_has(message->envelope.has);
 	/* A receive of a shared context learns only now which endpoint reports it. */
-	op->flags |= endpoint->receive_completion;
+	op->flags |= keel_front_or(message->front, endpoint)->receive_completion;
+	op->front = message->front;
 	op->entry.len = message->envelope.length;
 	op->entry.tag = message->envelope.tag;
 	op->entry.data = message->envelope.data;
@@ -41,6 +42,8 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 	size_t length = message->envelope.length;
 
 	keel_delivery_describe(endpoint, op, message);
+	if (keel_unlikely(endpoint->reports_strangers))
+		keel_source_note_stranger(endpoint, op, peer);
 	op->end = MIN(length, op->buffers.length);
 	if (op->end < length && !(op->flags & FI_DISCARD)) {
 		op->error = FI_ETRUNC;
@@ -79,6 +82,8 @@ static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
 		op->flags |= FI_COMPLETION;
 		keel_pool_put(&endpoint->engine->ops, parent);
 	}
+	if (last && !releases)
+		parent->front = op->front;
 	keel_op_complete(endpoint, op);
 	if (last && !releases)
 		keel_delivery_release_buffer(endpoint, parent);

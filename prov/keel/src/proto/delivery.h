@@ -11,7 +11,8 @@ struct keel_message {
 	struct keel_envelope envelope;
 	const uint8_t *content; /* payload, or iovs */
 	size_t content_size;
-	uint64_t remote_id; /* the sender's id for an RTS; 0 for an eager message */
+	uint64_t remote_id;	     /* the sender's id for an RTS; 0 for an eager message */
+	struct keel_endpoint *front; /* that it came for, or NULL */
 };
 
 /* The request of a posted receive, with the fields set that the fast path left out. */

@@ -6,9 +6,11 @@
 #include "core/worker.h"
 #include "proto/budget.h"
 #include "proto/demand.h"
+#include "proto/directory.h"
 #include "proto/progress.h"
 #include "proto/sweep.h"
 #include "proto/unexpected.h"
+#include "transport/ip/name.h"
 
 static bool progress(struct keel_worker *worker)
 {
@@ -24,19 +26,20 @@ static void wake(struct keel_worker *worker)
 
 static fi_addr_t index_of(const struct keel_peer *peer)
 {
-	const struct keel_av_table *av_table = keel_peer_endpoint(peer)->av_table;
-
-	return av_table ? keel_av_table_find(av_table, (uintptr_t)peer->source) : FI_ADDR_NOTAVAIL;
+	return keel_source_index(keel_peer_endpoint(peer), peer);
 }
 
 static const struct keel_address *next_address(struct keel_worker *worker, size_t *position)
 {
-	const struct keel_av_table *av_table =
-		container_of(worker, struct keel_endpoint, worker)->av_table;
+	const struct keel_endpoint *endpoint = container_of(worker, struct keel_endpoint, worker);
+	const struct keel_av_table *av_table = endpoint->av_table;
 	const struct keel_address *address = NULL;
 
-	while (!address && av_table && *position < av_table->count)
+	while (!address && av_table && *position < av_table->count) {
 		address = keel_av_table_at(av_table, (*position)++);
+		if (address && keel_address_is_name(address))
+			address = keel_directory_address(endpoint, address->id);
+	}
 	return address;
 }
 
@@ -68,6 +71,7 @@ int keel_endpoint_open(struct keel_endpoint *endpoint, const struct keel_context
 
 	if (!init_matchers(endpoint))
 		return -FI_ENOMEM;
+	keel_map_init(&endpoint->directory);
 	result = keel_worker_open(&endpoint->worker, &endpoint->engine->resources, &owner, context);
 	if (result)
 		destroy_matchers(endpoint);
@@ -94,6 +98,8 @@ void keel_endpoint_enable(struct keel_endpoint *endpoint, struct keel_endpoint *
 	endpoint->receiver = receiver;
 	if (receiver->stand_in == receiver)
 		receiver->stand_in = endpoint;
+	if (endpoint->channel)
+		return;
 	DL_APPEND(endpoint->engine->endpoints, endpoint);
 	keel_overcommit_init(endpoint);
 	keel_sweep_start(endpoint);
@@ -112,12 +118,14 @@ void keel_endpoint_follow_bindings(struct keel_endpoint *endpoint)
 	bool sends = (endpoint->send_flags & special) == FI_COMPLETION &&
 		     endpoint->send_cq->share.engine;
 	bool receives = (endpoint->receive_flags & special) == FI_COMPLETION &&
-			endpoint->receive_cq->share.engine && endpoint->receiver == endpoint;
+			endpoint->receive_cq->share.engine && endpoint->receiver == endpoint &&
+			!endpoint->receive_error && !endpoint->reports_strangers;
 
 	endpoint->send_count = count_for(endpoint, KEEL_COUNT_SEND);
 	endpoint->receive_count = count_for(endpoint, KEEL_COUNT_RECEIVE);
 	endpoint->fast_send_limit = sends && endpoint->av_table ? longest + 1 : 0;
-	endpoint->fast_receive_limit = receives && endpoint->av_table ? SIZE_MAX : 0;
+	endpoint->fast_receive_limit =
+		receives && endpoint->av_table && !endpoint->av_table->keeps_indexes ? SIZE_MAX : 0;
 }
 
 void keel_endpoint_close(struct keel_endpoint *endpoint)
@@ -135,4 +143,5 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);
 	keel_endpoint_free_tables(endpoint);
+	keel_directory_destroy(endpoint);
 }

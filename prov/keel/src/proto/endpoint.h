@@ -8,11 +8,12 @@
 /* Opens the worker, which gives the endpoint its address. */
 int keel_endpoint_open(struct keel_endpoint *endpoint, const struct keel_context *context);
 
-/* For a shared receive context, which has no worker. Opening fails if memory is short. */
+/* For a shared receive context or a front, which have no worker. Opening fails if memory is short.
+ */
 bool keel_receiver_open(struct keel_endpoint *receiver);
 void keel_receiver_close(struct keel_endpoint *receiver);
 
-/* Adds the endpoint to those that the engine's polls make progress on. */
+/* Adds the endpoint, unless it is a front, to those that the engine's polls make progress on. */
 void keel_endpoint_enable(struct keel_endpoint *endpoint, struct keel_endpoint *receiver);
 
 /*
@@ -27,6 +28,13 @@ void keel_endpoint_close(struct keel_endpoint *endpoint);
  * application's buffers. It lets go of the lock.
  */
 void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends);
+
+/*
+ * One step of a wait in which nothing has happened for the time `quiet`: makes progress, and lets
+ * go of the lock for a moment. True if anything happened.
+ */
+bool keel_endpoint_linger(struct keel_endpoint *endpoint, uint64_t quiet);
+void keel_endpoint_report_wait(const struct keel_endpoint_peer *peer, bool and_others);
 
 /* Sets up the fast path from the default flags, the CQs and the counters. */
 void keel_endpoint_follow_bindings(struct keel_endpoint *endpoint);

@@ -52,6 +52,18 @@ void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *pee
 	op->explanation = strdup(explanation ? explanation : "the peer has closed its endpoint");
 }
 
+/* See keel_source_note_stranger(). */
+static void give_up_copy(struct keel_op *op)
+{
+	if ((op->flags & FI_SOURCE_ERR) && !op->error) {
+		op->error = FI_EADDRNOTAVAIL;
+		op->explanation = op->copy;
+		return;
+	}
+	op->flags &= ~FI_SOURCE_ERR;
+	free(op->copy);
+}
+
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_engine *engine = endpoint->engine;
@@ -66,7 +78,7 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 			keel_mr_cache_release(&engine->resources.mr_cache,
 					      op->send.registrations[i]);
 	if (op->copy)
-		free(op->copy);
+		give_up_copy(op);
 	if (op->finish)
 		op->finish(endpoint, op, peer);
 	else
@@ -81,8 +93,11 @@ static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, ui
 	return NULL;
 }
 
-inline void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
+inline void keel_op_complete(struct keel_endpoint *holder, struct keel_op *op)
 {
+	/* Only a carrier's requests are sure to have the field set. */
+	struct keel_endpoint *endpoint =
+		keel_unlikely(holder->channels) ? keel_front_or(op->front, holder) : holder;
 	uint64_t kind = op->entry.flags;
 	struct keel_cq *cq =
 		kind & (FI_SEND | FI_READ | FI_WRITE) ? endpoint->send_cq : endpoint->receive_cq;
@@ -90,7 +105,8 @@ inline void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op)
 
 	/* Probes and discards take no message, so they do not count. */
 	if (counter && !(op->flags & (FI_PEEK | FI_DISCARD)) && !endpoint->closing)
-		++*(op->error ? &counter->errors : &counter->value);
+		++*(op->error && op->error != FI_EADDRNOTAVAIL ? &counter->errors
+							       : &counter->value);
 	if ((op->error || (op->flags & FI_COMPLETION)) && cq->share.engine && !endpoint->closing) {
 		keel_cq_append(cq, op);
 		return;

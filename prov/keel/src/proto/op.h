@@ -25,6 +25,7 @@ KEEL_INLINE void keel_op_extend(struct keel_op *op, enum keel_op_kind kind)
 	op->indexed = op->owed = false;
 	op->explanation = op->copy = NULL;
 	op->finish = NULL;
+	op->front = NULL;
 }
 
 /* Needs keel_op_available(). The caller sets the buffers, and the fields of the kind. */
@@ -49,12 +50,16 @@ static inline void keel_op_assign_id(struct keel_engine *engine, struct keel_op 
 	op->id = engine->last_id | op->index | UINT64_C(1) << 63;
 }
 
-KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
+/* Whether it is a send, an RMA or an atomic that this endpoint has started. */
+KEEL_INLINE bool keel_op_is_ours(const struct keel_op *op)
 {
 	return op->kind == KEEL_OP_SEND || op->kind == KEEL_OP_RENDEZVOUS_SEND ||
-			       op->kind == KEEL_OP_RMA
-		       ? &op->peer->initiated
-		       : &op->peer->served;
+	       op->kind == KEEL_OP_RMA;
+}
+
+KEEL_INLINE struct keel_op **keel_op_list(const struct keel_op *op)
+{
+	return keel_op_is_ours(op) ? &op->peer->initiated : &op->peer->served;
 }
 
 /* Lists the request with its peer, so that it fails if the peer goes. */
@@ -97,7 +102,7 @@ bool keel_op_copy_buffers(struct keel_op *op);
 void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op);
 
 /* Updates the request's counter, and puts the request in its CQ or back in the pool. */
-void keel_op_complete(struct keel_endpoint *endpoint, struct keel_op *op);
+void keel_op_complete(struct keel_endpoint *holder, struct keel_op *op);
 
 /* Gives a request the error and explanation of a peer that is gone. */
 void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *peer);

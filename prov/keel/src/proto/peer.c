@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "proto/directory.h"
+#include "transport/ip/name.h"
 
 /* A sweep visits every peer, so its delay grows with their number and its cost stays small. */
 #define DELAY_PER_PEER (20 * KEEL_MICROSECOND)
@@ -61,6 +63,10 @@ static struct keel_endpoint_peer *add(struct keel_endpoint *endpoint, fi_addr_t 
 		return NULL;
 	if (!keel_peer_is_lost(peer))
 		table->at[index] = keel_endpoint_peer_of(peer);
+	if (endpoint->name.version) {
+		keel_endpoint_peer_of(peer)->owes_name = true;
+		peer->lane.fast_path = KEEL_DATAPATH_NONE;
+	}
 	return keel_endpoint_peer_of(peer);
 }
 
@@ -68,6 +74,7 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 			  struct keel_endpoint_peer **peer)
 {
 	const struct keel_address *known;
+	uint64_t name_id = 0;
 	fi_addr_t index;
 	size_t context;
 
@@ -81,6 +88,14 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 		keel_report("address %jd is not in the address vector", (intmax_t)index);
 		return -FI_EINVAL;
 	}
+	if (keel_address_is_name(known)) {
+		int error;
+
+		name_id = known->id;
+		error = keel_directory_find(endpoint, known, &known);
+		if (error)
+			return error;
+	}
 	if (context > known->last_context) {
 		keel_report("the endpoint at address %jd has no receive context %zu",
 			    (intmax_t)index, context);
@@ -90,6 +105,8 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 	if (context && !keel_peer_get(&endpoint->worker, known))
 		return -FI_ENOMEM;
 	*peer = add(endpoint, index, context, known);
+	if (*peer && name_id)
+		(*peer)->name_id = name_id;
 	return *peer ? 0 : -FI_ENOMEM;
 }
 

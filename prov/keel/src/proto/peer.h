@@ -4,9 +4,10 @@
 #define KEEL_PROTO_PEER_H
 
 #include "core/send.h"
-#include "proto/op.h"
+#include "proto/source.h"
 
-/* Finds or adds the peer at an index of the address vector. Returns 0 or a negative error. */
+/* Finds or adds the peer at an index of the address vector. Returns 0 or a negative error, which is
+ * -FI_EAGAIN while its IP name is looked up. */
 int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 			  struct keel_endpoint_peer **peer);
 
@@ -58,15 +59,6 @@ static inline void keel_op_expect_fragments(struct keel_op *op, size_t missing)
 static inline struct keel_endpoint *keel_peer_endpoint(const struct keel_peer *peer)
 {
 	return container_of(keel_peer_worker(peer), struct keel_endpoint, worker);
-}
-
-/* The address that a completion reports for a peer. */
-KEEL_INLINE fi_addr_t keel_endpoint_source(const struct keel_endpoint *endpoint,
-					   const struct keel_peer *peer)
-{
-	return endpoint->reports_source
-		       ? keel_av_table_find(endpoint->av_table, (uintptr_t)peer->source)
-		       : FI_ADDR_NOTAVAIL;
 }
 
 /* Room for a packet's body, or NULL. For all these functions the peer's session must be open. */

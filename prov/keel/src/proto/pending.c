@@ -201,6 +201,17 @@ void keel_pending_walk_matchers(struct keel_pending_walk *walk, struct keel_matc
 void keel_pending_walk_matching(struct keel_pending_walk *walk, struct keel_endpoint *endpoint)
 {
 	keel_pending_walk_matchers(walk, endpoint->receiver->matchers, NULL);
+	for (size_t i = 0; endpoint->channels && i <= endpoint->channels->by_id.mask; i++) {
+		const struct keel_channel *channel = endpoint->channels->by_id.slots[i].value;
+		struct keel_endpoint *front = channel ? channel->front : NULL;
+
+		/* A shared context is walked once, for the member that stands in for it. */
+		if (front && front->receiver->stand_in == front)
+			keel_pending_walk_matchers(walk, front->receiver->matchers,
+						   front->receiver == front && channel->peer
+							   ? channel->peer->core.source
+							   : NULL);
+	}
 }
 
 void keel_pending_stamp(struct keel_endpoint *endpoint)

@@ -60,6 +60,7 @@ static bool start(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 	op = rts->prefetch = keel_op_new(endpoint->engine, KEEL_OP_RECEIVE, NULL, 0, 0);
 	keel_buffers_set(&op->buffers, rts->payload, length);
 	op->end = length;
+	op->front = message.front;
 	op->receive.prefetched = rts->stored;
 	op->finish = keel_prefetch_finish;
 	keel_rendezvous_fetch(endpoint, op, message.peer, message.remote_id, message.content,
@@ -144,6 +145,17 @@ void keel_prefetch_peer_gone(struct keel_endpoint *endpoint, const struct keel_e
 
 	while ((rts = keel_prefetch_find(endpoint, peer, 0, 0)))
 		unlist(rts);
+}
+
+void keel_prefetch_for(struct keel_endpoint *carrier, const struct keel_endpoint *front)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(carrier->unmatched_rts.oldest, entry, next, newer)
+		if (rts_of(entry)->stored->front == front)
+			move_to(&carrier->to_prefetch, rts_of(entry));
+	carrier->budget.closing_peer_waits = true;
+	start_all(carrier);
 }
 
 enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,

@@ -19,6 +19,9 @@ struct keel_stored_rts *keel_prefetch_find(struct keel_endpoint *endpoint,
 					   const struct keel_endpoint_peer *peer, uint64_t id,
 					   uint64_t mask);
 
+/* The peer of this front has shut its end down. */
+void keel_prefetch_for(struct keel_endpoint *carrier, const struct keel_endpoint *front);
+
 /* The room that the next prefetch needs. */
 size_t keel_prefetch_next_size(const struct keel_endpoint *endpoint);
 

@@ -6,6 +6,7 @@
 #include "core/worker.h"
 #include "proto/atomic.h"
 #include "proto/cancel.h"
+#include "proto/channel.h"
 #include "proto/engine.h"
 #include "proto/exposure.h"
 #include "proto/prefetch.h"
@@ -40,6 +41,9 @@ static const struct {
 	[KEEL_RKEY_REQUEST] = {keel_exposure_request_arrived, sizeof(struct keel_rkey_request)},
 	[KEEL_GRANT] = {keel_rkey_grant_arrived, sizeof(struct keel_grant)},
 	[KEEL_REVOKE] = {keel_rkey_revoke_arrived, sizeof(struct keel_status)},
+	[KEEL_INTRODUCTION] = {keel_introduction_arrived, sizeof(struct keel_address)},
+	[KEEL_CHANNEL] = {keel_channel_switch_arrived, sizeof(struct keel_status)},
+	[KEEL_SHUTDOWN] = {keel_channel_shutdown_arrived, sizeof(struct keel_status)},
 	[KEEL_CLOSING] = {keel_prefetch_closing_arrived, sizeof(struct keel_status)},
 };
 
@@ -244,7 +248,8 @@ static bool feeds(const struct keel_endpoint *endpoint, const void *consumer)
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
 		if (endpoint->counters[i] == consumer)
 			return true;
-	return endpoint->send_cq == consumer || endpoint->receive_cq == consumer;
+	return endpoint->send_cq == consumer || endpoint->receive_cq == consumer ||
+	       endpoint->channels;
 }
 
 /* Upkeep, and progress on every endpoint. True if nothing has happened since the last tick. */

@@ -53,8 +53,8 @@ static KEEL_NOINLINE void poll_feeders(struct keel_cq *cq, struct keel_sink *sin
 	DL_FOREACH(cq->share.engine->endpoints, endpoint) {
 		if (endpoint->receive_cq == cq && keel_progress_is_due(endpoint))
 			keel_progress_into(endpoint, sink);
-		else if (endpoint->send_cq == cq && endpoint->receive_cq != cq &&
-			 keel_progress_is_due(endpoint))
+		else if ((endpoint->send_cq == cq || endpoint->channels) &&
+			 endpoint->receive_cq != cq && keel_progress_is_due(endpoint))
 			keel_progress(endpoint);
 	}
 }

@@ -138,8 +138,11 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 	} else if (peer && keel_peer_is_lost(&peer->core)) {
 		keel_op_blame_peer(op, peer);
 		abandon(endpoint, op);
+	} else if (endpoint->receive_error) {
+		op->error = endpoint->receive_error;
+		abandon(endpoint, op);
 	} else {
-		if (request->buffers.count == 1 &&
+		if (request->buffers.count == 1 && !endpoint->reports_strangers &&
 		    (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION)
 			op->fast_limit = request->buffers.length + 1;
 		keel_match_post(matcher, &op->posted, request->tag, ~request->ignore, source);
@@ -188,7 +191,7 @@ void keel_receive_fail_directed(struct keel_endpoint *endpoint,
 			withdraw(endpoint, posted, peer);
 }
 
-void keel_receive_drop_posted(struct keel_endpoint *endpoint)
+static void withdraw_all(struct keel_endpoint *endpoint, const struct keel_endpoint_peer *gone)
 {
 	struct keel_op_queue all = {0};
 
@@ -200,5 +203,20 @@ void keel_receive_drop_posted(struct keel_endpoint *endpoint)
 			keel_op_queue_append(&all, keel_op_of_posted(posted));
 	}
 	while (all.first)
-		withdraw(endpoint, &keel_op_queue_take(&all)->posted, NULL);
+		withdraw(endpoint, &keel_op_queue_take(&all)->posted, gone);
+}
+
+void keel_receive_drop_posted(struct keel_endpoint *endpoint)
+{
+	withdraw_all(endpoint, NULL);
+}
+
+void keel_receive_refuse_more(struct keel_endpoint *front, const struct keel_endpoint_peer *lost)
+{
+	/* A shared context's receives are for its other members too. */
+	if (front->receiver != front)
+		return;
+	front->receive_error = lost ? lost->core.error : FI_ECANCELED;
+	front->fast_receive_limit = 0;
+	withdraw_all(front, lost);
 }

@@ -16,7 +16,7 @@ typedef enum keel_handling keel_handler(struct keel_endpoint *endpoint,
 					const struct keel_packet *packet);
 
 keel_handler keel_eager_arrived, keel_first_fragment_arrived, keel_middle_fragment_arrived,
-	keel_rts_arrived;
+	keel_rts_arrived, keel_introduction_arrived;
 
 /* Also peeks, claims and discards. */
 ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *request);
@@ -28,6 +28,9 @@ void keel_receive_fail_directed(struct keel_endpoint *endpoint,
 
 /* For an endpoint that closes. */
 void keel_receive_drop_posted(struct keel_endpoint *endpoint);
+
+/* For a connection that has ended: receives that find no message are cancelled, or blame `lost`. */
+void keel_receive_refuse_more(struct keel_endpoint *front, const struct keel_endpoint_peer *lost);
 
 KEEL_INLINE struct keel_op *keel_op_of_posted(struct keel_posted *posted)
 {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/rma.h"
 
+#include "proto/channel.h"
 #include "proto/short.h"
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
@@ -19,6 +20,7 @@ struct keel_op *keel_rma_new(struct keel_endpoint *endpoint, const struct keel_r
 	struct keel_op *op = keel_op_new(endpoint->engine, KEEL_OP_RMA, request->context,
 					 kind | (flags & (FI_READ | FI_WRITE)), flags);
 
+	op->front = endpoint->calling;
 	op->buffers = request->buffers;
 	op->end = op->entry.len = request->buffers.length;
 	op->rma.access = (struct keel_access){
@@ -60,7 +62,7 @@ static enum keel_route route_of(struct keel_endpoint *endpoint, struct keel_op *
 	struct keel_endpoint_peer *peer = op->peer;
 	enum keel_route route;
 
-	if (endpoint->orders_rma || !op->end || op->buffers.count != 1 ||
+	if (keel_front_or(op->front, endpoint)->orders_rma || !op->end || op->buffers.count != 1 ||
 	    op->rma.access.target_count != 1 ||
 	    !keel_peer_takes_rma(&peer->core, op->entry.flags & FI_WRITE) ||
 	    is_behind_fence(peer) ||
@@ -298,6 +300,7 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 	op->end = op->entry.len = total;
 	op->entry.data = access->data;
 	op->source = keel_endpoint_source(endpoint, packet->peer);
+	op->front = keel_channel_front(endpoint, keel_endpoint_peer_of(packet->peer));
 	keel_op_link(op, keel_endpoint_peer_of(packet->peer));
 	keel_rma_resolve(endpoint->engine, op, rights);
 	return op;

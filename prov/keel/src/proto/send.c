@@ -125,6 +125,7 @@ KEEL_INLINE struct keel_op *new_send(struct keel_endpoint *endpoint, bool rendez
 			    request->context, FI_SEND | (request->flags & (FI_MSG | FI_TAGGED)),
 			    request->flags);
 
+	op->front = endpoint->calling;
 	op->entry.tag = request->tag;
 	op->entry.data = request->data;
 	op->send.rts_flags = op->send.iov_count = op->send.registration_count =

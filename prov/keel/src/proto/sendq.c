@@ -35,10 +35,35 @@ static void start_waiting(const struct keel_endpoint_peer *peer, struct keel_op_
 	queue->waiting_since = keel_peer_position(peer->core.lane.datapath, &peer->core);
 }
 
+/* False if there is no room for what the peer must know before a request of this front's. */
+static KEEL_NOINLINE bool send_preamble(const struct keel_endpoint *endpoint,
+					struct keel_endpoint_peer *peer,
+					const struct keel_endpoint *front)
+{
+	struct keel_status channel = {front ? front->channel->remote_id : peer->outgoing_channel,
+				      0};
+
+	if (peer->owes_name &&
+	    !keel_packet_send(peer, KEEL_INTRODUCTION, &endpoint->name, sizeof(endpoint->name)))
+		return false;
+	peer->owes_name = false;
+	if (channel.id != peer->outgoing_channel &&
+	    !keel_packet_send(peer, KEEL_CHANNEL, &channel, sizeof(channel)))
+		return false;
+	peer->outgoing_channel = channel.id;
+	return true;
+}
+
+KEEL_INLINE bool lacks_preamble(const struct keel_endpoint *endpoint,
+				struct keel_endpoint_peer *peer, const struct keel_endpoint *front)
+{
+	return keel_unlikely(peer->owes_name || front) && !send_preamble(endpoint, peer, front);
+}
+
 static void allow_fast_path(struct keel_endpoint_peer *peer)
 {
-	if (keel_peer_is_open(&peer->core) && !keel_sendq_has_queued(peer) &&
-	    !keel_peer_is_paused(&peer->core))
+	if (keel_peer_is_open(&peer->core) && !keel_sendq_has_queued(peer) && !peer->owes_name &&
+	    !keel_peer_endpoint(&peer->core)->channels && !keel_peer_is_paused(&peer->core))
 		peer->core.lane.fast_path = peer->core.lane.datapath;
 }
 
@@ -68,6 +93,7 @@ int keel_sendq_admit(struct keel_endpoint *endpoint, fi_addr_t address, uint64_t
 	/* An inject must leave now: MPIs take it as sent, and may not call again for hours. */
 	if (!keel_peer_is_open(&peer->core) || peer->requests.first ||
 	    is_fenced_off(peer, flags, NULL) || must_yield(peer, &peer->requests) ||
+	    lacks_preamble(endpoint, peer, endpoint->calling) ||
 	    !keel_packet_reserve(peer, length)) {
 		peer->wait.refused = true;
 		keel_demand_list(endpoint, peer);
@@ -85,7 +111,8 @@ static enum keel_outcome attempt(struct keel_endpoint *endpoint, struct keel_op_
 		keel_peer_need(&peer->core);
 		return KEEL_BLOCKED;
 	}
-	if (must_yield(peer, queue))
+	if (must_yield(peer, queue) || (op->state == KEEL_OP_READY && keel_op_is_ours(op) &&
+					lacks_preamble(endpoint, peer, op->front)))
 		return KEEL_BLOCKED;
 	if (queue != &peer->requests || op->state == KEEL_OP_SENDING)
 		return op->transmit(endpoint, op);

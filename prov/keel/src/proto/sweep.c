@@ -2,6 +2,7 @@
 #include "proto/sweep.h"
 
 #include "base/clock.h"
+#include "proto/directory.h"
 #include "proto/pending.h"
 #include "proto/receive.h"
 
@@ -10,7 +11,7 @@ static void mark_awaited(struct keel_endpoint *endpoint)
 	struct keel_peer *peer;
 
 	LL_FOREACH(endpoint->worker.peers, peer)
-		keel_endpoint_peer_of(peer)->awaited = false;
+		keel_endpoint_peer_of(peer)->awaited = keel_endpoint_peer_of(peer)->channels;
 	for (size_t i = 0; i < count_of(endpoint->matchers); i++) {
 		const struct keel_posted *posted = NULL;
 		size_t bucket = 0;
@@ -29,8 +30,15 @@ static bool can_be_freed(const struct keel_endpoint *endpoint,
 {
 	return !endpoint->closing && keel_peer_is_gone(&peer->core) &&
 	       keel_peer_is_unlisted(&peer->core) && !peer->stored && !peer->blocked &&
-	       keel_av_table_find(endpoint->av_table, (uintptr_t)peer->core.source) ==
-		       FI_ADDR_NOTAVAIL;
+	       keel_source_index(endpoint, &peer->core) == FI_ADDR_NOTAVAIL;
+}
+
+static void forget_name(struct keel_endpoint *endpoint, const struct keel_endpoint_peer *peer)
+{
+	const struct keel_address *named = keel_directory_address(endpoint, peer->name_id);
+
+	if (named && named->id == (uintptr_t)peer->core.source)
+		keel_directory_forget(endpoint, peer->name_id);
 }
 
 static void sweep(struct keel_endpoint *endpoint, bool periodic)
@@ -46,6 +54,7 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 		if (!awaited && can_be_freed(endpoint, peer)) {
 			*place = peer->core.next;
 			keel_demand_forget(endpoint, peer);
+			forget_name(endpoint, peer);
 			keel_peer_free(&peer->core);
 			endpoint->worker.interface.stats.peers_reclaimed++;
 			continue;
@@ -95,6 +104,7 @@ void keel_sweep_start(struct keel_endpoint *endpoint)
 
 void keel_sweep_forget_address(struct keel_endpoint *endpoint, fi_addr_t address)
 {
+	keel_directory_forget(endpoint, keel_av_table_at(endpoint->av_table, address)->id);
 	keel_endpoint_forget_index(endpoint, address);
 	keel_sweep_note_departure(endpoint);
 }

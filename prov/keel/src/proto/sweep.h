@@ -13,7 +13,7 @@ void keel_sweep_start(struct keel_endpoint *endpoint);
 /* The `need_for` of struct keel_owner. */
 enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact);
 
-/* An address has been removed from the address vector. */
+/* An address is about to be removed from the address vector. */
 void keel_sweep_forget_address(struct keel_endpoint *endpoint, fi_addr_t address);
 
 #endif

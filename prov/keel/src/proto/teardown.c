@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Fails what waits for a peer that has closed or is lost. */
+#include "proto/channel.h"
 #include "proto/prefetch.h"
 #include "proto/rkey.h"
 
@@ -58,6 +59,7 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 	fail_all(endpoint, peer, &peer->initiated);
 	fail_all(endpoint, peer, &peer->served);
 	keel_rkey_forget_all(peer);
+	keel_channels_peer_gone(peer);
 	keel_sweep_note_departure(endpoint);
 
 	/* Receives that name a closed peer stay posted, as MPIs cancel them themselves. */

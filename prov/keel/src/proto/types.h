@@ -28,8 +28,7 @@ enum keel_op_kind {
 	KEEL_OP_RENDEZVOUS_RECEIVE,
 	KEEL_OP_REMOTE_RMA, /* a peer's read or write that we serve */
 	KEEL_OP_REMOTE_ATOMIC,
-	KEEL_OP_NOTICE, /* one FIN, CANCEL, MATCHED, CLOSING, GRANT or REVOKE, without a completion
-			 */
+	KEEL_OP_NOTICE, /* one control packet, such as FIN or CANCEL, without a completion */
 };
 
 enum keel_op_state {
@@ -80,10 +79,11 @@ struct keel_op {
 	/* The fast paths leave the rest unset: see keel_op_extend(). */
 	enum keel_op_kind kind;
 	enum keel_op_state state;
-	bool indexed;	/* in the index for fi_cancel() */
-	bool owed;	/* it was being served when the endpoint began to close */
-	int status;	/* 0 or a positive FI_ code, for the peer */
-	uint32_t stamp; /* see proto/pending.h */
+	bool indexed;		     /* in the index for fi_cancel() */
+	bool owed;		     /* it was being served when the endpoint began to close */
+	int status;		     /* 0 or a positive FI_ code, for the peer */
+	uint32_t stamp;		     /* see proto/pending.h */
+	struct keel_endpoint *front; /* that reports it in a carrier's place; see proto/channel.h */
 	struct keel_endpoint_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
 	uint64_t id, remote_id;
@@ -145,6 +145,7 @@ struct keel_op_queue {
 struct keel_unexpected {
 	struct keel_taglist_entry entry; /* in its matcher's `arrived` or `claimed` */
 	struct keel_endpoint_peer *sender;
+	struct keel_endpoint *front; /* that it came for, or NULL */
 	struct keel_envelope envelope;
 	uint64_t remote_id;  /* the sender's id for an RTS; 0 for an eager message */
 	size_t content_size; /* bytes of `content` that have arrived */
@@ -204,6 +205,11 @@ struct keel_endpoint_peer {
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
 
+	uint64_t name_id; /* of its IP name, or 0 */
+	bool owes_name;	  /* ours has yet to be sent to it */
+	struct keel_channel *channels;
+	uint64_t incoming_channel, outgoing_channel; /* as the last CHANNEL packets have set them */
+
 	struct keel_rkeys *rkeys; /* NULL until one is asked for */
 	struct keel_choice choices[KEEL_CHOICE_CLASSES];
 	struct keel_timed_message {
@@ -256,6 +262,7 @@ struct keel_cq {
 	struct keel_op *first, **end;
 	ssize_t room;		      /* may go negative, as no completion is dropped */
 	struct keel_endpoint *single; /* the only one bound to it, or keel_no_single_endpoint */
+	bool has_fronts;	      /* so a carrier feeds it */
 	bool takes_entries; /* it is that endpoint's receive CQ, and has the tagged format */
 	size_t entry_size;
 };
@@ -319,6 +326,29 @@ struct keel_peer_table {
 	size_t capacity;
 };
 
+/* See proto/channel.h. */
+struct keel_channel {
+	struct keel_endpoint *front, *carrier;
+	uint64_t id, remote_id;
+	struct keel_endpoint_peer *peer;  /* NULL before it is joined, and once that has gone */
+	fi_addr_t index;		  /* of the peer, in the carrier's table */
+	struct keel_channel *prev, *next; /* among the peer's */
+	int error;			  /* that sends get; 0 while it is connected */
+	bool was_connected;
+	bool is_shut; /* by this side's application */
+	bool has_told_peer;
+	bool has_ended;		  /* the peer's SHUTDOWN has come, or the peer has gone */
+	uint32_t inject_position; /* behind its last inject */
+	uint64_t inject_flags;	  /* for an error entry about that; 0 if there was none */
+	void (*ended)(struct keel_channel *channel);
+};
+
+struct keel_channels {
+	struct keel_map by_id;
+	uint64_t last_id;
+	struct keel_av_table av_table; /* with an index for each channel that has a peer */
+};
+
 struct keel_endpoint {
 	struct fid_ep fid;
 	struct keel_engine *engine;
@@ -355,9 +385,18 @@ struct keel_endpoint {
 	struct keel_counter *counters[KEEL_COUNTED_KINDS];
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
-	bool reports_source, reports_accesses;
-	bool orders_rma; /* all RMA goes as packets, which keep their order */
+	bool reports_source, reports_strangers, reports_accesses;
+	bool is_indirect; /* its calls go through api/call.h */
+	bool orders_rma;  /* all RMA goes as packets, which keep their order */
 	bool closing;
+	int receive_error; /* for receives that find no message, once none can come; else 0 */
+
+	struct keel_channels *channels; /* if it is a carrier */
+	struct keel_endpoint *calling;	/* the front for which a carrier starts a request now */
+	struct keel_channel *channel;	/* if it is a front */
+	struct keel_address name;	/* on IP; its version is 0 if it has none */
+	bool awaits_lookup;
+	struct keel_map directory; /* see proto/directory.h */
 	struct keel_endpoint *prev, *next;
 };
 
@@ -378,6 +417,19 @@ static inline uint64_t keel_engine_polls(const struct keel_engine *engine)
 KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_of(const struct keel_peer *peer)
 {
 	return (struct keel_endpoint_peer *)peer;
+}
+
+/* The endpoint whose receives, CQs and counters serve a message or a request with this `front`. */
+KEEL_INLINE struct keel_endpoint *keel_front_or(struct keel_endpoint *front,
+						struct keel_endpoint *endpoint)
+{
+	return keel_unlikely(front) ? front : endpoint;
+}
+
+/* The endpoint whose worker this one's requests use. */
+static inline struct keel_endpoint *keel_endpoint_carrier(struct keel_endpoint *endpoint)
+{
+	return endpoint->channel ? endpoint->channel->carrier : endpoint;
 }
 
 static inline struct keel_service *keel_endpoint_service(struct keel_endpoint *endpoint)

@@ -5,6 +5,7 @@
 
 #include "proto/budget.h"
 #include "proto/prefetch.h"
+#include "proto/reply.h"
 
 /* What malloc() adds to a block. */
 #define HEAP_OVERHEAD 24
@@ -28,14 +29,14 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 	*stored = (struct keel_unexpected){
 		.entry = {.tag = message->envelope.tag, .source = peer->core.source},
 		.sender = peer,
+		.front = message->front,
 		.envelope = message->envelope,
 		.remote_id = message->remote_id,
 		.content_size = message->content_size,
 		.fences = peer->fences,
 	};
 	keel_copy(stored->content, message->content, message->content_size);
-	keel_taglist_add(&keel_matcher_for(endpoint, message->envelope.has)->arrived,
-			 &stored->entry);
+	keel_taglist_add(&keel_unexpected_matcher(endpoint, stored)->arrived, &stored->entry);
 	endpoint->worker.interface.stats.unexpected_messages++;
 	peer->stored++;
 	keel_budget_charge(endpoint, peer, size + HEAP_OVERHEAD);
@@ -93,13 +94,71 @@ void keel_unexpected_deliver(struct keel_op *op, struct keel_unexpected *stored)
 			return;
 		}
 		if (rts->prefetched)
-			message = (struct keel_message){message.peer, message.envelope,
-							rts->payload, message.envelope.length, 0};
+			message = (struct keel_message){message.peer,
+							message.envelope,
+							rts->payload,
+							message.envelope.length,
+							0,
+							message.front};
 	} else if (message.peer->incoming_message == stored) {
 		message.peer->incoming_message = NULL;
 	}
 	keel_delivery_start(endpoint, op, &message);
 	keel_unexpected_free(endpoint, stored);
+}
+
+void keel_unexpected_refuse(struct keel_endpoint *endpoint, struct keel_unexpected *stored,
+			    int error)
+{
+	struct keel_op *fin = keel_reply_new_notice(endpoint, KEEL_FIN, stored->remote_id);
+
+	fin->status = error;
+	keel_reply_send_notice(endpoint, stored->sender, fin);
+	keel_prefetch_remove(endpoint, keel_unexpected_rts(stored));
+	keel_unexpected_free(endpoint, stored);
+}
+
+/* A message whose data is under way goes into a receive that keeps and reports nothing. */
+static void drop_one(struct keel_endpoint *carrier, struct keel_unexpected *stored)
+{
+	struct keel_op *op;
+
+	stored->front = NULL;
+	if (stored->remote_id && keel_unexpected_rts(stored)->list) {
+		keel_unexpected_refuse(carrier, stored, FI_ECONNRESET);
+		return;
+	}
+	op = keel_op_new(carrier->engine, KEEL_OP_RECEIVE, NULL, 0, FI_DISCARD);
+	keel_buffers_set(&op->buffers, NULL, 0);
+	keel_unexpected_deliver(op, stored);
+}
+
+static bool drop_listed(struct keel_endpoint *carrier, struct keel_taglist *list,
+			const struct keel_endpoint *front)
+{
+	struct keel_taglist_entry *entry, *next;
+
+	DL_FOREACH_SAFE2(list->oldest, entry, next, newer) {
+		if (keel_unexpected_of(entry)->front != front)
+			continue;
+		if (!keel_op_available(carrier->engine))
+			return false;
+		keel_taglist_remove(list, entry);
+		drop_one(carrier, keel_unexpected_of(entry));
+	}
+	return true;
+}
+
+bool keel_unexpected_drop_for(struct keel_endpoint *carrier, struct keel_endpoint *front)
+{
+	for (size_t i = 0; i < count_of(carrier->matchers); i++) {
+		struct keel_matcher *matcher = keel_matcher_for(keel_front_or(front, carrier), i);
+
+		if (!drop_listed(carrier, &matcher->arrived, front) ||
+		    !drop_listed(carrier, &matcher->claimed, front))
+			return false;
+	}
+	return true;
 }
 
 static void take_own(struct keel_endpoint *endpoint, struct keel_taglist *own,

@@ -12,6 +12,13 @@ enum keel_handling keel_unexpected_store(struct keel_endpoint *endpoint,
 void keel_unexpected_deliver(struct keel_op *op, struct keel_unexpected *stored);
 void keel_unexpected_free(struct keel_endpoint *endpoint, struct keel_unexpected *stored);
 
+/* Answers an RTS with an error, and frees it. Needs keel_op_available(), and no prefetch begun. */
+void keel_unexpected_refuse(struct keel_endpoint *endpoint, struct keel_unexpected *stored,
+			    int error);
+
+/* Drops the messages that have come for a front, or for none. False if memory is short. */
+bool keel_unexpected_drop_for(struct keel_endpoint *carrier, struct keel_endpoint *front);
+
 /* Frees every stored message. All peers must be gone. */
 void keel_unexpected_drop_all(struct keel_endpoint *endpoint);
 
@@ -39,8 +46,15 @@ keel_unexpected_sender(const struct keel_unexpected *stored)
 
 static inline struct keel_message keel_unexpected_message(const struct keel_unexpected *stored)
 {
-	return (struct keel_message){keel_unexpected_sender(stored), stored->envelope,
-				     stored->content, stored->content_size, stored->remote_id};
+	return (struct keel_message){
+		keel_unexpected_sender(stored), stored->envelope,  stored->content,
+		stored->content_size,		stored->remote_id, stored->front};
+}
+
+static inline struct keel_matcher *keel_unexpected_matcher(struct keel_endpoint *endpoint,
+							   const struct keel_unexpected *stored)
+{
+	return keel_matcher_for(keel_front_or(stored->front, endpoint), stored->envelope.has);
 }
 
 /* Only for a message with a remote_id. */

@@ -31,6 +31,9 @@ enum keel_packet_type {
 	KEEL_RKEY_REQUEST, /* rkey_request */
 	KEEL_GRANT,	   /* grant */
 	KEEL_REVOKE,	   /* status, whose id is a key */
+	KEEL_INTRODUCTION, /* the sender's IP name */
+	KEEL_CHANNEL,	   /* status, whose id is the target's for a channel; also for the next */
+	KEEL_SHUTDOWN,
 	KEEL_PACKET_TYPES,
 };
 

@@ -42,7 +42,7 @@ static size_t record_size(uint8_t shape)
 	return RECORD_HEADER + shapes[shape].lid_and_pkey + shapes[shape].gid_tail;
 }
 
-static uint64_t fnv1a(const void *data, size_t length)
+uint64_t keel_fnv1a(const void *data, size_t length)
 {
 	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
@@ -53,7 +53,7 @@ static uint64_t fnv1a(const void *data, size_t length)
 
 static uint32_t checksum(const struct keel_address *address)
 {
-	uint64_t hash = fnv1a(address, offsetof(struct keel_address, checksum));
+	uint64_t hash = keel_fnv1a(address, offsetof(struct keel_address, checksum));
 
 	return hash ^ hash >> 32;
 }
@@ -73,7 +73,7 @@ int keel_address_init(struct keel_address *address)
 		return -error;
 	}
 	address->id = id;
-	address->host = fnv1a(boot_id, strlen(boot_id));
+	address->host = keel_fnv1a(boot_id, strlen(boot_id));
 	return 0;
 }
 

@@ -37,6 +37,7 @@ int keel_address_init(struct keel_address *address);
 /* Replaces its ports by as many of the first contacts as fit, and returns their number. */
 size_t keel_address_set_ports(struct keel_address *address, const struct keel_contact *contacts,
 			      size_t count);
+uint64_t keel_fnv1a(const void *data, size_t length);
 void keel_address_seal(struct keel_address *address);
 
 /* The same endpoint's address for another of its contexts. */

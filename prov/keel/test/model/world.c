@@ -119,6 +119,16 @@ void event_cancel(struct keel_timer *event)
 	keel_timer_cancel(&own_events, event);
 }
 
+/* Only a passive endpoint has a thread of its own, and the model opens none. */
+int keel_service_start(struct keel_service *service KEEL_UNUSED, struct keel_lock *lock KEEL_UNUSED)
+{
+	return -FI_ENOSYS;
+}
+
+void keel_service_stop(struct keel_service *service KEEL_UNUSED)
+{
+}
+
 int keel_service_watch(struct keel_service *service KEEL_UNUSED, struct keel_watch *watch)
 {
 	CHECK(watch_count < MOST_WATCHES, "too many sockets");
