@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* keel-doctor checks a node or a cluster before a job is queued. */
+/* keel-doctor checks a node or a cluster before a job is queued, or a process that hangs. */
 #include <signal.h>
 
 #include "cluster/cluster.h"
+#include "environment.h"
 #include "mpi_settings.h"
 #include "node/node.h"
 #include "options.h"
 #include "print.h"
+#include "process/process.h"
+#include "support/causes.h"
 
 /* libfabric links a library whose handlers turn these into exit status 1, which means warnings. */
 static void restore_signals(void)
@@ -23,17 +26,26 @@ int main(int count, char **arguments)
 	json_t *report;
 
 	restore_signals();
+	/* Many hosts may share it, so their lines must stay whole. */
+	setlinebuf(stderr);
 	json_set_alloc_funcs(allocate, free);
 	options_parse(count, arguments);
 	if (options.directory)
 		return cluster_check();
-	if (options.only_mpi) {
+	if (options.environment)
+		return environment_print();
+	if (options.pid) {
+		report = process_ask(options.pid);
+		process_judge(report);
+	} else if (options.only_mpi) {
 		report = report_create("mpi");
 		node_find_provider(report);
+		mpi_check(report, report);
 	} else {
 		report = node_check();
+		mpi_check(report, report);
 	}
-	mpi_check(report, report);
+	fold_effects(report);
 	status = report_print(report);
 	json_decref(report);
 	return status;

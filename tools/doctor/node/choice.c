@@ -42,7 +42,7 @@ void check_settings(json_t *report, const char *subject KEEL_UNUSED)
 		     *list ? list : "no FI_KEEL_ variable is set");
 }
 
-static json_t *entry_of(json_t *report, const struct keel_port *port)
+json_t *entry_of(json_t *report, const struct keel_port *port)
 {
 	EACH(entry, array_of(report, "ports"))
 		if (!strcmp(text_of(entry, "adapter"), port->adapter->name) &&
@@ -98,9 +98,10 @@ static void check_driver(json_t *report, const struct keel_port *port)
 	bool direct;
 
 	if (error) {
-		find(report, "driver", VERDICT_FAILURE,
-		     "raise the locked-memory limit if it is low; otherwise see dmesg",
-		     "no queues can be made on %s: %s", adapter->name, strerror(-error));
+		follows(find(report, "driver", VERDICT_FAILURE,
+			     "raise the locked-memory limit if it is low; otherwise see dmesg",
+			     "no queues can be made on %s: %s", adapter->name, strerror(-error)),
+			"locked-memory");
 		return;
 	}
 	direct = queues.driver != KEEL_DRIVER_VERBS;
@@ -154,19 +155,23 @@ static void explain_chosen(json_t *report, const struct keel_hca *hca)
 
 static void explain_left_out(json_t *report)
 {
+	char crowded_out[TEXT_SIZE] = "";
+
 	EACH(port, array_of(report, "ports")) {
 		if (!flag_of(port, "usable") || integer_of(port, "rank"))
 			continue;
 		if (flag_of(port, "allowed"))
-			find(report, "choice", VERDICT_NOTE,
-			     "ranks for which it is among the best use it; for others, name it in "
-			     "FI_KEEL_DEVICE",
-			     "%s is left out: better ports fill an endpoint's address",
-			     text_of(port, "name"));
+			list_item(crowded_out, "%s", text_of(port, "name"));
 		else
 			find(report, "choice", VERDICT_OK, NULL, "%s is left out by FI_KEEL_DEVICE",
 			     text_of(port, "name"));
 	}
+	if (*crowded_out)
+		find(report, "choice", VERDICT_NOTE,
+		     "ranks for which a port is among the best use it; for others, name it in "
+		     "FI_KEEL_DEVICE",
+		     "%s %s left out: better ports fill an endpoint's address", crowded_out,
+		     strchr(crowded_out, ',') ? "are" : "is");
 }
 
 void check_choice(json_t *report, const char *subject KEEL_UNUSED)
@@ -181,14 +186,17 @@ void check_choice(json_t *report, const char *subject KEEL_UNUSED)
 	error = keel_hca_open(&hca, &params);
 	complaint = complaints();
 	if (error || *complaint)
-		find(report, "choice", error ? VERDICT_FAILURE : VERDICT_WARNING,
-		     "make the port work, or correct or unset the variable that asks for it", "%s",
-		     *complaint ? complaint : fi_strerror(-error));
+		follows(find(report, "choice", error ? VERDICT_FAILURE : VERDICT_WARNING,
+			     "make the port work, or correct or unset the variable that asks for "
+			     "it",
+			     "%s", *complaint ? complaint : fi_strerror(-error)),
+			"port");
 	if (error)
 		return;
 	if (!hca.port_count && !params.shared_memory)
-		find(report, "choice", VERDICT_FAILURE, "unset FI_KEEL_SHM",
-		     "FI_KEEL_SHM=0 rules out shared memory, and keel has no port either");
+		follows(find(report, "choice", VERDICT_FAILURE, "unset FI_KEEL_SHM",
+			     "FI_KEEL_SHM=0 rules out shared memory, and keel has no port either"),
+			"port,no adapter");
 	else if (!hca.port_count)
 		find(report, "choice", *params.device ? VERDICT_WARNING : VERDICT_OK,
 		     "unset FI_KEEL_DEVICE, if it excludes a port that works",

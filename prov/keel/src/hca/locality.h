@@ -17,6 +17,9 @@ unsigned int keel_numa_distance(const struct ibv_device *device);
  */
 uint64_t keel_pci_root_port(const struct ibv_device *device);
 
+/* As the launcher says, or -1. */
+long keel_rank_in_job(void);
+
 /* As the launcher says, or else one for each processor. */
 unsigned int keel_ranks_on_node(void);
 
@@ -25,5 +28,8 @@ unsigned int keel_ranks_on_node(void);
  * `group` is the same for all ranks that choose among the same ports.
  */
 unsigned int keel_choose_among_equals(unsigned int count, uint64_t group);
+
+/* For keel-doctor: from now on, choose as this rank would on a node that runs no other job. */
+void keel_assume_local_rank(unsigned int number);
 
 #endif

@@ -119,6 +119,16 @@ void event_cancel(struct keel_timer *event)
 	keel_timer_cancel(&own_events, event);
 }
 
+/* Only a passive endpoint has a thread of its own, and the model opens none. */
+int keel_service_start(struct keel_service *service KEEL_UNUSED, struct keel_lock *lock KEEL_UNUSED)
+{
+	return -FI_ENOSYS;
+}
+
+void keel_service_stop(struct keel_service *service KEEL_UNUSED)
+{
+}
+
 int keel_service_watch(struct keel_service *service KEEL_UNUSED, struct keel_watch *watch)
 {
 	CHECK(watch_count < MOST_WATCHES, "too many sockets");
@@ -134,6 +144,17 @@ void keel_service_unwatch(struct keel_service *service KEEL_UNUSED, struct keel_
 		if (watches[i].watch == watch)
 			watches[i] = watches[--watch_count];
 	sockets_changed = true;
+}
+
+/* Nobody asks the model's engines, and a socket for each would only slow it down. */
+void keel_inquiry_open(struct keel_inquiry *inquiry KEEL_UNUSED,
+		       struct keel_service *service KEEL_UNUSED,
+		       keel_inquiry_answer *answer KEEL_UNUSED)
+{
+}
+
+void keel_inquiry_close(struct keel_inquiry *inquiry KEEL_UNUSED)
+{
 }
 
 void hang_up_sockets(const struct node *node)
