@@ -158,6 +158,17 @@ CASE(clients, sandia_openshmem, .ranks = 1, .keel_only = true)
 	open_answer(info);
 }
 
+/* Its default context takes over the target's endpoint, which is enabled and shares nothing. */
+CASE(clients, sandia_openshmem_default_context, .ranks = 1, .keel_only = true)
+{
+	struct endpoint *endpoint = endpoint_open(SETUP(.caps = FI_RMA | FI_ATOMIC));
+	struct fid_stx *stx;
+
+	CHECK_OK(fi_stx_context(endpoint->domain, NULL, &stx, NULL));
+	CHECK_OK(fi_ep_bind(endpoint->ep, &stx->fid, 0));
+	CHECK_OK(fi_close(&stx->fid));
+}
+
 /* ofi-conduit/gasnet_ofi.c */
 CASE(clients, gasnet, .ranks = 1, .keel_only = true)
 {

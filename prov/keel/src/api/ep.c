@@ -464,6 +464,7 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 	endpoint->reports_source = ep->caps & FI_SOURCE;
 	endpoint->reports_strangers = ep->caps & FI_SOURCE_ERR;
 	endpoint->reports_accesses = ep->caps & FI_RMA_EVENT;
+	ep->shares_sends = info->ep_attr && info->ep_attr->tx_ctx_cnt == FI_SHARED_CONTEXT;
 	ep->shares_receives = info->ep_attr && info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 }
 

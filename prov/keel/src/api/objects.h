@@ -65,7 +65,8 @@ struct keel_ep {
 	uint64_t enabled;     /* FI_TRANSMIT and FI_RECV, which differ only for contexts */
 	uint64_t opened;      /* the same for the contexts that the application has open */
 	bool shares_receives; /* so it has the domain's first engine */
-	struct keel_stx *stx;
+	bool shares_sends, has_stx;
+	struct keel_stx *stx; /* which it keeps open; only if it shares sends */
 	struct keel_ep *srx;
 	size_t members;		       /* of a shared receive context */
 	struct keel_ep *first_context; /* if it is a further one of a scalable endpoint */

@@ -111,10 +111,14 @@ int keel_shared_bind(struct keel_ep *ep, struct fid *context)
 	struct keel_ep *srx = keel_ep_behind(context);
 
 	if (context->fclass == FI_CLASS_STX_CTX) {
-		if (ep->stx || stx->domain != ep->domain)
+		if (ep->has_stx || stx->domain != ep->domain)
 			return -FI_EINVAL;
-		ep->stx = stx;
-		atomic_fetch_add(&stx->users, 1);
+		ep->has_stx = true;
+		/* Sandia OpenSHMEM binds one to an ordinary endpoint, and closes it first. */
+		if (ep->shares_sends) {
+			ep->stx = stx;
+			atomic_fetch_add(&stx->users, 1);
+		}
 		return 0;
 	}
 	if (ep->srx || srx->domain != ep->domain)
