@@ -10,7 +10,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/verdicts.sh"
 rma_columns='rma_by_adapter=0 rma_by_packets=0'
 
 describe_rma() {
-	sed "1,/^keel's counters:$/d" "$1" | awk '
+	sed "0,/^keel's counters:$/d" "$1" | awk '
 		NR > 1 { adapter += $(NF - 1); packets += $NF }
 		END { print "RMA: " adapter + 0 " by the adapter, " packets + 0 " by packets" }'
 }
