@@ -315,7 +315,7 @@ static void outlast_idle_outage(void)
 
 static void open_nodes(void)
 {
-	bool shares_hosts = one_in(5), heavy = one_in(3);
+	bool shares_hosts = one_in(5), heavy = random_below(5) < 2;
 	struct keel_params params = {
 		.peer_timeout = PEER_TIMEOUT / KEEL_SECOND,
 		.send_window = 4 << random_below(4),
