@@ -16,13 +16,14 @@ describe_rma() {
 }
 
 # run_pmi_case CASE BED OUTPUT COMMAND...: one process on each of two hosts. They must succeed, and
-# print a line that matches the regular expression OUTPUT.
+# print a line that matches the regular expression OUTPUT. The files of a crash go to work_dir.
 run_pmi_case() {
 	local log=$work_dir/log status=0
 
 	KEEL_LEAST_COUNTS="${KEEL_LEAST_COUNTS-} $rma_columns" \
 		run_limited $((180 * ${KEEL_TIME_SCALE:-1})) \
-		"$source_dir/fabtests/mpi/launch" mpich "$2" 2 "${@:4}" >"$log" 2>&1 || status=$?
+		"$source_dir/fabtests/mpi/launch" mpich "$2" 2 env -C "$work_dir" "${@:4}" \
+		>"$log" 2>&1 || status=$?
 	if ((status)); then
 		fail_case "$1" "$(describe_status "$status")" "$log"
 	elif ! grep -qE -- "$3" "$log"; then
