@@ -190,7 +190,7 @@ SCENE(killed, before_serving_rma, OFFSET_MODE, MANUAL_PROGRESS)
 	victim_connects(scene);
 	if (rank == SURVIVOR) {
 		doomed_rma(scene, remote);
-		await_counter(scene, "rma_by_packets");
+		await_counter(scene, "rma_bytes");
 	}
 	victim_dies();
 }

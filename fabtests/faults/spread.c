@@ -128,7 +128,7 @@ static void write_and_read(struct endpoint *endpoint, struct region *region, uin
 	finish_read(post_read(endpoint, &target, message));
 }
 
-/* A key holds the rkeys for only two adapters, so the first two accesses fetch another. */
+/* A key holds the rkeys for only two adapters, so the first access fetches another. */
 CASE(spread, eight_rails_with_rma_by_the_adapter)
 {
 	struct endpoint *endpoint = meet_beyond_keys();
@@ -139,7 +139,7 @@ CASE(spread, eight_rails_with_rma_by_the_adapter)
 
 		for (uint64_t seed = 0; seed < 3; seed++)
 			write_and_read(endpoint, region, seed);
-		CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? 2 * round : 0);
+		CHECK_EQUAL(counter(endpoint, "rma_by_packets"), rank ? round : 0);
 		region_destroy(region);
 	}
 	barrier();

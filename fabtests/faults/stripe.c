@@ -506,8 +506,9 @@ CASE(stripe, four_adapters_finish_a_write_by_packets, .environment = {ENDLESS_RE
 		landed = bytes[0] == blank ? half : 0;
 		memset(access->region->bytes + landed, blank, landed ? LENGTH - half : half);
 	}
-	CONTROL_TOGETHER("port-down node1/%s", adapter_name(1));
+	/* In the other order, the rest could move to the first adapter in between. */
 	CONTROL_TOGETHER("port-down node1/%s", adapter_name(0));
+	CONTROL_TOGETHER("port-down node1/%s", adapter_name(1));
 	await(&access->operation);
 	if (rank == RECEIVER) {
 		size_t rest = landed ? 0 : half;

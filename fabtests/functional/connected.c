@@ -294,7 +294,7 @@ CASE(connected, close_refuses_what_was_not_received, .keel_only = true)
 		send = post_send(endpoint, partner(), MESSAGE(.length = MIB, .may_fail = true));
 	}
 	exchange(other, 0);
-	if (rank) {
+	if (send) {
 		await(&send->operation);
 		CHECK_EQUAL(send->operation.entry.err, FI_ECONNRESET);
 		transfer_destroy(send);
@@ -302,6 +302,67 @@ CASE(connected, close_refuses_what_was_not_received, .keel_only = true)
 	}
 	endpoint_close(endpoint);
 	exchange(other, 1);
+}
+
+/* The second receive is cancelled, and the event comes, only behind the message. */
+CASE(connected, shutdown_does_not_pass_a_message, .keel_only = true)
+{
+	const struct message message = {.length = 8 * MIB, .may_fail = true};
+	struct endpoint *endpoint = endpoint_start_connected(CONNECTED());
+	struct transfer *first = post_receive(endpoint, partner(), &message);
+	struct transfer *second = post_receive(endpoint, partner(), &message);
+
+	barrier();
+	if (rank) {
+		struct transfer *send = post_send(endpoint, partner(), &message);
+
+		CHECK_OK(fi_shutdown(endpoint->ep, 0));
+		finish_send(send);
+		check_cancelled(first);
+		check_cancelled(second);
+		return;
+	}
+	check_cancelled(second);
+	CHECK(first->operation.done && !first->operation.entry.err);
+	finish_receive(first, partner(), &message);
+}
+
+CASE(connected, cancel_stays_on_its_connection, .keel_only = true)
+{
+	const struct message message = {.length = MIB};
+	struct listener listener = listener_start(CONNECTED());
+	struct endpoint *other = endpoint_connect(&listener, CONNECTED());
+	struct endpoint *endpoint = endpoint_connect(&listener, CONNECTED(.domain_of = other));
+	struct transfer *send = post_send(endpoint, partner(), &message);
+
+	listener_close(&listener);
+	CHECK_OK(fi_cancel(&other->ep->fid, &send->operation));
+	exchange(other, 0);
+	receive_message(endpoint, partner(), &message);
+	finish_send(send);
+}
+
+/* Rank 1 sends until it is held back for good, which takes 4096 sends beyond the limit. */
+CASE(connected, an_unread_one_stalls_no_other, .keel_only = true,
+     .environment = {"FI_KEEL_UNEXPECTED_LIMIT=64k"})
+{
+	struct listener listener = listener_start(CONNECTED());
+	struct endpoint *other = endpoint_connect(&listener, CONNECTED());
+	struct endpoint *unread = endpoint_connect(&listener, CONNECTED(.domain_of = other));
+	static const char bytes[1000];
+
+	listener_close(&listener);
+	for (int sent = 0; rank && sent < 4096; sent++)
+		POST(fi_inject(unread->ep, bytes, sizeof(bytes), 0));
+	for (int refusals = 0; rank && refusals < 1000; spin())
+		refusals += !!fi_inject(unread->ep, bytes, sizeof(bytes), 0);
+	barrier();
+	exchange(other, 0);
+	CHECK_EQUAL(counter(other, "budget_overruns"), 0);
+	barrier();
+	if (rank)
+		await_event(unread->eq, FI_SHUTDOWN);
+	endpoint_close(unread);
 }
 
 static struct fid_ep *shared_receives;

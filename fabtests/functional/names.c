@@ -201,6 +201,35 @@ CASE(names, stranger_and_its_successor, .keel_only = true)
 	greet_partner(endpoint);
 }
 
+/* The first server's port was the kernel's choice. */
+CASE(names, server_starts_again, .keel_only = true)
+{
+	struct setup setup = {.address_format = FI_SOCKADDR_IN, .node = LOOPBACK};
+	struct endpoint *endpoint = endpoint_start(&setup);
+	char service[PORT_SIZE];
+	struct sockaddr_in name;
+	ssize_t result;
+
+	memcpy(&name, endpoint->addresses[0].bytes, sizeof(name));
+	snprintf(service, sizeof(service), "%u", ntohs(name.sin_port));
+	setup.service = service;
+	if (rank) {
+		send_message(endpoint, 0, MESSAGE(.length = 8));
+		while ((result = fi_inject(endpoint->ep, "", 1, endpoint->peers[0])) ==
+			       -FI_EAGAIN ||
+		       !result)
+			spin_a_while();
+		CHECK_RETURNS(result, -FI_ECONNRESET);
+		send_message(endpoint, 0, MESSAGE(.length = 9));
+		return;
+	}
+	finish_receive(post_receive(endpoint, ANY_RANK, MESSAGE(.length = 8)), 1,
+		       MESSAGE(.length = 8));
+	endpoint_close(endpoint);
+	finish_receive(post_receive(endpoint_open(&setup), ANY_RANK, MESSAGE(.length = 9)), 1,
+		       MESSAGE(.length = 9));
+}
+
 static void take_name(struct endpoint *endpoint)
 {
 	struct sockaddr_in address = {.sin_family = AF_INET,

@@ -243,3 +243,33 @@ CASE(rkeys, are_withdrawn_for_a_counter, ON_THE_FABRIC)
 	CHECK_OK(fi_close(&window.mr->fid));
 	CHECK_OK(fi_close(&cntr->fid));
 }
+
+/* The reads are refused with the old rkey and repeated, while the fenced write waits already. */
+CASE(rkeys, a_fence_waits_for_repeated_reads, ON_THE_FABRIC, .environment = {MANUAL_PROGRESS})
+{
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_RMA | FI_FENCE, .mr_mode = FI_MR_ALLOCATED));
+	struct window window = open_window(endpoint, 0);
+	struct target target = target_of(&window, 8);
+	struct transfer *reads[60], *fenced;
+
+	fetch_rkeys(&window);
+	quiet_barrier();
+	CHECK_OK(fi_close(&window.mr->fid));
+	window = open_window(endpoint, 0);
+	pattern_fill(window.bytes + SIZE - 8, 8, message_seed(MESSAGE(.length = 8)), 0);
+	quiet_barrier();
+	if (rank == INITIATOR) {
+		for (size_t i = 0; i < COUNT_OF(reads); i++)
+			reads[i] = post_read(endpoint, &target, MESSAGE(.length = 8));
+		fenced = post_send(endpoint, TARGET, MESSAGE(.length = 8, .flags = FI_FENCE));
+		await(&fenced->operation);
+		for (size_t i = 0; i < COUNT_OF(reads); i++)
+			CHECK(reads[i]->operation.done);
+		for (size_t i = 0; i < COUNT_OF(reads); i++)
+			finish_read(reads[i]);
+		finish_send(fenced);
+	}
+	barrier();
+	CHECK_OK(fi_close(&window.mr->fid));
+}

@@ -163,3 +163,48 @@ CASE(scalable, misuse_is_refused, .keel_only = true)
 	send_message(tx, partner(), MESSAGE(.length = 8));
 	receive_message(rx, partner(), MESSAGE(.length = 8));
 }
+
+CASE(scalable, a_closed_context_leaves_nothing_behind, .keel_only = true)
+{
+	const struct message first = {.length = 8, .tag = 1},
+			     matched = {.length = 8, .tag = 3, .flags = FI_MATCH_COMPLETE};
+	const struct message fenced = {
+		.length = 8, .tag = 2, .flags = FI_FENCE | FI_MATCH_COMPLETE};
+	struct scalable scalable = scalable_start(SETUP(.caps = FI_FENCE));
+	struct endpoint *tx = context_open(&scalable, 0, FI_TRANSMIT),
+			*rx = context_open(&scalable, 0, FI_RECV);
+	struct transfer *send;
+
+	step("closing does not wait for the first message's receive");
+	send_message(tx, partner(), &first);
+	send = post_send(tx, partner(), &fenced);
+	receive_message(rx, partner(), &fenced);
+	endpoint_close(tx);
+	transfer_destroy(send);
+	step("the reopened context's sends wait for their receives again");
+	tx = context_open(&scalable, 0, FI_TRANSMIT);
+	send = post_send(tx, partner(), &matched);
+	barrier();
+	spin_a_while();
+	CHECK(!send->operation.done);
+	barrier();
+	receive_message(rx, partner(), &matched);
+	finish_send(send);
+}
+
+CASE(scalable, cq_data_waits_for_its_context, .keel_only = true)
+{
+	struct scalable scalable = scalable_start(SETUP(.caps = FI_RMA));
+	struct region *region = region_share(scalable.base, 8, REMOTE_ACCESS);
+	struct endpoint *tx = context_open(&scalable, 0, FI_TRANSMIT);
+	struct target target = target_in(region, partner(), 0, 8, 1);
+	struct operation landed = {0};
+
+	context_aim(tx, &scalable, 1);
+	finish_write(post_write(tx, &target, MESSAGE(.length = 8, .data = 42)));
+	barrier();
+	context_open(&scalable, 1, FI_RECV)->remote_event = &landed;
+	await(&landed);
+	CHECK_EQUAL(landed.entry.data, 42);
+	region_destroy(region);
+}

@@ -136,3 +136,28 @@ CASE(shared_contexts, misuse_is_refused, .ranks = 1, .keel_only = true)
 	CHECK_RETURNS(fi_ep_bind(ep, &stx->fid, 0), -FI_EINVAL);
 	CHECK_OK(fi_close(&ep->fid));
 }
+
+/* The message is unexpected, so its transfer starts with the receive, just before the close. */
+CASE(shared_contexts, a_closing_member_reports_what_it_has_matched, .keel_only = true,
+     .no_traffic = true, .environment = {MANUAL_PROGRESS})
+{
+	const struct message message = {.length = 8 * MIB, .tag = 1};
+	struct transfer *send, *receive;
+	struct endpoint *closing;
+	struct group group;
+
+	open_contexts(&group);
+	closing = endpoint_start(SETUP(.thread_safe = true, .shared_contexts = true,
+				       .domain_of = group.owner, .av_of = group.owner,
+				       .cq_of = group.owner, .before_enable = bind_contexts));
+	if (rank) {
+		send = post_send(closing, 0, &message);
+		finish_send(send);
+		return;
+	}
+	while (!counter(closing, "unexpected_messages"))
+		spin();
+	receive = post_receive(&group.receiver, ANY_RANK, &message);
+	endpoint_close(closing);
+	finish_receive(receive, 1, &message);
+}

@@ -138,6 +138,28 @@ CASE(triggers, cancels_and_refusals, .keel_only = true)
 	greet_partner(endpoint);
 }
 
+/* Nobody reads the CQ, which is full long before the last of them starts. */
+CASE(triggers, are_delivered_by_a_close, .keel_only = true)
+{
+	static struct operation sends[1100];
+	struct endpoint *owner = endpoint_open(SETUP());
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_TRIGGER, .cq_size = 1, .domain_of = owner));
+	struct fid_cntr *counter = open_counter(owner);
+	uint64_t word = 5;
+
+	endpoint_own(owner, &counter->fid);
+	greet_partner(endpoint);
+	for (size_t i = 0; i < COUNT_OF(sends); i++) {
+		if (rank)
+			CHECK_OK(send_on_trigger(endpoint, &word, arm(&sends[i], counter, 1), 0));
+		else
+			CHECK_EQUAL(receive_word(endpoint), word);
+	}
+	CHECK_OK(fi_cntr_add(counter, 1));
+	endpoint_close(endpoint);
+}
+
 CASE(alias, has_its_own_default_flags, .keel_only = true)
 {
 	struct endpoint *endpoint =

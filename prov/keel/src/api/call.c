@@ -61,10 +61,16 @@ ssize_t keel_call_start(struct keel_endpoint *endpoint, struct keel_call *call)
 
 ssize_t keel_call_start_aside(struct keel_endpoint *endpoint, struct keel_call *call)
 {
-	ssize_t result;
+	ssize_t result, lent;
 
 	keel_lock_acquire(keel_engine_lock(endpoint->engine));
+	/* The call has been accepted, so a full CQ must not refuse it. */
+	lent = keel_cq_is_full(endpoint->send_cq) ? 1 - endpoint->send_cq->room : 0;
+	if (lent)
+		endpoint->send_cq->room += lent;
 	result = start(endpoint, call);
+	if (lent)
+		endpoint->send_cq->room -= lent;
 	if (result == -FI_EAGAIN)
 		keel_progress_engine(endpoint->engine, NULL);
 	keel_lock_release(keel_engine_lock(endpoint->engine));

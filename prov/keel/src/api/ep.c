@@ -98,6 +98,9 @@ static int bind_counter(struct keel_ep *ep, struct fid *counter, uint64_t flags,
 	if (flags & ~modifiers_of(BOTH_DIRECTIONS))
 		return -FI_EBADFLAGS;
 	flags &= modifiers_of(directions);
+	/* Peers may hold rkeys by now, and the adapter does not count. */
+	if ((ep->enabled & FI_RECV) && (flags & KEEL_REMOTE_ACCESS) && !(ep->caps & FI_RMA_EVENT))
+		return -FI_EOPBADSTATE;
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
 		if ((flags & keel_counted_flags[i]) && counters[i])
 			return -FI_EINVAL;
@@ -355,7 +358,7 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 	fast = keel_lock_enter(keel_ep_lock(ep));
 	if (!((directions & FI_RECV) && keel_receive_cancel(ep->endpoint.stand_in, context)) &&
 	    (directions & FI_TRANSMIT))
-		result = keel_cancel_send(keel_endpoint_carrier(&ep->endpoint), context);
+		result = keel_cancel_send(&ep->endpoint, context);
 	keel_lock_leave(keel_ep_lock(ep), fast);
 	return result;
 }

@@ -183,7 +183,8 @@ static void describe_error(const struct keel_eq *eq, struct event *event,
 		keel_copy(entry->err_data, event->data, entry->err_data_size);
 	} else {
 		entry->err_data = event->length ? event->data : NULL;
-		entry->err_data_size = event->length;
+		if (has_size)
+			entry->err_data_size = event->length;
 	}
 }
 

@@ -7,15 +7,15 @@
 #include "base/shared_table.h"
 #include "core/worker.h"
 
-/* Of the table that `map_addr` points to. */
-#define MOST_MAPPED 65536
+/* What `map_addr` points to. Programs written for the sockets provider read fi_addr_t values there.
+ */
+static fi_addr_t map[65536];
 
 struct keel_named_av {
 	pthread_mutex_t mutex;
 	struct keel_shared_table table;
 	_Atomic uint64_t changes; /* of the table, when it was last copied */
 	uint64_t rewrites;
-	fi_addr_t map[];
 };
 
 static bool copy_new_records(struct keel_av *av)
@@ -41,13 +41,16 @@ static bool copy_new_records(struct keel_av *av)
 	return true;
 }
 
+/* In the place of its id, a removed record has the index of the one that was removed before it. */
 static void copy_removals(struct keel_av *av)
 {
-	struct keel_address address;
+	const struct keel_shared_table *table = &av->named->table;
+	fi_addr_t index = table->header->last_rewritten;
+	struct keel_address record;
 
-	for (fi_addr_t index = 0; index < av->av_table.count; index++)
-		if (keel_av_table_at(&av->av_table, index) &&
-		    keel_shared_table_read(&av->named->table, index, &address) && !address.version)
+	for (uint64_t left = table->header->rewrites - av->named->rewrites;
+	     left && keel_shared_table_read(table, index, &record); left--, index = record.id)
+		if (keel_av_table_at(&av->av_table, index))
 			keel_av_remove_index(av, index);
 }
 
@@ -64,8 +67,7 @@ int keel_named_av_lock(struct keel_av *av)
 	pthread_mutex_lock(&named->mutex);
 	keel_shared_table_lock(&named->table);
 	keel_engines_lock(av->domain->engines);
-	if (named->rewrites != named->table.header->rewrites)
-		copy_removals(av);
+	copy_removals(av);
 	if (!copy_new_records(av)) {
 		keel_named_av_unlock(av);
 		return -FI_ENOMEM;
@@ -83,7 +85,11 @@ void keel_named_av_unlock(struct keel_av *av)
 
 bool keel_named_av_publish(struct keel_av *av, fi_addr_t index)
 {
-	if (!keel_shared_table_write(&av->named->table, index, &av->av_table.addresses[index])) {
+	struct keel_address record = av->av_table.addresses[index];
+
+	if (!record.version)
+		record.id = av->named->table.header->last_rewritten;
+	if (!keel_shared_table_write(&av->named->table, index, &record)) {
 		keel_report("cannot write to /dev/shm%s: %s", av->named->table.path,
 			    strerror(errno));
 		return false;
@@ -101,10 +107,16 @@ void keel_named_av_catch_up(struct keel_av *av)
 		keel_named_av_unlock(av);
 }
 
+static void fill_map(void)
+{
+	for (size_t i = 0; i < count_of(map); i++)
+		map[i] = i;
+}
+
 int keel_named_av_open(struct keel_av *av, struct fi_av_attr *attr)
 {
-	size_t mapped = MIN(MAX(attr->count, 1), MOST_MAPPED);
-	struct keel_named_av *named = calloc(1, sizeof(*named) + mapped * sizeof(*named->map));
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct keel_named_av *named = calloc(1, sizeof(*named));
 	int error = named ? keel_shared_table_open(&named->table, attr->name,
 						   sizeof(struct keel_address), !av->is_read_only)
 			  : -FI_ENOMEM;
@@ -116,11 +128,9 @@ int keel_named_av_open(struct keel_av *av, struct fi_av_attr *attr)
 		return error;
 	}
 	pthread_mutex_init(&named->mutex, NULL);
-	/* Programs written for the sockets provider read their fi_addr_t values there. */
-	for (size_t i = 0; i < mapped; i++)
-		named->map[i] = i;
+	pthread_once(&once, fill_map);
 	if (!attr->map_addr)
-		attr->map_addr = named->map;
+		attr->map_addr = map;
 	av->named = named;
 	av->av_table.keeps_indexes = true;
 	return 0;

@@ -40,6 +40,11 @@ struct request {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct request *requests;
 
+/* Error paths reject a handle after its endpoint has. Its address must not be a new request's yet.
+ */
+static struct request *answered[1024];
+static size_t answered_count;
+
 static struct passive *passive_of(void *fid)
 {
 	return fid;
@@ -70,9 +75,10 @@ bool keel_passive_take_request(uint64_t serial, struct keel_caller_request *call
 		if (request->passive)
 			request->passive->pending--;
 		*caller = request->caller;
+		free(answered[answered_count % count_of(answered)]);
+		answered[answered_count++ % count_of(answered)] = request;
 	}
 	pthread_mutex_unlock(&mutex);
-	free(request);
 	return found;
 }
 

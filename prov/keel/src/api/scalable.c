@@ -252,6 +252,7 @@ static int add_context(struct scalable *scalable, struct keel_domain *domain,
 		keel_ep_destroy(ep);
 	if (error)
 		return error;
+	ep->endpoint.keeps_early = true;
 	ep->first_context = scalable->count ? scalable->contexts[0].ep : NULL;
 	ep->endpoint.fid.fid = (struct fid){FI_CLASS_TX_CTX, NULL, &context_fid_ops};
 	ep->endpoint.fid.msg = &scalable->send_ops;

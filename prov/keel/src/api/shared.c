@@ -108,7 +108,7 @@ int keel_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid
 int keel_shared_bind(struct keel_ep *ep, struct fid *context)
 {
 	struct keel_stx *stx = container_of(context, struct keel_stx, fid.fid);
-	struct keel_ep *srx = keel_ep_behind(context);
+	struct keel_ep *srx;
 
 	if (context->fclass == FI_CLASS_STX_CTX) {
 		if (ep->has_stx || stx->domain != ep->domain)
@@ -121,6 +121,7 @@ int keel_shared_bind(struct keel_ep *ep, struct fid *context)
 		}
 		return 0;
 	}
+	srx = keel_ep_behind(context);
 	if (ep->srx || srx->domain != ep->domain)
 		return -FI_EINVAL;
 	if (!ep->shares_receives) {

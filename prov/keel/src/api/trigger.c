@@ -166,6 +166,15 @@ static int hold(struct keel_ep *ep, const struct keel_call *call,
 	return 0;
 }
 
+static int refusal_of(const struct keel_endpoint *endpoint)
+{
+	bool fast = keel_lock_enter(keel_engine_lock(endpoint->engine));
+	int error = endpoint->channel ? -endpoint->channel->error : 0;
+
+	keel_lock_leave(keel_engine_lock(endpoint->engine), fast);
+	return endpoint->av_table ? error : -FI_EOPBADSTATE;
+}
+
 ssize_t keel_trigger_hold(struct keel_ep *ep, struct keel_call *call)
 {
 	KEEL_UNCANCELLABLE;
@@ -176,8 +185,9 @@ ssize_t keel_trigger_hold(struct keel_ep *ep, struct keel_call *call)
 	/* An injected buffer is the application's again long before its trigger. */
 	if (!(ep->caps & FI_TRIGGER) || (*keel_call_flags(call) & FI_INJECT))
 		return -FI_EBADFLAGS;
-	if (!ep->endpoint.av_table)
-		return -FI_EOPBADSTATE;
+	error = refusal_of(&ep->endpoint);
+	if (error)
+		return error;
 	if (context && context->event_type != FI_TRIGGER_THRESHOLD)
 		return -FI_ENOSYS;
 	place = context ? keel_counter_triggers(context->trigger.threshold.cntr, ep->domain) : NULL;

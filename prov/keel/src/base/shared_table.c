@@ -130,6 +130,8 @@ bool keel_shared_table_write(struct keel_shared_table *table, size_t index, cons
 	if (pwrite(table->fd, record, table->record_size, offset_of(table, index)) !=
 	    (ssize_t)table->record_size)
 		return false;
+	if (index < header->count)
+		header->last_rewritten = index;
 	++*(index == header->count ? &header->count : &header->rewrites);
 	atomic_fetch_add(&header->changes, 1);
 	return true;

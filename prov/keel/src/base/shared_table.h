@@ -13,7 +13,7 @@
 
 struct keel_shared_header {
 	_Atomic uint64_t changes;
-	uint64_t count, rewrites;
+	uint64_t count, rewrites, last_rewritten;
 };
 
 struct keel_shared_table {

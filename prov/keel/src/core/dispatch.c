@@ -7,6 +7,7 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/session.h"
 #include "transport/shm/shm.h"
 
 void keel_peer_fault(struct keel_peer *peer, const char *fault)
@@ -67,6 +68,12 @@ void keel_peer_request_progress(struct keel_peer *peer)
 		keel_shm_notify(&peer->lane, KEEL_SHM_WAKE);
 	else if (peer->cm.state == KEEL_CM_CONNECTED || peer->cm.state == KEEL_CM_DREQ_SENT)
 		keel_handshake_send(peer, KEEL_STEP_WAKE);
+}
+
+void keel_peer_confirm_delivery(struct keel_peer *peer)
+{
+	if (peer->cm.state == KEEL_CM_CONNECTED && keel_session_owes(peer))
+		peer->lane.transport->probe(&peer->lane);
 }
 
 static bool is_valid(const struct keel_interface *interface, unsigned int port,

@@ -31,7 +31,10 @@ KEEL_COLD void keel_peer_reject(struct keel_peer *peer, const char *what_it_sent
 #define KEEL_BACKGROUND_TIME (50 * KEEL_MILLISECOND)
 void keel_peer_request_progress(struct keel_peer *peer);
 
-/* Between two such requests, when nothing has happened for this long. */
+/* Most packets are unsignalled. This has the adapter tell when they have reached the peer's. */
+void keel_peer_confirm_delivery(struct keel_peer *peer);
+
+/* Between two requests for progress, when nothing has happened for this long. */
 static inline uint64_t keel_progress_request_interval(uint64_t quiet)
 {
 	return MIN(MAX(quiet / 2, KEEL_BACKGROUND_TIME / 2), KEEL_SECOND);

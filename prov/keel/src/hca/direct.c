@@ -55,8 +55,10 @@ void keel_direct_arm(struct keel_direct *direct, enum keel_driver driver)
 	*direct->arm_record = htobe32(command | consumed);
 	/* The records before the doorbell, which makes the adapter read them. */
 	keel_register_barrier();
-	*(volatile uint64_t *)(direct->registers + CQ_DOORBELL_OFFSET) =
-		htobe64(high << 32 | (mlx5 ? direct->cq_number : consumed));
+	/* One store, as the queues of all engines share this register. */
+	__atomic_store_n((volatile uint64_t *)(direct->registers + CQ_DOORBELL_OFFSET),
+			 htobe64(high << 32 | (mlx5 ? direct->cq_number : consumed)),
+			 __ATOMIC_RELAXED);
 	/* The doorbell must not wait in a write-combining buffer while we sleep. */
 	keel_drain_barrier();
 }

@@ -124,9 +124,8 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp)
 	if (qp->verbs) {
 		uint64_t start = keel_now();
 
-		/* If the firmware refuses, the queue pair's later events must not find its owner.
-		 */
-		qp->verbs->qp_context = NULL;
+		/* If the firmware refuses, later events must not find the queue pair's owner. */
+		__atomic_store_n(&qp->verbs->qp_context, NULL, __ATOMIC_RELAXED);
 		queues->senders -= !!qp->verbs->srq;
 		while (keel_command_again(ibv_destroy_qp(qp->verbs), start))
 			continue;

@@ -275,7 +275,7 @@ bool keel_mr_cache_has_changed(const struct keel_mr_cache *mr_cache, struct keel
 	struct keel_range changed;
 	bool overlaps = false;
 
-	while (keel_changes_next(mr_cache->changes, position, &changed))
+	while (mr_cache->monitor && keel_changes_next(mr_cache->changes, position, &changed))
 		overlaps |= changed.start < range.end && range.start < changed.end;
 	return overlaps;
 }

@@ -24,20 +24,21 @@ static void update_index(struct keel_endpoint *endpoint)
 		while (op && !(op = op->peer_prev)->indexed) {
 			op->indexed = true;
 			op->by_context.tag = (uintptr_t)op->entry.op_context;
-			op->by_context.source = NULL;
+			op->by_context.source = op->front;
 			keel_taglist_add(&cancels->index, &op->by_context);
 		}
 	}
 }
 
 /* Takes a send with this context that can still be cancelled. Sends may share a context. */
-static struct keel_op *take_cancellable(struct keel_endpoint *endpoint, void *context)
+static struct keel_op *take_cancellable(struct keel_endpoint *endpoint,
+					const struct keel_endpoint *front, void *context)
 {
 	struct keel_taglist *index = &endpoint->cancels.index;
 	struct keel_taglist_entry *entry;
 
 	update_index(endpoint);
-	while ((entry = keel_taglist_find(index, (uintptr_t)context, UINT64_MAX, NULL))) {
+	while ((entry = keel_taglist_find(index, (uintptr_t)context, UINT64_MAX, front))) {
 		struct keel_op *op = container_of(entry, struct keel_op, by_context);
 
 		/* Tag 0 hides the request from later searches, and keeps it `indexed`. */
@@ -73,14 +74,15 @@ static void request_progress(struct keel_timer *timer)
 			keel_progress_request_interval(keel_now() - endpoint->cancels.since));
 }
 
-int keel_cancel_send(struct keel_endpoint *endpoint, void *context)
+int keel_cancel_send(struct keel_endpoint *owner, void *context)
 {
+	struct keel_endpoint *endpoint = keel_endpoint_carrier(owner);
 	struct keel_cancels *cancels = &endpoint->cancels;
 	struct keel_op *op;
 
 	if (!keel_op_available(endpoint->engine))
 		return -FI_ENOMEM;
-	op = context ? take_cancellable(endpoint, context) : NULL;
+	op = context ? take_cancellable(endpoint, owner->channel ? owner : NULL, context) : NULL;
 	if (!op)
 		return 0;
 	if (op->state == KEEL_OP_READY) {

@@ -8,6 +8,6 @@
 keel_handler keel_cancel_arrived;
 
 /* The send completes with FI_ECANCELED, or as usual if it is too late. Returns 0 or -FI_ENOMEM. */
-int keel_cancel_send(struct keel_endpoint *endpoint, void *context);
+int keel_cancel_send(struct keel_endpoint *owner, void *context);
 
 #endif

@@ -74,6 +74,7 @@ static void leave_peer(struct keel_channel *channel)
 
 void keel_channel_close(struct keel_channel *channel)
 {
+	keel_timer_cancel(keel_endpoint_service(channel->carrier), &channel->ending);
 	if (channel->peer)
 		leave_peer(channel);
 	keel_map_remove(&channel->carrier->channels->by_id, channel->id);
@@ -98,12 +99,28 @@ bool keel_channel_tell_peer(struct keel_channel *channel)
 /* No further message will come. Those that wait can still be received. */
 static void end(struct keel_channel *channel, const struct keel_endpoint_peer *lost)
 {
-	if (channel->has_ended)
-		return;
+	keel_timer_cancel(keel_endpoint_service(channel->carrier), &channel->ending);
+	if (!channel->has_ended)
+		channel->error = lost ? lost->core.error : FI_ESHUTDOWN;
 	channel->has_ended = true;
-	channel->error = lost ? lost->core.error : FI_ESHUTDOWN;
 	keel_receive_refuse_more(channel->front, lost);
 	channel->ended(channel);
+}
+
+/* An application takes the event or a cancelled receive for the end, so neither may pass a message.
+ */
+static void end_after_receives(struct keel_timer *timer)
+{
+	struct keel_channel *channel = container_of(timer, struct keel_channel, ending);
+	const struct keel_op *op;
+
+	DL_FOREACH2(channel->peer->served, op, peer_next)
+		if (op->front == channel->front && op->kind != KEEL_OP_NOTICE)
+			break;
+	if (op)
+		keel_timer_start(keel_endpoint_service(channel->carrier), timer, KEEL_MILLISECOND);
+	else
+		end(channel, NULL);
 }
 
 /* The session counts lost injects, but not by channel, so each channel that has any gets one entry.
@@ -132,7 +149,7 @@ void keel_channels_peer_gone(struct keel_endpoint_peer *peer)
 	DL_FOREACH_SAFE(peer->channels, channel, next) {
 		if (is_lost && !channel->has_ended)
 			report_lost_injects(channel);
-		end(channel, is_lost ? peer : NULL);
+		end(channel, is_lost && !channel->has_ended ? peer : NULL);
 		leave_peer(channel);
 	}
 }
@@ -154,11 +171,15 @@ enum keel_handling keel_channel_shutdown_arrived(struct keel_endpoint *endpoint,
 	if (!endpoint->channels)
 		return KEEL_MALFORMED;
 	channel = keel_map_get(&endpoint->channels->by_id, status->id);
-	if (!channel || channel->peer != keel_endpoint_peer_of(packet->peer))
+	keel_endpoint_peer_of(packet->peer)->ignores_shutdown = false;
+	if (!channel || channel->peer != keel_endpoint_peer_of(packet->peer) || channel->has_ended)
 		return KEEL_HANDLED;
 	if (!keel_channel_tell_peer(channel))
 		return KEEL_RETRY;
 	keel_prefetch_for(endpoint, channel->front);
-	end(channel, NULL);
+	channel->has_ended = true;
+	channel->error = FI_ESHUTDOWN;
+	channel->ending.expired = end_after_receives;
+	end_after_receives(&channel->ending);
 	return KEEL_HANDLED;
 }

@@ -44,6 +44,9 @@ static void tell_of_closing(struct keel_endpoint *endpoint, struct keel_endpoint
 {
 	struct keel_op *notice;
 
+	/* MATCHED may never come, and the sends behind the next fence would wait for it. */
+	if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
+		keel_op_finish(endpoint, peer->initiated);
 	if (peer->told_of_closing || !peer->initiated)
 		return;
 	notice = keel_reply_new_notice(endpoint, KEEL_CLOSING, 0);
@@ -61,9 +64,6 @@ static int shut_down_peers(struct keel_endpoint *endpoint, struct keel_endpoint_
 	while (*place) {
 		struct keel_endpoint_peer *peer = *place;
 
-		/* MATCHED may never come, and the sends behind the next fence would wait for it. */
-		if (peer->initiated && peer->initiated->state == KEEL_OP_WAIT_MATCHED)
-			keel_op_finish(endpoint, peer->initiated);
 		tell_of_closing(endpoint, peer);
 		if (peer->lacks_data && peer->core.error && peer->core.error != FI_ECONNRESET)
 			error = -peer->core.error;
@@ -148,6 +148,21 @@ static bool uses_buffers(const struct keel_endpoint_peer *peer, bool sends)
 	return false;
 }
 
+/* The context may be opened again, and its later sends must then wait for their receives. */
+static void take_closing_back(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
+{
+	struct keel_op *notice =
+		peer->told_of_closing && !keel_peer_is_gone(&peer->core)
+			? keel_reply_new_notice(endpoint, KEEL_CLOSING, KEEL_STAYS_OPEN)
+			: NULL;
+
+	if (!notice)
+		return;
+	peer->told_of_closing = false;
+	keel_op_link(notice, peer);
+	keel_sendq_submit(endpoint, &peer->requests, notice);
+}
+
 void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends)
 {
 	uint64_t start = keel_now(), last_request = start;
@@ -172,10 +187,12 @@ void keel_endpoint_finish(struct keel_endpoint *endpoint, bool sends)
 				keel_peer_request_progress(peer);
 		}
 		if (!waits)
-			return;
+			break;
 		last_request = asks ? now : last_request;
 		keel_endpoint_linger(endpoint, now - start);
 	}
+	LL_FOREACH(endpoint->worker.peers, peer)
+		take_closing_back(endpoint, keel_endpoint_peer_of(peer));
 }
 
 /* From now on its messages take none of the context's receives, whose completions would be lost. */

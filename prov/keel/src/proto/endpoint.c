@@ -96,6 +96,7 @@ void keel_receiver_close(struct keel_endpoint *receiver)
 void keel_endpoint_enable(struct keel_endpoint *endpoint, struct keel_endpoint *receiver)
 {
 	endpoint->receiver = receiver;
+	endpoint->shares_receives = receiver != endpoint;
 	if (receiver->stand_in == receiver)
 		receiver->stand_in = endpoint;
 	if (endpoint->channel)
@@ -121,6 +122,8 @@ void keel_endpoint_follow_bindings(struct keel_endpoint *endpoint)
 			endpoint->receive_cq->share.engine && endpoint->receiver == endpoint &&
 			!endpoint->receive_error && !endpoint->reports_strangers;
 
+	while (endpoint->early.first && endpoint->receive_cq->share.engine)
+		keel_cq_append(endpoint->receive_cq, keel_op_queue_take(&endpoint->early));
 	endpoint->send_count = count_for(endpoint, KEEL_COUNT_SEND);
 	endpoint->receive_count = count_for(endpoint, KEEL_COUNT_RECEIVE);
 	endpoint->fast_send_limit = sends && endpoint->av_table ? longest + 1 : 0;
@@ -139,6 +142,8 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->demand.timer);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->cancels.timer);
 	keel_taglist_destroy(&endpoint->cancels.index);
+	while (endpoint->early.first)
+		keel_pool_put(&endpoint->engine->ops, keel_op_queue_take(&endpoint->early));
 	keel_unexpected_drop_all(endpoint);
 	keel_worker_close(&endpoint->worker);
 	destroy_matchers(endpoint);

@@ -90,8 +90,7 @@ static bool follow_pages(struct keel_engine *engine, struct keel_region *region)
 	struct keel_mr_cache *mr_cache = &engine->resources.mr_cache;
 	struct keel_region *guard = &engine->regions->guard;
 
-	if (region->tried &&
-	    keel_mr_cache_has_changed(mr_cache, range_of(region), &region->position)) {
+	if (keel_mr_cache_has_changed(mr_cache, range_of(region), &region->position)) {
 		deregister(engine, region);
 		region->not_before = keel_now() + SETTLING_TIME;
 	}

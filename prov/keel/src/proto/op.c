@@ -93,6 +93,14 @@ static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, ui
 	return NULL;
 }
 
+/* A shared context's buffers outlive a member that closes, so the application must get them back.
+ */
+static bool is_reported(const struct keel_endpoint *endpoint, uint64_t kind)
+{
+	return !endpoint->closing ||
+	       (endpoint->shares_receives && (kind & (FI_RECV | FI_MULTI_RECV)));
+}
+
 inline void keel_op_complete(struct keel_endpoint *holder, struct keel_op *op)
 {
 	/* Only a carrier's requests are sure to have the field set. */
@@ -107,8 +115,14 @@ inline void keel_op_complete(struct keel_endpoint *holder, struct keel_op *op)
 	if (counter && !(op->flags & (FI_PEEK | FI_DISCARD)) && !endpoint->closing)
 		++*(op->error && op->error != FI_EADDRNOTAVAIL ? &counter->errors
 							       : &counter->value);
-	if ((op->error || (op->flags & FI_COMPLETION)) && cq->share.engine && !endpoint->closing) {
+	if ((op->error || (op->flags & FI_COMPLETION)) && cq->share.engine &&
+	    is_reported(endpoint, kind)) {
 		keel_cq_append(cq, op);
+		return;
+	}
+	if (keel_unlikely(endpoint->keeps_early) && !cq->share.engine && (kind & FI_REMOTE_WRITE) &&
+	    (op->flags & FI_COMPLETION)) {
+		keel_op_queue_append(&endpoint->early, op);
 		return;
 	}
 	if (op->error)

@@ -77,6 +77,7 @@ KEEL_INLINE void keel_op_unlink(struct keel_endpoint *endpoint, struct keel_op *
 {
 	struct keel_op **list = keel_op_list(op);
 
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds it
 	DL_DELETE2(*list, op, peer_prev, peer_next);
 	op->peer = NULL;
 	if (keel_unlikely(op->indexed))

@@ -70,6 +70,18 @@ static struct keel_endpoint_peer *add(struct keel_endpoint *endpoint, fi_addr_t 
 	return keel_endpoint_peer_of(peer);
 }
 
+/* A name may pass to a new endpoint. So one call fails for the old one, and the next asks again. */
+static void note_name(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer,
+		      fi_addr_t index, uint64_t name_id)
+{
+	peer->name_id = name_id;
+	if (!keel_peer_is_gone(&peer->core))
+		return;
+	keel_endpoint_forget_index(endpoint, index);
+	if (!peer->stored)
+		keel_directory_forget(endpoint, name_id);
+}
+
 int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 			  struct keel_endpoint_peer **peer)
 {
@@ -106,7 +118,7 @@ int keel_endpoint_resolve(struct keel_endpoint *endpoint, fi_addr_t address,
 		return -FI_ENOMEM;
 	*peer = add(endpoint, index, context, known);
 	if (*peer && name_id)
-		(*peer)->name_id = name_id;
+		note_name(endpoint, *peer, index, name_id);
 	return *peer ? 0 : -FI_ENOMEM;
 }
 

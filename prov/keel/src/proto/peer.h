@@ -36,7 +36,7 @@ KEEL_INLINE struct keel_endpoint_peer *keel_endpoint_peer_at(const struct keel_e
 	return address < table->capacity ? table->at[address] : NULL;
 }
 
-/* Takes an index, or a peer that is lost, out of the tables. */
+/* Takes an index, or a peer that has gone, out of the tables. */
 void keel_endpoint_forget_index(struct keel_endpoint *endpoint, fi_addr_t index);
 void keel_endpoint_forget_peer(struct keel_endpoint *endpoint,
 			       const struct keel_endpoint_peer *peer);

@@ -164,7 +164,9 @@ enum keel_handling keel_prefetch_closing_arrived(struct keel_endpoint *endpoint,
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(packet->peer);
 	struct keel_stored_rts *rts;
 
-	peer->closing = true;
+	peer->closing = ((const struct keel_status *)packet->body)->id != KEEL_STAYS_OPEN;
+	if (!peer->closing)
+		return KEEL_HANDLED;
 	while ((rts = rts_of(keel_taglist_find(&endpoint->unmatched_rts, 0, 0, peer))))
 		move_to(&endpoint->to_prefetch, rts);
 	endpoint->budget.closing_peer_waits = true;

@@ -112,6 +112,8 @@ int keel_region_open(struct keel_engine *first, struct keel_region *region, uint
 	int error = check_memory(first->regions, region);
 
 	region->key = requested_key;
+	if (first->resources.mr_cache.monitor)
+		region->position = keel_changes_end(first->resources.mr_cache.changes);
 	if (error || (!first->regions->provider_keys && !(region->access & KEEL_REMOTE_ACCESS)))
 		return error;
 	/* Registering takes long, so the other engines go on meanwhile. */

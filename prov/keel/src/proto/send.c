@@ -18,6 +18,8 @@ static void finish_deferred(struct keel_endpoint *endpoint, struct keel_op *op,
 {
 	endpoint->deferred_sends--;
 	peer->deferred_sends--;
+	if (op->front)
+		op->front->deferred_sends--;
 	/* As for an eager inject, it is no error that the peer closed before receiving it. */
 	if (is_injected(op) && op->error == FI_ECONNRESET) {
 		free(op->explanation);
@@ -30,6 +32,8 @@ static void count_as_deferred(struct keel_endpoint *endpoint, struct keel_op *op
 {
 	endpoint->deferred_sends++;
 	op->peer->deferred_sends++;
+	if (op->front)
+		op->front->deferred_sends++;
 	op->finish = finish_deferred;
 }
 

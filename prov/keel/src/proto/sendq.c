@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/sendq.h"
 
-/* A peer may have this many deferred sends even when the endpoint is at its limit for them. */
+/* A peer or a connection may have this many deferred sends even when the endpoint is at its limit
+ * for them. */
 #define DEFERRED_SHARE 64
 
 static bool is_fenced_off(const struct keel_endpoint_peer *peer, uint64_t flags,
@@ -16,8 +17,9 @@ static bool has_too_many_deferred(const struct keel_endpoint *endpoint,
 				  const struct keel_endpoint_peer *peer, uint64_t flags)
 {
 	return keel_unlikely(endpoint->deferred_sends >= KEEL_SEND_QUEUE_SIZE) &&
-	       peer->deferred_sends >= DEFERRED_SHARE && (flags & (FI_MSG | FI_TAGGED)) &&
-	       keel_peer_is_paused(&peer->core);
+	       (endpoint->calling ? endpoint->calling->deferred_sends : peer->deferred_sends) >=
+		       DEFERRED_SHARE &&
+	       (flags & (FI_MSG | FI_TAGGED)) && keel_peer_is_paused(&peer->core);
 }
 
 /* Overdue responses go first, or short packets would take all room as it comes free. */

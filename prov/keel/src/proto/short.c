@@ -32,6 +32,17 @@ void keel_short_rma_confirmed(struct keel_endpoint *endpoint, struct keel_endpoi
 	endpoint->worker.interface.stats.rma_bytes += bytes;
 }
 
+/* It must hold up a later fenced request, which starts once it heads the list. One that has started
+ * stays there. */
+static void link_as_oldest(struct keel_op *op, struct keel_endpoint_peer *peer)
+{
+	struct keel_op *started =
+		peer->initiated && peer->initiated->state != KEEL_OP_READY ? peer->initiated : NULL;
+
+	op->peer = peer;
+	DL_APPEND_ELEM2(peer->initiated, started, op, peer_prev, peer_next);
+}
+
 bool keel_short_rma_extend(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_of(keel_lane_peer(op->transfer.lane));
@@ -48,7 +59,7 @@ bool keel_short_rma_extend(struct keel_endpoint *endpoint, struct keel_op *op)
 		has_data = keel_op_copy_buffers(op);
 	op->transfer.local = op->buffers.parts[0].iov_base;
 	op->transfer.revocable = keel_rkey_needs_grant(peer);
-	keel_op_link(op, peer);
+	link_as_oldest(op, peer);
 	keel_op_assign_id(endpoint->engine, op);
 	memset(&op->rma, 0, sizeof(op->rma));
 	op->rma.access = (struct keel_access){.id = op->id, .target_count = 1};

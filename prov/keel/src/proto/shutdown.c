@@ -48,8 +48,13 @@ static bool is_through(struct keel_channel *channel, uint64_t waited)
 	if (lists(channel->peer->initiated, channel->front, true) ||
 	    !keel_channel_tell_peer(channel) || has_requests(channel))
 		return false;
-	return channel->has_ended || !channel->was_connected ||
-	       (waited >= ANSWER_TIME && has_delivered_all(&channel->peer->core));
+	if (channel->has_ended || !channel->was_connected)
+		return true;
+	if ((waited < ANSWER_TIME && !channel->peer->ignores_shutdown) ||
+	    !has_delivered_all(&channel->peer->core))
+		return false;
+	channel->peer->ignores_shutdown = true;
+	return true;
 }
 
 int keel_channel_shut_down(struct keel_channel *channel)
@@ -64,6 +69,7 @@ int keel_channel_shut_down(struct keel_channel *channel)
 	for (uint64_t now = start; !is_through(channel, now - start); now = keel_now()) {
 		if (channel->peer && now >= next_request) {
 			keel_peer_request_progress(&channel->peer->core);
+			keel_peer_confirm_delivery(&channel->peer->core);
 			next_request = now + keel_progress_request_interval(now - start);
 		}
 		if (channel->peer && !reported && now - start >= LONG_WAIT) {

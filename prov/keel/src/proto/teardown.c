@@ -61,6 +61,8 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 	keel_rkey_forget_all(peer);
 	keel_channels_peer_gone(peer);
 	keel_sweep_note_departure(endpoint);
+	if (peer->name_id)
+		keel_endpoint_forget_peer(endpoint, peer);
 
 	/* Receives that name a closed peer stay posted, as MPIs cancel them themselves. */
 	if (!keel_peer_is_lost(&peer->core))

@@ -208,6 +208,7 @@ struct keel_endpoint_peer {
 	uint64_t name_id; /* of its IP name, or 0 */
 	bool owes_name;	  /* ours has yet to be sent to it */
 	struct keel_channel *channels;
+	bool ignores_shutdown;			     /* it has not answered the last one in time */
 	uint64_t incoming_channel, outgoing_channel; /* as the last CHANNEL packets have set them */
 
 	struct keel_rkeys *rkeys; /* NULL until one is asked for */
@@ -338,9 +339,10 @@ struct keel_channel {
 	bool is_shut; /* by this side's application */
 	bool has_told_peer;
 	bool has_ended;		  /* the peer's SHUTDOWN has come, or the peer has gone */
+	struct keel_timer ending; /* until its last messages have been received */
 	uint32_t inject_position; /* behind its last inject */
 	uint64_t inject_flags;	  /* for an error entry about that; 0 if there was none */
-	void (*ended)(struct keel_channel *channel);
+	void (*ended)(struct keel_channel *channel); /* it may be called more than once */
 };
 
 struct keel_channels {
@@ -386,11 +388,14 @@ struct keel_endpoint {
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
 	bool reports_source, reports_strangers, reports_accesses;
-	bool is_indirect; /* its calls go through api/call.h */
-	bool orders_rma;  /* all RMA goes as packets, which keep their order */
+	bool shares_receives; /* it has been enabled as a member of a shared context */
+	bool keeps_early;     /* it is a context, which may get CQ data before its CQ */
+	bool is_indirect;     /* its calls go through api/call.h */
+	bool orders_rma;      /* all RMA goes as packets, which keep their order */
 	bool closing;
 	int receive_error; /* for receives that find no message, once none can come; else 0 */
 
+	struct keel_op_queue early;
 	struct keel_channels *channels; /* if it is a carrier */
 	struct keel_endpoint *calling;	/* the front for which a carrier starts a request now */
 	struct keel_channel *channel;	/* if it is a front */

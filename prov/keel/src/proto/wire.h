@@ -37,6 +37,9 @@ enum keel_packet_type {
 	KEEL_PACKET_TYPES,
 };
 
+/* As the id of a CLOSING, it takes the last one back. */
+#define KEEL_STAYS_OPEN 1
+
 /* The flags of an RTS. */
 enum {
 	KEEL_DEFERRED =

@@ -39,8 +39,11 @@ int keel_ip_bind(union keel_ip *ip)
 	/* A server that starts again must get its port while the last calls are in TIME_WAIT. */
 	if (keel_ip_port(ip))
 		turn_on(fd, SOL_SOCKET, SO_REUSEADDR);
-	if (!bind(fd, &ip->any, size) && !getsockname(fd, &ip->any, &size))
+	if (!bind(fd, &ip->any, size) && !getsockname(fd, &ip->any, &size)) {
+		/* Before choosing a port, the option would let the kernel choose a busy one. */
+		turn_on(fd, SOL_SOCKET, SO_REUSEADDR);
 		return fd;
+	}
 	error = errno;
 	close(fd);
 	return -error;

@@ -84,9 +84,9 @@ static const char *look_up(const char *node, const char *service, int family, in
 			    &hints, &all);
 	if (error)
 		return gai_strerror(error);
-	for (best = all; best && best->ai_family != AF_INET; best = best->ai_next)
-		;
-	best = best ? best : all;
+	for (best = all; best->ai_family != AF_INET && best->ai_next;)
+		best = best->ai_next;
+	best = best->ai_family == AF_INET ? best : all;
 	memset(ip, 0, sizeof(*ip));
 	memcpy(ip, best->ai_addr, MIN(best->ai_addrlen, sizeof(*ip)));
 	freeaddrinfo(all);

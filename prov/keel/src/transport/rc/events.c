@@ -248,7 +248,9 @@ static void adapter_readable(struct keel_watch *watch)
 	event.text = ibv_event_type_str(raw.event_type);
 	event.object = raw.element.qp;
 	if (is_about_qp(event.type)) {
-		const struct keel_lane *lane = raw.element.qp->qp_context;
+		/* The lane's engine clears this as it destroys the queue pair. */
+		const struct keel_lane *lane =
+			__atomic_load_n(&raw.element.qp->qp_context, __ATOMIC_RELAXED);
 
 		event.qp_number = raw.element.qp->qp_num;
 		owner = lane ? lane->interface->resources : NULL;
