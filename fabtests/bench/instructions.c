@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sends messages under keel-sim, for callgrind to count the host's work or keel-sim the adapter's.
+/*
+ * Sends messages under keel-sim, for callgrind to count the host's work or keel-sim the adapter's.
  */
 #include <dlfcn.h>
 #include <getopt.h>
@@ -68,7 +69,8 @@ static void warm_up(struct pair *pair, size_t in_flight)
 	wait_for_idle_adapters();
 }
 
-/* The adapter must confirm that a large message went whole, from a buffer that stayed registered.
+/*
+ * The adapter must confirm that a large message went whole, from a buffer that stayed registered.
  */
 static void exchange_measured(struct pair *pair, size_t in_flight)
 {

@@ -12,7 +12,8 @@
 /* keel tidies up after connecting within so many polls. */
 #define UPKEEP_POLLS 2100
 
-/* Callgrind would take minutes over every byte, so a message's number marks each page and the end.
+/*
+ * Callgrind would take minutes over every byte, so a message's number marks each page and the end.
  */
 #define MARK_SPACING 4096
 

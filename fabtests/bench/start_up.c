@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Two processes under keel-sim start, and pass one message. Prints the firmware commands of each.
+/*
+ * Two processes under keel-sim start, and pass one message. Prints the firmware commands of each.
  */
 #include <dlfcn.h>
 #include <stdio.h>

@@ -47,7 +47,8 @@ _Noreturn static void become_rank(const struct launch *launch, int which, const 
 	}
 	setenv(RANK_VARIABLE, identity, 1);
 	setenv("FI_PROVIDER", options.provider, 1);
-	/* Debian's libfabric links a library that would catch crashes and write files about them.
+	/*
+	 * Debian's libfabric links a library that would catch crashes and write files about them.
 	 */
 	setenv("IPATH_NO_BACKTRACE", "1", 1);
 	if (options.rank_variable)

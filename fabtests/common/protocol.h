@@ -14,7 +14,8 @@ enum protocol {
 	PROTOCOLS,
 };
 
-/* For a case's environment: leaves room for segments on every transport, whatever the default is.
+/*
+ * For a case's environment: leaves room for segments on every transport, whatever the default is.
  */
 #define EVERY_PROTOCOL "FI_KEEL_EAGER_LIMIT=64k"
 

@@ -52,7 +52,8 @@ struct transfer *post_read(struct endpoint *endpoint, const struct target *targe
 void finish_write(struct transfer *transfer);
 void finish_read(struct transfer *transfer); /* checks for the message's pattern */
 
-/* All ranks: returns when all that partners have written to each other is visible. Needs FI_FENCE.
+/*
+ * All ranks: returns when all that partners have written to each other is visible. Needs FI_FENCE.
  */
 void settle_with_partner(struct endpoint *endpoint);
 

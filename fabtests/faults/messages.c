@@ -64,7 +64,8 @@ static void check_common_parts(const struct scene *scene, const char *text)
 	CHECK(scene->seconds_to_notice < 2 * SHORT_TIMEOUT_SECONDS * options.time_scale);
 }
 
-/* Other stacks give status 12 with vendor code 0x81, no host name, and the text of a stale errno.
+/*
+ * Other stacks give status 12 with vendor code 0x81, no host name, and the text of a stale errno.
  */
 CASE(field, rank_dies, .ranks = KILLING_RANKS, .environment = {QUICK_RETRIES, SHORT_TIMEOUT})
 {

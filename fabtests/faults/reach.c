@@ -66,7 +66,8 @@ CASE(reach, virtual_function)
 	check_port(meet(), partner(), !rank, 1);
 }
 
-/* The answer is late, so SOLICIT is repeated. None may go to a subnet that its port cannot reach.
+/*
+ * The answer is late, so SOLICIT is repeated. None may go to a subnet that its port cannot reach.
  */
 CASE(reach, four_subnets_with_a_slow_peer)
 {

@@ -440,7 +440,8 @@ static struct access *access_start(uint64_t lanes)
 	access.endpoint = stream_start(lanes)->endpoint;
 	access.region = region_share(access.endpoint, LENGTH, REMOTE_ACCESS);
 	buffer_create(&access.buffer, LENGTH, 1, 0);
-	/* Depending on the mappings around it, a buffer is cached at its first use or its second.
+	/*
+	 * Depending on the mappings around it, a buffer is cached at its first use or its second.
 	 */
 	for (int i = 0; i < 2; i++)
 		write_and_read(&access);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Closing returns whatever the peer does, still delivers accepted sends, and leaves nothing behind.
+/*
+ * Closing returns whatever the peer does, still delivers accepted sends, and leaves nothing behind.
  */
 #include "harness.h"
 
@@ -130,7 +131,8 @@ static void receive_left_behind(struct endpoint *endpoint)
 	}
 }
 
-/* The root computes until its workers have closed, and its SRQ holds a fraction of their messages.
+/*
+ * The root computes until its workers have closed, and its SRQ holds a fraction of their messages.
  */
 CASE(closing, delivers_all_to_a_peer_that_does_not_poll, .ranks = 4, .keel_only = true,
      .seconds = 40, .environment = {EVERY_PROTOCOL, "FI_KEEL_SRQ_SIZE=16"})

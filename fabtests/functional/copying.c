@@ -11,7 +11,8 @@
 
 static bool slows_cma;
 
-/* The provider calls this one. A millisecond is longer than any copy takes, unless it is disturbed.
+/*
+ * The provider calls this one. A millisecond is longer than any copy takes, unless it is disturbed.
  */
 ssize_t process_vm_readv(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
 			 const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)

@@ -10,7 +10,8 @@ CASE(cq, every_format)
 			endpoint_start(SETUP(.cq_format = format, .caps = FI_SOURCE));
 		struct plan plan = {0};
 
-		/* Many at once, so that one read returns several entries and shows their spacing.
+		/*
+		 * Many at once, so that one read returns several entries and shows their spacing.
 		 */
 		for (uint64_t i = 0; i < 24; i++)
 			plan_add(&plan,

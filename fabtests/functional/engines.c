@@ -246,7 +246,8 @@ CASE(threads, adapter_events_reach_every_context, .keel_only = true, .transport 
 			simulate("set-lid node0 %lu",
 				 round == 1 ? 100 : strtoul(location + strlen("LID "), NULL, 10));
 		step("round %ju", (uintmax_t)round);
-		/* Nothing is sent, so only the event can tell the context that its port has moved.
+		/*
+		 * Nothing is sent, so only the event can tell the context that its port has moved.
 		 */
 		while (round && !rank && counter(tx, "recoveries") == recoveries)
 			sleep_milliseconds(1);

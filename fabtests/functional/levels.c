@@ -206,7 +206,8 @@ static void check_matched(struct endpoint *endpoint, size_t length, bool discard
 	step("%zu bytes, %s", length, discard ? "discarded" : "received");
 	if (!rank)
 		send = post_send(endpoint, 1, &message);
-	/* The message has arrived and been looked at, and an answer to a later one has come back.
+	/*
+	 * The message has arrived and been looked at, and an answer to a later one has come back.
 	 */
 	greet_partner(endpoint);
 	if (rank)

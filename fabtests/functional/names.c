@@ -26,7 +26,8 @@ static int count_ip_sockets(bool only_listening)
 	return count;
 }
 
-/* All ranks. Rank 0 holds the port without listening, which leaves it to keel and to nobody else.
+/*
+ * All ranks. Rank 0 holds the port without listening, which leaves it to keel and to nobody else.
  */
 static uint16_t reserve_port(char service[PORT_SIZE])
 {
@@ -161,7 +162,8 @@ CASE(names, only_a_late_server_listens, .keel_only = true)
 	CHECK_EQUAL(count_ip_sockets(true), !rank);
 }
 
-/* The second client has the first one's name, and takes its place in the server's address vector.
+/*
+ * The second client has the first one's name, and takes its place in the server's address vector.
  */
 CASE(names, stranger_and_its_successor, .keel_only = true)
 {

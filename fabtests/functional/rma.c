@@ -146,7 +146,8 @@ CASE(rma, counted_at_the_target)
 	for (size_t mode = 0; mode < COUNT_OF(modes); mode++) {
 		struct endpoint *endpoint = start(modes[mode], FI_RMA_EVENT, 0);
 
-		/* An adapter would pass the counters by. However many packets, each is one event.
+		/*
+		 * An adapter would pass the counters by. However many packets, each is one event.
 		 */
 		check_path(endpoint, false, 8);
 		check_path(endpoint, false, LARGE);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* RMA with a wrong key, range or right fails alone: no memory changes, and the connection goes on.
+/*
+ * RMA with a wrong key, range or right fails alone: no memory changes, and the connection goes on.
  */
 #include "harness.h"
 

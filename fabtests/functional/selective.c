@@ -22,7 +22,8 @@ static void check_forms(struct endpoint *endpoint, size_t length)
 		const struct message asked = {
 			.length = length, .untagged = untagged, .flags = FI_COMPLETION};
 
-		/* The calls without flags follow the endpoint's defaults; the others override them.
+		/*
+		 * The calls without flags follow the endpoint's defaults; the others override them.
 		 */
 		for (enum call call = CALL_PLAIN; call <= CALL_MESSAGE; call++) {
 			const struct message unasked = {

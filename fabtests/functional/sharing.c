@@ -9,7 +9,8 @@
 static void exchange_shifted(struct endpoint **endpoints, int count, int shift, size_t length)
 {
 	struct transfer *sends[ENDPOINTS][SIDES], *receives[ENDPOINTS][SIDES];
-	/* An endpoint, but with the addresses of the ranks' other endpoints in the shared vector.
+	/*
+	 * An endpoint, but with the addresses of the ranks' other endpoints in the shared vector.
 	 */
 	struct endpoint forward[ENDPOINTS], backward[ENDPOINTS];
 

@@ -82,7 +82,8 @@ static void *work(void *argument)
 		if (worker->region && round % 2)
 			access_memory(worker, round);
 	}
-	/* The partner's thread may still need this endpoint's progress, but not after its answer.
+	/*
+	 * The partner's thread may still need this endpoint's progress, but not after its answer.
 	 */
 	send_message(worker->endpoint, partner(),
 		     MESSAGE(.tag = worker->index, .flags = FI_DELIVERY_COMPLETE));

@@ -73,7 +73,8 @@ static void pass(struct endpoint *endpoint, waiter *wait, int sender, size_t len
 		finish_receive(transfer, sender, &message);
 }
 
-/* Rank 0's delay before each message lets it come before, while and after the other falls asleep.
+/*
+ * Rank 0's delay before each message lets it come before, while and after the other falls asleep.
  */
 static void check_waits(const struct setup *setup, waiter *wait)
 {
@@ -83,7 +84,8 @@ static void check_waits(const struct setup *setup, waiter *wait)
 	for (uint64_t round = 1; round <= ROUNDS; round++) {
 		double start = seconds_now(), used = processor_seconds();
 		double delay = random_from(round) % (1 << round % 10) / 1e6;
-		/* The first message must also connect to a sleeper; the second finds it connected.
+		/*
+		 * The first message must also connect to a sleeper; the second finds it connected.
 		 */
 		bool idle = round <= 2;
 

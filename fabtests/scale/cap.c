@@ -46,7 +46,8 @@ static void all_to_all(size_t members, int rounds)
 		CHECK_THAT(counter(crowd.members[member], "peak_connections"), <=, cap);
 		CHECK_EQUAL(counter(crowd.members[member], "peers_lost"), 0);
 	}
-	/* No more than the cap can have stayed open, and one end of the others counted the close.
+	/*
+	 * No more than the cap can have stayed open, and one end of the others counted the close.
 	 */
 	CHECK_THAT(sum_over_ranks(crowd_counter(&crowd, "idle_closes")), >=,
 		   rounds * members * (members - 1 - cap) / 2);

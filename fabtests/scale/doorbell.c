@@ -127,7 +127,8 @@ static void send_third(const struct crowd *crowd, size_t first, size_t round)
 	quiet_barrier();
 }
 
-/* Senders that share a bit send at different times, so the hub also visits empty and polled rings.
+/*
+ * Senders that share a bit send at different times, so the hub also visits empty and polled rings.
  */
 CASE(doorbell, acknowledges_every_sender, .transport = SHM_ONLY, .seconds = 60)
 {

@@ -154,7 +154,8 @@ static int create_qp(struct qp *qp, struct driver_data data)
 	sends->entries = sends->capacity = request->sq_wqe_count;
 	sends->stride = MLX5_SEND_WQE_BB;
 	watch_record(qp, request->db_addr + MLX5_SND_DBR * sizeof(uint32_t));
-	/* The adapter knows only a QP's page, and takes its doorbells at either register of that.
+	/*
+	 * The adapter knows only a QP's page, and takes its doorbells at either register of that.
 	 */
 	doorbell_attach(qp, page->number * getpagesize() + FIRST_REGISTER, 2, page->combines_writes,
 			UINT64_MAX);
@@ -314,7 +315,8 @@ static bool sample(struct context *context, bool thorough)
 	return true;
 }
 
-/* On RoCE this field gives the kind of packet, by which UCX and the kernel read a routing header.
+/*
+ * On RoCE this field gives the kind of packet, by which UCX and the kernel read a routing header.
  */
 static uint32_t service_level_field(const struct completion *completion)
 {

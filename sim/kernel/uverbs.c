@@ -94,7 +94,8 @@ static const struct command commands[] = {
 	[IB_USER_VERBS_CMD_DESTROY_SRQ] = {.execute = destroy_srq, .destroys = true},
 };
 
-/* libmlx5 repeats a failed start at once in older forms, which are not simulated. All share a fate.
+/*
+ * libmlx5 repeats a failed start at once in older forms, which are not simulated. All share a fate.
  */
 static bool is_refused(struct context *context)
 {
@@ -111,7 +112,8 @@ static int execute(struct call *call, const struct command *command)
 
 	engine_catch_up(call->context);
 	error = command->execute(call);
-	/* Only the look-up of a RoCE neighbour times out, and it comes before the firmware's turn.
+	/*
+	 * Only the look-up of a RoCE neighbour times out, and it comes before the firmware's turn.
 	 */
 	if (error == ETIMEDOUT) {
 		adapter->counters[COUNT_SILENT_NEIGHBOURS]++;

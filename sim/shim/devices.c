@@ -254,7 +254,8 @@ __attribute__((noinline)) static int command_register_page(int fd,
 	void *data;
 	int error;
 
-	/* libmlx5 aborts if it cannot free a page, as a child does that closes what it inherited.
+	/*
+	 * libmlx5 aborts if it cannot free a page, as a child does that closes what it inherited.
 	 */
 	if (kind_of(fd) == INHERITED && command->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
 		return 0;

@@ -201,7 +201,8 @@ SIM_TEST(old_packet_meets_new_qp)
 	post_receive(&b, piece(&b, 0, 8), 0);
 	qp_to_rtr(b.qp, address_of(&b, &a), 0x999);
 	expect(&b, IBV_WC_SUCCESS);
-	/* The ACK went to the new connection's peer, so the sender tries on until it is cut short.
+	/*
+	 * The ACK went to the new connection's peer, so the sender tries on until it is cut short.
 	 */
 	expect_nothing(&a);
 	cr_assert(!qp_move(a.qp, IBV_QPS_ERR));

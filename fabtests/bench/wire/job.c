@@ -81,7 +81,8 @@ unsigned int slowdown_for(double modelled, double real_time, int flows)
 	return (unsigned int)ceil(MAX(real_time / modelled, flows * node_rate / SIMULATOR_RATE));
 }
 
-/* Rank 0 starts the clock once the message that gives the time of the start has had time to pass.
+/*
+ * Rank 0 starts the clock once the message that gives the time of the start has had time to pass.
  */
 static void start_together(struct trial *trial)
 {

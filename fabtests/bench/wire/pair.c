@@ -299,7 +299,8 @@ static double least_time(struct trial *trial, unsigned int slowdown)
 	return least;
 }
 
-/* Both ranks compute for as long as the transfer takes alone. What it adds to that is not hidden.
+/*
+ * Both ranks compute for as long as the transfer takes alone. What it adds to that is not hidden.
  */
 void measure_overlap(char **size)
 {

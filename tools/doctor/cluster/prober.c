@@ -111,7 +111,8 @@ static void take_message(const struct fi_cq_tagged_entry *completion)
 	if (tag.message == GREETING && !peer->known) {
 		peer->address = endpoint_add_peer(&endpoint, data);
 		peer->known = peer->address != FI_ADDR_NOTAVAIL;
-		/* While many still connect to us, our own handshakes may be waiting behind theirs.
+		/*
+		 * While many still connect to us, our own handshakes may be waiting behind theirs.
 		 */
 		last_headway = last_message;
 	}

@@ -171,7 +171,8 @@ static void add_to(uint8_t *bytes, size_t length, size_t number)
 	}
 }
 
-/* The node that comes `step` after this one: by its numeric address, or by its name's last digits.
+/*
+ * The node that comes `step` after this one: by its numeric address, or by its name's last digits.
  */
 static const char *find_node(const char *node, size_t step, const char *service, int family,
 			     union keel_ip *ip)

@@ -88,7 +88,8 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return cq_readfrom(fid, entries, count, NULL);
 }
 
-/* Turns what keel_source_note_stranger() has left into the domain's format, and returns its size.
+/*
+ * Turns what keel_source_note_stranger() has left into the domain's format, and returns its size.
  */
 static size_t describe_stranger(const struct cq *cq, char *data)
 {

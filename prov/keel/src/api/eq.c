@@ -125,7 +125,8 @@ void keel_eq_forget(struct keel_eq *eq, const struct fid *fid)
 	pthread_mutex_unlock(&eq->mutex);
 }
 
-/* Connection data that does not fit is cut off, as programs pass only the entry if they want none.
+/*
+ * Connection data that does not fit is cut off, as programs pass only the entry if they want none.
  */
 static ssize_t copy_out(const struct event *event, void *buffer, size_t size)
 {

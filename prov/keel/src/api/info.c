@@ -54,7 +54,8 @@ static int choose_mr_mode(uint32_t version, int offered, uint64_t caps)
 {
 	if (offered == KEEL_MR_BASIC || offered == KEEL_MR_SCALABLE)
 		return offered;
-	/* A program of that time that names neither takes both, and Charm++ works only with this.
+	/*
+	 * A program of that time that names neither takes both, and Charm++ works only with this.
 	 */
 	if (version && version < FI_VERSION(1, 5))
 		return KEEL_MR_BASIC;

@@ -7,8 +7,7 @@
 #include "base/shared_table.h"
 #include "core/worker.h"
 
-/* What `map_addr` points to. Programs written for the sockets provider read fi_addr_t values there.
- */
+/* What `map_addr` points to: programs written for the sockets provider read addresses there. */
 static fi_addr_t map[65536];
 
 struct keel_named_av {

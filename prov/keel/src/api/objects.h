@@ -129,7 +129,8 @@ void keel_cq_unbind(struct keel_cq *queue);
 int keel_counter_bind(struct fid *fid, const struct keel_ep *ep, struct keel_counter **counts);
 void keel_counter_unbind(struct keel_counter *counts);
 
-/* These need all locks. Any engine may count for a region, so such a counter has a share in each.
+/*
+ * These need all locks. Any engine may count for a region, so such a counter has a share in each.
  */
 int keel_counter_bind_region(struct fid *fid, struct keel_domain *domain,
 			     struct keel_waitable **bound);

@@ -40,7 +40,9 @@ struct request {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct request *requests;
 
-/* Error paths reject a handle after its endpoint has. Its address must not be a new request's yet.
+/*
+ * Answered requests are freed late. A program's error path may reject a handle that it has already
+ * used, and that pointer must not be a new request's by then.
  */
 static struct request *answered[1024];
 static size_t answered_count;

@@ -14,7 +14,8 @@
 
 #define BACKLOG 8
 
-/* The listener rests after each caller, so that no caller can keep the application from its lock.
+/*
+ * The listener rests after each caller, so that no caller can keep the application from its lock.
  */
 #define REST (20 * KEEL_MILLISECOND)
 #define REST_IN_SHORTAGE KEEL_SECOND

@@ -209,7 +209,8 @@ ACTION(repeat_answer)
 /* A port has come up, so a handshake need not wait out its pause. */
 ACTION(hurry)
 {
-	/* A lane's attempts still count, or a port that flaps would keep it on ports that are dead.
+	/*
+	 * A lane's attempts still count, or a port that flaps would keep it on ports that are dead.
 	 */
 	if (!peer->lane.transport)
 		peer->cm.attempts = 0;

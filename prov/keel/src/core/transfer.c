@@ -172,7 +172,8 @@ void keel_pipeline_complete(struct keel_peer *peer, uint16_t position)
 		keel_session_schedule(peer);
 }
 
-/* Each would cost a recovery of its own. None has been carried out, as they come after the fault.
+/*
+ * Each would cost a recovery of its own. None has been carried out, as they come after the fault.
  */
 static void refuse_with_same_rkey(struct keel_peer *peer, const struct keel_transfer *refused)
 {

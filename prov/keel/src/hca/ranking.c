@@ -15,7 +15,8 @@ static bool is_configured(const struct keel_port *port)
 	       !keel_gid_is_link_local(port->port_address.gid);
 }
 
-/* The advantages up to KEEL_IS_INFINIBAND make a tier. They are the same for all of a node's ranks.
+/*
+ * The advantages up to KEEL_IS_INFINIBAND make a tier. They are the same for all of a node's ranks.
  */
 static enum keel_advantage tier_advantage(const struct keel_port *port,
 					  const struct keel_port *other)

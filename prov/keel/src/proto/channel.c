@@ -107,7 +107,8 @@ static void end(struct keel_channel *channel, const struct keel_endpoint_peer *l
 	channel->ended(channel);
 }
 
-/* An application takes the event or a cancelled receive for the end, so neither may pass a message.
+/*
+ * An application takes the event or a cancelled receive for the end, so neither may pass a message.
  */
 static void end_after_receives(struct keel_timer *timer)
 {
@@ -123,7 +124,8 @@ static void end_after_receives(struct keel_timer *timer)
 		end(channel, NULL);
 }
 
-/* The session counts lost injects, but not by channel, so each channel that has any gets one entry.
+/*
+ * The session counts lost injects, but not by channel, so each channel that has any gets one entry.
  */
 static void report_lost_injects(struct keel_channel *channel)
 {

@@ -35,7 +35,8 @@ void keel_channel_close(struct keel_channel *channel);
 /* Ends the channels to a peer that has closed or is lost. */
 void keel_channels_peer_gone(struct keel_endpoint_peer *peer);
 
-/* Queues SHUTDOWN behind the channel's sends, unless that has been done. False if memory is short.
+/*
+ * Queues SHUTDOWN behind the channel's sends, unless that has been done. False if memory is short.
  */
 bool keel_channel_tell_peer(struct keel_channel *channel);
 

@@ -10,7 +10,8 @@
 
 #include "base/compiler.h"
 
-/* Each class of sizes ends at a power of two. The last bounds what a sender adds to a full budget.
+/*
+ * Each class of sizes ends at a power of two. The last bounds what a sender adds to a full budget.
  */
 #define KEEL_CHOICE_CLASSES 3
 #define KEEL_CHOICE_FLOOR ((size_t)32 << 10)

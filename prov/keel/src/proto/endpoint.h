@@ -8,7 +8,8 @@
 /* Opens the worker, which gives the endpoint its address. */
 int keel_endpoint_open(struct keel_endpoint *endpoint, const struct keel_context *context);
 
-/* For a shared receive context or a front, which have no worker. Opening fails if memory is short.
+/*
+ * For a shared receive context or a front, which have no worker. Opening fails if memory is short.
  */
 bool keel_receiver_open(struct keel_endpoint *receiver);
 void keel_receiver_close(struct keel_endpoint *receiver);

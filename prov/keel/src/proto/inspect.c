@@ -286,7 +286,8 @@ static void answer(struct keel_inquiry *inquiry, FILE *file)
 
 void keel_inspect_start(struct keel_engine *engine)
 {
-	/* The service thread must not read the environment, which the application may be changing.
+	/*
+	 * The service thread must not read the environment, which the application may be changing.
 	 */
 	engine->rank = keel_rank_in_job();
 	engine->opened = keel_now();

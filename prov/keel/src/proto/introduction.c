@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint that has an IP name sends it before its first request, so that it can be told by it.
+/*
+ * An endpoint that has an IP name sends it before its first request, so that it can be told by it.
  */
 #include "proto/directory.h"
 #include "proto/receive.h"

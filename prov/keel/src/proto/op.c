@@ -93,8 +93,7 @@ static struct keel_counter *counter_for(const struct keel_endpoint *endpoint, ui
 	return NULL;
 }
 
-/* A shared context's buffers outlive a member that closes, so the application must get them back.
- */
+/* A shared context's buffers outlive a closing member, so the application must get them back. */
 static bool is_reported(const struct keel_endpoint *endpoint, uint64_t kind)
 {
 	return !endpoint->closing ||

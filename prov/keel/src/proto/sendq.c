@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/sendq.h"
 
-/* A peer or a connection may have this many deferred sends even when the endpoint is at its limit
- * for them. */
+/* The deferred sends that a peer or connection may have even when the endpoint is at its limit. */
 #define DEFERRED_SHARE 64
 
 static bool is_fenced_off(const struct keel_endpoint_peer *peer, uint64_t flags,

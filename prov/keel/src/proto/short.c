@@ -32,8 +32,10 @@ void keel_short_rma_confirmed(struct keel_endpoint *endpoint, struct keel_endpoi
 	endpoint->worker.interface.stats.rma_bytes += bytes;
 }
 
-/* It must hold up a later fenced request, which starts once it heads the list. One that has started
- * stays there. */
+/*
+ * A fenced request starts once it heads the peer's list, so a short access that is taken up again
+ * goes in front of it. A head that has already started keeps its place.
+ */
 static void link_as_oldest(struct keel_op *op, struct keel_endpoint_peer *peer)
 {
 	struct keel_op *started =

@@ -86,7 +86,8 @@ KEEL_INLINE bool keel_short_rma_check_and_post(enum keel_datapath datapath,
 					       const struct keel_short_rma *rma)
 {
 	int polls = endpoint->engine->polls_until_tick;
-	/* The first since the last poll may be the only one, and the next poll would wait for it.
+	/*
+	 * The first since the last poll may be the only one, and the next poll would wait for it.
 	 */
 	enum keel_signal signal =
 		peer->polls_at_short_rma != polls ? KEEL_SIGNAL_ALWAYS : KEEL_SIGNAL_IF_DUE;

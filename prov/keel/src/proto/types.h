@@ -395,7 +395,7 @@ struct keel_endpoint {
 	bool closing;
 	int receive_error; /* for receives that find no message, once none can come; else 0 */
 
-	struct keel_op_queue early;
+	struct keel_op_queue early;	/* CQ data that waits for a context's CQ */
 	struct keel_channels *channels; /* if it is a carrier */
 	struct keel_endpoint *calling;	/* the front for which a carrier starts a request now */
 	struct keel_channel *channel;	/* if it is a front */

@@ -27,7 +27,8 @@ struct keel_waitable {
 struct keel_goal {
 	/* Optional. Prepares a share that is about to be armed, under its engine's lock. */
 	void (*aim)(struct keel_share *share, const struct keel_goal *goal);
-	/* Whether something that no share will alert for has happened since the call last looked.
+	/*
+	 * Whether something that no share will alert for has happened since the call last looked.
 	 */
 	bool (*has_news)(struct keel_waitable *waitable, const struct keel_goal *goal);
 	uint64_t value, errors, step;

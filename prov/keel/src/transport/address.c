@@ -8,7 +8,8 @@
 #include "base/log.h"
 #include "base/sysfs.h"
 
-/* A port's record: its shape and rail, a 24-bit QP number, and what the shape has of its address.
+/*
+ * A port's record: its shape and rail, a 24-bit QP number, and what the shape has of its address.
  */
 #define RECORD_HEADER 4
 #define GUID_SIZE 8

@@ -30,7 +30,8 @@ struct keel_resources {
 	const struct keel_transport *fabric; /* the transport to other nodes */
 	struct keel_rc_engine rc;
 
-	/* A domain's first resources own the adapters, and list the others, under the first's lock.
+	/*
+	 * A domain's first resources own the adapters, and list the others, under the first's lock.
 	 */
 	struct keel_resources *first, *next;
 };

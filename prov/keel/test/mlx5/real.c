@@ -16,7 +16,8 @@ struct failure {
 	uint8_t signature, op_own;
 };
 
-/* Returns what the driver makes of the CQE on its lap, having checked that the other lap skips it.
+/*
+ * Returns what the driver makes of the CQE on its lap, having checked that the other lap skips it.
  */
 static struct keel_wc decode(struct failure failure)
 {

@@ -120,7 +120,8 @@ static void listener_readable(struct keel_watch *watch)
 	DL_APPEND(interface->shm.clients, client);
 	if (keel_shm_partner(fd) < 0)
 		close(free_client(&interface->shm.clients, client));
-	/* A HELLO follows its connection at once, so a socket that cannot be watched is read now.
+	/*
+	 * A HELLO follows its connection at once, so a socket that cannot be watched is read now.
 	 */
 	else if (keel_service_watch(keel_interface_service(interface), &client->socket))
 		client_readable(&client->socket);
