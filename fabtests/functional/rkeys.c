@@ -132,6 +132,39 @@ CASE(rkeys, the_first_short_access_fetches_them, ON_THE_FABRIC)
 	CHECK_OK(fi_close(&window.mr->fid));
 }
 
+/* Sandia OpenSHMEM's default build counts the writes to it, but not the reads. */
+CASE(rkeys, reads_that_nobody_counts, ON_THE_FABRIC)
+{
+	struct endpoint *endpoint =
+		endpoint_start(SETUP(.caps = FI_RMA | FI_RMA_EVENT, .mr_mode = OFFSET_MODE,
+				     .counted = FI_REMOTE_WRITE));
+	struct window window = open_window(endpoint, 0);
+	uint64_t writes, by_adapter;
+	struct fid_cntr *late;
+	bool fetched;
+
+	barrier();
+	for (int i = 0; rank == INITIATOR && i < 10; i++)
+		put_and_get(&window, SIZE, i);
+	fetched = broadcast(INITIATOR, counter(endpoint, "rma_by_adapter"));
+	if (!fetched &&
+	    sum_over_ranks(output_count("cannot register") + output_count("not cached")))
+		skip("needs registrations that succeed, and the cache");
+	writes = fi_cntr_read(cntr_for(endpoint, FI_REMOTE_WRITE));
+	by_adapter = counter(endpoint, "rma_by_adapter");
+	CHECK(fetched);
+	CHECK_THAT(by_adapter, <=, 10);
+	CHECK_EQUAL(writes, rank == TARGET ? 10 : 0);
+	check_window(window.bytes, SIZE, 9);
+
+	step("a counter of reads would miss some now");
+	CHECK_OK(fi_cntr_open(endpoint->domain, &(struct fi_cntr_attr){0}, &late, NULL));
+	if (rank == TARGET)
+		CHECK_EQUAL(fi_ep_bind(endpoint->ep, &late->fid, FI_REMOTE_READ), -FI_EOPBADSTATE);
+	CHECK_OK(fi_close(&late->fid));
+	CHECK_OK(fi_close(&window.mr->fid));
+}
+
 /* Returns the recoveries that it took. With `told`, a message follows the new registration. */
 static uint64_t reuse_the_key(struct endpoint *endpoint, bool told)
 {

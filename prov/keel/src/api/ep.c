@@ -89,6 +89,14 @@ static int bind_cq(struct keel_ep *ep, struct fid *cq, uint64_t flags, uint64_t 
 	return 0;
 }
 
+/* The adapter counts nothing, so a counter is too late for accesses that peers hold rkeys for. */
+static bool may_miss(const struct keel_ep *ep, uint64_t flags)
+{
+	if (ep->caps & FI_RMA_EVENT)
+		return (flags & FI_REMOTE_READ) && ep->endpoint.has_granted;
+	return (flags & KEEL_REMOTE_ACCESS) && (ep->enabled & FI_RECV);
+}
+
 static int bind_counter(struct keel_ep *ep, struct fid *counter, uint64_t flags,
 			uint64_t directions)
 {
@@ -98,8 +106,7 @@ static int bind_counter(struct keel_ep *ep, struct fid *counter, uint64_t flags,
 	if (flags & ~modifiers_of(BOTH_DIRECTIONS))
 		return -FI_EBADFLAGS;
 	flags &= modifiers_of(directions);
-	/* Peers may hold rkeys by now, and the adapter does not count. */
-	if ((ep->enabled & FI_RECV) && (flags & KEEL_REMOTE_ACCESS) && !(ep->caps & FI_RMA_EVENT))
+	if (may_miss(ep, flags))
 		return -FI_EOPBADSTATE;
 	for (size_t i = 0; i < KEEL_COUNTED_KINDS; i++)
 		if ((flags & keel_counted_flags[i]) && counters[i])

@@ -105,15 +105,25 @@ static bool follow_pages(struct keel_engine *engine, struct keel_region *region)
 	return true;
 }
 
-static bool may_expose(const struct keel_endpoint *endpoint, const struct keel_region *region)
+/* The target does not notice what the adapter does, so what it may count has to come by packets. */
+static uint64_t uncounted_access(const struct keel_endpoint *endpoint)
 {
-	/* The target would not notice an access by the adapter. */
-	if (endpoint->reports_accesses || region->counter ||
-	    endpoint->counters[KEEL_COUNT_REMOTE_READ] ||
-	    endpoint->counters[KEEL_COUNT_REMOTE_WRITE])
-		return false;
-	return can_be_pinned(region) && (!endpoint->engine->resources.keys_hold_rkeys ||
-					 region->key >> 32 != KEEL_SOFTWARE_KEY);
+	/* A carrier does not know which counters its fronts have. */
+	if (endpoint->counters[KEEL_COUNT_REMOTE_READ] ||
+	    (endpoint->reports_accesses && endpoint->channels))
+		return 0;
+	return endpoint->reports_accesses || endpoint->counters[KEEL_COUNT_REMOTE_WRITE]
+		       ? FI_REMOTE_READ
+		       : KEEL_REMOTE_ACCESS;
+}
+
+static uint64_t access_to_grant(const struct keel_endpoint *endpoint,
+				const struct keel_region *region)
+{
+	if (region->counter || !can_be_pinned(region) ||
+	    (endpoint->engine->resources.keys_hold_rkeys && region->key >> 32 == KEEL_SOFTWARE_KEY))
+		return 0;
+	return region->access & uncounted_access(endpoint);
 }
 
 static void expose(struct keel_engine *engine, struct keel_region *region, unsigned int adapter,
@@ -141,8 +151,6 @@ static void expose(struct keel_engine *engine, struct keel_region *region, unsig
 	grant->iov.address = region->adapter_address;
 	grant->iov.length = region->length;
 	grant->base = region->base;
-	grant->readable = !!(region->access & FI_REMOTE_READ);
-	grant->writable = !!(region->access & FI_REMOTE_WRITE);
 }
 
 /* A holder that is missing from the list finds out by a refused access instead. */
@@ -179,11 +187,17 @@ enum keel_handling keel_exposure_request_arrived(struct keel_endpoint *endpoint,
 	op->grant = (struct keel_grant){.key = request->key, .adapter = peer->lane.adapter->index};
 	op->transmit = transmit_grant;
 	if (region) {
+		uint64_t access;
+
 		pthread_mutex_lock(&regions->mutex);
 		note_holder(region, peer->party.address.id);
-		if (may_expose(endpoint, region))
+		access = access_to_grant(endpoint, region);
+		if (access)
 			expose(endpoint->engine, region, op->grant.adapter, request->to_stripe,
 			       &op->grant);
+		op->grant.readable = !!(access & FI_REMOTE_READ);
+		op->grant.writable = !!(access & FI_REMOTE_WRITE);
+		endpoint->has_granted |= !!access;
 		pthread_mutex_unlock(&regions->mutex);
 	}
 	keel_reply_send_notice(endpoint, keel_endpoint_peer_of(peer), op);

@@ -388,6 +388,7 @@ struct keel_endpoint {
 	size_t min_multi_receive;
 	bool counts; /* it has a counter */
 	bool reports_source, reports_strangers, reports_accesses;
+	bool has_granted;     /* a peer's adapter may read its regions */
 	bool shares_receives; /* it has been enabled as a member of a shared context */
 	bool keeps_early;     /* it is a context, which may get CQ data before its CQ */
 	bool is_indirect;     /* its calls go through api/call.h */
