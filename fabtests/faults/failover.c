@@ -111,7 +111,9 @@ CASE(failover, two_adapters_of_which_one_dies_in_a_handshake, .environment = {QU
 	check_partner_answers(endpoint);
 }
 
-static atomic_bool second_adapter_is_doomed;
+/* A fault that strikes one of this rank's adapters in its self-test, once. */
+static const char *_Atomic self_test_fault;
+static int tested_adapter;
 
 /* An adapter's first connected queue pair is that of the self-test. */
 __attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
@@ -120,9 +122,11 @@ __attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
 	__typeof__(ibv_modify_qp) *next = dlsym(RTLD_NEXT, "ibv_modify_qp");
 	int result = next(qp, attr, attr_mask);
 
-	if (second_adapter_is_doomed && qp->qp_type == IBV_QPT_RC && qp->state == IBV_QPS_RTS &&
-	    !strcmp(qp->context->device->name, adapter_name(1)))
-		control("kill-adapter node%d/%s", rank, adapter_name(1));
+	if (self_test_fault && qp->qp_type == IBV_QPT_RC && qp->state == IBV_QPS_RTS &&
+	    !strcmp(qp->context->device->name, adapter_name(tested_adapter))) {
+		control("%s node%d/%s", self_test_fault, rank, adapter_name(tested_adapter));
+		self_test_fault = NULL;
+	}
 	return result;
 }
 
@@ -134,13 +138,51 @@ CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {
 	cut_second_adapters_off();
 	endpoint = endpoint_start(SETUP());
 	greet_partner(endpoint);
-	second_adapter_is_doomed = rank;
+	tested_adapter = 1;
+	self_test_fault = rank ? "kill-adapter" : NULL;
 	CONTROL_TOGETHER("heal");
 	while (!sum_over_ranks(output_count("has failed")))
 		(rank ? receive_message : send_message)(endpoint, partner(),
 							MESSAGE(.length = 4 * MIB));
 	CHECK_EQUAL(output_count("self-test"), 0);
 	check_partner_answers(endpoint);
+}
+
+static void check_driver_is_not_blamed(struct endpoint *endpoint)
+{
+	CHECK(!self_test_fault);
+	CHECK_EQUAL(output_count("self-test") + output_count("cannot"), 0);
+	check_partner_answers(endpoint);
+}
+
+CASE(failover, port_down_in_the_first_self_test, .environment = {QUICK_RETRIES})
+{
+	struct endpoint *endpoint;
+
+	self_test_fault = rank ? "port-down" : NULL;
+	endpoint = endpoint_start(SETUP());
+	CONTROL_TOGETHER("port-up node1");
+	greet_partner(endpoint);
+	check_driver_is_not_blamed(endpoint);
+}
+
+CASE(failover, two_adapters_of_which_one_goes_down_in_its_self_test, .environment = {QUICK_RETRIES})
+{
+	struct endpoint *endpoint;
+
+	cut_second_adapters_off();
+	endpoint = endpoint_start(SETUP());
+	greet_partner(endpoint);
+	tested_adapter = 1;
+	self_test_fault = rank ? "port-down" : NULL;
+	CONTROL_TOGETHER("heal");
+	while (sum_over_ranks(!!self_test_fault))
+		(rank ? receive_message : send_message)(endpoint, partner(),
+							MESSAGE(.length = 4 * MIB));
+	spin_for(0.2);
+	CONTROL_TOGETHER("port-up node1/%s", adapter_name(1));
+	CONTROL_TOGETHER("kill-adapter node0/%s", adapter_name(0));
+	check_driver_is_not_blamed(endpoint);
 }
 
 static void inject_writes_and_sleep(uint64_t by_packets)

@@ -109,7 +109,9 @@ static bool note_failure(struct keel_peer *peer, const char *action, int error)
 	/* Buffers have taken the locked memory, so the lanes that there are have to do. */
 	if (error == ENOMEM && worker->admission.lane_count >= FEWEST_LANES_THAT_WORK)
 		worker->admission.max_lanes = worker->admission.lane_count;
-	if (error != ENODEV && (!is_shortage || keel_shortage_lasts(&worker->shortage))) {
+	/* A dead adapter and a port that is down are reported by their events. */
+	if (error != ENODEV && error != ENETDOWN &&
+	    (!is_shortage || keel_shortage_lasts(&worker->shortage))) {
 		errno = error;
 		keel_verbs_failure(keel_lane_port(&peer->lane)->adapter, action);
 	}

@@ -92,7 +92,15 @@ int keel_queues_create(struct keel_queues *queues, struct keel_adapter *adapter,
 	return -error;
 }
 
-/* Returns -EIO if the driver fails the self-test, and -EBUSY if the firmware is too busy. */
+/* The error of a self-test that has to be run again later, or else 0. */
+static int hindrance(const char *fault)
+{
+	if (fault == keel_test_port_down)
+		return -ENETDOWN;
+	return fault == keel_test_postponed ? -EBUSY : 0;
+}
+
+/* Returns 0, a hindrance, or -EIO if the driver fails the self-test. */
 static int test_driver(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
@@ -100,8 +108,8 @@ static int test_driver(struct keel_queues *queues, const struct keel_port *port)
 
 	if (adapter->direct == KEEL_DIRECT_UNTESTED)
 		fault = keel_queues_test(queues, port);
-	if (fault == keel_test_postponed)
-		return -EBUSY;
+	if (hindrance(fault))
+		return hindrance(fault);
 	adapter->direct = fault ? KEEL_DIRECT_UNUSABLE : KEEL_DIRECT_WORKS;
 	if (fault)
 		keel_report("the %s driver failed its self-test on %s (%s); using verbs instead",
@@ -116,9 +124,9 @@ static int test_psn(struct keel_queues *queues, const struct keel_port *port)
 
 	if (!port->adapter->reports_psn)
 		fault = keel_queues_test(queues, port);
-	if (fault == keel_test_postponed) {
+	if (hindrance(fault)) {
 		keel_queues_close(queues);
-		return -EBUSY;
+		return hindrance(fault);
 	}
 	if (!port->adapter->reports_psn)
 		keel_report(
@@ -154,7 +162,7 @@ int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 			if (!result)
 				return test_psn(queues, port);
 			keel_queues_close(queues);
-			if (result == -EBUSY)
+			if (result != -EIO)
 				return result;
 		}
 	}

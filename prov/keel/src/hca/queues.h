@@ -170,7 +170,8 @@ static inline size_t keel_first_buffers(size_t buffer_count)
 
 /*
  * Takes a direct driver if the adapter has one and it passes its self-test. It fails unless as much
- * memory as the buffers take can still be pinned afterwards. The caller reports errors.
+ * memory as the buffers take can still be pinned afterwards, and with -ENETDOWN if the test finds
+ * the port down. The caller reports errors.
  */
 int keel_queues_open(struct keel_queues *queues, const struct keel_port *port,
 		     const struct keel_queues_attr *attr);
@@ -189,9 +190,9 @@ void keel_queues_take_event(struct keel_queues *queues);
 
 /*
  * Runs traffic of every kind through a loopback queue pair, and sets the adapter's `reports_psn`.
- * Returns what the driver got wrong, or NULL, or keel_test_postponed.
+ * Returns what the driver got wrong, or NULL, or one of these two, which say nothing about it.
  */
-extern const char keel_test_postponed[];
+extern const char keel_test_postponed[], keel_test_port_down[];
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port);
 
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter);

@@ -23,7 +23,8 @@ static int open_first_rail(struct keel_interface *interface)
 	do
 		result = keel_rc_open_rail(interface, interface->ports[0]);
 	while (keel_command_again_at_start(-result, start));
-	if (!result)
+	/* If the port has just gone down, the first lane that it gets opens the rail. */
+	if (!result || result == -ENETDOWN)
 		return 0;
 	errno = -result;
 	keel_verbs_failure(interface->ports[0]->adapter, "create an endpoint's queues");
