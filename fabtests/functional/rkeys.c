@@ -140,9 +140,11 @@ CASE(rkeys, reads_that_nobody_counts, ON_THE_FABRIC)
 				     .counted = FI_REMOTE_WRITE));
 	struct window window = open_window(endpoint, 0);
 	uint64_t writes, by_adapter;
-	struct fid_cntr *late;
+	struct fid_cntr *of_region, *late;
 	bool fetched;
 
+	CHECK_OK(fi_cntr_open(endpoint->domain, &(struct fi_cntr_attr){0}, &of_region, NULL));
+	CHECK_OK(fi_mr_bind(window.mr, &of_region->fid, FI_REMOTE_WRITE));
 	barrier();
 	for (int i = 0; rank == INITIATOR && i < 10; i++)
 		put_and_get(&window, SIZE, i);
@@ -155,6 +157,7 @@ CASE(rkeys, reads_that_nobody_counts, ON_THE_FABRIC)
 	CHECK(fetched);
 	CHECK_THAT(by_adapter, <=, 10);
 	CHECK_EQUAL(writes, rank == TARGET ? 10 : 0);
+	CHECK_EQUAL(fi_cntr_read(of_region), writes);
 	check_window(window.bytes, SIZE, 9);
 
 	step("a counter of reads would miss some now");
@@ -163,6 +166,7 @@ CASE(rkeys, reads_that_nobody_counts, ON_THE_FABRIC)
 		CHECK_EQUAL(fi_ep_bind(endpoint->ep, &late->fid, FI_REMOTE_READ), -FI_EOPBADSTATE);
 	CHECK_OK(fi_close(&late->fid));
 	CHECK_OK(fi_close(&window.mr->fid));
+	CHECK_OK(fi_close(&of_region->fid));
 }
 
 /* Returns the recoveries that it took. With `told`, a message follows the new registration. */

@@ -106,24 +106,26 @@ static bool follow_pages(struct keel_engine *engine, struct keel_region *region)
 }
 
 /* The target does not notice what the adapter does, so what it may count has to come by packets. */
-static uint64_t uncounted_access(const struct keel_endpoint *endpoint)
+static uint64_t uncounted_access(const struct keel_endpoint *endpoint,
+				 const struct keel_region *region)
 {
 	/* A carrier does not know which counters its fronts have. */
 	if (endpoint->counters[KEEL_COUNT_REMOTE_READ] ||
 	    (endpoint->reports_accesses && endpoint->channels))
 		return 0;
-	return endpoint->reports_accesses || endpoint->counters[KEEL_COUNT_REMOTE_WRITE]
-		       ? FI_REMOTE_READ
-		       : KEEL_REMOTE_ACCESS;
+	if (endpoint->reports_accesses || endpoint->counters[KEEL_COUNT_REMOTE_WRITE] ||
+	    region->counter)
+		return FI_REMOTE_READ;
+	return KEEL_REMOTE_ACCESS;
 }
 
 static uint64_t access_to_grant(const struct keel_endpoint *endpoint,
 				const struct keel_region *region)
 {
-	if (region->counter || !can_be_pinned(region) ||
+	if (!can_be_pinned(region) ||
 	    (endpoint->engine->resources.keys_hold_rkeys && region->key >> 32 == KEEL_SOFTWARE_KEY))
 		return 0;
-	return region->access & uncounted_access(endpoint);
+	return region->access & uncounted_access(endpoint, region);
 }
 
 static void expose(struct keel_engine *engine, struct keel_region *region, unsigned int adapter,
