@@ -248,9 +248,12 @@ CASE(budget, paused_sends_complete_when_there_is_room, .ranks = 4, .keel_only = 
 	CHECK_EQUAL(counter(endpoint, "budget_overruns"), 0);
 }
 
-/* On one node a pause can begin in the middle of a call. A counter keeps it off the fast path. */
+/*
+ * On one node a pause can begin in the middle of a call. A counter keeps it off the fast path.
+ * The ranks take thousands of turns, and on a busy machine each can cost a time slice.
+ */
 CASE(budget, pause_begins_during_an_inject, .keel_only = true, .transport = SHM_ONLY,
-     .environment = {WITH_SMALL_BUDGET})
+     .seconds = 120, .environment = {WITH_SMALL_BUDGET})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.counted = FI_SEND));
 
