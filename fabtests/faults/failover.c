@@ -130,8 +130,8 @@ __attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
 	return result;
 }
 
-/* The self-test must not wait out its time for a completion, and then blame the driver. */
-CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {QUICK_RETRIES})
+/* Connects on the first adapters. The fault strikes rank 1 when a lane first needs its second. */
+static struct endpoint *start_with_fault_in_second_self_test(const char *fault)
 {
 	struct endpoint *endpoint;
 
@@ -139,8 +139,16 @@ CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {
 	endpoint = endpoint_start(SETUP());
 	greet_partner(endpoint);
 	tested_adapter = 1;
-	self_test_fault = rank ? "kill-adapter" : NULL;
+	self_test_fault = rank ? fault : NULL;
 	CONTROL_TOGETHER("heal");
+	return endpoint;
+}
+
+/* The self-test must not wait out its time for a completion, and then blame the driver. */
+CASE(failover, two_adapters_of_which_one_dies_in_its_self_test, .environment = {QUICK_RETRIES})
+{
+	struct endpoint *endpoint = start_with_fault_in_second_self_test("kill-adapter");
+
 	while (!sum_over_ranks(output_count("has failed")))
 		(rank ? receive_message : send_message)(endpoint, partner(),
 							MESSAGE(.length = 4 * MIB));
@@ -168,14 +176,8 @@ CASE(failover, port_down_in_the_first_self_test, .environment = {QUICK_RETRIES})
 
 CASE(failover, two_adapters_of_which_one_goes_down_in_its_self_test, .environment = {QUICK_RETRIES})
 {
-	struct endpoint *endpoint;
+	struct endpoint *endpoint = start_with_fault_in_second_self_test("port-down");
 
-	cut_second_adapters_off();
-	endpoint = endpoint_start(SETUP());
-	greet_partner(endpoint);
-	tested_adapter = 1;
-	self_test_fault = rank ? "port-down" : NULL;
-	CONTROL_TOGETHER("heal");
 	while (sum_over_ranks(!!self_test_fault))
 		(rank ? receive_message : send_message)(endpoint, partner(),
 							MESSAGE(.length = 4 * MIB));
