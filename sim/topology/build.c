@@ -64,6 +64,7 @@ struct adapter *topology_add_adapter(struct host *host, enum family family, cons
 	adapter->register_pages = 8192; /* a BAR of 32 MiB, in pages of 4 KiB */
 	adapter->cqe_size = 64;
 	adapter->reports_psn = true;
+	adapter->dc = adapter->dc_short_address = mlx5;
 	adapter->numa = NO_VALUE;
 	return adapter;
 }

@@ -242,8 +242,11 @@ static void parse_adapter(struct parser *parser)
 	if (adapter->numa != NO_VALUE && adapter->numa >= parser->host->numa_count)
 		line_fail(line, "there is no line 'numa %d' above", (int)adapter->numa);
 	line_take_choice(line, "blueflame", blueflame_sizes, &adapter->blueflame);
-	if (family == FAMILY_MLX5)
+	if (family == FAMILY_MLX5) {
 		line_take_number(line, "register_pages", 1, UINT32_MAX, &adapter->register_pages);
+		line_take_number(line, "dc", 0, 1, &adapter->dc);
+		line_take_number(line, "dc_short_address", 0, 1, &adapter->dc_short_address);
+	}
 	line_take_choice(line, "cqe_size", cqe_sizes, &adapter->cqe_size);
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
 		line_fail(line, "only mlx4 has 32-byte CQEs; on mlx5 the program picks 64 or 128");

@@ -43,6 +43,11 @@ enum counter {
 	COUNT_RETRIES,
 	COUNT_DUPLICATES,
 	COUNT_UD_DROPS,
+	COUNT_DC_WQES,
+	COUNT_DC_SHORT_WQES,
+	COUNT_DC_CONNECTS,
+	COUNT_HELD_REQUESTS,
+	COUNT_LATE_REQUESTS,
 	COUNT_REGISTRATIONS,
 	COUNT_FAILED_REGISTRATIONS,
 	COUNT_COMMANDS,
@@ -126,6 +131,7 @@ struct adapter {
 	uint64_t register_pages; /* mlx5: for all processes together */
 	uint64_t cqe_size;
 	uint64_t reports_psn;
+	uint64_t dc, dc_short_address;
 	uint64_t numa; /* its node, or NO_VALUE */
 	struct port ports[MAX_PORTS];
 	unsigned int port_count;
