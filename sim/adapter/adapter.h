@@ -76,7 +76,7 @@ bool doorbell_collect_arming(struct context *context);
 /* send_queue.c */
 struct request *request_create(const void *wqe, size_t size);
 /* Returns the size of the remote address segment, or 0 if the opcode has none. */
-size_t request_parse_remote(struct request *request, size_t size);
+size_t request_parse_remote(struct request *request, size_t offset, size_t size);
 /* These return NULL, or what is wrong with the WQE. */
 const char *request_check_opcode(const struct qp *qp, const struct request *request);
 const char *request_parse_segments(struct request *request, size_t offset, size_t size,
@@ -117,7 +117,9 @@ extern uint64_t fabric_generation; /* rises whenever an address changes */
 struct port *fabric_route(const struct port *source, const struct path *path);
 struct port *fabric_route_qp(struct qp *qp);
 bool fabric_carries(const struct port *source, const struct port *destination, size_t packet_size);
-bool fabric_has_neighbour(const struct port *source, const struct in6_addr *gid);
+/* The MAC address of the RoCE port that has the GID; 0 if none has. */
+uint64_t fabric_neighbour(const struct port *source, const struct in6_addr *gid);
+uint64_t port_mac(const struct port *port);
 /* The QP at a port that takes a packet, going by state, type and partition. */
 struct qp *fabric_find_receiver(struct port *port, uint32_t number, enum ibv_qp_type type,
 				uint16_t pkey);
@@ -151,7 +153,19 @@ struct burst {
 	uint64_t offset;
 	size_t length;
 	uint8_t *data;
+
+	/* Of the sender, which may be gone when the burst arrives. */
+	uint32_t source_qp, mtu;
+	uint16_t source_lid;
+	uint8_t service_level;
+	unsigned int reads_outstanding;
 };
+
+static inline bool burst_ends_request(const struct burst *burst)
+{
+	return burst->request->opcode == OPCODE_READ ||
+	       burst->offset + burst->length == burst->request->length;
+}
 
 enum answer_kind {
 	ANSWER_NONE,
@@ -174,9 +188,23 @@ static inline int32_t sequence_distance(uint32_t from, uint32_t to)
 	return (int32_t)((to - from) << 8) >> 8;
 }
 
-struct answer responder_receive(struct qp *qp, const struct qp *sender, const struct burst *burst);
+struct answer responder_receive(struct qp *qp, struct responder *responder,
+				const struct burst *burst);
 /* Reads the data of a READ that was accepted earlier. */
 struct answer responder_read(struct qp *qp, const struct burst *burst);
+
+/* dc.c */
+/* Connects to the target of the oldest request, or disconnects if there is none. */
+void dc_follow_queue(struct qp *dci);
+bool dc_is_connected_for(const struct qp *dci, const struct request *request);
+void dc_disconnect(struct qp *dci);
+void dc_close(struct dc_connection *connection);
+void dc_drop_connections(struct qp *dct);
+struct qp *dc_find_target(const struct dc_connection *connection, struct port *port);
+struct answer dc_receive(struct dc_connection *connection, struct qp *dct,
+			 const struct burst *burst);
+struct path dc_return_path(const struct qp *dci, const struct qp *dct);
+bool dc_answer_finds_way(const struct qp *dci, const struct qp *dct);
 
 /* requester.c and datagram.c */
 void requester_add(struct qp *qp, struct request *request);
@@ -212,6 +240,8 @@ enum packet_fault {
 	FAULT_PATH_DOWN,
 	FAULT_LOSE_DATA,
 	FAULT_LOSE_ACKS,
+	FAULT_LOSE_DC,
+	FAULT_HOLD_DC,
 	FAULT_DROP_UD,
 	FAULT_DUPLICATE_UD,
 	FAULT_REORDER_UD,
@@ -242,6 +272,14 @@ void fault_swap_gids(struct port *port, unsigned int first, unsigned int second)
 bool fault_error_qp(struct qp *qp);
 void fault_kill_adapter(struct adapter *adapter, bool silent);
 
+/* late.c */
+/* Whether the burst stays in the fabric, because a fault strikes it or struck one before it. */
+bool late_holds(struct qp *dci, struct port *destination, const struct burst *burst);
+/* Takes over the connection of a DCI that stops, if some of its requests are held. */
+bool late_adopt(struct dc_connection *connection);
+void late_fail_initiators(const struct target *from);
+void late_release(const struct target *from);
+
 /* schedule.c: faults at random times. */
 enum scheduled_fault {
 	SCHEDULE_PORT,
@@ -252,6 +290,7 @@ enum scheduled_fault {
 	SCHEDULE_QP,
 	SCHEDULE_LID,
 	SCHEDULE_ADAPTER,
+	SCHEDULE_LATE,
 	SCHEDULE_KINDS,
 };
 

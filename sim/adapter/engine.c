@@ -79,7 +79,7 @@ static void run_qp(struct qp *qp)
 	engine_forget(qp);
 	if (qp_adapter(qp)->death || qp_space(qp)->gone)
 		return;
-	if (qp->state == IBV_QPS_RTS && qp->type == IBV_QPT_RC)
+	if (qp->state == IBV_QPS_RTS && qp->type != IBV_QPT_UD)
 		requester_run(qp);
 	else if (qp->state == IBV_QPS_RTS)
 		datagram_run(qp);

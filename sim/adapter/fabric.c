@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define PKEY_FULL_MEMBER 0x8000
+#define LOCAL_MAC UINT64_C(0x020000000000)
 
 uint64_t fabric_generation = 1;
 
@@ -30,9 +31,16 @@ static struct port *find_roce_port(const struct fabric *fabric, const struct in6
 	return NULL;
 }
 
-bool fabric_has_neighbour(const struct port *source, const struct in6_addr *gid)
+uint64_t port_mac(const struct port *port)
 {
-	return find_roce_port(source->fabric, gid, 0);
+	return LOCAL_MAC | (uint32_t)(port->adapter->guid + port->number);
+}
+
+uint64_t fabric_neighbour(const struct port *source, const struct in6_addr *gid)
+{
+	const struct port *port = find_roce_port(source->fabric, gid, 0);
+
+	return port ? port_mac(port) : 0;
 }
 
 static bool in_subnet(const struct gid_entry *entry, const struct in6_addr *gid)
@@ -82,6 +90,10 @@ struct port *fabric_route_qp(struct qp *qp)
 	if (qp->routed_generation != fabric_generation) {
 		qp->routed_port = fabric_route(qp->port, &qp->path);
 		qp->routed_generation = fabric_generation;
+		/* The kernel finds an RC QP's MAC address; a DCI has only the one in its WQE. */
+		if (qp->dc_role && qp->routed_port && port_is_roce(qp->port) &&
+		    qp->path.mac != port_mac(qp->routed_port))
+			qp->routed_port = NULL;
 	}
 	return qp->routed_port;
 }

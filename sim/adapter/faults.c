@@ -153,7 +153,9 @@ void fault_swap_gids(struct port *port, unsigned int first, unsigned int second)
 
 bool fault_error_qp(struct qp *qp)
 {
-	if (!qp || qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR || qp_adapter(qp)->death)
+	/* A DCT has no error state. */
+	if (!qp || qp->dc_role == DC_TARGET || qp->state == IBV_QPS_RESET ||
+	    qp->state == IBV_QPS_ERR || qp_adapter(qp)->death)
 		return false;
 	qp_fail(qp, IBV_EVENT_QP_FATAL);
 	return true;

@@ -139,7 +139,7 @@ static const char *parse_wqe(const struct qp *qp, struct request *request, size_
 	if (qp->type == IBV_QPT_UD)
 		offset += parse_address(request, size - offset);
 	else
-		offset += request_parse_remote(request, size);
+		offset += request_parse_remote(request, offset, size);
 	return request_parse_segments(request, offset, size, true);
 }
 

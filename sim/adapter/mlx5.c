@@ -64,6 +64,14 @@ static int start_context(struct context *context, struct driver_data data)
 	return 0;
 }
 
+static void describe_device(struct driver_data data)
+{
+	struct mlx5_ib_query_device_resp *response = data.out;
+
+	response->response_length = offsetof(typeof(*response), sw_parsing_caps);
+	response->flags = MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
+}
+
 static int create_cq(struct cq *cq, struct driver_data data)
 {
 	const struct mlx5_ib_create_cq *request = data.in;
@@ -124,10 +132,21 @@ static void watch_record(struct qp *qp, uint64_t address)
 	qp->send_queue.record_copy = &page->copy[offset / sizeof(uint32_t)];
 }
 
+/* As create_dct() in the kernel's hw/mlx5/qp.c, which sets no scatter for CQEs of 64 bytes. */
+static int create_dct(struct qp *qp, const struct mlx5_ib_create_qp *request)
+{
+	qp->dc_role = DC_TARGET;
+	qp->dc_key = request->access_key;
+	qp->scatter_receives =
+		(request->flags & MLX5_QP_FLAG_SCATTER_CQE) && qp->receive_cq->entry_size == 128;
+	return qp->srq ? 0 : EINVAL;
+}
+
 static int create_qp(struct qp *qp, struct driver_data data)
 {
+	const uint32_t dc_flags = MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI;
 	const uint32_t known_flags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
-				     MLX5_QP_FLAG_UAR_PAGE_INDEX;
+				     MLX5_QP_FLAG_UAR_PAGE_INDEX | dc_flags;
 	const struct mlx5_ib_create_qp *request = data.in;
 	struct receive_queue *receives = &qp->receive_queue;
 	struct send_queue *sends = &qp->send_queue;
@@ -136,14 +155,22 @@ static int create_qp(struct qp *qp, struct driver_data data)
 
 	if (request->flags & ~known_flags)
 		return EOPNOTSUPP;
+	if (__builtin_popcount(request->flags & dc_flags) != (qp->type == IBV_QPT_DRIVER))
+		return EINVAL;
+	qp->user_index = request->uidx;
+	if (request->flags & MLX5_QP_FLAG_TYPE_DCT)
+		return create_dct(qp, request);
+	if (request->flags & MLX5_QP_FLAG_TYPE_DCI)
+		qp->dc_role = DC_INITIATOR;
+	if (qp->dc_role && (qp->capabilities.max_recv_wr || qp->capabilities.max_recv_sge))
+		return EINVAL;
 	if (request->sq_wqe_count > MAX_SEND_BLOCKS || !powerof2(request->sq_wqe_count) ||
 	    !powerof2(request->rq_wqe_count) || request->rq_wqe_shift > 9 || request->db_addr % 8)
 		return EINVAL;
 	if (!(request->flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) || !page)
 		return EINVAL;
-	qp->user_index = request->uidx;
 	qp->scatter_receives =
-		qp->type == IBV_QPT_RC && (request->flags & MLX5_QP_FLAG_SCATTER_CQE);
+		qp->type != IBV_QPT_UD && (request->flags & MLX5_QP_FLAG_SCATTER_CQE);
 	qp->scatter_reads = qp->scatter_receives &&
 			    (qp->signal_all || (request->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE));
 	receives->buffer = request->buf_addr;
@@ -181,6 +208,7 @@ static size_t parse_address(const struct qp *qp, struct request *request, size_t
 	memcpy(&vector, request->wqe + sizeof(struct mlx5_wqe_ctrl_seg), MIN(room, sizeof(vector)));
 	request->remote_qp = be32toh(vector.dqp_dct) & 0xffffff;
 	request->qkey = be32toh(vector.key.qkey.qkey);
+	request->dc_key = be64toh(vector.key.dc_key);
 	request->path.lid = be16toh(vector.rlid);
 	request->path.service_level = (vector.stat_rate_sl & 0xf) >> roce;
 	if (!(be32toh(vector.dqp_dct) & MLX5_EXTENDED_UD_AV))
@@ -190,6 +218,8 @@ static size_t parse_address(const struct qp *qp, struct request *request, size_t
 	request->path.hop_limit = vector.hop_limit;
 	request->path.traffic_class = vector.tclass;
 	memcpy(&request->path.gid, vector.rgid, sizeof(vector.rgid));
+	for (size_t i = 0; i < sizeof(vector.rmac); i++)
+		request->path.mac = request->path.mac << 8 | vector.rmac[i];
 	return sizeof(vector);
 }
 
@@ -217,10 +247,16 @@ static const char *parse_wqe(const struct qp *qp, struct request *request, size_
 	flaw = request_check_opcode(qp, request);
 	if (flaw || request->opcode == OPCODE_NOP)
 		return flaw;
-	if (qp->type == IBV_QPT_UD)
+	if (qp->type != IBV_QPT_RC)
 		offset += parse_address(qp, request, size - offset);
-	else
-		offset += request_parse_remote(request, size);
+	if (qp->dc_role && offset == sizeof(control) + SHORT_ADDRESS_VECTOR) {
+		qp_adapter(qp)->counters[COUNT_DC_SHORT_WQES]++;
+		/* No violation: without DEVX, trying is the only way to learn that it is lacking.
+		 */
+		if (!qp_adapter(qp)->dc_short_address)
+			request->error = SYNDROME_LOCAL_OPERATION;
+	}
+	offset += request_parse_remote(request, offset, size);
 	return request_parse_segments(request, offset, size, false);
 }
 
@@ -379,6 +415,7 @@ const struct model mlx5_model = {
 	.max_sge = 30,
 	.solicited_arm_command = MLX5_CQ_DB_REQ_NOT_SOL >> 24,
 	.start_context = start_context,
+	.describe_device = describe_device,
 	.create_cq = create_cq,
 	.create_srq = create_srq,
 	.create_qp = create_qp,

@@ -193,6 +193,7 @@ struct path {
 	bool global;
 	uint8_t gid_index, hop_limit, traffic_class;
 	struct in6_addr gid;
+	uint64_t mac; /* of a DC request on RoCE */
 };
 
 /* A send WQE that the adapter has fetched and not yet completed. */
@@ -210,10 +211,11 @@ struct request {
 	uint64_t not_before;
 	uint64_t answered_at; /* when its ACK, or a READ's first data, can be back */
 
-	struct path path; /* UD */
+	struct path path; /* UD and DC */
 	uint32_t remote_qp, qkey;
+	uint64_t dc_key;
 
-	uint64_t first_packet, end_packet; /* RC, counted from the QP's first packet */
+	uint64_t first_packet, end_packet; /* RC and DC, counted from the QP's first packet */
 	bool read_sent, read_accepted, read_overtaken;
 	uint64_t read_bytes;
 
@@ -254,10 +256,31 @@ struct responder {
 	struct receive receive;
 };
 
+/* What a QP of type IBV_QPT_DRIVER is. */
+enum dc_role {
+	DC_NONE,
+	DC_TARGET,
+	DC_INITIATOR,
+};
+
+/* A DCI's run of requests to one DCT. It outlives the DCI if some are held in the fabric. */
+struct dc_connection {
+	struct port *source;
+	uint16_t pkey;
+	uint32_t dct_number;
+	uint64_t key;
+	struct qp *target; /* from when the first packet arrives */
+	bool broken;	   /* the DCT has ended it, or is gone */
+	struct responder responder;
+	struct hold *hold;
+	LIST_ENTRY(dc_connection) target_link;
+};
+
 struct qp {
 	struct object object;
 	uint32_t number, user_index;
 	enum ibv_qp_type type;
+	enum dc_role dc_role;
 	enum ibv_qp_state state;
 	struct ib_uverbs_modify_qp attributes;
 	struct ibv_qp_cap capabilities;
@@ -271,6 +294,9 @@ struct qp {
 	struct send_queue send_queue;
 	struct requester requester;
 	struct responder responder;
+	struct dc_connection *connection;	/* DCI */
+	LIST_HEAD(, dc_connection) connections; /* DCT */
+	uint64_t dc_key;			/* DCT */
 
 	struct port *routed_port;
 	uint64_t routed_generation;
@@ -309,6 +335,7 @@ struct model {
 	uint32_t max_sge;
 	uint32_t solicited_arm_command;
 	int (*start_context)(struct context *context, struct driver_data data);
+	void (*describe_device)(struct driver_data data); /* may be NULL */
 	int (*create_cq)(struct cq *cq, struct driver_data data);
 	int (*create_srq)(struct srq *srq, struct driver_data data);
 	int (*create_qp)(struct qp *qp, struct driver_data data);

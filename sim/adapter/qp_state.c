@@ -41,6 +41,7 @@ void qp_enter_error(struct qp *qp)
 		return;
 	qp->state = IBV_QPS_ERR;
 	qp->requester = (struct requester){0};
+	dc_disconnect(qp);
 	if (qp->responder.has_receive)
 		receive_complete(qp, &qp->responder.receive, &aborted);
 	qp->responder.has_receive = false;
@@ -62,6 +63,8 @@ void qp_reset(struct qp *qp)
 
 	engine_forget(qp);
 	send_queue_discard(qp);
+	dc_disconnect(qp);
+	dc_drop_connections(qp);
 	/* An SRQ buffer that was being filled is lost without a completion. */
 	if (qp->responder.has_receive)
 		receive_release(qp, &qp->responder.receive);

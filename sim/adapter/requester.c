@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The sending half of an RC QP: go-back-N, with the timers of the InfiniBand specification. A burst
- * is read, delivered and answered in one step. Under the clock a burst is one packet, that step
- * comes when it arrives, and what the answer brings about waits for the way back. A READ is
- * accepted in order but moves its data later, so what follows it unfenced gets there first.
+ * The sending half of an RC QP, and a DCI: go-back-N, with the timers of the InfiniBand
+ * specification. A burst is read, delivered and answered in one step. Under the clock a burst is
+ * one packet, that step comes when it arrives, and what the answer brings about waits for the way
+ * back. A READ is accepted in order but moves its data later, so what follows it unfenced gets
+ * there first.
  */
 #include "adapter/adapter.h"
 
@@ -117,11 +118,14 @@ static void retry_from(struct qp *qp, uint64_t packet)
 	rewind_to(qp, packet);
 }
 
-/* The peer sends its answers where its own attributes say, which need not be back here. */
+/* An RC peer sends its answers where its own attributes say, which need not be back here. */
 static bool answer_arrives(const struct qp *qp, struct qp *peer, size_t packet_size)
 {
-	return peer->attributes.dest_qp_num == qp->number && fabric_route_qp(peer) == qp->port &&
-	       fabric_carries(peer->port, qp->port, packet_size);
+	bool comes_here = qp->dc_role ? dc_answer_finds_way(qp, peer)
+				      : peer->attributes.dest_qp_num == qp->number &&
+						fabric_route_qp(peer) == qp->port;
+
+	return comes_here && fabric_carries(peer->port, qp->port, packet_size);
 }
 
 static struct qp *find_peer(struct qp *qp, size_t packet_size)
@@ -130,6 +134,8 @@ static struct qp *find_peer(struct qp *qp, size_t packet_size)
 
 	if (!fabric_carries(qp->port, port, packet_size))
 		return NULL;
+	if (qp->dc_role)
+		return dc_find_target(qp->connection, port);
 	return fabric_find_receiver(port, qp->attributes.dest_qp_num, IBV_QPT_RC, qp_pkey(qp));
 }
 
@@ -151,18 +157,32 @@ static struct crossing crossing_of(struct qp *qp, const struct burst *burst)
 				     (burst->offset || is_send(burst->request) ? 0 : RETH_SIZE));
 }
 
-static struct answer transmit(struct qp *qp, const struct burst *burst)
+static bool goes_missing(struct qp *qp, const struct qp *peer, const struct burst *burst)
+{
+	return fault_strikes(FAULT_LOSE_DATA, qp->port, peer->port) ||
+	       (qp->dc_role && (fault_strikes(FAULT_LOSE_DC, qp->port, peer->port) ||
+				late_holds(qp, peer->port, burst)));
+}
+
+static struct answer transmit(struct qp *qp, struct burst *burst)
 {
 	struct qp *peer = find_peer(qp, MIN(burst->length, qp_mtu(qp)));
-	bool lost = !peer || fault_strikes(FAULT_LOSE_DATA, qp->port, peer->port);
 	struct crossing crossing = crossing_of(qp, burst);
 	struct answer answer;
+	bool lost;
 
+	burst->source_qp = qp->number;
+	burst->source_lid = qp->port->lid;
+	burst->service_level = qp->path.service_level;
+	burst->mtu = qp_mtu(qp);
+	burst->reads_outstanding = qp->requester.reads_outstanding;
+	lost = !peer || goes_missing(qp, peer, burst);
 	qp_adapter(qp)->counters[COUNT_WIRE_PACKETS] += packets_sent(burst);
 	wire_count(&crossing, !lost);
 	if (lost)
 		return (struct answer){.kind = ANSWER_NONE};
-	answer = responder_receive(peer, qp, burst);
+	answer = qp->dc_role ? dc_receive(qp->connection, peer, burst)
+			     : responder_receive(peer, &peer->responder, burst);
 	if (!answer_arrives(qp, peer, 0) || fault_strikes(FAULT_LOSE_ACKS, peer->port, qp->port))
 		return (struct answer){.kind = ANSWER_NONE};
 	return answer;
@@ -240,7 +260,8 @@ static bool awaits_reads(const struct qp *qp, const struct request *request, uns
 static bool may_start(const struct qp *qp, const struct request *request, unsigned int new_reads)
 {
 	return !request->error && request->not_before <= engine.now &&
-	       !awaits_reads(qp, request, new_reads);
+	       !awaits_reads(qp, request, new_reads) &&
+	       (!qp->dc_role || dc_is_connected_for(qp, request));
 }
 
 /* Whether the burst starts a SEND that has to leave room for other QPs after its first packet. */
@@ -349,7 +370,7 @@ static void send_turn(struct qp *qp)
 	if (!turn_arrives(qp, &turn) || !load_turn(qp, &turn))
 		return;
 	for (unsigned int i = 0; i < turn.count; i++) {
-		const struct burst *burst = &turn.bursts[i];
+		struct burst *burst = &turn.bursts[i];
 		struct request *request = burst->request;
 		struct answer answer;
 
@@ -403,8 +424,9 @@ static void pull_read_data(struct qp *qp, struct request *request)
 	burst.length = MIN(request->length - burst.offset, burst_limit(qp));
 	burst.packets = packets_for(qp, burst.length);
 	if (peer && answer_arrives(qp, peer, MIN(burst.length, qp_mtu(qp)))) {
+		struct path path = qp->dc_role ? dc_return_path(qp, peer) : peer->path;
 		struct crossing crossing =
-			wire_crossing(peer, &peer->path, qp->port, burst.packets, burst.length);
+			wire_crossing(peer, &path, qp->port, burst.packets, burst.length);
 
 		crossing.is_read_data = true;
 		if (!wire_arrives(&qp->requester.read_arrival, &crossing))
@@ -509,14 +531,22 @@ static void schedule(struct qp *qp)
 		engine_ready(qp);
 }
 
+static void follow_queue(struct qp *qp)
+{
+	if (qp->state == IBV_QPS_RTS && qp->dc_role)
+		dc_follow_queue(qp);
+}
+
 void requester_run(struct qp *qp)
 {
 	read_turn(qp);
+	follow_queue(qp);
 	if (qp->state == IBV_QPS_RTS)
 		check_timeout(qp);
 	if (qp->state == IBV_QPS_RTS && qp->requester.resume_at <= engine.now)
 		send_turn(qp);
 	complete_finished(qp);
+	follow_queue(qp);
 	if (qp->state == IBV_QPS_RTS && !TAILQ_EMPTY(&qp->send_queue.requests))
 		schedule(qp);
 }

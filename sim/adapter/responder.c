@@ -1,22 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The receiving half of an RC QP. */
+/* The receiving half of an RC QP, or of one connection to a DCT. */
 #include "adapter/adapter.h"
 
-static struct answer answer_with(const struct qp *qp, enum answer_kind kind)
+static struct answer answer_with(const struct qp *qp, const struct responder *responder,
+				 enum answer_kind kind)
 {
 	return (struct answer){
 		.kind = kind,
-		.expected_psn = qp->responder.expected_psn,
+		.expected_psn = responder->expected_psn,
 		.rnr_timer = qp->attributes.min_rnr_timer,
 	};
 }
 
-/* A bad request ends the connection at both ends. */
+/* A bad request ends the connection at both ends. A DCT goes on with its other ones. */
 static struct answer refuse(struct qp *qp, enum syndrome syndrome, const char *reason)
 {
 	explain("%s: refused a request: %s", qp_name(qp), reason);
-	qp_fail(qp, syndrome == SYNDROME_REMOTE_ACCESS ? IBV_EVENT_QP_ACCESS_ERR
-						       : IBV_EVENT_QP_REQ_ERR);
+	if (!qp->dc_role)
+		qp_fail(qp, syndrome == SYNDROME_REMOTE_ACCESS ? IBV_EVENT_QP_ACCESS_ERR
+							       : IBV_EVENT_QP_REQ_ERR);
 	return (struct answer){.kind = ANSWER_FATAL, .syndrome = syndrome};
 }
 
@@ -35,145 +37,142 @@ static bool permits(const struct qp *qp, const struct request *request, uint32_t
 						  request->length, access, address));
 }
 
-static bool is_last(const struct burst *burst)
+static struct answer accept_burst(struct qp *qp, struct responder *responder,
+				  const struct burst *burst)
 {
-	return burst->offset + burst->length == burst->request->length;
+	responder->expected_psn = (burst->psn + burst->packets) & PSN_MASK;
+	responder->in_message = !burst_ends_request(burst);
+	return answer_with(qp, responder, ANSWER_ACK);
 }
 
-static struct answer accept_burst(struct qp *qp, const struct burst *burst)
+static bool claim_receive(struct qp *qp, struct responder *responder)
 {
-	qp->responder.expected_psn = (burst->psn + burst->packets) & PSN_MASK;
-	qp->responder.in_message = burst->request->opcode != OPCODE_READ && !is_last(burst);
-	return answer_with(qp, ANSWER_ACK);
-}
-
-static bool claim_receive(struct qp *qp)
-{
-	struct responder *responder = &qp->responder;
-
 	if (!responder->has_receive)
 		responder->has_receive = receive_take(qp, &responder->receive);
 	return responder->has_receive;
 }
 
-static struct answer not_ready(struct qp *qp)
+static struct answer not_ready(struct qp *qp, struct responder *responder)
 {
 	if (qp_space(qp)->gone)
-		return answer_with(qp, ANSWER_NONE);
+		return answer_with(qp, responder, ANSWER_NONE);
 	qp_adapter(qp)->counters[COUNT_RNR_NAKS]++;
 	/* The packets behind this one are dropped without a NAK of their own. */
-	qp->responder.sequence_nak_sent = true;
-	return answer_with(qp, ANSWER_RNR);
+	responder->sequence_nak_sent = true;
+	return answer_with(qp, responder, ANSWER_RNR);
 }
 
-static void complete_receive(struct qp *qp, const struct qp *sender, const struct request *request,
+static void complete_receive(struct qp *qp, struct responder *responder, const struct burst *burst,
 			     enum syndrome syndrome, const void *scattered)
 {
+	const struct request *request = burst->request;
 	struct completion completion = {
 		.opcode = request->opcode,
 		.syndrome = syndrome,
 		.length = request->length,
 		.immediate = request->immediate,
 		.solicited = request->solicited,
-		.source_qp = qp->attributes.dest_qp_num,
-		.source_lid = sender->port->lid,
-		.service_level = sender->path.service_level,
+		.source_qp = burst->source_qp,
+		.source_lid = burst->source_lid,
+		.service_level = burst->service_level,
 		.scattered = scattered,
 	};
 
-	qp->responder.has_receive = false;
-	receive_complete(qp, &qp->responder.receive, &completion);
+	responder->has_receive = false;
+	receive_complete(qp, &responder->receive, &completion);
 }
 
-static struct answer receive_send(struct qp *qp, const struct qp *sender, const struct burst *burst)
+static struct answer receive_send(struct qp *qp, struct responder *responder,
+				  const struct burst *burst)
 {
 	const struct request *request = burst->request;
-	const struct receive *receive = &qp->responder.receive;
+	const struct receive *receive = &responder->receive;
 	bool in_cqe = qp->scatter_receives && request->length &&
 		      request->length <= completion_scatter_limit(qp->receive_cq);
 	enum syndrome error;
 
-	if (!claim_receive(qp))
-		return not_ready(qp);
+	if (!claim_receive(qp, responder))
+		return not_ready(qp, responder);
 	error = key_scatter(qp, receive->segments, receive->segment_count, burst->offset,
 			    in_cqe ? NULL : burst->data, burst->length);
 	if (error) {
-		complete_receive(qp, sender, request, error, NULL);
-		qp_enter_error(qp);
+		complete_receive(qp, responder, burst, error, NULL);
+		if (!qp->dc_role)
+			qp_enter_error(qp);
 		return (struct answer){
 			.kind = ANSWER_FATAL,
 			.syndrome = error == SYNDROME_LOCAL_LENGTH ? SYNDROME_REMOTE_INVALID
 								   : SYNDROME_REMOTE_OPERATION,
 		};
 	}
-	if (is_last(burst))
-		complete_receive(qp, sender, request, SYNDROME_NONE, in_cqe ? burst->data : NULL);
-	return accept_burst(qp, burst);
+	if (burst_ends_request(burst))
+		complete_receive(qp, responder, burst, SYNDROME_NONE, in_cqe ? burst->data : NULL);
+	return accept_burst(qp, responder, burst);
 }
 
-static struct answer receive_write(struct qp *qp, const struct qp *sender,
+static struct answer receive_write(struct qp *qp, struct responder *responder,
 				   const struct burst *burst)
 {
 	const struct request *request = burst->request;
-	bool notifies = request->opcode == OPCODE_WRITE_IMMEDIATE && is_last(burst);
+	bool notifies = request->opcode == OPCODE_WRITE_IMMEDIATE && burst_ends_request(burst);
 	uint64_t address;
 
 	if (!permits(qp, request, IBV_ACCESS_REMOTE_WRITE, &address))
 		return refuse_access(qp);
-	if (notifies && !claim_receive(qp))
-		return not_ready(qp);
+	if (notifies && !claim_receive(qp, responder))
+		return not_ready(qp, responder);
 	if (burst->length)
 		dma_write_payload(qp_space(qp), burst->data, address + burst->offset,
 				  burst->length);
 	if (notifies)
-		complete_receive(qp, sender, request, SYNDROME_NONE, NULL);
-	return accept_burst(qp, burst);
+		complete_receive(qp, responder, burst, SYNDROME_NONE, NULL);
+	return accept_burst(qp, responder, burst);
 }
 
-static struct answer receive_read(struct qp *qp, const struct qp *sender, const struct burst *burst)
+static struct answer receive_read(struct qp *qp, struct responder *responder,
+				  const struct burst *burst)
 {
 	uint64_t address;
 
-	if (sender->requester.reads_outstanding > qp->attributes.max_dest_rd_atomic)
+	if (!qp->dc_role && burst->reads_outstanding > qp->attributes.max_dest_rd_atomic)
 		return refuse(qp, SYNDROME_REMOTE_INVALID, "more READs than max_dest_rd_atomic");
 	if (!permits(qp, burst->request, IBV_ACCESS_REMOTE_READ, &address))
 		return refuse_access(qp);
-	return accept_burst(qp, burst);
+	return accept_burst(qp, responder, burst);
 }
 
-struct answer responder_receive(struct qp *qp, const struct qp *sender, const struct burst *burst)
+struct answer responder_receive(struct qp *qp, struct responder *responder,
+				const struct burst *burst)
 {
-	struct responder *responder = &qp->responder;
 	int32_t ahead = sequence_distance(responder->expected_psn, burst->psn);
 
 	if (ahead < 0) {
 		qp_adapter(qp)->counters[COUNT_DUPLICATES]++;
-		return answer_with(qp, ANSWER_ACK);
+		return answer_with(qp, responder, ANSWER_ACK);
 	}
 	if (ahead > 0) {
 		bool repeated = responder->sequence_nak_sent;
 
 		responder->sequence_nak_sent = true;
-		return answer_with(qp, repeated ? ANSWER_NONE : ANSWER_SEQUENCE);
+		return answer_with(qp, responder, repeated ? ANSWER_NONE : ANSWER_SEQUENCE);
 	}
 	responder->sequence_nak_sent = false;
-	if (qp->state == IBV_QPS_RTR && !responder->established)
+	if (qp->state == IBV_QPS_RTR && !qp->dc_role && !responder->established)
 		event_for_object(&qp->object, IBV_EVENT_COMM_EST);
 	responder->established = true;
 
 	if (responder->in_message != (burst->offset != 0))
 		return refuse(qp, SYNDROME_REMOTE_INVALID, "it does not continue the last packet");
-	if (qp_mtu(qp) != qp_mtu(sender) &&
-	    burst->request->length > MIN(qp_mtu(qp), qp_mtu(sender)))
+	if (qp_mtu(qp) != burst->mtu && burst->request->length > MIN(qp_mtu(qp), burst->mtu))
 		return refuse(qp, SYNDROME_REMOTE_INVALID, "the two QPs have different path MTUs");
 	switch (burst->request->opcode) {
 	case OPCODE_READ:
-		return receive_read(qp, sender, burst);
+		return receive_read(qp, responder, burst);
 	case OPCODE_WRITE:
 	case OPCODE_WRITE_IMMEDIATE:
-		return receive_write(qp, sender, burst);
+		return receive_write(qp, responder, burst);
 	default:
-		return receive_send(qp, sender, burst);
+		return receive_send(qp, responder, burst);
 	}
 }
 
@@ -186,8 +185,8 @@ struct answer responder_read(struct qp *qp, const struct burst *burst)
 		return refuse_access(qp);
 	range.address += burst->offset;
 	if (!dma_read_payload(qp_space(qp), &range, burst->length ? 1 : 0))
-		return answer_with(qp, ANSWER_NONE);
+		return (struct answer){.kind = ANSWER_NONE};
 	qp_adapter(qp)->counters[COUNT_PAYLOAD_DMA_READS] += burst->length && !burst->offset;
 	qp_adapter(qp)->counters[COUNT_WIRE_PACKETS] += burst->packets;
-	return answer_with(qp, ANSWER_ACK);
+	return (struct answer){.kind = ANSWER_ACK};
 }

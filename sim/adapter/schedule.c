@@ -14,11 +14,12 @@ struct outage {
 	enum scheduled_fault kind;
 	struct port *port, *other;
 	uint64_t ends;
+	uint64_t lateness; /* from the failure of the DCIs to the arrival of their requests */
 };
 
 static const char *const descriptions[SCHEDULE_KINDS] = {
-	"port down", "path down",	"data lost",	  "ACKs lost",
-	"UD upset",  "QP put in error", "LID reassigned", "adapter killed",
+	"port down",	   "path down",	     "data lost",      "ACKs lost",	   "UD upset",
+	"QP put in error", "LID reassigned", "adapter killed", "DC requests held",
 };
 
 static LIST_HEAD(, outage) outages;
@@ -66,6 +67,10 @@ static void set_outage(const struct outage *outage, bool on)
 	} else if (outage->kind == SCHEDULE_UD) {
 		for (enum packet_fault fault = FAULT_DROP_UD; fault <= FAULT_REORDER_UD; fault++)
 			fault_set_rule(fault, one, any, on ? UD_PERCENT : 0);
+	} else if (outage->kind == SCHEDULE_LATE) {
+		fault_set_rule(FAULT_HOLD_DC, one, any, percent);
+		if (!on)
+			late_release(&one);
 	} else {
 		fault_set_rule(outage->kind == SCHEDULE_DATA ? FAULT_LOSE_DATA : FAULT_LOSE_ACKS,
 			       one, any, percent);
@@ -94,7 +99,7 @@ static bool error_some_qp(const struct adapter *adapter, uint64_t start)
 	for (uint32_t i = 0; i < adapter->qps.capacity; i++) {
 		struct qp *qp = adapter->qps.slots[(start + i) % adapter->qps.capacity];
 
-		if (qp && qp->type == IBV_QPT_RC && qp->state == IBV_QPS_RTS)
+		if (qp && qp->type != IBV_QPT_UD && qp->state == IBV_QPS_RTS)
 			return fault_error_qp(qp);
 	}
 	return false;
@@ -135,15 +140,19 @@ static void strike(void)
 {
 	struct outage outage = {.ends = engine.now + around(outage_length)};
 	uint64_t draw = random_next(&chance);
+	/* Unless it is asked for, the last kind leaves the sequence of a seed as it is. */
+	unsigned int kinds = enabled_kinds >> SCHEDULE_LATE ? SCHEDULE_KINDS : SCHEDULE_LATE;
 	bool struck;
 
 	outage.port = topology.ports.slots[random_next(&chance) % topology.ports.count];
 	outage.other = other_port(outage.port, draw);
 	do
-		outage.kind = random_next(&chance) % SCHEDULE_KINDS;
+		outage.kind = random_next(&chance) % kinds;
 	while (!(enabled_kinds >> outage.kind & 1));
 	if (outage.port->adapter->death)
 		return;
+	if (outage.kind == SCHEDULE_LATE)
+		outage.lateness = 1 + draw % (2 * outage_length);
 	if (outage.kind == SCHEDULE_QP)
 		struck = error_some_qp(outage.port->adapter, draw);
 	else if (outage.kind == SCHEDULE_LID)
@@ -158,6 +167,17 @@ static void strike(void)
 		outage.port->number, struck ? "" : " (does not apply)");
 }
 
+/* The DCIs fail as if their retries had run out, and a replay gets time to pass their requests. */
+static void stop_holding(struct outage *outage)
+{
+	struct target from = only(outage->port);
+
+	fault_set_rule(FAULT_HOLD_DC, from, (struct target){0}, 0);
+	late_fail_initiators(&from);
+	outage->ends = engine.now + outage->lateness;
+	outage->lateness = 0;
+}
+
 /* Returns when the next of the remaining outages ends. */
 static uint64_t end_outages(uint64_t time)
 {
@@ -166,6 +186,8 @@ static uint64_t end_outages(uint64_t time)
 
 	for (outage = LIST_FIRST(&outages); outage; outage = next) {
 		next = LIST_NEXT(outage, link);
+		if (outage->lateness && outage->ends <= time)
+			stop_holding(outage);
 		if (outage->ends > time) {
 			earliest = MIN(earliest, outage->ends);
 			continue;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Send WQEs from fetch to completion: the parts that mlx4 and mlx5, RC and UD have in common. */
+/* Send WQEs from fetch to completion: the parts that both families and all transports have in
+ * common. */
 #include "adapter/adapter.h"
 
 #include <endian.h>
@@ -27,13 +28,13 @@ const char *request_check_opcode(const struct qp *qp, const struct request *requ
 	case OPCODE_WRITE:
 	case OPCODE_WRITE_IMMEDIATE:
 	case OPCODE_READ:
-		return qp->type == IBV_QPT_RC ? NULL : "it asks for RDMA on a UD QP";
+		return qp->type != IBV_QPT_UD ? NULL : "it asks for RDMA on a UD QP";
 	default:
 		return "its opcode is unknown, or is one that this adapter does not offer";
 	}
 }
 
-size_t request_parse_remote(struct request *request, size_t size)
+size_t request_parse_remote(struct request *request, size_t offset, size_t size)
 {
 	struct {
 		uint64_t address;
@@ -42,8 +43,8 @@ size_t request_parse_remote(struct request *request, size_t size)
 
 	if (request->opcode == OPCODE_SEND || request->opcode == OPCODE_SEND_IMMEDIATE)
 		return 0;
-	if (size >= WQE_UNIT + sizeof(raw)) {
-		memcpy(&raw, request->wqe + WQE_UNIT, sizeof(raw));
+	if (size >= offset + sizeof(raw)) {
+		memcpy(&raw, request->wqe + offset, sizeof(raw));
 		request->remote_address = be64toh(raw.address);
 		request->remote_key = be32toh(raw.key);
 	}
@@ -122,8 +123,9 @@ void send_queue_add(struct qp *qp, struct request *request, const char *flaw)
 	}
 	request->not_before = engine.now + engine.send_delay + wire_latency(qp);
 	qp_adapter(qp)->counters[COUNT_WQES]++;
+	qp_adapter(qp)->counters[COUNT_DC_WQES] += qp->dc_role == DC_INITIATOR;
 	TAILQ_INSERT_TAIL(&qp->send_queue.requests, request, link);
-	if (qp->type == IBV_QPT_RC && qp->state == IBV_QPS_RTS)
+	if (qp->type != IBV_QPT_UD && qp->state == IBV_QPS_RTS)
 		requester_add(qp, request);
 	engine_ready(qp);
 }

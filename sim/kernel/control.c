@@ -141,6 +141,16 @@ static bool upset_packets(struct invocation *invocation)
 	return true;
 }
 
+static bool release_requests(struct invocation *invocation)
+{
+	struct target from;
+
+	if (!parse_target(invocation, invocation->words[0], &from))
+		return false;
+	late_release(&from);
+	return true;
+}
+
 static bool fail_registrations(struct invocation *invocation)
 {
 	double percent;
@@ -190,22 +200,29 @@ static bool set_slowdown(struct invocation *invocation)
 	return true;
 }
 
+static const char *type_name(const struct qp *qp)
+{
+	if (qp->dc_role)
+		return qp->dc_role == DC_INITIATOR ? "dci" : "dct";
+	return qp->type == IBV_QPT_RC ? "rc" : "ud";
+}
+
 static bool error_qp(struct invocation *invocation)
 {
 	struct adapter *adapter = take_adapter(invocation);
 	const char *which = invocation->words[1];
-	bool every = same_word(which, "rc") || same_word(which, "ud"), found = false;
-	enum ibv_qp_type type = same_word(which, "rc") ? IBV_QPT_RC : IBV_QPT_UD;
+	bool every = same_word(which, "rc") || same_word(which, "ud") || same_word(which, "dci");
+	bool found = false;
 	uint64_t number = 0;
 
 	if (!adapter)
 		return false;
 	if (!every && !parse_number(which, &number))
-		return refuse(invocation, "'%s' is not a QP number, rc or ud", which);
+		return refuse(invocation, "'%s' is not a QP number, rc, ud or dci", which);
 	for (uint32_t i = 0; i < adapter->qps.capacity; i++) {
 		struct qp *qp = adapter->qps.slots[i];
 
-		if (qp && (every ? qp->type == type : qp->number == number))
+		if (qp && (every ? same_word(which, type_name(qp)) : qp->number == number))
 			found |= fault_error_qp(qp);
 	}
 	return found || refuse(invocation, "%s has no working QP '%s'", adapter->label, which);
@@ -259,8 +276,8 @@ static bool move_gid(struct invocation *invocation)
 
 static bool start_schedule(struct invocation *invocation)
 {
-	static const char *const names[SCHEDULE_KINDS] = {"port", "path", "data", "acks",
-							  "ud",	  "qp",	  "lid",  "adapter"};
+	static const char *const names[SCHEDULE_KINDS] = {"port", "path", "data",    "acks", "ud",
+							  "qp",	  "lid",  "adapter", "late"};
 	unsigned int kinds = 0;
 	uint64_t gap, outage;
 
@@ -274,10 +291,10 @@ static bool start_schedule(struct invocation *invocation)
 		while (kind < SCHEDULE_KINDS && !same_word(*word, names[kind]))
 			kind++;
 		if (kind == SCHEDULE_KINDS)
-			return refuse(
-				invocation,
-				"'%s' is not one of port, path, data, acks, ud, qp, lid, adapter",
-				*word);
+			return refuse(invocation,
+				      "'%s' is not one of port, path, data, acks, ud, qp, lid, "
+				      "adapter, late",
+				      *word);
 		kinds |= 1u << kind;
 	}
 	/* By default only the faults that pass. */
@@ -290,6 +307,7 @@ static bool heal(struct invocation *invocation)
 	(void)invocation;
 	schedule_stop();
 	fault_clear_rules();
+	late_release(&(struct target){0});
 	fault_set_registrations(0);
 	fault_set_busy_firmware((struct target){0}, 0);
 	for (enum delay kind = 0; kind < DELAY_KINDS; kind++)
@@ -324,17 +342,23 @@ static const struct control controls[] = {
 	{"path-down", "PLACE PLACE", "lose everything between them, with no event", 2, 2,
 	 change_path, 100},
 	{"path-up", "PLACE PLACE", "undo that", 2, 2, change_path, 0},
-	{"lose-data", "PERCENT [FROM [TO]]", "lose RC requests and READ responses", 1, 3,
+	{"lose-data", "PERCENT [FROM [TO]]", "lose RC and DC requests and READ responses", 1, 3,
 	 upset_packets, FAULT_LOSE_DATA},
-	{"lose-acks", "PERCENT [FROM [TO]]", "lose only RC acknowledgements", 1, 3, upset_packets,
+	{"lose-acks", "PERCENT [FROM [TO]]", "lose only acknowledgements", 1, 3, upset_packets,
 	 FAULT_LOSE_ACKS},
+	{"lose-dc", "PERCENT [FROM [TO]]", "lose only DC requests", 1, 3, upset_packets,
+	 FAULT_LOSE_DC},
+	{"hold-dc", "PERCENT [FROM [TO]]", "keep DC requests in the fabric", 1, 3, upset_packets,
+	 FAULT_HOLD_DC},
+	{"release-dc", "[FROM]", "let them arrive, even if their DCI has stopped", 0, 1,
+	 release_requests, 0},
 	{"drop-ud", "PERCENT [FROM [TO]]", "lose datagrams", 1, 3, upset_packets, FAULT_DROP_UD},
 	{"duplicate-ud", "PERCENT [FROM [TO]]", "deliver datagrams twice", 1, 3, upset_packets,
 	 FAULT_DUPLICATE_UD},
 	{"reorder-ud", "PERCENT [FROM [TO]]", "let the next datagram overtake", 1, 3, upset_packets,
 	 FAULT_REORDER_UD},
-	{"error-qp", "PLACE NUMBER|rc|ud", "put one QP, or all of a type, in error", 2, 2, error_qp,
-	 0},
+	{"error-qp", "PLACE NUMBER|rc|ud|dci", "put one QP, or all of a type, in error", 2, 2,
+	 error_qp, 0},
 	{"kill-adapter", "PLACE [silent]", "stop an adapter for good", 1, 2, kill_adapter, 0},
 	{"set-lid", "PLACE LID", "give a port another LID", 2, 2, set_lid, 0},
 	{"move-gid", "PLACE INDEX INDEX", "swap two entries of a GID table", 3, 3, move_gid, 0},
@@ -359,7 +383,8 @@ void control_print_help(FILE *output)
 			33 - (int)strlen(controls[i].name), controls[i].arguments,
 			controls[i].purpose);
 	fputs("\nPLACE, FROM and TO are all, HOST, HOST/ADAPTER or HOST/ADAPTER:PORT.\n"
-	      "KIND is port, path, data, acks, ud, qp, lid or adapter (default: the first six).\n",
+	      "KIND is port, path, data, acks, ud, qp, lid, adapter or late (default: the first "
+	      "six).\n",
 	      output);
 }
 

@@ -69,6 +69,8 @@ int device_query(struct call *call)
 		response->response_length = MIN(
 			sizeof(*response), (size_t)((char *)call->driver.out - (char *)call->out));
 		response->device_cap_flags_ex = response->base.device_cap_flags;
+		if (call->context->model->describe_device)
+			call->context->model->describe_device(call->driver);
 	}
 	return 0;
 }

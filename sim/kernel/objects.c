@@ -51,6 +51,9 @@ static void release_qp(struct qp *qp)
 	struct context *context = qp->object.context;
 
 	qp_reset(qp);
+	/* A DCI may leave a CQE at its DCT, whose CQ may be the next to go. */
+	if (qp->dc_role)
+		engine_publish();
 	doorbell_detach(qp);
 	if (context->model->destroy_qp)
 		context->model->destroy_qp(qp);

@@ -124,9 +124,10 @@ int queue_query_srq(struct call *call)
 static int check_qp(const struct context *context, const struct ib_uverbs_ex_create_qp *command)
 {
 	const struct adapter *adapter = context->adapter;
+	bool offered = command->qp_type == IBV_QPT_RC || command->qp_type == IBV_QPT_UD ||
+		       (command->qp_type == IBV_QPT_DRIVER && adapter->dc);
 
-	if ((command->qp_type != IBV_QPT_RC && command->qp_type != IBV_QPT_UD) ||
-	    command->comp_mask || command->create_flags)
+	if (!offered || command->comp_mask || command->create_flags)
 		return EOPNOTSUPP;
 	if (command->max_send_wr > adapter->max_qp_wr ||
 	    (!command->is_srq && (command->max_recv_wr > adapter->max_qp_wr ||
@@ -138,7 +139,8 @@ static int check_qp(const struct context *context, const struct ib_uverbs_ex_cre
 static void describe_qp(const struct qp *qp, struct ib_uverbs_create_qp_resp *response)
 {
 	response->qp_handle = qp->object.handle;
-	response->qpn = qp->number;
+	/* The adapter learns of a DCT, and numbers it, only on its way to RTR. */
+	response->qpn = qp->dc_role == DC_TARGET ? 0 : qp->number;
 	response->max_send_wr = qp->capabilities.max_send_wr;
 	response->max_recv_wr = qp->capabilities.max_recv_wr;
 	response->max_send_sge = qp->capabilities.max_send_sge;
