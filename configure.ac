@@ -134,7 +134,7 @@ AS_IF([test "$have_$1" = 1],
 	[m4_foreach_w([keel_function], [$3], [KEEL_SYMBOL_VERSION([$1], [$2], keel_function)])])
 ])
 DRIVER_CFLAGS=
-KEEL_DRIVER([mlx5], [MLX5], [mlx5dv_create_cq mlx5dv_init_obj mlx5dv_is_supported])
+KEEL_DRIVER([mlx5], [MLX5], [mlx5dv_create_cq mlx5dv_create_qp mlx5dv_init_obj mlx5dv_is_supported])
 KEEL_DRIVER([mlx4], [MLX4], [mlx4dv_init_obj])
 AC_SUBST([DRIVER_CFLAGS])
 

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "core/dispatch.h"
+#include "core/table.h"
 #include "core/worker.h"
 #include "fuzz.h"
 #include "proto/progress.h"
@@ -134,7 +135,6 @@ static void forget_peers(struct keel_endpoint *endpoint)
 	}
 	REQUIRE(!worker->admission.lane_count && !worker->admission.connecting &&
 		!worker->admission.queued && !worker->admission.deferred);
-	worker->peers = NULL;
 	worker->closing = false;
 }
 

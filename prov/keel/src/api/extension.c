@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "api/ep.h"
+#include "core/table.h"
 #include "proto/directory.h"
 
 #define STATS_LINE_SIZE 2048
@@ -56,8 +57,8 @@ static int read_peer(struct fid_ep *fid, fi_addr_t index, struct fi_keel_peer *r
 	known = address && keel_address_is_name(address)
 			? keel_directory_address(endpoint, address->id)
 			: address;
-	peer = known ? keel_peer_find(&endpoint->worker,
-				      known->id + keel_av_table_context(av_table, index))
+	peer = known ? keel_peer_recall(&endpoint->worker,
+					known->id + keel_av_table_context(av_table, index))
 		     : NULL;
 	if (peer)
 		keel_peer_describe(peer, &state);

@@ -66,8 +66,16 @@ static const struct param table[] = {
 	{"UNEXPECTED_LIMIT", BYTES, FIELD(unexpected_limit), "64MiB", 0, (size_t)1 << 40,
 	 "Memory for messages that come before their receives, past which senders are held back"},
 	{"MAX_CONNECTIONS", NUMBER, FIELD(max_connections), "auto", 4, 1 << 24,
-	 "Queue pairs for each endpoint, past which idle ones are closed; auto follows ulimit -l "
-	 "and the rank's share of the adapter"},
+	 "Most RC queue pairs for each endpoint. Further peers use DC, or else idle queue pairs "
+	 "are "
+	 "closed; auto follows ulimit -l and the rank's share of the adapter"},
+	{"DC", SWITCH_OR_AUTO, FIELD(dc), "auto", 0, 0,
+	 "auto reaches all but the first and the busiest peers by DC on mlx5 adapters; always or 1 "
+	 "reaches all of them so, and never or 0 none"},
+	{"RC_PEERS", NUMBER, FIELD(rc_peers), "16", 0, 1 << 24,
+	 "The first peers, which get an RC queue pair at once though DC could reach them"},
+	{"RC_THRESHOLD", NUMBER, FIELD(rc_threshold), "512", 1, 1 << 15,
+	 "Packets after which a peer on DC counts as busy, and moves to RC if there is room"},
 	{"BULK_LANES", NUMBER, FIELD(bulk_lanes), "8", 0, KEEL_MAX_BULK_LANES,
 	 "Most queue pairs to one peer for long transfers, beside the one for packets"},
 	{"STRIPE_SIZE", BYTES, FIELD(stripe_size), "32KiB", 4096, 1 << 30,
@@ -159,8 +167,8 @@ static bool parse_number(const struct param *param, const char *text, size_t *va
 
 static bool parse_switch(const char *text, bool *flag)
 {
-	*flag = IS_ONE_OF(text, "1", "yes", "y", "on", "true");
-	return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false");
+	*flag = IS_ONE_OF(text, "1", "yes", "y", "on", "true", "always");
+	return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false", "never");
 }
 
 static bool parse(const struct param *param, const char *text, void *field)

@@ -23,6 +23,8 @@ struct keel_params {
 	size_t eager_limit;  /* or KEEL_AUTO */
 	size_t unexpected_limit;
 	size_t max_connections; /* or KEEL_AUTO */
+	size_t dc;		/* 0, 1 or KEEL_AUTO */
+	size_t rc_peers, rc_threshold;
 	size_t bulk_lanes, stripe_size;
 	size_t cache_entries;
 	size_t cache_size;

@@ -58,6 +58,12 @@
 	X(striped_transfers)          \
 	X(moved_transfers)            \
 	X(srq_growths)                \
+	X(dc_packets)                 \
+	X(late_packets)               \
+	X(moves_to_rc)                \
+	X(moves_to_dc)                \
+	X(peak_initiators)            \
+	X(peers_parked)               \
 	X(wakes_sent)                 \
 	X(background_polls)
 

@@ -4,6 +4,8 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/ration.h"
+#include "core/scheduler.h"
 #include "core/transfer.h"
 #include "transport/shm/shm.h"
 
@@ -135,6 +137,7 @@ ACTION(answer_solicit)
 {
 	const struct keel_worker *worker = keel_peer_worker(peer);
 	struct keel_cm *cm = &peer->cm;
+	bool connectionless;
 
 	/* A peer that comes over the fabric has given shared memory up. */
 	keel_handshake_close_lane(peer);
@@ -146,10 +149,13 @@ ACTION(answer_solicit)
 			return KEEL_CM_STAY;
 		}
 	}
-	if (!keel_policy_may_open(worker, KEEL_STEP_SOLICIT))
+	connectionless =
+		keel_ration_withholds(peer, input->ports->local,
+				      keel_ration_offer(peer, input->ports->local, input->message));
+	if (!connectionless && !keel_policy_may_open(worker, KEEL_STEP_SOLICIT))
 		return defer(peer, input);
 	cm->epoch = input->message->epoch;
-	if (keel_handshake_open_lane(peer, input->ports))
+	if (keel_handshake_open_lane(peer, input->ports, connectionless))
 		return KEEL_CM_REQ_SENT;
 	return cm->state == KEEL_CM_SOLICIT_SENT ? KEEL_CM_STAY : KEEL_CM_SOLICIT_SENT;
 }
@@ -169,9 +175,14 @@ ACTION(recover)
 
 ACTION(answer_req)
 {
-	if (!keel_policy_may_open(keel_peer_worker(peer), KEEL_STEP_REQ))
+	bool connectionless = input->message->sender_id;
+
+	/* The port may have failed to open such a lane since our SOLICIT offered it. */
+	if (connectionless && !keel_ration_version(peer, input->ports->local))
+		return keel_cm_solicit_anew(peer, input);
+	if (!connectionless && !keel_policy_may_open(keel_peer_worker(peer), KEEL_STEP_REQ))
 		return defer(peer, input);
-	if (!keel_handshake_open_lane(peer, input->ports))
+	if (!keel_handshake_open_lane(peer, input->ports, connectionless))
 		return KEEL_CM_STAY;
 	return keel_handshake_connect_lane(peer, input->message) ? KEEL_CM_REP_SENT
 								 : keel_cm_recover(peer, input);
@@ -238,7 +249,7 @@ static enum keel_cm_state connect_loopback(struct keel_peer *peer)
 		return KEEL_CM_STAY;
 	pairs[0].remote = pairs[0].local;
 	pairs[0].contact.port_address = peer->lane.interface->ports[pairs[0].local]->port_address;
-	if (!keel_handshake_open_lane(peer, &pairs[0]))
+	if (!keel_handshake_open_lane(peer, &pairs[0], false))
 		return KEEL_CM_STAY;
 	request = keel_handshake_own_request(peer);
 	return keel_handshake_connect_lane(peer, &request) ? KEEL_CM_CONNECTED
@@ -306,6 +317,7 @@ ACTION(follow_solicit)
 	}
 	peer->cm.epoch = input->message->epoch;
 	peer->cm.solicited = *input->ports;
+	peer->cm.offer = keel_ration_offer(peer, input->ports->local, input->message);
 	if (peer->cm.drain_stalls)
 		keel_handshake_send_on(peer, input->ports, KEEL_STEP_BUSY, peer->cm.epoch);
 	return KEEL_CM_DRAIN_ANSWER;
@@ -315,15 +327,18 @@ ACTION(reconnect)
 {
 	enum keel_cm_state next = judge(peer);
 	const struct keel_port_pair *ports = &peer->cm.solicited;
+	bool connectionless;
 
 	if (next != KEEL_CM_STAY)
 		return next == KEEL_CM_DRAIN_CLOSE ? KEEL_CM_CLOSED : next;
 	if (peer->cm.state == KEEL_CM_DRAIN_EVICT)
 		return KEEL_CM_EVICT_SENT;
-	if (peer->cm.state == KEEL_CM_DRAIN_ANSWER &&
-	    peer->lane.interface->ports[ports->local]->active &&
-	    keel_policy_may_open(keel_peer_worker(peer), KEEL_STEP_SOLICIT) &&
-	    keel_handshake_open_lane(peer, ports))
+	if (peer->cm.state != KEEL_CM_DRAIN_ANSWER ||
+	    !peer->lane.interface->ports[ports->local]->active)
+		return KEEL_CM_SOLICIT_SENT;
+	connectionless = keel_ration_withholds(peer, ports->local, peer->cm.offer);
+	if ((connectionless || keel_policy_may_open(keel_peer_worker(peer), KEEL_STEP_SOLICIT)) &&
+	    keel_handshake_open_lane(peer, ports, connectionless))
 		return KEEL_CM_REQ_SENT;
 	return KEEL_CM_SOLICIT_SENT;
 }
@@ -441,7 +456,8 @@ ACTION(shut_down)
 			return KEEL_CM_STAY;
 		return keel_cm_abort(peer, input);
 	}
-	if (!peer->session.open || !keel_lane_has_room(lane->datapath, lane))
+	if (!peer->session.open || (lane->connectionless && keel_peer_collect_acks(peer)) ||
+	    !keel_lane_has_room(lane->datapath, lane))
 		return KEEL_CM_STAY;
 	/* The probe needs no receive buffer, so it completes even where the DREQ has to wait. */
 	lane->transport->probe(lane);
@@ -454,8 +470,9 @@ ACTION(abort)
 	struct keel_lane *lane = &peer->lane;
 
 	keel_session_take_acks(peer);
+	/* A DREQ on a connectionless lane completes even if the peer's end has just closed. */
 	if (peer->failover.has_ports && !peer->error && !peer->parent &&
-	    (peer->cm.state != KEEL_CM_DREQ_SENT ||
+	    (peer->cm.state != KEEL_CM_DREQ_SENT || lane->connectionless ||
 	     lane->transport->delivery(lane) != KEEL_DELIVERED_ALL))
 		keel_handshake_send(peer, KEEL_STEP_DREQ);
 	peer->error = FI_ECONNRESET;

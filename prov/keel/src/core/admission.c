@@ -5,6 +5,7 @@
 #include "core/dispatch.h"
 #include "core/handshake.h"
 #include "core/policy.h"
+#include "core/ration.h"
 #include "core/session.h"
 
 #define MAX_SCAN_DOUBLINGS 5
@@ -101,6 +102,7 @@ static void make_room(struct keel_timer *timer)
 void keel_admission_init(struct keel_worker *worker)
 {
 	worker->admission.max_lanes = keel_policy_max_lanes(worker);
+	worker->admission.share = keel_ration_share(worker);
 	worker->admission.pacing_timer.expired = start_queued;
 	worker->admission.eviction_timer.expired = make_room;
 }

@@ -8,6 +8,7 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/ration.h"
 #include "core/scheduler.h"
 #include "core/transfer.h"
 
@@ -63,6 +64,8 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 	ON(UNUSED) = {
 		IN(CONNECTED,		evict,		TO(DRAIN_EVICT)),
 		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE))},
+	ON(MOVE) = {
+		IN(CONNECTED,		recover,	TO(DRAIN_RECONNECT))},
 	ON(VIOLATION) = {
 		IN(IDLE,		end,		TO(CLOSED)),
 		IN(SHM_CONNECTED,	end,		TO(DRAIN_CLOSE)),
@@ -102,7 +105,7 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 	ON(OLD_SOLICIT) = {
 		IN(DISCONNECTED,	tell_epoch,	TO_CONNECT)},
 	ON(REQ) = {
-		IN(SOLICIT_SENT,	answer_req,	TO(REP_SENT) | TO(DRAIN_RECONNECT)),
+		IN(SOLICIT_SENT,	answer_req,	TO(REP_SENT) | TO(DRAIN_RECONNECT) | TO(SOLICIT_SENT)),
 		IN(REP_SENT,		repeat_answer,	0),
 		IN(CLOSED,		refuse,		0)},
 	ON(REP) = {
@@ -169,6 +172,9 @@ static void count_connection(struct keel_peer *peer)
 {
 	struct keel_stats *stats = keel_peer_stats(peer);
 
+	if (peer->was_connected && peer->lane.connectionless != peer->cm.was_connectionless)
+		++*(peer->lane.connectionless ? &stats->moves_to_dc : &stats->moves_to_rc);
+	peer->cm.was_connectionless = peer->lane.connectionless;
 	*(peer->parent ? &stats->bulk_lanes : &stats->connections) += !peer->was_connected;
 	peer->was_connected = true;
 }
@@ -182,6 +188,9 @@ static void resume_session(struct keel_peer *peer)
 	peer->cm.restarts = 0;
 	peer->cm.could_send = true;
 	peer->usage.evicted = false;
+	peer->usage.move = KEEL_MOVE_NONE;
+	peer->usage.packets_read = 0;
+	peer->usage.refusals *= peer->lane.connectionless;
 	peer->usage.connected_since = keel_now();
 	peer->usage.activity_at_start = keel_session_activity(session);
 	session->replay = session->retransmit;
@@ -224,6 +233,15 @@ static void end_session(struct keel_peer *peer)
 	announce_if_gone(keel_session_peer(peer));
 }
 
+static void set_wish(struct keel_peer *peer, uint32_t wish)
+{
+	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
+
+	admission->reserved -= keel_wish_reserves(peer->cm.wish);
+	peer->cm.wish = wish;
+	admission->reserved += keel_wish_reserves(wish);
+}
+
 static void leave_state(struct keel_peer *peer)
 {
 	struct keel_worker *worker = keel_peer_worker(peer);
@@ -232,6 +250,7 @@ static void leave_state(struct keel_peer *peer)
 		DL_DELETE2(worker->admission.queued, peer, cm.prev_queued, cm.next_queued);
 	if (peer->cm.state == KEEL_CM_SOLICIT_SENT)
 		keel_handshake_end_turn(peer);
+	set_wish(peer, 0);
 	keel_timer_cancel(keel_worker_service(worker), &peer->cm.timer);
 	peer->session.open = false;
 	peer->lane.fast_path = KEEL_DATAPATH_NONE;
@@ -249,6 +268,9 @@ static void enter_state(struct keel_peer *peer)
 			   cm.next_queued);
 		break;
 	case KEEL_CM_SOLICIT_SENT:
+		set_wish(peer, keel_ration_wish(peer));
+		start_step(peer);
+		break;
 	case KEEL_CM_REQ_SENT:
 	case KEEL_CM_REP_SENT:
 	case KEEL_CM_EVICT_SENT:

@@ -3,13 +3,28 @@
 #include "core/cm.h"
 #include "core/liveness.h"
 #include "core/poll.h"
+#include "core/promotion.h"
 #include "core/short.h"
+#include "core/table.h"
+
+/* Nothing promises that initiators never repeat or skip a packet around a fault. */
+static KEEL_COLD void drop_stray_packet(struct keel_peer *peer, uint16_t sequence)
+{
+	keel_peer_stats(peer)->late_packets++;
+	if ((int16_t)(sequence - peer->session.received) > 0)
+		keel_peer_fault(peer, NULL);
+}
 
 KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_header header)
 {
 	/* After a malformed packet, those behind it are out of sequence. */
 	if (peer->error == FI_EIO)
 		return;
+	if (keel_unlikely(peer->lane.connectionless) && header.type < KEEL_FIRST_SESSION_TYPE &&
+	    header.sequence != peer->session.received) {
+		drop_stray_packet(peer, header.sequence);
+		return;
+	}
 	if (header.type != KEEL_SESSION_ACK && header.type != KEEL_SESSION_DREQ) {
 		keel_peer_reject(peer, "a packet that is malformed or out of sequence");
 		return;
@@ -28,6 +43,8 @@ KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_heade
 
 KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 {
+	size_t in_flight = peer->pipeline.bytes_in_flight;
+
 	if (peer->lane.datapath == KEEL_DATAPATH_MLX5 && keel_rc_end_short_batch(&peer->lane.rc))
 		keel_session_reserve_batch(keel_peer_worker(peer), peer);
 	if (keel_unlikely(peer->liveness.unproven))
@@ -36,6 +53,11 @@ KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 		keel_short_confirm(peer, position);
 	if (peer->pipeline.count)
 		keel_pipeline_complete(peer, position);
+	if (peer->lane.connectionless) {
+		peer->usage.packets_read +=
+			howmany(in_flight - peer->pipeline.bytes_in_flight, KEEL_MAX_PAYLOAD);
+		keel_promotion_consider(peer);
+	}
 }
 
 static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_completion *failure)
@@ -57,7 +79,7 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 
-KEEL_INLINE void handle(const struct keel_completion *completion)
+KEEL_INLINE void handle(struct keel_interface *interface, const struct keel_completion *completion)
 {
 	if (completion->kind == KEEL_COMPLETION_SENT)
 		handle_sent(keel_lane_peer(completion->lane), completion->position);
@@ -65,6 +87,9 @@ KEEL_INLINE void handle(const struct keel_completion *completion)
 		handle_session_packet(keel_lane_peer(completion->lane), completion->header);
 	else if (completion->kind == KEEL_COMPLETION_FAILED)
 		handle_failure(keel_lane_peer(completion->lane), completion);
+	else if (completion->kind == KEEL_COMPLETION_PARKED)
+		keel_peer_recall(container_of(interface, struct keel_worker, interface),
+				 completion->parked_id);
 }
 
 KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
@@ -74,8 +99,11 @@ KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *ra
 
 	if (!keel_driver_peek(driver, &rail->queues, &wc))
 		return;
-	keel_rc_take(driver, rail, &wc, &completion);
-	handle(&completion);
+	if (driver == KEEL_DRIVER_MLX5)
+		keel_dc_take(rail, &wc, &completion);
+	else
+		keel_rc_take(driver, rail, &wc, &completion);
+	handle(rail->interface, &completion);
 }
 
 void keel_poll_other(enum keel_source source, void *queue)
@@ -91,7 +119,7 @@ void keel_poll_other(enum keel_source source, void *queue)
 	} else if (source == KEEL_SOURCE_TABLE) {
 		((struct keel_interface *)queue)
 			->resources->fabric->take_completion(queue, &completion);
-		handle(&completion);
+		handle(queue, &completion);
 	} else {
 		take_from_rail((enum keel_driver)source, queue);
 	}
@@ -157,7 +185,7 @@ static bool poll_send_cqs(struct keel_interface *interface)
 			continue;
 		for (; keel_driver_peek_send(&rail->queues, &wc); worked = true) {
 			keel_rc_take(KEEL_DRIVER_VERBS, rail, &wc, &completion);
-			handle(&completion);
+			handle(interface, &completion);
 		}
 		keel_rc_watch_sends(rail->queues.driver, rail);
 	}

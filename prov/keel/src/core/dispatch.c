@@ -7,7 +7,10 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/promotion.h"
+#include "core/scheduler.h"
 #include "core/session.h"
+#include "core/table.h"
 #include "transport/shm/shm.h"
 
 void keel_peer_fault(struct keel_peer *peer, const char *fault)
@@ -68,12 +71,18 @@ void keel_peer_request_progress(struct keel_peer *peer)
 		keel_shm_notify(&peer->lane, KEEL_SHM_WAKE);
 	else if (peer->cm.state == KEEL_CM_CONNECTED || peer->cm.state == KEEL_CM_DREQ_SENT)
 		keel_handshake_send(peer, KEEL_STEP_WAKE);
+	/* The packets may have gone to a lane whose other end has closed. */
+	if (peer->cm.state == KEEL_CM_CONNECTED && peer->lane.connectionless)
+		peer->lane.transport->probe(&peer->lane);
 }
 
 void keel_peer_confirm_delivery(struct keel_peer *peer)
 {
-	if (peer->cm.state == KEEL_CM_CONNECTED && keel_session_owes(peer))
-		peer->lane.transport->probe(&peer->lane);
+	if (peer->cm.state != KEEL_CM_CONNECTED || !keel_session_owes(peer))
+		return;
+	peer->lane.transport->probe(&peer->lane);
+	if (peer->lane.connectionless && peer->session.open)
+		keel_peer_collect_acks(peer);
 }
 
 static bool is_valid(const struct keel_interface *interface, unsigned int port,
@@ -86,8 +95,8 @@ static bool is_valid(const struct keel_interface *interface, unsigned int port,
 	       message->target_id == interface->self.address.id &&
 	       message->sender.id != message->target_id && message->epoch &&
 	       message->step >= KEEL_STEP_SOLICIT && message->step < KEEL_STEPS &&
-	       !(message->lane_index &&
-		 (message->step == KEEL_STEP_REJ || message->step == KEEL_STEP_DREQ)) &&
+	       !(message->lane_index && (message->sender_id || message->step == KEEL_STEP_REJ ||
+					 message->step == KEEL_STEP_DREQ)) &&
 	       message->mtu >= IBV_MTU_256 && message->max_transfer &&
 	       message->adapter < KEEL_MAX_PORTS && message->port < KEEL_MAX_PORTS &&
 	       keel_port_may_reach(interface->ports[port], &message->contact.port_address) &&
@@ -151,7 +160,7 @@ static struct keel_peer *sender_of(struct keel_worker *worker, const struct keel
 	}
 	if (message->step != KEEL_STEP_SOLICIT &&
 	    (message->step != KEEL_STEP_REQ || !message->target_session))
-		return keel_peer_find(worker, message->sender.id);
+		return keel_peer_recall(worker, message->sender.id);
 	peer = keel_peer_get(worker, &message->sender);
 	if (!peer)
 		keel_handshake_send_on(&(struct keel_peer){.lane.interface = &worker->interface,
@@ -227,6 +236,8 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	else
 		keel_cm_handle(peer, &(struct keel_cm_input){events[message->step],
 							     .message = message, .ports = &ports});
+	if (message->step == KEEL_STEP_SOLICIT && (message->features & KEEL_FEATURE_BUSY))
+		keel_promotion_make_room(worker);
 }
 
 static void take_shm_requests(struct keel_worker *worker)

@@ -5,10 +5,23 @@
 
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/ration.h"
+#include "core/table.h"
 #include "core/transfer.h"
 #include "hca/pinned.h"
 
 #define FEWEST_LANES_THAT_WORK 3
+
+static uint32_t features_of(const struct keel_peer *peer, unsigned int port)
+{
+	const struct keel_interface *interface = peer->lane.interface;
+
+	return (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
+	       (interface->ports[port]->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0) |
+	       (peer->parent && peer->pipeline.transfers ? KEEL_FEATURE_AWAITS_RECEIPT : 0) |
+	       (peer->usage.move ? KEEL_FEATURE_MOVES : 0) | keel_ration_version(peer, port) |
+	       peer->cm.wish;
+}
 
 static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int port,
 				      enum keel_cm_step step, uint32_t epoch)
@@ -22,10 +35,7 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.received = peer->session.received,
 		.target_id = peer->party.address.id,
 		.epoch = epoch,
-		.features = (interface->resources->keys_hold_rkeys ? KEEL_FEATURE_RKEYS : 0) |
-			    (local->adapter->reports_psn ? KEEL_FEATURE_TAKES_WRITES : 0) |
-			    (peer->parent && peer->pipeline.transfers ? KEEL_FEATURE_AWAITS_RECEIPT
-								      : 0),
+		.features = features_of(peer, port),
 		.lane = peer->lane.address,
 		.mtu = keel_policy_mtu(peer, local),
 		.read_depth = keel_adapter_read_depth(local->adapter),
@@ -38,6 +48,7 @@ static struct keel_cm_message compose(const struct keel_peer *peer, unsigned int
 		.session = peer->session.number,
 		.target_session = peer->session.peers_number,
 		.lane_index = peer->lane.index,
+		.sender_id = peer->lane.sender_id,
 		.rails = keel_policy_rails(interface),
 		.paths = interface->resources->params.bulk_lanes ? local->paths : 0,
 	};
@@ -93,12 +104,15 @@ void keel_handshake_transmit(struct keel_peer *peer)
 }
 
 /* A shortage on this side is nobody's silence, and BUSY tells the peer so. True if it is one. */
-static bool note_failure(struct keel_peer *peer, const char *action, int error)
+static bool note_failure(struct keel_peer *peer, const char *action, int error, bool is_optional)
 {
 	struct keel_worker *worker = keel_peer_worker(peer);
 	bool is_shortage = keel_shortage_explains(error) || keel_is_shortage(error) ||
 			   keel_firmware_is_busy(error);
 
+	/* A port that turns out to have no connectionless lanes does not offer them again. */
+	if (error == EOPNOTSUPP && is_optional)
+		return true;
 	/* The peer's own lane does the work of a bulk lane that cannot be had. */
 	if (is_shortage && peer->parent && !peer->was_connected)
 		return true;
@@ -118,11 +132,41 @@ static bool note_failure(struct keel_peer *peer, const char *action, int error)
 	return is_shortage;
 }
 
-bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pair *ports)
+static void list_queue_pair(struct keel_peer *peer)
 {
 	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
+	struct keel_stats *stats = keel_peer_stats(peer);
+
+	if (keel_lane_is_loopback(&peer->lane)) {
+		admission->has_loopback = true;
+	} else {
+		DL_APPEND2(admission->lanes, peer, usage.prev, usage.next);
+		admission->lane_count++;
+		admission->bulk_lane_count += !!peer->parent;
+	}
+	stats->peak_connections =
+		MAX(stats->peak_connections, admission->lane_count + admission->has_loopback);
+}
+
+static void unlist_queue_pair(struct keel_peer *peer)
+{
+	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
+
+	if (keel_lane_is_loopback(&peer->lane)) {
+		admission->has_loopback = false;
+	} else {
+		DL_DELETE2(admission->lanes, peer, usage.prev, usage.next);
+		admission->lane_count--;
+		admission->bulk_lane_count -= !!peer->parent;
+	}
+}
+
+bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pair *ports,
+			      bool connectionless)
+{
 	struct keel_lane *lane = &peer->lane;
-	struct keel_interface *interface = lane->interface;
+	const struct keel_transport *fabric = lane->interface->resources->fabric;
+	const struct keel_transport *transport = connectionless ? fabric->connectionless : fabric;
 	int result;
 
 	keel_handshake_end_turn(peer);
@@ -131,24 +175,19 @@ bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pai
 		peer->failover.longest_passed = peer->failover.mtu_limit = 0;
 	lane->ports = *ports;
 	peer->failover.has_ports = true;
-	result = interface->resources->fabric->lane_open(lane);
+	lane->sender_id = 0;
+	result = transport->lane_open(lane);
 	if (result) {
-		note_failure(peer, "create a queue pair", -result);
+		note_failure(peer, "create a queue pair", -result, connectionless);
 		return false;
 	}
-	lane->transport = interface->resources->fabric;
-	lane->adapter = keel_lane_port(lane)->adapter;
-	lane->traffic = &interface->rail_traffic[lane->adapter->index];
+	keel_lane_adopt(lane, transport);
 	peer->cm.receive_epoch = 0;
 	peer->cm.could_send = peer->liveness.timed_out = false;
-	if (keel_lane_is_loopback(lane)) {
-		admission->has_loopback = true;
-	} else {
-		DL_APPEND2(admission->lanes, peer, usage.prev, usage.next);
-		admission->lane_count++;
-	}
-	interface->stats.peak_connections = MAX(interface->stats.peak_connections,
-						admission->lane_count + admission->has_loopback);
+	if (connectionless)
+		keel_table_list_lane(peer);
+	else
+		list_queue_pair(peer);
 	return true;
 }
 
@@ -169,19 +208,22 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 	lane->mtu = MIN(keel_policy_mtu(peer, local), (enum ibv_mtu)message->mtu);
 	/* After a timeout, the search for another path or a smaller MTU is not to take as long. */
 	lane->patient = keel_port_address_is_infiniband(&local->port_address) &&
-			peer->liveness.trial != KEEL_TRIAL_DUE;
+			(lane->connectionless || peer->liveness.trial != KEEL_TRIAL_DUE);
+	lane->remote_sender_id = message->sender_id;
 	lane->read_depth = MIN(keel_adapter_read_depth(local->adapter), message->read_depth);
 	lane->max_transfer = MIN(local->max_transfer, message->max_transfer);
 	cm->remote_adapter = message->adapter;
 	cm->remote_rails = message->rails;
-	cm->remote_paths = message->paths;
+	cm->remote_paths = lane->connectionless ? 0 : message->paths;
+	cm->offer = keel_ration_offer(peer, lane->ports.local, message);
 	cm->shares_rkeys = (message->features & KEEL_FEATURE_RKEYS) &&
 			   lane->interface->resources->keys_hold_rkeys;
-	cm->takes_writes = message->features & KEEL_FEATURE_TAKES_WRITES;
+	cm->takes_writes = (message->features & KEEL_FEATURE_TAKES_WRITES) && !lane->connectionless;
+	peer->usage.evicted |= peer->usage.move || (message->features & KEEL_FEATURE_MOVES);
 	cm->takes_flushes = message->lane.flush_rkey && lane->read_depth;
 	result = lane->transport->lane_connect(lane, &message->lane);
 	if (result) {
-		if (!note_failure(peer, "connect a queue pair", -result))
+		if (!note_failure(peer, "connect a queue pair", -result, false))
 			keel_liveness_note_fault(peer, "the queue pair could not be connected");
 		return false;
 	}
@@ -194,17 +236,14 @@ bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_me
 
 void keel_handshake_close_lane(struct keel_peer *peer)
 {
-	struct keel_admission *admission = &keel_peer_worker(peer)->admission;
 	struct keel_lane *lane = &peer->lane;
 
 	if (!lane->transport)
 		return;
-	if (keel_peer_has_fabric_lane(peer) && keel_lane_is_loopback(lane)) {
-		admission->has_loopback = false;
-	} else if (keel_peer_has_fabric_lane(peer)) {
-		DL_DELETE2(admission->lanes, peer, usage.prev, usage.next);
-		admission->lane_count--;
-	}
+	if (lane->connectionless)
+		keel_table_unlist_lane(peer);
+	else if (keel_peer_has_fabric_lane(peer))
+		unlist_queue_pair(peer);
 	lane->transport->lane_close(lane);
 	lane->transport = NULL;
 	lane->events = 0;

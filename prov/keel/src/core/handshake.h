@@ -18,7 +18,8 @@ void keel_handshake_transmit(struct keel_peer *peer);
 struct keel_cm_message keel_handshake_own_request(struct keel_peer *peer);
 
 /* Both report a failure that is no shortage, or that lasts. Connecting takes a REQ or a REP. */
-bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pair *ports);
+bool keel_handshake_open_lane(struct keel_peer *peer, const struct keel_port_pair *ports,
+			      bool connectionless);
 bool keel_handshake_connect_lane(struct keel_peer *peer, const struct keel_cm_message *message);
 
 /* Closes the lane, of either transport, if it is open. */

@@ -16,36 +16,6 @@ void keel_peer_init(struct keel_peer *peer, struct keel_worker *worker,
 	peer->pipeline.shorts_end = &peer->pipeline.shorts;
 }
 
-struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address)
-{
-	struct keel_peer *peer = keel_peer_find(worker, address->id);
-
-	if (peer)
-		return peer;
-	peer = calloc(1, worker->owner->peer_size);
-	if (!peer || !keel_map_put(&worker->peers_by_id, address->id, peer)) {
-		free(peer);
-		return NULL;
-	}
-	keel_peer_init(peer, worker, address);
-	peer->session.number = ++worker->session_count;
-	LL_PREPEND(worker->peers, peer);
-	return peer;
-}
-
-void keel_peer_free(struct keel_peer *peer)
-{
-	struct keel_worker *worker = keel_peer_worker(peer);
-
-	if (peer->failover.has_ports && !keel_peer_is_lost(peer))
-		worker->closed_ids[worker->closed_count++ % KEEL_REMEMBERED_CLOSES] =
-			peer->party.address.id;
-	keel_map_remove(&worker->peers_by_id, peer->party.address.id);
-	free(peer->explanation);
-	free(peer->bulk);
-	free(peer);
-}
-
 static bool is_listed(const struct keel_peer *peer)
 {
 	return peer->events || peer->lane.next_event || peer->session.scheduled ||

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A worker's table of peers, and what it tells the protocols and the operator about them. */
+/* One peer, and what the core tells the protocols and the operator about it. */
 #ifndef KEEL_CORE_PEER_H
 #define KEEL_CORE_PEER_H
 
@@ -17,12 +17,6 @@
 /* For memory that is zeroed. */
 void keel_peer_init(struct keel_peer *peer, struct keel_worker *worker,
 		    const struct keel_address *address);
-
-/* Finds or adds the peer with this valid address. NULL if memory is short. */
-struct keel_peer *keel_peer_get(struct keel_worker *worker, const struct keel_address *address);
-
-/* The peer must be gone, unlisted, and out of the worker's `peers`. */
-void keel_peer_free(struct keel_peer *peer);
 
 /* Whether no list of the core refers to it, or to one of its bulk lanes. */
 bool keel_peer_is_unlisted(const struct keel_peer *peer);
@@ -55,6 +49,7 @@ KEEL_INLINE struct keel_stats *keel_peer_stats(const struct keel_peer *peer)
 	return &peer->lane.interface->stats;
 }
 
+/* NULL also for a peer that is parked; see core/table.h. */
 static inline struct keel_peer *keel_peer_find(const struct keel_worker *worker, uint64_t id)
 {
 	return keel_map_get(&worker->peers_by_id, id);
@@ -89,7 +84,8 @@ static inline bool keel_peer_is_draining(const struct keel_peer *peer)
 
 static inline bool keel_peer_has_fabric_lane(const struct keel_peer *peer)
 {
-	return peer->lane.transport == peer->lane.interface->resources->fabric;
+	return peer->lane.transport == peer->lane.interface->resources->fabric ||
+	       (peer->lane.transport && peer->lane.connectionless);
 }
 
 KEEL_INLINE void keel_peer_raise(struct keel_peer *peer, uint8_t event)

@@ -142,6 +142,8 @@ KEEL_INLINE bool keel_poll_peek(enum keel_source source, void *queue, bool fast,
 			       ->resources->fabric->peek_packet(queue, &header, &length);
 	else
 		lane = keel_rc_peek_packet((enum keel_driver)source, queue, &header, &length);
+	if (source == KEEL_SOURCE_MLX5 && !fast && !lane)
+		lane = keel_dc_peek_packet(queue, &header, &length);
 	if (keel_unlikely(!lane))
 		return false;
 	/* `received` and `eager_acks` are adjacent, so one 32-bit comparison checks both. */

@@ -56,6 +56,7 @@ void keel_peer_describe(const struct keel_peer *peer, struct fi_keel_peer *descr
 		[KEEL_DATAPATH_SHM] = FI_KEEL_PATH_SHM,
 		[KEEL_DATAPATH_VERBS] = FI_KEEL_PATH_VERBS,
 		[KEEL_DATAPATH_MLX5] = FI_KEEL_PATH_MLX5,
+		[KEEL_DATAPATH_DC] = FI_KEEL_PATH_MLX5,
 		[KEEL_DATAPATH_TABLE] = FI_KEEL_PATH_VERBS,
 	};
 	const struct keel_lane *lane = &peer->lane;

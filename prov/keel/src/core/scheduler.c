@@ -13,6 +13,9 @@ static bool replay(struct keel_peer *peer)
 		if (!keel_lane_has_room(lane->datapath, lane))
 			return false;
 		packet->header.received = session->received;
+		/* The request for that ack may have been an ACK, which is not replayed. */
+		if (!packet->next && keel_session_expects_ack(session))
+			packet->header.flags |= KEEL_WANTS_ACK;
 		keel_lane_post(lane->datapath, lane, packet, packet->length, 0);
 		session->replay = packet->next;
 		lane->interface->stats.replayed_packets++;
@@ -69,6 +72,18 @@ void keel_peer_request_ack(struct keel_peer *peer)
 	peer->session.asks_for_ack = true;
 	if (!serve(peer))
 		keel_session_schedule(peer);
+}
+
+bool keel_peer_collect_acks(struct keel_peer *peer)
+{
+	struct keel_session *session = &peer->session;
+
+	keel_session_take_acks(peer);
+	if (session->retransmit && !keel_session_expects_ack(session)) {
+		session->ack_requested = session->sent;
+		keel_peer_request_ack(peer);
+	}
+	return session->retransmit;
 }
 
 void keel_peer_pause(struct keel_peer *peer, bool pause)

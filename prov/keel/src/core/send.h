@@ -82,6 +82,7 @@ static inline bool keel_peer_has_headroom(struct keel_peer *peer)
 	/* Only an ack that was requested is worth waiting for. The long packet will request one. */
 	return (keel_session_unacknowledged(&peer->session) < keel_peer_worker(peer)->window / 2 ||
 		!keel_session_expects_ack(&peer->session)) &&
+	       (lane->datapath != KEEL_DATAPATH_DC || keel_dc_may_post(lane)) &&
 	       (lane->datapath == KEEL_DATAPATH_TABLE || keel_rc_has_room_for_two(&lane->rc));
 }
 
@@ -150,7 +151,7 @@ KEEL_INLINE void keel_peer_commit(enum keel_datapath datapath, struct keel_worke
 KEEL_INLINE void keel_peer_expect_short(enum keel_datapath datapath, struct keel_worker *worker,
 					struct keel_peer *peer)
 {
-	if (datapath != KEEL_DATAPATH_SHM && datapath != KEEL_DATAPATH_TABLE)
+	if (keel_datapath_is_rc(datapath))
 		keel_session_reserve_batch(worker, peer);
 }
 
@@ -160,7 +161,7 @@ KEEL_INLINE uint8_t *keel_peer_reserve_short(enum keel_datapath datapath,
 {
 	if (datapath == KEEL_DATAPATH_SHM)
 		return keel_shm_reserve(&peer->lane, KEEL_CACHE_LINE);
-	if (datapath == KEEL_DATAPATH_TABLE ||
+	if (!keel_datapath_is_rc(datapath) ||
 	    keel_unlikely(!worker->inline_packets.free || !keel_qp_in_batch(&peer->lane.rc.qp)))
 		return NULL;
 	return (uint8_t *)keel_pool_take(&worker->inline_packets) +

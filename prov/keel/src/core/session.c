@@ -91,7 +91,9 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 
 bool keel_session_owes(const struct keel_peer *peer)
 {
+	/* On a connectionless lane, only an ack shows that a packet was not dropped as late. */
 	return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
+	       (peer->lane.connectionless && peer->session.latest_ack != peer->session.sent) ||
 	       peer->session.replay || peer->session.ack_due;
 }
 

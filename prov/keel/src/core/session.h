@@ -4,7 +4,7 @@
 #define KEEL_CORE_SESSION_H
 
 #include "core/peer.h"
-#include "transport/rc/fast.h"
+#include "transport/dc/fast.h"
 
 #define KEEL_INLINE_BODY (KEEL_INLINE_LIMIT - sizeof(struct keel_header))
 
@@ -17,7 +17,7 @@ void keel_session_abandon(struct keel_peer *peer);
 /* Sends an ACK or a DREQ. False if the send queue is full. */
 bool keel_session_send_control(struct keel_peer *peer, uint8_t type);
 
-/* For an open fabric lane: whether something that the peer needs has not reached its adapter. */
+/* For an open fabric lane: whether something that the peer needs may not have reached it. */
 bool keel_session_owes(const struct keel_peer *peer);
 
 /* For when bounce buffers are no longer plentiful: whether this session may take one. */
@@ -58,9 +58,18 @@ KEEL_INLINE void keel_session_schedule(struct keel_peer *peer)
 	worker->interface.pending |= KEEL_PENDING_SESSIONS;
 }
 
-/* Whether the lane's send queue takes one more packet or RDMA request. */
-KEEL_INLINE bool keel_lane_has_room(enum keel_datapath datapath, const struct keel_lane *lane)
+KEEL_INLINE bool keel_lane_is_connectionless(enum keel_datapath datapath,
+					     const struct keel_lane *lane)
 {
+	return datapath == KEEL_DATAPATH_DC ||
+	       (datapath == KEEL_DATAPATH_TABLE && lane->connectionless);
+}
+
+/* Whether the lane's send queue takes one more packet or RDMA request. */
+KEEL_INLINE bool keel_lane_has_room(enum keel_datapath datapath, struct keel_lane *lane)
+{
+	if (datapath == KEEL_DATAPATH_DC && !keel_dc_may_post(lane))
+		return false;
 	return datapath == KEEL_DATAPATH_TABLE ? lane->transport->has_room(lane)
 					       : keel_rc_has_room(&lane->rc);
 }
@@ -72,6 +81,8 @@ KEEL_INLINE void keel_lane_post(enum keel_datapath datapath, struct keel_lane *l
 {
 	if (datapath == KEEL_DATAPATH_TABLE)
 		lane->transport->post(lane, packet);
+	else if (datapath == KEEL_DATAPATH_DC)
+		keel_dc_post(&lane->dc, packet, length);
 	else
 		keel_rc_post(keel_datapath_driver(datapath), &lane->rc, packet, length,
 			     signal_within);
@@ -156,8 +167,10 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 	if (wants_ack)
 		session->ack_requested = session->sent + 1;
 	session->ack_due = false;
-	++*(datapath == KEEL_DATAPATH_MLX5 ? &interface->stats.mlx5_packets
-					   : &interface->stats.verbs_packets);
+	++*(datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_DC
+		    ? &interface->stats.mlx5_packets
+		    : &interface->stats.verbs_packets);
+	interface->stats.dc_packets += keel_lane_is_connectionless(datapath, &peer->lane);
 	/* A signal that is due within half a window is sent now, or it would cut a batch short. */
 	keel_lane_post(datapath, &peer->lane,
 		       keel_session_enqueue(session, body, type, length, wants_ack),

@@ -13,15 +13,17 @@
 /* The only one on which writes are posted in batches. */
 #define KEEL_BATCHED_DATAPATH KEEL_DATAPATH_MLX5
 
-/* Whether this is the peer's data path, it is one with RDMA, and the fast path is open. */
+/* Whether this is the peer's data path, it has a queue pair, and the fast path is open. */
 KEEL_INLINE bool keel_short_is_on(enum keel_datapath datapath, const struct keel_peer *peer)
 {
-	return datapath != KEEL_DATAPATH_SHM && keel_likely(peer->lane.fast_path == datapath);
+	return datapath != KEEL_DATAPATH_SHM &&
+	       !keel_lane_is_connectionless(datapath, &peer->lane) &&
+	       keel_likely(peer->lane.fast_path == datapath);
 }
 
 /* Whether a lane on the fast path takes a short transfer now. */
 KEEL_INLINE bool keel_short_has_room(enum keel_datapath datapath, const struct keel_worker *worker,
-				     const struct keel_peer *peer, bool write)
+				     struct keel_peer *peer, bool write)
 {
 	const struct keel_bounce_pool *pool = &worker->interface.bounce;
 

@@ -98,6 +98,16 @@ static bool needs_flush(const struct keel_peer *peer, const struct keel_transfer
 	       peer->cm.remote_adapter != peer->parent->cm.remote_adapter;
 }
 
+/*
+ * A sender that gives this side up cannot stop its reads on a connectionless lane, and they would
+ * go on in a buffer that has been reused. A region, which RMA reads, is not given back so.
+ */
+static bool needs_proof_of_life(const struct keel_peer *peer, const struct keel_transfer *transfer)
+{
+	return peer->lane.connectionless && !transfer->whole &&
+	       transfer->posted == transfer->remote.length;
+}
+
 /* A bulk lane holds up no packet, so it gets all at once, and goes on while the rank computes. */
 static void post_request(struct keel_peer *peer, struct keel_transfer *transfer)
 {
@@ -110,15 +120,17 @@ static void post_request(struct keel_peer *peer, struct keel_transfer *transfer)
 		length = MIN(length, REQUEST_SIZE);
 	end = lane->transport->post_rdma(lane, transfer, length,
 					 transfer->remote.rkeys[peer->cm.remote_adapter]);
-	pipeline->requests[(pipeline->first + pipeline->count++) % KEEL_MAX_RDMA_REQUESTS] =
-		(struct keel_rdma_request){
-			length, end,
-			needs_flush(peer, transfer) ? lane->transport->post_flush(lane) : end};
-	pipeline->bytes_in_flight += length;
 	transfer->posted += length;
+	pipeline->requests[(pipeline->first + pipeline->count++) % KEEL_MAX_RDMA_REQUESTS] =
+		(struct keel_rdma_request){length, end,
+					   needs_flush(peer, transfer) ||
+							   needs_proof_of_life(peer, transfer)
+						   ? lane->transport->post_flush(lane)
+						   : end};
+	pipeline->bytes_in_flight += length;
 }
 
-bool keel_pipeline_has_room(const struct keel_peer *peer)
+bool keel_pipeline_has_room(struct keel_peer *peer)
 {
 	return !peer->pipeline.unposted && !is_saturated(peer) &&
 	       keel_lane_has_room(peer->lane.datapath, &peer->lane);

@@ -36,7 +36,7 @@ bool keel_pipeline_post(struct keel_peer *peer);
 bool keel_pipeline_ask_for_confirmation(struct keel_peer *peer);
 
 /* For an open session: whether a new transfer's first request would be posted now. */
-bool keel_pipeline_has_room(const struct keel_peer *peer);
+bool keel_pipeline_has_room(struct keel_peer *peer);
 
 /* The request that ends at this position has succeeded, or is at fault. False if it is no RDMA. */
 void keel_pipeline_complete(struct keel_peer *peer, uint16_t position);

@@ -94,6 +94,8 @@ struct keel_cm {
 	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
 	bool has_turn;	       /* it counts among the worker's `connecting` */
 	uint32_t drain_stalls; /* steps in a row that lacked memory or firmware time */
+	uint32_t wish;	       /* the features of our SOLICIT; see core/ration.h */
+	uint32_t offer;	       /* those of the peer's last SOLICIT, REQ or REP */
 	struct keel_port_pair solicited; /* on which DRAIN_ANSWER will send its REQ */
 	struct keel_peer *prev_queued, *next_queued;
 	struct keel_deferred *deferred;
@@ -102,6 +104,7 @@ struct keel_cm {
 	uint8_t remote_adapter;
 	uint8_t remote_rails, remote_paths; /* see struct keel_cm_message */
 	bool shares_rkeys, takes_writes, takes_flushes;
+	bool was_connectionless; /* the last lane that was CONNECTED */
 
 	/* What tells, after a fault, which writes have landed. */
 	uint32_t receive_epoch, remote_first_psn; /* of the lane, once it can receive */
@@ -148,13 +151,24 @@ struct keel_liveness {
 	uint16_t received_at_probe;
 };
 
-/* What decides which lane is evicted. */
+enum keel_move {
+	KEEL_MOVE_NONE,
+	KEEL_MOVE_TO_QP,
+	KEEL_MOVE_OFF_QP,
+};
+
+/* What decides which lane is evicted, moved or parked. */
 struct keel_usage {
 	struct keel_peer *prev, *next;
 	uint64_t connected_since;
 	uint32_t activity_at_start, activity_at_scan;
 	bool evicted;	      /* since it was last connected */
 	uint8_t unused_lanes; /* how many in a row were evicted before any use */
+	uint8_t refusals;     /* moves to a queue pair that were tried since it last had one */
+	enum keel_move move;  /* that this side has begun */
+	uint32_t psn_at_scan;
+	uint32_t packets_read;	  /* what its RDMA reads amount to, since `activity_at_start` */
+	uint16_t received_at_ack; /* that parking has sent */
 };
 
 /* What the core raises for the protocols. */
@@ -171,7 +185,7 @@ struct keel_peer {
 	uint8_t events;
 	bool was_connected;
 	int error; /* why it goes; FI_ECONNRESET if it has closed its endpoint, else it is lost */
-	struct keel_peer *next, *next_event;
+	struct keel_peer *prev, *next, *next_event;
 	struct keel_pipeline pipeline;
 	struct keel_cm cm;
 	struct keel_failover failover;
@@ -213,17 +227,32 @@ struct keel_deferred {
 	struct keel_cm_message message;
 };
 
-/* Limits a worker's fabric lanes, and how many it sets up at a time. */
+/* Limits a worker's queue pairs, and how many it sets up at a time. */
 struct keel_admission {
 	struct keel_peer *lanes;      /* the oldest first */
 	size_t lane_count, max_lanes; /* neither counts a loopback lane */
 	bool has_loopback;
+	size_t bulk_lane_count;
+	size_t share;	 /* see keel_ration_share() */
+	size_t reserved; /* places for the answers to SOLICITs */
+	size_t wanted_places;
+	uint64_t last_scan; /* for peers that could do without theirs */
 	struct keel_deferred *deferred;
 	struct keel_timer eviction_timer;
 	unsigned int futile_scans;
 	struct keel_peer *queued;
 	size_t connecting;
 	struct keel_timer pacing_timer;
+};
+
+/* A worker's connectionless lanes. See core/table.h. */
+struct keel_parking {
+	struct keel_peer *lanes; /* that are not parked; the next to be visited first */
+	size_t lane_count;
+	size_t visits; /* that are due */
+	struct keel_map records;
+	struct keel_timer timer;
+	uint64_t delay;
 };
 
 /* What first contacts have shown about the fabric, so that the next ones try what works first. */
@@ -272,6 +301,13 @@ struct keel_owner {
 	fi_addr_t (*index_of)(const struct keel_peer *peer);
 	/* Goes through the addresses that the application has inserted, from 0. NULL at the end. */
 	const struct keel_address *(*next_address)(struct keel_worker *worker, size_t *position);
+
+	/* keel_parking_visit() is due. This must only take note. */
+	void (*crowded)(struct keel_worker *worker);
+	bool (*may_park)(const struct keel_peer *peer);
+	/* Drops all references to the peer, and returns what `resume` is to get back. */
+	uint64_t (*park)(struct keel_peer *peer);
+	void (*resume)(struct keel_peer *peer, uint64_t kept);
 };
 
 /* One end of all transports, with its peers, pools and timers. */
@@ -292,6 +328,7 @@ struct keel_worker {
 	bool lacks_bounces; /* the service thread is to get some back */
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
+	struct keel_parking parking;
 	struct keel_routes routes;
 	struct keel_rail_trial trials[KEEL_MAX_PORTS];
 	struct keel_announcement announcement;

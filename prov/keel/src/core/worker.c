@@ -6,10 +6,24 @@
 
 #include "core/admission.h"
 #include "core/cm.h"
+#include "core/parking.h"
 #include "core/policy.h"
+#include "core/scheduler.h"
 #include "core/stripe.h"
+#include "core/table.h"
 #include "hca/direct.h"
 #include "transport/shm/shm.h"
+
+/* Connectionless lanes are many, so only those that something waits for are probed. */
+static bool is_worth_a_probe(struct keel_peer *peer)
+{
+	if (peer->cm.state != KEEL_CM_CONNECTED && peer->cm.state != KEEL_CM_DREQ_SENT)
+		return false;
+	if (peer->lane.connectionless && peer->session.open && !keel_peer_collect_acks(peer) &&
+	    keel_peer_worker(peer)->owner->need_for(peer, false) == KEEL_NEED_NONE)
+		return false;
+	return peer->session.received == peer->liveness.received_at_probe;
+}
 
 /* An idle lane never notices by itself that its peer, or its adapter, is dead. */
 static void probe_idle_lanes(struct keel_timer *timer)
@@ -26,9 +40,7 @@ static void probe_idle_lanes(struct keel_timer *timer)
 		if (peer->cm.state == KEEL_CM_SHM_CONNECTING ||
 		    peer->cm.state == KEEL_CM_SHM_CONNECTED) {
 			lane->transport->probe(lane);
-		} else if ((peer->cm.state == KEEL_CM_CONNECTED ||
-			    peer->cm.state == KEEL_CM_DREQ_SENT) &&
-			   peer->session.received == peer->liveness.received_at_probe) {
+		} else if (is_worth_a_probe(peer)) {
 			lane->transport->probe(lane);
 			awaited[lane->ports.local] = true;
 		}
@@ -84,6 +96,7 @@ int keel_worker_open(struct keel_worker *worker, struct keel_resources *resource
 	if (context)
 		worker->interface.context = *context;
 	keel_map_init(&worker->peers_by_id);
+	keel_parking_init(worker);
 	keel_pool_init(&worker->inline_packets,
 		       offsetof(struct keel_tx_packet, frame) + KEEL_INLINE_FRAME);
 	keel_pool_init(&worker->stripes, sizeof(struct keel_stripe));
@@ -141,12 +154,12 @@ void keel_worker_stop(struct keel_worker *worker)
 	worker->closing = true;
 	LL_FOREACH(worker->peers, peer)
 		keel_cm_raise(peer, KEEL_CM_ABORT);
+	keel_parking_say_goodbye(worker);
 }
 
 void keel_worker_close(struct keel_worker *worker)
 {
 	struct keel_interface *interface = &worker->interface;
-	struct keel_peer *peer, *next;
 
 	interface->resources->fabric->close(interface);
 	keel_shm_transport.close(interface);
@@ -154,9 +167,8 @@ void keel_worker_close(struct keel_worker *worker)
 	keel_timer_cancel(keel_worker_service(worker), &interface->dispatch);
 	keel_timer_cancel(keel_worker_service(worker), &worker->keepalive);
 	keel_timer_cancel(keel_worker_service(worker), &worker->announcement.timer);
-	LL_FOREACH_SAFE(worker->peers, peer, next)
-		keel_peer_free(peer);
-	keel_map_destroy(&worker->peers_by_id);
+	keel_timer_cancel(keel_worker_service(worker), &worker->parking.timer);
+	keel_table_destroy(worker);
 	keel_pool_destroy(&worker->inline_packets);
 	keel_pool_destroy(&worker->stripes);
 }

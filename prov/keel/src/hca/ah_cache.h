@@ -8,7 +8,7 @@
 
 #include "hca/port.h"
 
-#define KEEL_AH_ENTRIES 64
+#define KEEL_AH_ENTRIES 65
 
 struct keel_ah_entry {
 	struct ibv_ah *handle;

@@ -171,6 +171,15 @@ bool keel_datagram_has_room(struct keel_datagram_port *datagrams)
 	return !datagrams->repair_error && !datagrams->sends[datagrams->next_send];
 }
 
+struct ibv_ah *keel_datagram_handle(struct keel_datagram_port *datagrams,
+				    const struct keel_port_address *remote)
+{
+	const struct keel_ah_entry *entry =
+		keel_ah_cache_find(&datagrams->ah_cache, datagrams->port, remote);
+
+	return entry ? entry->handle : NULL;
+}
+
 void keel_datagram_send(struct keel_datagram_port *datagrams,
 			const struct keel_port_address *remote, uint32_t qp_number,
 			const void *data, size_t length)

@@ -8,8 +8,8 @@
 /* Fits the smallest MTU. */
 #define KEEL_DATAGRAM_SIZE 256
 
-/* No more than handles, so that a send that has room also finds an entry that is not in use. */
-#define KEEL_DATAGRAM_SENDS KEEL_AH_ENTRIES
+#define KEEL_DATAGRAM_SENDS 64
+_Static_assert(KEEL_DATAGRAM_SENDS < KEEL_AH_ENTRIES, "some entry must have no send in flight");
 
 struct keel_datagram_port {
 	const struct keel_port *port;
@@ -33,6 +33,10 @@ void keel_datagram_close(struct keel_datagram_port *datagrams);
 void keel_datagram_repair(struct keel_datagram_port *datagrams, bool anyway);
 
 bool keel_datagram_has_room(struct keel_datagram_port *datagrams);
+
+/* The cached address handle for a port, valid until the next call here. NULL if there is none. */
+struct ibv_ah *keel_datagram_handle(struct keel_datagram_port *datagrams,
+				    const struct keel_port_address *remote);
 
 /* A datagram that cannot be sent is dropped, like one that the fabric loses. */
 void keel_datagram_send(struct keel_datagram_port *datagrams,

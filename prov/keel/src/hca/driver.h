@@ -100,7 +100,7 @@ KEEL_INLINE uint16_t keel_driver_send_end(const struct keel_queues *queues,
 
 KEEL_INLINE bool keel_wc_is_receive(const struct keel_wc *wc)
 {
-	return wc->kind == KEEL_WC_RECEIVED || wc->kind == KEEL_WC_RECEIVE_FAILED;
+	return wc->kind != KEEL_WC_SENT && wc->kind != KEEL_WC_SEND_FAILED;
 }
 
 /* Also gives a receive's buffer back to the SRQ. */

@@ -16,6 +16,7 @@
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
+#define DC_RING_REQUESTS 24
 
 /* The initial op_own: an invalid opcode and owner bit 1, the adapter's on the first lap. */
 #define UNWRITTEN_CQE (MLX5_CQE_INVALID << 4 | MLX5_CQE_OWNER_MASK)
@@ -32,10 +33,12 @@ enum {
 /* The WQEs are compared with libmlx5's in tests. */
 _Static_assert(SAME_OFFSET(length, mlx5_cqe64, byte_cnt) &&
 		       SAME_OFFSET(qp_number, mlx5_cqe64, sop_drop_qpn) &&
+		       SAME_OFFSET(immediate, mlx5_cqe64, imm_inval_pkey) &&
 		       SAME_OFFSET(index, mlx5_cqe64, wqe_counter) &&
 		       SAME_OFFSET(status, mlx5_cqe64, op_own) &&
 		       SAME_OFFSET(syndrome, mlx5_err_cqe, syndrome) &&
 		       KEEL_MLX5_RECEIVED == MLX5_CQE_RESP_SEND << 4 &&
+		       KEEL_MLX5_RECEIVED_WITH_IMMEDIATE == MLX5_CQE_RESP_SEND_IMM << 4 &&
 		       KEEL_MLX5_SEND_FAILED == MLX5_CQE_REQ_ERR << 4 &&
 		       (int)KEEL_MLX5_HOLDS_DATA == MLX5_INLINE_SCATTER_32,
 	       "the adapter's formats");
@@ -44,6 +47,7 @@ static struct libmlx5 {
 	struct keel_dv_library library;
 	__typeof__(mlx5dv_is_supported) *is_supported;
 	__typeof__(mlx5dv_create_cq) *create_cq;
+	__typeof__(mlx5dv_create_qp) *create_qp;
 	__typeof__(mlx5dv_init_obj) *init_obj;
 } found = {.library.soname = "libmlx5.so.1"};
 
@@ -51,6 +55,7 @@ static void find_functions(void)
 {
 	found.is_supported = KEEL_DV_FIND(&found.library, mlx5dv_is_supported);
 	found.create_cq = KEEL_DV_FIND(&found.library, mlx5dv_create_cq);
+	found.create_qp = KEEL_DV_FIND(&found.library, mlx5dv_create_qp);
 	found.init_obj = KEEL_DV_FIND(&found.library, mlx5dv_init_obj);
 }
 
@@ -142,21 +147,18 @@ int keel_mlx5_start(struct keel_queues *queues)
 	return 0;
 }
 
-int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
-			struct ibv_qp_init_attr_ex *init_attr)
+static struct ibv_pd *sending_domain(const struct keel_queues *queues)
+{
+	return queues->parent_domain ? queues->parent_domain : queues->adapter->pd;
+}
+
+/* Takes over the send ring and the doorbell of a queue pair that has just been created, or not. */
+static int adopt_qp(struct keel_queues *queues, struct keel_qp *qp)
 {
 	struct mlx5dv_qp layout = {0};
-	struct mlx5dv_obj object = {.qp.out = &layout};
-	int error;
+	struct mlx5dv_obj object = {.qp = {qp->verbs, &layout}};
+	int error = qp->verbs ? libmlx5()->init_obj(&object, MLX5DV_OBJ_QP) : errno;
 
-	init_attr->pd = queues->parent_domain ? queues->parent_domain : queues->adapter->pd;
-	init_attr->cap.max_send_wr = RING_REQUESTS;
-	/* Without this list, libmlx5 leaves room for memory window binds in every request. */
-	init_attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	init_attr->send_ops_flags =
-		IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
-	object.qp.in = qp->verbs = ibv_create_qp_ex(queues->adapter->context, init_attr);
-	error = qp->verbs ? libmlx5()->init_obj(&object, MLX5DV_OBJ_QP) : errno;
 	if (error || !qp->verbs)
 		return error;
 	if (!queues->doorbell && queues->thread_domain &&
@@ -176,6 +178,78 @@ int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 	qp->size = layout.sq.wqe_cnt;
 	qp->record = &layout.dbrec[MLX5_SND_DBR];
 	qp->control_base = keel_mlx5_control_base(qp->verbs->qp_num);
+	return 0;
+}
+
+int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
+			struct ibv_qp_init_attr_ex *init_attr)
+{
+	init_attr->pd = sending_domain(queues);
+	init_attr->cap.max_send_wr = RING_REQUESTS;
+	/* Without this list, libmlx5 leaves room for memory window binds in every request. */
+	init_attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	init_attr->send_ops_flags =
+		IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
+	qp->verbs = ibv_create_qp_ex(queues->adapter->context, init_attr);
+	return adopt_qp(queues, qp);
+}
+
+/* No capability bit tells more. Only a target that reaches RTR shows that the firmware has DC. */
+bool keel_mlx5_has_dc(const struct keel_adapter *adapter)
+{
+	const struct libmlx5 *dv = libmlx5();
+
+	return !dv->library.missing_name && dv->is_supported(adapter->context->device);
+}
+
+static struct ibv_qp *create_dc(struct keel_queues *queues, struct ibv_qp_init_attr_ex init_attr,
+				struct mlx5dv_dc_init_attr dc)
+{
+	struct mlx5dv_qp_init_attr dv_attr = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
+					      .dc_init_attr = dc};
+
+	init_attr.qp_type = IBV_QPT_DRIVER;
+	init_attr.send_cq = init_attr.recv_cq = queues->cq;
+	init_attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
+	return libmlx5()->create_qp(queues->adapter->context, &init_attr, &dv_attr);
+}
+
+struct ibv_qp *keel_mlx5_create_target(struct keel_queues *queues, uint64_t key)
+{
+	return create_dc(
+		queues, (struct ibv_qp_init_attr_ex){.srq = queues->srq, .pd = queues->adapter->pd},
+		(struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCT, .dct_access_key = key});
+}
+
+int keel_mlx5_create_initiator(struct keel_queues *queues, struct keel_qp *qp)
+{
+	struct ibv_qp_init_attr_ex init_attr = {
+		.cap = {.max_send_wr = DC_RING_REQUESTS,
+			.max_send_sge = 1,
+			.max_inline_data = KEEL_INLINE_LIMIT},
+		.comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = sending_domain(queues),
+		.send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ,
+	};
+
+	qp->verbs = create_dc(queues, init_attr,
+			      (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
+	return adopt_qp(queues, qp);
+}
+
+int keel_mlx5_write_vector(void *vector, struct ibv_ah *handle, uint64_t key, uint32_t target)
+{
+	struct mlx5dv_ah layout = {0};
+	struct mlx5dv_obj object = {.ah = {handle, &layout}};
+	int error = libmlx5()->init_obj(&object, MLX5DV_OBJ_AH);
+	struct mlx5_wqe_av path;
+
+	if (error)
+		return error;
+	path = *layout.av;
+	path.key.dc_key = htobe64(key);
+	path.dqp_dct |= htobe32(target | MLX5_EXTENDED_UD_AV);
+	memcpy(vector, &path, sizeof(path));
 	return 0;
 }
 
@@ -199,6 +273,30 @@ int keel_mlx5_start(struct keel_queues *queues KEEL_UNUSED)
 
 int keel_mlx5_create_qp(struct keel_queues *queues KEEL_UNUSED, struct keel_qp *qp KEEL_UNUSED,
 			struct ibv_qp_init_attr_ex *init_attr KEEL_UNUSED)
+{
+	return EOPNOTSUPP;
+}
+
+bool keel_mlx5_has_dc(const struct keel_adapter *adapter KEEL_UNUSED)
+{
+	return false;
+}
+
+struct ibv_qp *keel_mlx5_create_target(struct keel_queues *queues KEEL_UNUSED,
+				       uint64_t key KEEL_UNUSED)
+{
+	errno = EOPNOTSUPP;
+	return NULL;
+}
+
+int keel_mlx5_create_initiator(struct keel_queues *queues KEEL_UNUSED,
+			       struct keel_qp *qp KEEL_UNUSED)
+{
+	return EOPNOTSUPP;
+}
+
+int keel_mlx5_write_vector(void *vector KEEL_UNUSED, struct ibv_ah *handle KEEL_UNUSED,
+			   uint64_t key KEEL_UNUSED, uint32_t target KEEL_UNUSED)
 {
 	return EOPNOTSUPP;
 }

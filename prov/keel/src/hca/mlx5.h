@@ -20,8 +20,10 @@
 enum {
 	KEEL_MLX5_WRITE = 0x08,
 	KEEL_MLX5_SEND = 0x0a,
+	KEEL_MLX5_SEND_WITH_IMMEDIATE = 0x0b,
 	KEEL_MLX5_READ = 0x10,
 	KEEL_MLX5_SIGNALLED = 0x08,
+	KEEL_MLX5_FENCED = 0x80,
 };
 
 #define KEEL_MLX5_INLINE 0x80000000
@@ -33,12 +35,15 @@ enum {
 	KEEL_MLX5_KIND = 0xf0,
 	KEEL_MLX5_SENT = 0x00,
 	KEEL_MLX5_RECEIVED = 0x20,
+	KEEL_MLX5_RECEIVED_WITH_IMMEDIATE = 0x30,
 	KEEL_MLX5_SEND_FAILED = 0xd0,
 };
 
 struct keel_mlx5_cqe {
 	uint8_t data[32];
-	uint8_t reserved[12];
+	__be32 reserved;
+	__be32 immediate;
+	__be32 unused;
 	__be32 length;
 	uint8_t more_reserved[6];
 	uint8_t vendor_code, syndrome; /* after an error */
@@ -53,6 +58,12 @@ struct ibv_cq *keel_mlx5_create_cq(struct keel_queues *queues, int depth);
 int keel_mlx5_start(struct keel_queues *queues);
 int keel_mlx5_create_qp(struct keel_queues *queues, struct keel_qp *qp,
 			struct ibv_qp_init_attr_ex *init_attr);
+
+/* For hca/dc.c. What returns an int returns 0 or an errno. */
+bool keel_mlx5_has_dc(const struct keel_adapter *adapter);
+struct ibv_qp *keel_mlx5_create_target(struct keel_queues *queues, uint64_t key);
+int keel_mlx5_create_initiator(struct keel_queues *queues, struct keel_qp *qp);
+int keel_mlx5_write_vector(void *vector, struct ibv_ah *handle, uint64_t key, uint32_t target);
 
 static inline uint64_t keel_mlx5_control_base(uint32_t qp_number)
 {
@@ -136,13 +147,25 @@ KEEL_INLINE void keel_mlx5_ring(struct keel_queues *queues, const struct keel_qp
 	keel_register_barrier();
 }
 
+/* For a WQE that is too long for the BlueFlame register, which then takes 8 bytes as any does. */
+KEEL_INLINE void keel_mlx5_ring_without_copy(struct keel_queues *queues, const struct keel_qp *qp,
+					     const keel_segment first[4])
+{
+	if (queues->doorbells == KEEL_DOORBELLS_BY_THREAD &&
+	    !keel_is_this_thread(queues->lone_thread))
+		keel_mlx5_note_thread(queues, keel_this_thread());
+	*(queues->doorbell ? (volatile uint64_t *)queues->doorbell : qp->doorbell) = first[0][0];
+	queues->doorbell ^= queues->blueflame_size;
+	keel_register_barrier();
+}
+
 /*
- * Adds the control segment to a WQE's first block, and hands the WQE to the adapter. Any other
- * blocks are in the ring already.
+ * Adds the control segment to a WQE's first block, and lets the adapter fetch the WQE. Any other
+ * blocks are in the ring already. `options` is that segment's second half, without the signal.
  */
-KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp,
-				  keel_segment first[4], uint8_t opcode, uint32_t segments,
-				  uint32_t blocks, enum keel_signal signal)
+KEEL_INLINE void keel_mlx5_publish(struct keel_queues *queues, struct keel_qp *qp,
+				   keel_segment first[4], uint8_t opcode, uint64_t options,
+				   uint32_t segments, uint32_t blocks, enum keel_signal signal)
 {
 	uint32_t position = qp->head;
 	uint64_t control = htobe64(((uint64_t)position << 40) + qp->control_base +
@@ -150,13 +173,23 @@ KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp
 	bool signalled = keel_qp_charge(queues, qp, blocks, signal);
 	__be32 record = htobe32(qp->head);
 
-	first[0] = (keel_segment){control, signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0};
+	first[0] =
+		(keel_segment){control, options | (signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0)};
 	keel_mlx5_copy_block(keel_mlx5_block(qp, position), first);
 	/* The WQE and its data before the record, which lets the adapter fetch them. */
 	keel_publish_barrier();
 	*qp->record = record;
 	/* The record before the doorbell, which makes the adapter read it. */
 	keel_register_barrier();
+}
+
+KEEL_INLINE void keel_mlx5_submit(struct keel_queues *queues, struct keel_qp *qp,
+				  keel_segment first[4], uint8_t opcode, uint32_t segments,
+				  uint32_t blocks, enum keel_signal signal)
+{
+	uint32_t position = qp->head;
+
+	keel_mlx5_publish(queues, qp, first, opcode, 0, segments, blocks, signal);
 	keel_mlx5_ring(queues, qp, first, position, blocks);
 }
 
@@ -250,6 +283,25 @@ KEEL_INLINE bool keel_mlx5_peek_receive(const struct keel_queues *queues, struct
 	return true;
 }
 
+/* The same for a receive with immediate data, which keel sends only by DC. */
+KEEL_INLINE bool keel_mlx5_peek_dc_receive(const struct keel_queues *queues, struct keel_wc *wc)
+{
+	const struct keel_mlx5_cqe *cqe = keel_mlx5_cqe(queues);
+	uint8_t status = keel_direct_cqe_status(&queues->direct);
+
+	if (((status ^ queues->direct.expected) & (KEEL_MLX5_KIND | KEEL_MLX5_OWNER)) !=
+	    (KEEL_MLX5_RECEIVED ^ KEEL_MLX5_RECEIVED_WITH_IMMEDIATE))
+		return false;
+	/* The owner bit before the rest of the CQE and the data. */
+	keel_observe_barrier();
+	wc->kind = KEEL_WC_RECEIVED_BY_DC;
+	wc->data = status & KEEL_MLX5_HOLDS_DATA ? cqe->data
+						 : keel_queues_buffer(queues, be16toh(cqe->index));
+	wc->immediate = be32toh(cqe->immediate);
+	wc->length = be32toh(cqe->length);
+	return true;
+}
+
 KEEL_INLINE bool keel_mlx5_peek(const struct keel_queues *queues, struct keel_wc *wc)
 {
 	const struct keel_mlx5_cqe *cqe = keel_mlx5_cqe(queues);
@@ -267,7 +319,7 @@ KEEL_INLINE bool keel_mlx5_peek(const struct keel_queues *queues, struct keel_wc
 		.qp_number = be32toh(cqe->qp_number) & 0xffffff,
 		.position = be16toh(cqe->index),
 	};
-	if (keel_likely(kind == KEEL_MLX5_SENT))
+	if (keel_likely(kind == KEEL_MLX5_SENT) || keel_mlx5_peek_dc_receive(queues, wc))
 		return true;
 	/* Receives of a kind that keel never sends count as failed too. */
 	wc->kind = kind == KEEL_MLX5_SEND_FAILED ? KEEL_WC_SEND_FAILED : KEEL_WC_RECEIVE_FAILED;

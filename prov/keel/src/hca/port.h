@@ -48,8 +48,9 @@ struct keel_adapter {
 		KEEL_DIRECT_UNTESTED,
 		KEEL_DIRECT_WORKS,
 		KEEL_DIRECT_UNUSABLE
-	} direct;
-	bool reports_psn; /* by the self-test: a stopped queue pair tells its expected PSN */
+	} direct, dc;
+	uint8_t dc_disturbances; /* of DC's self-test */
+	bool reports_psn;	 /* by the self-test: a stopped queue pair tells its expected PSN */
 };
 
 /* A port with several useful GIDs or partitions is listed once for each. */
@@ -119,6 +120,15 @@ bool keel_port_stand_by(struct keel_port *port);
 
 /* Queries the port again. True if its address or MTU has changed under its queue pairs. */
 bool keel_port_refresh(struct keel_port *port);
+
+/* Asks the adapter, for a self-test, during which no event is read to keep `active` up to date. */
+static inline bool keel_port_is_down(const struct keel_port *port)
+{
+	struct ibv_port_attr attributes;
+
+	return !ibv_query_port(port->adapter->context, port->number, &attributes) &&
+	       attributes.state != IBV_PORT_ACTIVE;
+}
 
 /* Lower for a remote port that seems to be on this one's subnet, and has a better kind of GID. */
 unsigned int keel_port_subnet_distance(const struct keel_port *port,

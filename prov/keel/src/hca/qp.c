@@ -10,22 +10,19 @@
 
 #define MAX_READ_DEPTH 16
 
-/* A peer that is slow to refill its SRQ is alive. */
-#define RNR_RETRY_FOR_EVER 7
-
 uint8_t keel_adapter_read_depth(const struct keel_adapter *adapter)
 {
 	return MIN(MAX_READ_DEPTH,
 		   MIN(adapter->limits.max_qp_rd_atom, adapter->limits.max_qp_init_rd_atom));
 }
 
-static int modify(struct keel_qp *qp, struct ibv_qp_attr *attributes, int mask)
+int keel_qp_modify(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 {
 	uint64_t start = keel_now();
 	int error;
 
 	do
-		error = ibv_modify_qp(qp->verbs, attributes, mask);
+		error = ibv_modify_qp(qp, attributes, mask);
 	while (keel_command_again(error, start));
 	return error;
 }
@@ -61,9 +58,9 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 	if (!error && getrandom(&qp->first_psn, sizeof(qp->first_psn), 0) < 0)
 		error = errno;
 	if (!error)
-		error = modify(qp, &attributes,
-			       IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
-				       IBV_QP_PORT);
+		error = keel_qp_modify(qp->verbs, &attributes,
+				       IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
+					       IBV_QP_PORT);
 	if (error) {
 		keel_qp_destroy(queues, qp);
 		return -error;
@@ -87,18 +84,19 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		.max_rd_atomic = remote->read_depth,
 		.timeout = keel_ack_timeout(port->params, remote->patient),
 		.retry_cnt = keel_retry_count(port->params, remote->patient),
-		.rnr_retry = RNR_RETRY_FOR_EVER,
+		.rnr_retry = KEEL_RNR_RETRY_FOR_EVER,
 	};
-	int error =
-		modify(qp, &attributes,
-		       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-			       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	int error = keel_qp_modify(qp->verbs, &attributes,
+				   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+					   IBV_QP_MIN_RNR_TIMER);
 
 	attributes.qp_state = IBV_QPS_RTS;
 	if (!error)
-		error = modify(qp, &attributes,
-			       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-				       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+		error = keel_qp_modify(qp->verbs, &attributes,
+				       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+					       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+					       IBV_QP_RNR_RETRY);
 	qp->mtu_shift = __builtin_ctz(keel_mtu_bytes(remote->mtu));
 	return -error;
 }
@@ -107,7 +105,7 @@ int keel_qp_stop(struct keel_qp *qp)
 {
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
-	return -modify(qp, &attributes, IBV_QP_STATE);
+	return -keel_qp_modify(qp->verbs, &attributes, IBV_QP_STATE);
 }
 
 int32_t keel_qp_expected_psn(struct keel_qp *qp)

@@ -47,6 +47,9 @@ enum keel_doorbells {
 #define KEEL_FEW_QPS 30
 #define KEEL_PSN_MASK 0xffffff
 
+/* A peer that is slow to refill its SRQ is alive. */
+#define KEEL_RNR_RETRY_FOR_EVER 7
+
 /* A CQ and an SRQ that keel reads and fills itself. See hca/direct.h. */
 struct keel_direct {
 	uint8_t *next_cqe;
@@ -114,7 +117,7 @@ struct keel_queues {
 	struct ibv_srq *srq;
 	struct ibv_mr *chunks[KEEL_MAX_CHUNKS]; /* the buffers' registrations */
 	uint32_t chunk_buffers, most_buffers, srq_entries;
-	uint32_t senders, window; /* the queue pairs that use the SRQ, and what each may send */
+	uint32_t senders, window; /* the lanes that use the SRQ, and what each may send */
 	uint32_t srq_limit;	  /* as it is armed, or 0 */
 	struct keel_verbs_queues verbs;
 	uint8_t in_use[KEEL_MAX_SRQ_SIZE]; /* at a run's first entry: how many are not free */
@@ -206,6 +209,9 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote);
 
+/* Tries again while the firmware is busy. Returns 0 or an errno. */
+int keel_qp_modify(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
+
 /* Moves the queue pair to the error state, which flushes it. Returns 0 or a negative errno. */
 int keel_qp_stop(struct keel_qp *qp);
 /* The PSN that a stopped queue pair would have accepted next, or a negative errno. */
@@ -218,12 +224,14 @@ void keel_qp_destroy(struct keel_queues *queues, struct keel_qp *qp);
 struct keel_wc {
 	enum {
 		KEEL_WC_RECEIVED,
+		KEEL_WC_RECEIVED_BY_DC,
 		KEEL_WC_SENT,
 		KEEL_WC_RECEIVE_FAILED,
 		KEEL_WC_SEND_FAILED
 	} kind;
 	uint32_t qp_number;
 	uint32_t length;
+	uint32_t immediate;	   /* of a packet that came by DC */
 	const uint8_t *data;	   /* valid until the completion is consumed */
 	uint16_t position;	   /* of a send; see keel_driver_send_end() */
 	enum ibv_wc_status status; /* this and the next only after a failure */

@@ -210,15 +210,6 @@ static const char *attempt(struct trial *trial, const struct keel_port *port)
 	return fault;
 }
 
-/* The port's event is not read during the test, so `port->active` may be out of date. */
-static bool is_down(const struct keel_port *port)
-{
-	struct ibv_port_attr attributes;
-
-	return !ibv_query_port(port->adapter->context, port->number, &attributes) &&
-	       attributes.state != IBV_PORT_ACTIVE;
-}
-
 const char *keel_queues_test(struct keel_queues *queues, const struct keel_port *port)
 {
 	struct trial trial = {.queues = queues};
@@ -236,7 +227,7 @@ const char *keel_queues_test(struct keel_queues *queues, const struct keel_port 
 	for (int i = 0; trial.mr && (!i || (trial.disturbed && i < ATTEMPTS)); i++) {
 		keel_sleep(i * PAUSE);
 		fault = attempt(&trial, port);
-		if (fault && !trial.refused && is_down(port)) {
+		if (fault && !trial.refused && keel_port_is_down(port)) {
 			fault = keel_test_port_down;
 			break;
 		}

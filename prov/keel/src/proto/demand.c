@@ -150,6 +150,11 @@ void keel_demand_start(struct keel_endpoint *endpoint)
 	stop_timer(endpoint);
 }
 
+bool keel_demand_holds(const struct keel_endpoint *endpoint, const struct keel_endpoint_peer *peer)
+{
+	return peer->wait.listed && is_on(endpoint);
+}
+
 void keel_demand_forget(struct keel_endpoint *endpoint, struct keel_endpoint_peer *peer)
 {
 	if (peer->wait.listed)

@@ -51,4 +51,7 @@ static inline void keel_demand_watch_for_sleeper(struct keel_endpoint *endpoint)
 		keel_demand_watch(endpoint);
 }
 
+/* Whether the peer is in the list, from which it drops out once nothing waits for it. */
+bool keel_demand_holds(const struct keel_endpoint *endpoint, const struct keel_endpoint_peer *peer);
+
 #endif

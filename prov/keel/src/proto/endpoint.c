@@ -7,6 +7,7 @@
 #include "proto/budget.h"
 #include "proto/demand.h"
 #include "proto/directory.h"
+#include "proto/parking.h"
 #include "proto/progress.h"
 #include "proto/sweep.h"
 #include "proto/unexpected.h"
@@ -43,12 +44,18 @@ static const struct keel_address *next_address(struct keel_worker *worker, size_
 	return address;
 }
 
-static const struct keel_owner owner = {sizeof(struct keel_endpoint_peer),
-					progress,
-					wake,
-					keel_sweep_need_for,
-					index_of,
-					next_address};
+static const struct keel_owner owner = {
+	.peer_size = sizeof(struct keel_endpoint_peer),
+	.progress = progress,
+	.wake = wake,
+	.need_for = keel_sweep_need_for,
+	.index_of = index_of,
+	.next_address = next_address,
+	.crowded = keel_endpoint_crowded,
+	.may_park = keel_endpoint_may_park,
+	.park = keel_endpoint_park,
+	.resume = keel_endpoint_resume,
+};
 
 static void destroy_matchers(struct keel_endpoint *endpoint)
 {

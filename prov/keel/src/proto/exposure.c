@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "core/table.h"
 #include "hca/pinned.h"
 #include "proto/engine.h"
 #include "proto/reply.h"
@@ -243,7 +244,7 @@ static void revoke_from(struct keel_endpoint *endpoint, const struct keel_map *h
 	for (size_t i = 0; i <= holders->mask; i++) {
 		struct keel_peer *peer =
 			holders->slots[i].value
-				? keel_peer_find(&endpoint->worker, holders->slots[i].key)
+				? keel_peer_recall(&endpoint->worker, holders->slots[i].key)
 				: NULL;
 		struct keel_op *notice = peer && keel_peer_is_open(peer)
 						 ? keel_reply_new_notice(endpoint, KEEL_REVOKE, key)

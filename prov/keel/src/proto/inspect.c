@@ -4,6 +4,7 @@
 #include <rdma/fi_ext_keel.h>
 #include <stdlib.h>
 
+#include "core/table.h"
 #include "core/worker.h"
 #include "hca/locality.h"
 #include "proto/pending.h"
@@ -252,7 +253,7 @@ static void put_endpoint(struct inspection *inspection, struct keel_endpoint *en
 	put_number(file, "operation_count", true, inspection->totals[KEEL_PENDING_REQUEST]);
 	put_number(file, "receive_count", true, inspection->totals[KEEL_PENDING_RECEIVE]);
 	put_number(file, "message_count", true, inspection->totals[KEEL_PENDING_MESSAGE]);
-	put_number(file, "peer_count", true, worker->peers_by_id.count);
+	put_number(file, "peer_count", true, keel_table_count(worker));
 	put_oldest(file, "receives", &inspection->any_source.of[KEEL_PENDING_RECEIVE]);
 	put_peers(inspection, worker);
 	put_counters(file, worker);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/table.h"
 #include "proto/directory.h"
 #include "transport/ip/name.h"
 
@@ -49,6 +50,13 @@ static bool add_tables(struct keel_endpoint *endpoint, size_t count)
 	return true;
 }
 
+static void enter(struct keel_peer_table *table, size_t index, struct keel_endpoint_peer *peer)
+{
+	peer->has_several_indexes |= table->at[peer->index] == peer;
+	peer->index = index;
+	table->at[index] = peer;
+}
+
 static struct keel_endpoint_peer *add(struct keel_endpoint *endpoint, fi_addr_t index,
 				      size_t context, const struct keel_address *known)
 {
@@ -62,7 +70,7 @@ static struct keel_endpoint_peer *add(struct keel_endpoint *endpoint, fi_addr_t 
 	if (index >= table->capacity && !grow(table, endpoint->av_table->capacity))
 		return NULL;
 	if (!keel_peer_is_lost(peer))
-		table->at[index] = keel_endpoint_peer_of(peer);
+		enter(table, index, keel_endpoint_peer_of(peer));
 	if (endpoint->name.version) {
 		keel_endpoint_peer_of(peer)->owes_name = true;
 		peer->lane.fast_path = KEEL_DATAPATH_NONE;
@@ -136,7 +144,11 @@ void keel_endpoint_forget_peer(struct keel_endpoint *endpoint,
 	struct keel_peer_table *table =
 		context < count_tables(endpoint) ? table_for(endpoint, context) : NULL;
 
-	for (size_t i = 0; table && i < table->capacity; i++)
+	if (!table || !table->capacity)
+		return;
+	if (table->at[peer->index] == peer)
+		table->at[peer->index] = NULL;
+	for (size_t i = 0; peer->has_several_indexes && i < table->capacity; i++)
 		if (table->at[i] == peer)
 			table->at[i] = NULL;
 }

@@ -2,6 +2,7 @@
 #include "proto/progress.h"
 
 #include "base/yield.h"
+#include "core/parking.h"
 #include "core/scheduler.h"
 #include "core/worker.h"
 #include "proto/atomic.h"
@@ -266,6 +267,8 @@ static bool tick(struct keel_engine *engine)
 			keel_progress(endpoint);
 		if (endpoint->demand.peers || endpoint->demand.timer.due)
 			keel_demand_tick(endpoint);
+		if (endpoint->worker.parking.visits)
+			keel_parking_visit(&endpoint->worker);
 	}
 	engine->ticks++;
 	idle = !engine->worked && activity == engine->activity;

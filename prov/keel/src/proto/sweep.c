@@ -2,12 +2,15 @@
 #include "proto/sweep.h"
 
 #include "base/clock.h"
+#include "core/table.h"
 #include "proto/directory.h"
 #include "proto/pending.h"
 #include "proto/receive.h"
 
-static void mark_awaited(struct keel_endpoint *endpoint)
+/* A peer that is parked cannot be probed, so the periodic sweep `resumes` those that it marks. */
+static void mark_awaited(struct keel_endpoint *endpoint, bool resumes)
 {
+	struct keel_worker *worker = &endpoint->worker;
 	struct keel_peer *peer;
 
 	LL_FOREACH(endpoint->worker.peers, peer)
@@ -17,10 +20,13 @@ static void mark_awaited(struct keel_endpoint *endpoint)
 		size_t bucket = 0;
 
 		while ((posted = keel_match_next_posted(&endpoint->receiver->matchers[i], &bucket,
-							posted)))
-			if (posted->source &&
-			    (peer = keel_peer_find(&endpoint->worker, (uintptr_t)posted->source)))
+							posted))) {
+			uint64_t id = (uintptr_t)posted->source;
+
+			if (id && (peer = resumes ? keel_peer_recall(worker, id)
+						  : keel_peer_find(worker, id)))
 				keel_endpoint_peer_of(peer)->awaited = true;
+		}
 	}
 }
 
@@ -44,15 +50,14 @@ static void forget_name(struct keel_endpoint *endpoint, const struct keel_endpoi
 static void sweep(struct keel_endpoint *endpoint, bool periodic)
 {
 	uint64_t timeout = keel_worker_peer_timeout(&endpoint->worker), now = keel_now();
-	struct keel_peer **place = &endpoint->worker.peers;
+	struct keel_peer *each, *next;
 
-	mark_awaited(endpoint);
-	while (*place) {
-		struct keel_endpoint_peer *peer = keel_endpoint_peer_of(*place);
+	mark_awaited(endpoint, periodic);
+	DL_FOREACH_SAFE(endpoint->worker.peers, each, next) {
+		struct keel_endpoint_peer *peer = keel_endpoint_peer_of(each);
 		bool awaited = peer->awaited || keel_peer_has_requests(peer) || peer->served;
 
 		if (!awaited && can_be_freed(endpoint, peer)) {
-			*place = peer->core.next;
 			keel_demand_forget(endpoint, peer);
 			forget_name(endpoint, peer);
 			keel_peer_free(&peer->core);
@@ -64,7 +69,6 @@ static void sweep(struct keel_endpoint *endpoint, bool periodic)
 			keel_receive_fail_directed(endpoint, peer);
 		else if (awaited && periodic)
 			keel_peer_check_on(&peer->core);
-		place = &peer->core.next;
 	}
 }
 
@@ -91,7 +95,7 @@ enum keel_need keel_sweep_need_for(struct keel_peer *core, bool exact)
 	    keel_sendq_has_queued(peer))
 		return KEEL_NEED_OPERATION;
 	if (exact)
-		mark_awaited(keel_peer_endpoint(core));
+		mark_awaited(keel_peer_endpoint(core), false);
 	return peer->awaited ? KEEL_NEED_RECEIVE : KEEL_NEED_NONE;
 }
 

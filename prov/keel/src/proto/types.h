@@ -205,8 +205,10 @@ struct keel_endpoint_peer {
 	struct keel_unexpected *incoming_message;
 	size_t incoming_missing;
 
-	uint64_t name_id; /* of its IP name, or 0 */
-	bool owes_name;	  /* ours has yet to be sent to it */
+	size_t index;		  /* at which the endpoint's table has it, if it does */
+	bool has_several_indexes; /* then the table has to be searched */
+	uint64_t name_id;	  /* of its IP name, or 0 */
+	bool owes_name;		  /* ours has yet to be sent to it */
 	struct keel_channel *channels;
 	bool ignores_shutdown;			     /* it has not answered the last one in time */
 	uint64_t incoming_channel, outgoing_channel; /* as the last CHANNEL packets have set them */

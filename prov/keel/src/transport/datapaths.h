@@ -14,6 +14,7 @@ enum keel_datapath {
 	KEEL_DATAPATH_SHM,
 	KEEL_DATAPATH_VERBS,
 	KEEL_DATAPATH_MLX5,
+	KEEL_DATAPATH_DC,
 	KEEL_DATAPATH_TABLE,
 };
 
@@ -27,8 +28,9 @@ enum keel_source {
 };
 
 /* Each list has the most common entry first. */
-#define KEEL_DATAPATHS(X) \
-	X(KEEL_DATAPATH_MLX5) X(KEEL_DATAPATH_SHM) X(KEEL_DATAPATH_VERBS) X(KEEL_DATAPATH_TABLE)
+#define KEEL_DATAPATHS(X)     \
+	X(KEEL_DATAPATH_MLX5) \
+	X(KEEL_DATAPATH_SHM) X(KEEL_DATAPATH_VERBS) X(KEEL_DATAPATH_DC) X(KEEL_DATAPATH_TABLE)
 
 /* The sources in which a few loads show whether something has arrived. */
 #define KEEL_FAST_SOURCES(X) X(KEEL_SOURCE_MLX5) X(KEEL_SOURCE_MLX4) X(KEEL_SOURCE_SHM)
@@ -38,6 +40,12 @@ enum keel_source {
 KEEL_INLINE bool keel_datapath_is_leaf(enum keel_datapath datapath)
 {
 	return datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_SHM;
+}
+
+/* Whether its lanes have an RC queue pair, which can take requests in batches. */
+KEEL_INLINE bool keel_datapath_is_rc(enum keel_datapath datapath)
+{
+	return datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_VERBS;
 }
 
 KEEL_INLINE enum keel_driver keel_datapath_driver(enum keel_datapath datapath)

@@ -14,6 +14,7 @@
 #include "hca/status.h"
 #include "mem/mr_cache.h"
 #include "transport/datapaths.h"
+#include "transport/dc/types.h"
 #include "transport/packet.h"
 #include "transport/rc/types.h"
 #include "transport/shm/types.h"
@@ -73,11 +74,13 @@ struct keel_lane {
 	uint8_t fast_path;
 	uint8_t datapath;
 	uint8_t events;
-	uint8_t index; /* 0, or from 1 for a bulk lane, which carries no packets */
+	uint8_t index;	     /* 0, or from 1 for a bulk lane, which carries no packets */
+	bool connectionless; /* the last that was opened had no queue pair of its own */
 	struct keel_interface *interface;
 	struct keel_traffic *traffic;
 	union {
 		struct keel_rc_lane rc;
+		struct keel_dc_lane dc;
 		struct keel_shm_lane shm;
 		void *state; /* of a transport with KEEL_DATAPATH_TABLE */
 	};
@@ -92,10 +95,17 @@ struct keel_lane {
 	struct keel_port_pair ports;
 	struct keel_adapter *adapter; /* of the last that was opened */
 	struct keel_lane_address address;
+	uint32_t sender_id, remote_sender_id; /* see struct keel_cm_message */
 	enum ibv_mtu mtu;
 	bool patient; /* see keel_ack_timeout() */
 	uint32_t max_transfer;
 	uint8_t read_depth;
+};
+
+/* What a connectionless transport keeps of a lane that is parked. */
+union keel_parked_lane {
+	struct keel_dc_route dc;
+	void *state; /* of a transport with KEEL_DATAPATH_TABLE */
 };
 
 /* Part of a transfer. */
@@ -152,6 +162,7 @@ struct keel_interface {
 	struct keel_stats stats;
 	struct keel_traffic rail_traffic[KEEL_MAX_PORTS]; /* by adapter */
 	struct keel_rc rc;
+	struct keel_dc dc;
 	void *state; /* of a transport with KEEL_DATAPATH_TABLE */
 
 	struct keel_resources *resources;
@@ -179,8 +190,12 @@ struct keel_completion {
 		KEEL_COMPLETION_RECEIVED,
 		KEEL_COMPLETION_SENT,
 		KEEL_COMPLETION_FAILED,
+		KEEL_COMPLETION_PARKED, /* it stays in the queue until its peer has been resumed */
 	} kind;
-	struct keel_lane *lane;
+	union {
+		struct keel_lane *lane;
+		uint64_t parked_id;
+	};
 	struct keel_header header; /* as far as it was received; zeroes for less than a header */
 	uint16_t position;	   /* at which a request that was sent, or has failed, ends */
 
@@ -230,7 +245,10 @@ struct keel_transport {
 	/* The transfer's next bytes, as one request. Returns the position at which that ends. */
 	uint16_t (*post_rdma)(struct keel_lane *lane, struct keel_transfer *transfer,
 			      uint32_t length, uint32_t rkey);
-	/* Follows a write on a bulk lane, and completes once that is in the target's memory. */
+	/*
+	 * Follows a write on a bulk lane, and completes once that is in the target's memory. After
+	 * a read on a connectionless lane, it fails unless the peer's end has outlived that read.
+	 */
 	uint16_t (*post_flush)(struct keel_lane *lane);
 	bool (*add_bounce_slab)(struct keel_interface *interface);
 
@@ -245,8 +263,22 @@ struct keel_transport {
 	/* For a port whose lanes are idle: has an adapter that hangs show itself. */
 	void (*check_port)(struct keel_interface *interface, unsigned int port);
 
+	/*
+	 * A transport for the same ports whose lanes need no queue pair, or NULL. It has only the
+	 * functions for lanes, and these three. Its packets may arrive after their lane has closed,
+	 * and then complete at the sender although they are dropped. So it carries no RDMA writes,
+	 * and its probe fails once the peer's end has closed.
+	 */
+	const struct keel_transport *connectionless;
+	/* Of the lanes that the port could open now, 1 or 2; 0 if none. Both ends need the same. */
+	unsigned int (*version)(const struct keel_interface *interface, unsigned int port);
+	/* False while the lane has requests under way. It stays open for the peer. */
+	bool (*lane_park)(struct keel_lane *lane, union keel_parked_lane *parked);
+	/* Into any zeroed lane with the same ports. False if it has failed meanwhile. */
+	bool (*lane_resume)(struct keel_lane *lane, const union keel_parked_lane *parked);
+
 	/* The data path of KEEL_DATAPATH_TABLE. The RC transport has these inline instead. */
-	bool (*has_room)(const struct keel_lane *lane);
+	bool (*has_room)(struct keel_lane *lane);
 	void (*post)(struct keel_lane *lane, const struct keel_tx_packet *packet);
 	uint16_t (*post_short)(struct keel_lane *lane, struct keel_transfer *transfer,
 			       const struct keel_rdma *rdma, bool signalled);
@@ -305,6 +337,15 @@ static inline void keel_transfer_finish(struct keel_interface *interface,
 static inline const struct keel_port *keel_lane_port(const struct keel_lane *lane)
 {
 	return lane->interface->ports[lane->ports.local];
+}
+
+/* For a fabric lane that this transport has opened or resumes. */
+static inline void keel_lane_adopt(struct keel_lane *lane, const struct keel_transport *transport)
+{
+	lane->transport = transport;
+	lane->connectionless = transport != lane->interface->resources->fabric;
+	lane->adapter = keel_lane_port(lane)->adapter;
+	lane->traffic = &lane->interface->rail_traffic[lane->adapter->index];
 }
 
 static inline bool keel_lane_is_loopback(const struct keel_lane *lane)

@@ -73,6 +73,14 @@ enum {
 	KEEL_FEATURE_RKEYS = 1 << 0,	      /* RMA keys are keel's own, and may hold rkeys */
 	KEEL_FEATURE_TAKES_WRITES = 1 << 1,   /* the sender's adapter can tell which have landed */
 	KEEL_FEATURE_AWAITS_RECEIPT = 1 << 2, /* a write on this bulk lane has been cut off */
+
+	KEEL_FEATURE_DC_VERSION_1 = 1 << 3, /* the sender's port could open such a DC lane */
+	KEEL_FEATURE_DC_VERSION_2 = 1 << 4,
+	KEEL_FEATURE_DC_VERSIONS = KEEL_FEATURE_DC_VERSION_1 | KEEL_FEATURE_DC_VERSION_2,
+	KEEL_FEATURE_HAS_PLACE = 1 << 5,       /* for a queue pair, if the session is busy */
+	KEEL_FEATURE_HAS_FIRST_PLACE = 1 << 6, /* even if it is not */
+	KEEL_FEATURE_BUSY = 1 << 7,
+	KEEL_FEATURE_MOVES = 1 << 8, /* the sender has ended the last lane by choice */
 };
 
 #define KEEL_UNKNOWN_PSN UINT32_MAX
@@ -87,8 +95,10 @@ struct keel_receipt {
 struct keel_lane_address {
 	uint32_t qp_number;
 	uint32_t first_psn;
-	uint64_t flush_address; /* reading it pushes a bulk lane's earlier writes into memory */
-	uint32_t flush_rkey;	/* may be 0 if the sender has only one adapter */
+	/* Reading it pushes a bulk lane's earlier writes into memory. On DC it is the lane's guard.
+	 */
+	uint64_t flush_address;
+	uint32_t flush_rkey; /* may be 0 if the sender has only one adapter */
 } KEEL_PACKED;
 
 struct keel_cm_message {
@@ -112,7 +122,7 @@ struct keel_cm_message {
 	uint32_t session;	 /* the sender's number for its session with the target */
 	uint32_t target_session; /* the target's, or 0 before a lane could receive */
 	uint8_t lane_index;	 /* 0 for the lane for packets; bulk lanes count from 1 */
-	uint32_t sender_id; /* 0; kept for transports whose completions do not name the sender */
+	uint32_t sender_id; /* for the target's packets on a connectionless lane; 0 on any other */
 	uint8_t rails;	    /* a bit for each port in `sender` that it stripes over */
 	uint8_t paths;	    /* the bulk lanes that it takes to fill this port; 0 if it wants none */
 } KEEL_PACKED;

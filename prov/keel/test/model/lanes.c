@@ -299,7 +299,7 @@ static uint32_t room(const struct keel_lane *lane)
 	return SEND_QUEUE - (qp->posted - qp->reaped);
 }
 
-static bool has_room(const struct keel_lane *lane)
+static bool has_room(struct keel_lane *lane)
 {
 	return room(lane) > SPARE_SLOTS;
 }

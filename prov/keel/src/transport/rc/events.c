@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "transport/dc/dc.h"
 #include "transport/rc/rc.h"
 
 #define REVIVAL_INTERVAL KEEL_SECOND
@@ -23,6 +24,9 @@ static void raise_port_change(struct keel_interface *interface, unsigned int por
 		keel_rc_repair_port(&interface->rc.ports[port], moved);
 	if (moved)
 		keel_rc_publish_ports(interface);
+	/* A target is tied to its port's GID, partition and MTU. */
+	if (moved || interface->ports[port]->adapter->dead)
+		keel_dc_close_port(interface, port);
 	interface->port_events[port].changed = true;
 	interface->port_events[port].moved |= moved;
 	keel_interface_notify(interface);
@@ -158,9 +162,14 @@ static void handle_qp_event(const struct event *event)
 		keel_lane_raise(lane, KEEL_LANE_FAILED);
 		return;
 	}
-	FOR_EACH_PORT(resources, rc, i)
+	FOR_EACH_PORT(resources, rc, i) {
 		if (rc->ports[i].datagrams.qp == event->object)
 			keel_rc_repair_port(&rc->ports[i], false);
+		/* A target outlives the errors of single senders. */
+		if (keel_rc_interface(rc)->dc.ports[i].target == event->object &&
+		    event->type == IBV_EVENT_QP_FATAL)
+			keel_dc_close_port(keel_rc_interface(rc), i);
+	}
 }
 
 static void handle_srq_limit(const struct event *event)

@@ -27,6 +27,16 @@ KEEL_INLINE bool keel_rc_has_room_for_two(const struct keel_rc_lane *lane)
 	return keel_qp_room(&lane->qp) > 2 * KEEL_MAX_REQUEST_SLOTS + KEEL_RC_SPARE_SLOTS;
 }
 
+/* Must come before a request that the peer can do without. */
+static inline void keel_rc_mark_optional(struct keel_rc_lane *lane, uint32_t slots)
+{
+	uint32_t posted = keel_qp_posted(&lane->qp);
+
+	if (posted != lane->optional_end)
+		lane->optional_start = posted;
+	lane->optional_end = posted + slots;
+}
+
 /* Must follow a post that may have been signalled: some drivers complete sends in a second CQ. */
 KEEL_INLINE void keel_rc_watch_sends(enum keel_driver driver, const struct keel_rc_rail *rail)
 {
@@ -79,6 +89,23 @@ KEEL_INLINE void keel_rc_post_short(enum keel_driver driver, struct keel_rc_lane
 				KEEL_SIGNAL_BATCHED);
 }
 
+KEEL_INLINE struct keel_rdma keel_rc_next_request(const struct keel_lane *lane,
+						  const struct keel_transfer *transfer,
+						  uint32_t length, uint32_t rkey)
+{
+	struct keel_tx_packet *bounce = transfer->bounce;
+
+	return (struct keel_rdma){
+		.opcode = transfer->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+		.length = length,
+		.local = (bounce ? bounce->body : (uint8_t *)transfer->local) + transfer->posted,
+		.remote = transfer->remote.address + transfer->posted,
+		.lkey = (bounce ? lane->rc.rail->slabs[bounce->slab] : transfer->registration->mr)
+				->lkey,
+		.rkey = rkey,
+	};
+}
+
 /* Returns the position at which the request ends. */
 KEEL_INLINE uint16_t keel_rc_post_short_rdma(enum keel_driver driver, struct keel_rc_lane *lane,
 					     struct keel_transfer *transfer, struct keel_rdma rdma,
@@ -125,6 +152,12 @@ KEEL_INLINE struct keel_lane *keel_rc_peek_packet(enum keel_driver driver,
 	return keel_rc_lane_with(rail, wc.qp_number);
 }
 
+KEEL_INLINE struct keel_header keel_rc_header_of(const struct keel_wc *wc)
+{
+	return wc->length < sizeof(struct keel_header) ? (struct keel_header){0}
+						       : *(const struct keel_header *)wc->data;
+}
+
 /* Consumes a completion that a peek has shown, and frees its send slots or its SRQ buffer. */
 KEEL_INLINE void keel_rc_take(enum keel_driver driver, struct keel_rc_rail *rail,
 			      const struct keel_wc *wc, struct keel_completion *completion)
@@ -140,9 +173,7 @@ KEEL_INLINE void keel_rc_take(enum keel_driver driver, struct keel_rc_rail *rail
 		keel_qp_complete(&rail->queues, &lane->rc.qp, completion->position);
 	} else if (wc->kind == KEEL_WC_RECEIVED) {
 		completion->kind = KEEL_COMPLETION_RECEIVED;
-		completion->header = wc->length < sizeof(struct keel_header)
-					     ? (struct keel_header){0}
-					     : *(const struct keel_header *)wc->data;
+		completion->header = keel_rc_header_of(wc);
 	} else {
 		keel_rc_describe_failure(*wc, completion);
 	}

@@ -8,22 +8,10 @@
 /* Some drivers never raise LAST_WQE_REACHED. */
 #define FLUSH_TIMEOUT KEEL_SECOND
 
-/* A rail's self-test sends to its own port, which a further, limited partition would not allow. */
-static const struct keel_port *first_variant(const struct keel_interface *interface,
-					     const struct keel_port *port)
-{
-	const struct keel_port *const *first = interface->ports;
-
-	while ((*first)->adapter != port->adapter || (*first)->number != port->number ||
-	       ((*first)->alternative && *first != port))
-		first++;
-	return *first;
-}
-
 static int create_qp(struct keel_lane *lane, const struct keel_port *port)
 {
 	struct keel_interface *interface = lane->interface;
-	int result = keel_rc_open_rail(interface, first_variant(interface, port));
+	int result = keel_rc_open_rail(interface, keel_rc_first_variant(interface, port));
 	struct keel_rc_rail *rail = interface->rc.rails[port->adapter->index];
 
 	if (!result && lane->index && interface->resources->hca.adapter_count > 1)
@@ -49,8 +37,7 @@ int keel_rc_lane_open(struct keel_lane *lane)
 	uint64_t start = keel_now();
 	int result;
 
-	/* Datagrams may still arrive on an adapter that is retired, or whose commands hang. */
-	if (port->adapter->dead || resources->rc.monitors[port->adapter->index].hung)
+	if (!keel_rc_takes_commands(resources, port->adapter))
 		return -ENODEV;
 	result = create_qp(lane, port);
 	keel_rc_command_returned(resources, port->adapter, -result, start);
@@ -103,15 +90,12 @@ static bool is_refused(struct keel_lane *lane, int32_t result, uint64_t start)
 	return keel_refusal_may_pass(error) || error == EIO;
 }
 
-enum keel_flush keel_rc_lane_flush(struct keel_lane *lane, uint32_t *expected_psn)
+enum keel_flush keel_rc_stop_lane(struct keel_lane *lane)
 {
 	struct keel_rc_lane *rc = &lane->rc;
-	const struct keel_adapter *adapter = rc->rail->queues.adapter;
 	uint64_t start = keel_now();
-	int32_t psn;
 
-	*expected_psn = KEEL_UNKNOWN_PSN;
-	if (adapter->dead)
+	if (rc->rail->queues.adapter->dead)
 		return KEEL_FLUSH_DONE;
 	/* Until the adapter has confirmed the error state, old requests may still land. */
 	if (!rc->flush_deadline) {
@@ -120,14 +104,25 @@ enum keel_flush keel_rc_lane_flush(struct keel_lane *lane, uint32_t *expected_ps
 		rc->flush_deadline = keel_now() + FLUSH_TIMEOUT;
 		/* Unsignalled successes are not flushed, so one more request frees their slots. */
 		if (rc->qp.tail != rc->qp.head)
-			keel_rc_probe(lane);
+			lane->transport->probe(lane);
 		return KEEL_FLUSH_UNDER_WAY;
 	}
-	if (start < rc->flush_deadline && (rc->takes_buffers || rc->qp.tail != rc->qp.head))
-		return KEEL_FLUSH_UNDER_WAY;
-	if (!adapter->reports_psn)
-		return KEEL_FLUSH_DONE;
-	psn = keel_qp_expected_psn(&rc->qp);
+	return start < rc->flush_deadline && (rc->takes_buffers || rc->qp.tail != rc->qp.head)
+		       ? KEEL_FLUSH_UNDER_WAY
+		       : KEEL_FLUSH_DONE;
+}
+
+enum keel_flush keel_rc_lane_flush(struct keel_lane *lane, uint32_t *expected_psn)
+{
+	const struct keel_adapter *adapter = lane->rc.rail->queues.adapter;
+	enum keel_flush result = keel_rc_stop_lane(lane);
+	uint64_t start = keel_now();
+	int32_t psn;
+
+	*expected_psn = KEEL_UNKNOWN_PSN;
+	if (result != KEEL_FLUSH_DONE || adapter->dead || !adapter->reports_psn)
+		return result;
+	psn = keel_qp_expected_psn(&lane->rc.qp);
 	if (psn >= 0)
 		*expected_psn = psn;
 	return is_refused(lane, psn, start) ? KEEL_FLUSH_REFUSED : KEEL_FLUSH_DONE;
@@ -152,16 +147,6 @@ size_t keel_rc_backlog(struct keel_lane *lane)
 static bool has_spare_room(const struct keel_rc_lane *lane)
 {
 	return keel_qp_room(&lane->qp) > 0 && lane->rail->queues.cq_slots > 0;
-}
-
-/* Must come before a request of one slot that the peer can do without. */
-static void mark_optional(struct keel_rc_lane *lane)
-{
-	uint32_t posted = keel_qp_posted(&lane->qp);
-
-	if (posted != lane->optional_end)
-		lane->optional_start = posted;
-	lane->optional_end = posted + 1;
 }
 
 enum keel_delivery keel_rc_delivery(const struct keel_lane *lane)
@@ -189,7 +174,7 @@ bool keel_rc_post_control(struct keel_lane *lane, struct keel_header header, boo
 	if (!has_spare_room(&lane->rc))
 		return false;
 	if (optional)
-		mark_optional(&lane->rc);
+		keel_rc_mark_optional(&lane->rc, 1);
 	memcpy(frame + KEEL_INLINE_HEADROOM, &header, sizeof(header));
 	keel_driver_send_inline(queues->driver, queues, &lane->rc.qp, frame, sizeof(header),
 				header.type == KEEL_SESSION_DREQ ? KEEL_SIGNAL_ALWAYS
@@ -209,21 +194,10 @@ KEEL_INLINE void post_rdma(struct keel_rc_lane *lane, const struct keel_rdma *rd
 uint16_t keel_rc_post_rdma(struct keel_lane *lane, struct keel_transfer *transfer, uint32_t length,
 			   uint32_t rkey)
 {
-	struct keel_tx_packet *bounce = transfer->bounce;
+	struct keel_rdma request = keel_rc_next_request(lane, transfer, length, rkey);
 
 	transfer->psn = keel_qp_next_psn(&lane->rc.qp);
-	post_rdma(&lane->rc,
-		  &(struct keel_rdma){
-			  .opcode = transfer->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-			  .length = length,
-			  .local = (bounce ? bounce->body : (uint8_t *)transfer->local) +
-				   transfer->posted,
-			  .remote = transfer->remote.address + transfer->posted,
-			  .lkey = (bounce ? lane->rc.rail->slabs[bounce->slab]
-					  : transfer->registration->mr)
-					  ->lkey,
-			  .rkey = rkey,
-		  });
+	post_rdma(&lane->rc, &request);
 	return lane->rc.qp.head;
 }
 
@@ -244,7 +218,7 @@ void keel_rc_probe(struct keel_lane *lane)
 	static const struct keel_rdma nothing = {.opcode = IBV_WR_RDMA_WRITE};
 
 	if (lane->rc.flush_deadline ? has_spare_room(&lane->rc) : keel_rc_has_room(&lane->rc)) {
-		mark_optional(&lane->rc);
+		keel_rc_mark_optional(&lane->rc, 1);
 		post_rdma(&lane->rc, &nothing);
 	}
 }

@@ -150,6 +150,7 @@ static int open_rail(struct keel_interface *interface, const struct keel_port *p
 		return result;
 	}
 	rail->interface = interface;
+	rail->senders = &interface->dc.senders[port->adapter->index];
 	rail->idle_cq_slots = rail->queues.cq_slots;
 	rail->completions = (struct keel_watch){rail->queues.channel->fd, completions_readable};
 	keel_map_init(&rail->lanes);

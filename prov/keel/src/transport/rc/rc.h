@@ -14,6 +14,8 @@ int keel_rc_watch_adapters(struct keel_resources *resources);
 int keel_rc_lane_open(struct keel_lane *lane);
 int keel_rc_lane_connect(struct keel_lane *lane, const struct keel_lane_address *theirs);
 enum keel_flush keel_rc_lane_flush(struct keel_lane *lane, uint32_t *expected_psn);
+/* The part of a flush that stops the queue pair, and waits for its requests. */
+enum keel_flush keel_rc_stop_lane(struct keel_lane *lane);
 void keel_rc_lane_close(struct keel_lane *lane);
 size_t keel_rc_backlog(struct keel_lane *lane);
 void keel_rc_probe(struct keel_lane *lane);
@@ -56,6 +58,25 @@ void keel_rc_command_returned(struct keel_resources *resources, struct keel_adap
 bool keel_rc_firmware_answers(struct keel_rc_monitor *monitor);
 void keel_rc_check_port(struct keel_interface *interface, unsigned int port);
 #define KEEL_RC_FIRMWARE_INTERVAL (100 * KEEL_MILLISECOND)
+
+/* Datagrams may still arrive on an adapter that is retired, or whose commands hang. */
+static inline bool keel_rc_takes_commands(const struct keel_resources *resources,
+					  const struct keel_adapter *adapter)
+{
+	return !adapter->dead && !resources->rc.monitors[adapter->index].hung;
+}
+
+/* A self-test sends to its own port, which a further, limited partition would not allow. */
+static inline const struct keel_port *keel_rc_first_variant(const struct keel_interface *interface,
+							    const struct keel_port *port)
+{
+	const struct keel_port *const *first = interface->ports;
+
+	while ((*first)->adapter != port->adapter || (*first)->number != port->number ||
+	       ((*first)->alternative && *first != port))
+		first++;
+	return *first;
+}
 
 static inline struct keel_interface *keel_rc_interface(struct keel_rc *rc)
 {

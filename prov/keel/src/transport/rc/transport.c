@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "hca/direct.h"
 #include "hca/pinned.h"
+#include "transport/dc/dc.h"
 #include "transport/rc/rc.h"
 
 static void close_interface(struct keel_interface *interface)
@@ -11,6 +12,7 @@ static void close_interface(struct keel_interface *interface)
 		DL_DELETE(interface->resources->rc.interfaces, &interface->rc);
 	for (unsigned int i = 0; i < interface->port_count; i++)
 		keel_rc_close_port(&interface->rc.ports[i]);
+	keel_dc_close(interface);
 	keel_rc_close_rails(interface);
 }
 
@@ -92,4 +94,5 @@ const struct keel_transport keel_rc_transport = {
 	.has_message_room = has_message_room,
 	.heard_from = heard_from,
 	.check_port = keel_rc_check_port,
+	.connectionless = &keel_dc_transport,
 };

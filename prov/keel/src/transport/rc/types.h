@@ -34,6 +34,7 @@ struct keel_rc_engine {
 struct keel_rc_rail {
 	struct keel_queues queues;
 	struct keel_map lanes; /* by QP number */
+	struct keel_dc_senders *senders;
 	struct keel_interface *interface;
 	struct keel_watch completions;
 	struct keel_timer srq_limit_timer;

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "core/parking.h"
+
+#include "core/handshake.h"
+#include "core/policy.h"
+#include "core/scheduler.h"
+#include "core/session.h"
+#include "core/table.h"
+
+/* The application waits for the lock meanwhile. */
+#define MOST_VISITS_BY_TIMER 1024
+
+#define GOODBYE_TIME KEEL_SECOND
+#define GOODBYE_TIME_PER_PEER (50 * KEEL_MICROSECOND)
+#define NAP (20 * KEEL_MICROSECOND)
+
+/*
+ * Has both ends acknowledge all that they have received. A parked peer keeps no packet, and the
+ * datagram that tells it of the close may be lost, so it must need no acknowledgement either.
+ */
+static void settle(struct keel_peer *peer)
+{
+	struct keel_session *session = &peer->session;
+	bool owes = session->received != peer->usage.received_at_ack;
+
+	peer->usage.received_at_ack = session->received;
+	session->ack_due |= owes;
+	keel_peer_collect_acks(peer);
+	if (session->ack_due)
+		keel_session_schedule(peer);
+}
+
+static bool has_nothing_under_way(struct keel_peer *peer)
+{
+	const struct keel_session *session = &peer->session;
+
+	return !session->retransmit && !session->ack_due && !session->paused &&
+	       !peer->pipeline.transfers && !peer->pipeline.injects && !peer->bulk &&
+	       !peer->liveness.unproven && !keel_peer_is_failed_over(peer) &&
+	       keel_peer_is_unlisted(peer);
+}
+
+/* The oldest lane goes to the back, and is parked if it has been idle for a whole round. */
+static void visit_oldest(struct keel_worker *worker)
+{
+	struct keel_parking *parking = &worker->parking;
+	struct keel_peer *peer = parking->lanes;
+	uint32_t activity = keel_session_activity(&peer->session);
+	bool is_idle = activity == peer->usage.activity_at_scan;
+
+	peer->usage.activity_at_scan = activity;
+	DL_DELETE2(parking->lanes, peer, usage.prev, usage.next);
+	DL_APPEND2(parking->lanes, peer, usage.prev, usage.next);
+	if (!peer->session.open)
+		return;
+	settle(peer);
+	if (is_idle && has_nothing_under_way(peer) && worker->owner->may_park(peer))
+		keel_peer_park(peer);
+}
+
+static void visit(struct keel_worker *worker, size_t count)
+{
+	worker->parking.visits = 0;
+	for (count = MIN(count, worker->parking.lane_count);
+	     count && worker->parking.lane_count > KEEL_AWAKE_LANES && !worker->closing; count--)
+		visit_oldest(worker);
+	if (worker->scheduled)
+		keel_scheduler_run(worker);
+}
+
+void keel_parking_visit(struct keel_worker *worker)
+{
+	visit(worker, worker->parking.visits);
+}
+
+/* For the lanes that are left when no more are added. */
+static void visit_later(struct keel_timer *timer)
+{
+	struct keel_worker *worker = container_of(timer, struct keel_worker, parking.timer);
+	struct keel_parking *parking = &worker->parking;
+	size_t before = parking->lane_count;
+
+	visit(worker, MOST_VISITS_BY_TIMER);
+	if (parking->lane_count <= KEEL_AWAKE_LANES)
+		return;
+	if (parking->lane_count == before)
+		parking->delay = MIN(2 * parking->delay, keel_worker_probe_interval(worker));
+	keel_timer_start(keel_worker_service(worker), timer, parking->delay);
+}
+
+void keel_parking_init(struct keel_worker *worker)
+{
+	keel_map_init(&worker->parking.records);
+	worker->parking.timer.expired = visit_later;
+}
+
+void keel_parking_say_goodbye(struct keel_worker *worker)
+{
+	struct keel_interface *interface = &worker->interface;
+	uint64_t end =
+		keel_now() + GOODBYE_TIME + worker->parking.records.count * GOODBYE_TIME_PER_PEER;
+	struct keel_peer peer;
+
+	for (size_t position = 0;
+	     keel_now() < end && keel_table_next_parked(worker, &position, &peer);) {
+		unsigned int port = peer.lane.ports.local;
+
+		if (!interface->ports[port]->active)
+			continue;
+		while (!interface->resources->fabric->has_message_room(interface, port) &&
+		       keel_now() < end)
+			keel_sleep(NAP);
+		keel_handshake_send(&peer, KEEL_STEP_DREQ);
+	}
+}
