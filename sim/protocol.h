@@ -22,8 +22,8 @@ enum sim_operation {
 	SIM_OPEN_UVERBS, /* argument: N of uverbsN; attached: the doorbell pages */
 	SIM_OPEN_CM,	 /* attached: an eventfd */
 	SIM_CLOSE,
-	SIM_WRITE,   /* payload: a command; attached: an eventfd, if it makes an event file */
-	SIM_IOCTL,   /* payload: a command for a register page, which comes back filled in */
+	SIM_WRITE,   /* payload: a command; attached: its new eventfd, or its GPU memory */
+	SIM_IOCTL,   /* payload: a command, which comes back filled in; attached: a dma-buf */
 	SIM_READ,    /* argument: the size of the buffer */
 	SIM_CONTROL, /* payload: the words of a keel-sim ctl command */
 };

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* DMA, by cross-memory attach. */
+/* DMA, by cross-memory attach, or through a window if it is to a GPU. */
 #include "adapter/adapter.h"
+#include "adapter/windows.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -85,12 +86,21 @@ bool dma_write_now(struct address_space *space, void *local, uint64_t address, s
 
 bool dma_read_payload(struct address_space *space, const struct dma_range *ranges, size_t count)
 {
+	size_t first = 0;
+
 	/* A read must see the writes that came before it. */
 	for (size_t i = 0; i < count && space->payload.count; i++)
 		if (ranges[i].address < space->pending_end &&
 		    ranges[i].address + ranges[i].length > space->pending_start)
 			dma_flush();
-	transfer_around_holes(space, ranges, count, false);
+	for (size_t i = 0; i < count; i++) {
+		if (!is_window_address(ranges[i].address))
+			continue;
+		transfer_around_holes(space, ranges + first, i - first, false);
+		window_read(ranges[i].address, ranges[i].local, ranges[i].length);
+		first = i + 1;
+	}
+	transfer_around_holes(space, ranges + first, count - first, false);
 	return !space->gone;
 }
 
@@ -120,6 +130,10 @@ void dma_write_payload(struct address_space *space, const void *local, uint64_t 
 {
 	bool first = !space->payload.count;
 
+	if (is_window_address(address)) {
+		window_write(address, local, length);
+		return;
+	}
 	space->pending_start = first ? address : MIN(space->pending_start, address);
 	space->pending_end = MAX(first ? 0 : space->pending_end, address + length);
 	queue_write(space, &space->payload, local, address, length);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Memory keys: a table index, and a byte that changes each time a key is made. */
 #include "adapter/adapter.h"
+#include "adapter/windows.h"
 
 #include <inttypes.h>
 
@@ -17,6 +18,8 @@ void key_assign(struct region *region)
 
 void key_release(struct region *region)
 {
+	if (is_window_address(region->start))
+		window_close(region->start);
 	table_remove(&region->object.context->adapter->regions,
 		     (region->key >> 8) - FIRST_KEY_INDEX);
 }
@@ -37,6 +40,8 @@ bool key_translate(const struct qp *qp, uint32_t key, uint64_t address, uint64_t
 		flaw = "does not cover the range";
 	} else if ((region->access & access) != access) {
 		flaw = "lacks the access right";
+	} else if (is_window_address(region->start) && window_is_revoked(region->start)) {
+		flaw = "is for GPU memory that has been freed";
 	} else {
 		*translated = region->start + (address - region->io_address);
 		return true;

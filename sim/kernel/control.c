@@ -197,6 +197,7 @@ static bool set_slowdown(struct invocation *invocation)
 			      "clock",
 			      invocation->words[0], MAX_SLOWDOWN);
 	engine_set_slowdown(factor);
+	gpus_follow_clock();
 	return true;
 }
 
@@ -205,6 +206,20 @@ static const char *type_name(const struct qp *qp)
 	if (qp->dc_role)
 		return qp->dc_role == DC_INITIATOR ? "dci" : "dct";
 	return qp->type == IBV_QPT_RC ? "rc" : "ud";
+}
+
+static bool refuse_on_gpus(struct invocation *invocation)
+{
+	struct target place;
+
+	if (!parse_target(invocation, invocation->words[1], &place))
+		return false;
+	if (!(place.host ? place.host->gpu_count : topology.gpu_count))
+		return refuse(invocation, "there is no GPU; see --gpus");
+	return gpus_refuse(invocation->words[0], place.host) ||
+	       refuse(invocation,
+		      "'%s' is not one of ipc-export, ipc-open, dma-buf, pinning, copies",
+		      invocation->words[0]);
 }
 
 static bool error_qp(struct invocation *invocation)
@@ -309,6 +324,7 @@ static bool heal(struct invocation *invocation)
 	fault_clear_rules();
 	late_release(&(struct target){0});
 	fault_set_registrations(0);
+	gpus_heal();
 	fault_set_busy_firmware((struct target){0}, 0);
 	for (enum delay kind = 0; kind < DELAY_KINDS; kind++)
 		fault_set_delay((struct target){0}, kind, 0);
@@ -366,6 +382,8 @@ static const struct control controls[] = {
 	 fail_registrations, 0},
 	{"busy-firmware", "PERCENT [PLACE]", "refuse firmware commands with EBUSY", 1, 2,
 	 busy_firmware, 0},
+	{"gpu-refuse", "WHAT [HOST]", "fail such calls of the CUDA driver", 1, 2, refuse_on_gpus,
+	 0},
 	{"slow-commands", "TIME [PLACE]", "make each firmware command take so long", 1, 2,
 	 slow_down, DELAY_COMMAND},
 	{"slow-neighbours", "TIME [PLACE]", "wait so long for a RoCE address that nobody has", 1, 2,
@@ -383,6 +401,7 @@ void control_print_help(FILE *output)
 			33 - (int)strlen(controls[i].name), controls[i].arguments,
 			controls[i].purpose);
 	fputs("\nPLACE, FROM and TO are all, HOST, HOST/ADAPTER or HOST/ADAPTER:PORT.\n"
+	      "WHAT is ipc-export, ipc-open, dma-buf, pinning or copies.\n"
 	      "KIND is port, path, data, acks, ud, qp, lid, adapter or late (default: the first "
 	      "six).\n",
 	      output);

@@ -62,4 +62,5 @@ void counters_print(FILE *output)
 				counter_names[kind], adapters[i]->counters[kind]);
 		print_links(adapters[i]->ports, output);
 	}
+	gpus_print_counters(output);
 }

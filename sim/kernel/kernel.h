@@ -6,6 +6,7 @@
 #include "adapter/adapter.h"
 #include "protocol.h"
 
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <uthash.h>
 
 enum file_kind {
@@ -90,8 +91,22 @@ int attributes_create_address(struct call *call);
 int attributes_modify_qp(struct call *call);
 int attributes_query_qp(struct call *call);
 
-/* registers.c */
-int registers_execute(struct call *call, const void *command);
+/* ioctl.c, and the commands that it hands on */
+int ioctl_execute(struct call *call, const void *command);
+struct ib_uverbs_attr *ioctl_find(const struct call *call, uint16_t id);
+/* Values of up to 8 bytes. False if the attribute is missing or of the wrong size. */
+bool ioctl_get(const struct call *call, uint16_t id, void *value, size_t size);
+bool ioctl_put(const struct call *call, uint16_t id, uint64_t value, size_t size);
+
+int memory_register_dma_buf(struct call *call);
+int registers_execute(struct call *call, uint16_t method);
+
+/* gpus.c */
+void gpus_print_counters(FILE *output);
+/* On one host, or with NULL on all. False if there is no such thing to refuse. */
+bool gpus_refuse(const char *what, const struct host *host);
+void gpus_heal(void);
+void gpus_follow_clock(void);
 
 /* cm.c */
 int cm_execute(struct call *call, const void *command);

@@ -1,41 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An mlx5 adapter's register pages (UARs), which libmlx5 allocates one by one. These are the only
- * commands that exist as an ioctl alone; the rules are those of Linux's hw/mlx5/main.c.
+ * An mlx5 adapter's register pages (UARs), which libmlx5 allocates one by one. The rules are
+ * those of Linux's hw/mlx5/main.c.
  */
 #include "kernel/kernel.h"
 
 #include <errno.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <rdma/mlx5_user_ioctl_verbs.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
-#include <string.h>
 #include <unistd.h>
-
-static struct ib_uverbs_attr *find(const struct call *call, uint16_t id)
-{
-	struct ib_uverbs_ioctl_hdr *header = call->out;
-
-	for (unsigned int i = 0; i < header->num_attrs; i++)
-		if (header->attrs[i].attr_id == id)
-			return &header->attrs[i];
-	return NULL;
-}
-
-static bool put(const struct call *call, uint16_t id, uint64_t value, size_t size)
-{
-	struct ib_uverbs_attr *attribute = find(call, id);
-
-	if (!attribute || attribute->len < size)
-		return false;
-	attribute->flags |= UVERBS_ATTR_F_VALID_OUTPUT;
-	return dma_write_now(call->context->space, &value, attribute->data, size);
-}
 
 static int allocate_page(struct call *call)
 {
-	struct ib_uverbs_attr *handle = find(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE);
-	struct ib_uverbs_attr *type = find(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE);
+	struct ib_uverbs_attr *handle = ioctl_find(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE);
+	struct ib_uverbs_attr *type = ioctl_find(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE);
 	struct context *context = call->context;
 	struct adapter *adapter = context->adapter;
 	struct register_page *page;
@@ -63,9 +41,9 @@ static int allocate_page(struct call *call)
 	page->combines_writes = combines;
 	adapter->counters[COUNT_REGISTER_PAGES]++;
 	handle->data = page->object.handle;
-	if (put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page->number * size, 8) &&
-	    put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, size, 4) &&
-	    put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page->number, 4))
+	if (ioctl_put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page->number * size, 8) &&
+	    ioctl_put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, size, 4) &&
+	    ioctl_put(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page->number, 4))
 		return 0;
 	object_destroy(&page->object);
 	return EFAULT;
@@ -73,7 +51,7 @@ static int allocate_page(struct call *call)
 
 static int free_page(struct call *call)
 {
-	struct ib_uverbs_attr *handle = find(call, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE);
+	struct ib_uverbs_attr *handle = ioctl_find(call, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE);
 	struct object *page =
 		handle ? object_find(call->context, handle->data, OBJECT_REGISTER_PAGE) : NULL;
 
@@ -84,24 +62,9 @@ static int free_page(struct call *call)
 	return 0;
 }
 
-int registers_execute(struct call *call, const void *command)
+int registers_execute(struct call *call, uint16_t method)
 {
-	const struct ib_uverbs_ioctl_hdr *header = command;
-	struct context *context = call->context = call->file->context;
-	int error = EPROTONOSUPPORT;
-
-	call->response_length = call->request->length;
-	if (!context->started || context->adapter->family != FAMILY_MLX5 ||
-	    call->response_length != sizeof(*header) + header->num_attrs * sizeof(*header->attrs))
-		return EINVAL;
-	memcpy(call->out, command, call->response_length);
-	if (header->method_id == MLX5_IB_METHOD_UAR_OBJ_ALLOC)
-		error = allocate_page(call);
-	else if (header->method_id == MLX5_IB_METHOD_UAR_OBJ_DESTROY)
-		error = free_page(call);
-	if (!error) {
-		context->adapter->counters[COUNT_COMMANDS]++;
-		call->delay = context->adapter->delays[DELAY_COMMAND];
-	}
-	return error;
+	if (method == MLX5_IB_METHOD_UAR_OBJ_ALLOC)
+		return allocate_page(call);
+	return method == MLX5_IB_METHOD_UAR_OBJ_DESTROY ? free_page(call) : EPROTONOSUPPORT;
 }

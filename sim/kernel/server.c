@@ -128,7 +128,7 @@ static int serve_file(struct call *call, const void *payload)
 		return event_take(&file->events, call->out, &call->response_length);
 	}
 	if (call->request->operation == SIM_IOCTL && file->kind == FILE_UVERBS)
-		return registers_execute(call, payload);
+		return ioctl_execute(call, payload);
 	if (call->request->operation == SIM_WRITE && file->kind != FILE_EVENTS)
 		return (file->kind == FILE_CM ? cm_execute : uverbs_execute)(call, payload);
 	return EINVAL;

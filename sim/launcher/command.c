@@ -15,9 +15,10 @@
 #include <unistd.h>
 
 #define SHIM_NAME "libkeel-sim.so"
+#define CUDA_NAME "libkeel-sim-cuda.so"
 
 /* In the build tree, in an installation that has been moved, or where it was installed. */
-static char *find_shim(void)
+static char *find_library(const char *name)
 {
 	static const char *const places[] = {".libs", "../lib/keel"};
 	char *self = realpath("/proc/self/exe", NULL), *found = NULL;
@@ -25,21 +26,22 @@ static char *find_shim(void)
 	char path[PATH_MAX];
 
 	for (size_t i = 0; directory && !found && i < ARRAY_LENGTH(places); i++) {
-		snprintf(path, sizeof(path), "%s/%s/" SHIM_NAME, directory, places[i]);
+		snprintf(path, sizeof(path), "%s/%s/%s", directory, places[i], name);
 		found = realpath(path, NULL);
 	}
 	free(self);
+	snprintf(path, sizeof(path), SHIM_DIRECTORY "/%s", name);
 	if (!found)
-		found = realpath(SHIM_DIRECTORY "/" SHIM_NAME, NULL);
+		found = realpath(path, NULL);
 	if (!found)
-		die("cannot find " SHIM_DIRECTORY "/" SHIM_NAME ": %s", strerror(errno));
+		die("cannot find %s: %s", path, strerror(errno));
 	return found;
 }
 
 static void set_environment(const char *root)
 {
 	const char *others = getenv("LD_PRELOAD");
-	char *shim = find_shim(), *preload;
+	char *shim = find_library(SHIM_NAME), *preload;
 	char link[PATH_MAX];
 	/* LD_PRELOAD has no way to quote its separators. */
 	bool needs_link = strpbrk(shim, " :");
@@ -54,6 +56,22 @@ static void set_environment(const char *root)
 	unsetenv("SYSFS_PATH");
 	free(preload);
 	free(shim);
+}
+
+void command_provide_cuda(const char *root)
+{
+	const char *others = getenv("LD_LIBRARY_PATH");
+	char *library = find_library(CUDA_NAME), *search;
+	char link[PATH_MAX];
+
+	snprintf(link, sizeof(link), "%s/libcuda.so.1", root);
+	if (symlink(library, link) ||
+	    asprintf(&search, "%s%s%s", root, others && *others ? ":" : "", others ? others : "") <
+		    0 ||
+	    setenv("LD_LIBRARY_PATH", search, 1))
+		die("cannot set up the environment: %s", strerror(errno));
+	free(search);
+	free(library);
 }
 
 static bool is_my_child(pid_t pid)

@@ -34,6 +34,15 @@ static FILE *describe_identical_hosts(const struct options *options, char **text
 	return fclose(file) ? NULL : fmemopen(*text, size, "r");
 }
 
+static void equip_host(struct host *host, const struct options *options)
+{
+	if (!host->locked_memory)
+		host->locked_memory = options->locked_memory;
+	host->peer_memory |= options->peer_memory;
+	for (uint64_t left = host->gpu_count ? 0 : options->gpus; left; left--)
+		topology_add_gpu(host);
+}
+
 static void load_topology(const struct options *options)
 {
 	const char *name =
@@ -48,8 +57,9 @@ static void load_topology(const struct options *options)
 	fclose(file);
 	free(text);
 	for (unsigned int i = 0; i < topology.host_count; i++)
-		if (!topology.hosts[i]->locked_memory)
-			topology.hosts[i]->locked_memory = options->locked_memory;
+		equip_host(topology.hosts[i], options);
+	if (options->peer_memory && !topology.gpu_count)
+		die("--peer-memory is for simulated GPUs; add --gpus");
 }
 
 static void apply_start_faults(const struct options *options)
@@ -166,6 +176,9 @@ int main(int argc, char **argv)
 	signal_fd = catch_signals(&original_mask);
 	root = workspace_create();
 	sysfs_create(root);
+	gpus_follow_clock();
+	if (topology.gpu_count)
+		command_provide_cuda(root);
 	server_listen(root);
 	apply_start_faults(&options);
 	/* Under the clock, a process that polls must not keep another waiting for milliseconds. */

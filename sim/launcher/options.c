@@ -15,6 +15,8 @@ static const char usage[] =
 	"  --hosts N             N identical hosts, node0 and up (default: 1)\n"
 	"  --link-layer ib|roce  their link layer (default: ib)\n"
 	"  --topology FILE       hosts, adapters and fabrics from FILE, in place of the above\n"
+	"  --gpus N              N GPUs on each host that has none in FILE (default: 0)\n"
+	"  --peer-memory         let ibv_reg_mr take GPU memory, as nvidia-peermem does\n"
 	"  --locked-memory SIZE  what each process may pin, such as 8MiB (default: no limit)\n"
 	"  --fault 'CONTROL'     apply a ctl command before COMMAND starts; may be repeated\n"
 	"  --seed N              for random faults (default: 1)\n"
@@ -36,6 +38,8 @@ static const struct option known_options[] = {
 	{"hosts", required_argument, NULL, 'n'},
 	{"link-layer", required_argument, NULL, 'l'},
 	{"topology", required_argument, NULL, 't'},
+	{"gpus", required_argument, NULL, 'g'},
+	{"peer-memory", no_argument, NULL, 'p'},
 	{"locked-memory", required_argument, NULL, 'm'},
 	{"fault", required_argument, NULL, 'f'},
 	{"seed", required_argument, NULL, 's'},
@@ -69,6 +73,13 @@ static void apply(struct options *options, int letter, const char *value)
 		break;
 	case 't':
 		options->topology_file = value;
+		break;
+	case 'g':
+		if (!parse_number(value, &options->gpus) || options->gpus > MAX_GPUS)
+			die("--gpus is '%s'; it must be from 0 to %d", value, MAX_GPUS);
+		break;
+	case 'p':
+		options->peer_memory = true;
 		break;
 	case 'm':
 		if (!parse_size(value, &options->locked_memory) || !options->locked_memory)

@@ -2,8 +2,8 @@
 /*
  * The files under /dev/infiniband. A uverbs device is a memfd: mmap() of it gives doorbell pages
  * that the daemon watches, and ioctl() fails with ENOTTY, which makes libibverbs use write(), for
- * all but mlx5's register pages. An event file is an eventfd that the daemon keeps readable while
- * it has events, so poll() and epoll need no hook.
+ * all but register pages and dma-bufs. An event file is an eventfd that the daemon keeps readable
+ * while it has events, so poll() and epoll need no hook.
  */
 #include "shim/shim.h"
 
@@ -12,6 +12,7 @@
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <pthread.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -49,6 +50,7 @@ static struct file {
 	uint8_t uverbs_number;
 } files[MAX_FDS];
 static int highest_fd = -1;
+static gpu_exporter *_Atomic peer_memory;
 
 /* A child may close what it inherited, but its commands must not reach its parent's objects. */
 static void disown_files(void)
@@ -163,7 +165,12 @@ static bool can_pin(const struct ib_uverbs_reg_mr *command)
 	return !madvise((void *)start, length, advice);
 }
 
-/* Returns whether the command makes an event file. */
+void keel_sim_offer_peer_memory(gpu_exporter *exporter)
+{
+	peer_memory = exporter;
+}
+
+/* Returns whether the command makes an event file. One that registers GPU memory gets a file. */
 static bool inspect_command(struct sim_request *request, const void *command)
 {
 	struct ib_uverbs_cmd_hdr header;
@@ -177,6 +184,8 @@ static bool inspect_command(struct sim_request *request, const void *command)
 		memcpy(&registration, (const char *)command + sizeof(header), sizeof(registration));
 		if (!can_pin(&registration))
 			request->flags |= SIM_UNPINNABLE;
+		if (request->flags && peer_memory)
+			request->attached_fd = peer_memory(registration.start, registration.length);
 	}
 	return header.command == IB_USER_VERBS_CMD_GET_CONTEXT ||
 	       header.command == IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL;
@@ -202,11 +211,12 @@ static int call_daemon(struct sim_request *request, const void *payload, bool ma
 		return EACCES;
 	for (;;) {
 		connection_lock();
-		request->attached_fd = makes_file ? eventfd(0, EFD_CLOEXEC) : -1;
-		if (makes_file)
+		if (makes_file) {
+			request->attached_fd = eventfd(0, EFD_CLOEXEC);
 			error = exchange_new_file(request, EVENT_FILE, payload, reply, data);
-		else
+		} else {
 			error = connection_exchange(request, payload, reply, data);
+		}
 		connection_unlock();
 		if (error != EAGAIN)
 			return error;
@@ -230,13 +240,16 @@ static void wait_in_kernel(uint64_t nanoseconds)
 
 static ssize_t write_command(int fd, const void *command, size_t length)
 {
-	struct sim_request request = {.operation = SIM_WRITE, .fd = fd, .length = length};
+	struct sim_request request = {
+		.operation = SIM_WRITE, .fd = fd, .attached_fd = -1, .length = length};
 	int saved_errno = errno;
 	bool makes_file = kind_of(fd) == UVERBS_DEVICE && inspect_command(&request, command);
 	struct sim_reply reply = {0};
 	void *data;
 	int error = call_daemon(&request, command, makes_file, &reply, &data);
 
+	if (!makes_file && request.attached_fd >= 0)
+		close(request.attached_fd);
 	if (!error && data && reply.address)
 		memcpy((void *)reply.address, data, reply.length);
 	free(data);
@@ -246,10 +259,31 @@ static ssize_t write_command(int fd, const void *command, size_t length)
 	return error ? fail(error) : (ssize_t)length;
 }
 
-__attribute__((noinline)) static int command_register_page(int fd,
-							   struct ib_uverbs_ioctl_hdr *command)
+static bool registers_dma_buf(const struct ib_uverbs_ioctl_hdr *command)
 {
-	struct sim_request request = {.operation = SIM_IOCTL, .fd = fd, .length = command->length};
+	return command->object_id == UVERBS_OBJECT_MR &&
+	       command->method_id == UVERBS_METHOD_REG_DMABUF_MR;
+}
+
+/* The file that a command names, or -1 if there is none or it is not open. */
+static int dma_buf_of(const struct ib_uverbs_ioctl_hdr *command)
+{
+	int fd = -1;
+
+	for (unsigned int i = 0; registers_dma_buf(command) && i < command->num_attrs; i++)
+		if (command->attrs[i].attr_id == UVERBS_ATTR_REG_DMABUF_MR_FD)
+			memcpy(&fd, &command->attrs[i].data, sizeof(fd));
+	return fd < 0 || fcntl(fd, F_GETFD) < 0 ? -1 : fd;
+}
+
+__attribute__((noinline)) static int ioctl_command(int fd, struct ib_uverbs_ioctl_hdr *command)
+{
+	struct sim_request request = {
+		.operation = SIM_IOCTL,
+		.fd = fd,
+		.attached_fd = dma_buf_of(command),
+		.length = command->length,
+	};
 	struct sim_reply reply = {0};
 	void *data;
 	int error;
@@ -273,6 +307,7 @@ static ssize_t read_event(int fd, void *buffer, size_t length)
 	struct sim_request request = {
 		.operation = SIM_READ,
 		.fd = fd,
+		.attached_fd = -1,
 		.argument = length < SIM_MAX_PAYLOAD ? length : SIM_MAX_PAYLOAD,
 	};
 	struct sim_reply reply = {0};
@@ -331,8 +366,9 @@ int hooked_ioctl(int fd, unsigned long request, void *argument)
 {
 	struct ib_uverbs_ioctl_hdr *command = argument;
 
-	if (request == RDMA_VERBS_IOCTL && kind_of(fd) && command->object_id == MLX5_IB_OBJECT_UAR)
-		return command_register_page(fd, command);
+	if (request == RDMA_VERBS_IOCTL && kind_of(fd) &&
+	    (command->object_id == MLX5_IB_OBJECT_UAR || registers_dma_buf(command)))
+		return ioctl_command(fd, command);
 	return NEXT(ioctl)(fd, request, argument);
 }
 

@@ -88,6 +88,15 @@ const struct identity *this_host(void)
 	return &identity;
 }
 
+int keel_sim_open_host_file(const char *name)
+{
+	const struct identity *host = this_host();
+	char path[256];
+
+	snprintf(path, sizeof(path), "%s/hosts/%u/%s", host->root, host->index, name);
+	return host->simulated ? open(path, O_RDWR | O_CLOEXEC) : -1;
+}
+
 EXPORT int gethostname(char *name, size_t length)
 {
 	const struct identity *host = this_host();

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sends look-ups of adapters, NUMA nodes and the boot id to this host's files. */
+/* Sends look-ups of adapters, GPUs, NUMA nodes and the boot id to this host's files. */
 #include "shim/shim.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -13,6 +14,7 @@
 
 /* Small enough for the stack of a signal handler; no simulated file has a longer path. */
 #define REDIRECT_SIZE 512
+#define PCI_PREFIX "/sys/bus/pci/devices/"
 
 /* What programs built with _FORTIFY_SOURCE, or against glibc before 2.33, call instead. */
 int __open_2(const char *path, int flags);
@@ -26,14 +28,27 @@ int __fxstat64(int version, int fd, struct stat64 *status);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t length, size_t room);
 
+static bool find_in_host(const char *path, char *buffer)
+{
+	return this_host()->simulated &&
+	       snprintf(buffer, REDIRECT_SIZE, "%s/hosts/%u%s", this_host()->root,
+			this_host()->index, path) < REDIRECT_SIZE;
+}
+
+/* The real machine's PCI devices stay in view, and are all that a listing shows. */
+static bool is_simulated_pci_device(const char *path, char *buffer)
+{
+	return !strncmp(path, PCI_PREFIX, strlen(PCI_PREFIX)) &&
+	       isxdigit((unsigned char)path[strlen(PCI_PREFIX)]) && find_in_host(path, buffer) &&
+	       !NEXT(access)(buffer, F_OK);
+}
+
 static const char *redirect(const char *path, char *buffer)
 {
 	static const char *const prefixes[] = {
-		"/sys/class/net/bond",
-		"/sys/class/infiniband",
-		"/sys/class/misc/rdma_cm",
-		"/dev/infiniband",
-		"/proc/sys/kernel/random/boot_id",
+		"/sys/class/net/bond",	    "/sys/class/infiniband",
+		"/sys/class/misc/rdma_cm",  "/sys/module/nvidia_peermem",
+		"/dev/infiniband",	    "/proc/sys/kernel/random/boot_id",
 		"/sys/devices/system/node", /* must be last: it is only for hosts with NUMA
 					       nodes */
 	};
@@ -43,12 +58,10 @@ static const char *redirect(const char *path, char *buffer)
 	if (!given || *path != '/')
 		return path;
 	for (size_t i = 0; i < count; i++)
-		if (!strncmp(path, prefixes[i], strlen(prefixes[i])) && this_host()->simulated &&
-		    (i < count - 1 || this_host()->has_numa_nodes) &&
-		    snprintf(buffer, REDIRECT_SIZE, "%s/hosts/%u%s", this_host()->root,
-			     this_host()->index, path) < REDIRECT_SIZE)
+		if (!strncmp(path, prefixes[i], strlen(prefixes[i])) &&
+		    (i < count - 1 || this_host()->has_numa_nodes) && find_in_host(path, buffer))
 			return buffer;
-	return path;
+	return is_simulated_pci_device(path, buffer) ? buffer : path;
 }
 
 #define REDIRECTED(type, name, parameters, ...) \

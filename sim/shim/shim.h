@@ -7,6 +7,7 @@
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
 
+#include "gpu.h"
 #include "protocol.h"
 
 #include <dlfcn.h>
@@ -60,5 +61,9 @@ bool device_number(int fd, dev_t *number);
 /* control.c: for programs, which find them with dlsym(RTLD_DEFAULT, ...). */
 EXPORT int keel_sim_wait_idle(void);
 EXPORT int keel_sim_control(const char *command, char **output);
+
+/* For the stand-in libcuda, likewise. */
+EXPORT int keel_sim_open_host_file(const char *name);
+EXPORT void keel_sim_offer_peer_memory(gpu_exporter *exporter);
 
 #endif

@@ -35,6 +35,8 @@ static int write_topology(const struct bed *bed, const char *model)
 		or_else(bed->fabric, ""));
 	dprintf(fd, "adapter a model=%s %s\nport %s\n", model, adapter, port);
 	dprintf(fd, "adapter b model=%s %s\nport %s\n", model, adapter, or_else(bed->port_b, port));
+	if (bed->gpu)
+		dprintf(fd, "gpu %s\n", bed->gpu);
 	return fd;
 }
 

@@ -13,6 +13,7 @@
 struct bed {
 	const char *fabric, *adapter, *port_a;
 	const char *port_b; /* NULL: as port_a */
+	const char *gpu;    /* the settings of a GPU; NULL: there is none */
 	const char *option; /* for keel-sim */
 	const char
 		*violation; /* a pattern for why keel-sim must fail the run; NULL: it must pass */

@@ -7,6 +7,8 @@
 #include <strings.h>
 
 #define FIRST_BUS 0xe0
+#define LONE_GPU_PATH "0000:d0:00.0"
+#define FIRST_GPU_SLOT 0x10
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 struct topology topology;
@@ -84,6 +86,22 @@ struct port *topology_add_port(struct adapter *adapter)
 	port->traffic_class = NO_VALUE;
 	table_add(&topology.ports, port);
 	return port;
+}
+
+struct gpu *topology_add_gpu(struct host *host)
+{
+	unsigned int index = host->gpu_count++;
+	const struct adapter *neighbour =
+		host->adapter_count ? host->adapters[index % host->adapter_count] : NULL;
+	const char *path = neighbour ? neighbour->pci : LONE_GPU_PATH;
+	struct gpu *gpu = &host->gpus[index];
+
+	snprintf(gpu->pci, sizeof(gpu->pci), "%.*s%02x.0", (int)(strlen(path) - strlen("00.0")),
+		 path, FIRST_GPU_SLOT + index);
+	gpu->numa = neighbour ? neighbour->numa : NO_VALUE;
+	gpu->needs_flush = true;
+	topology.gpu_count++;
+	return gpu;
 }
 
 bool port_set_rate(struct port *port)

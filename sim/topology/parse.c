@@ -99,6 +99,7 @@ static void parse_host(struct parser *parser)
 		line_fail(line, "more than %d hosts", MAX_HOSTS);
 	parser->host = topology_add_host(name);
 	line_take_number(line, "locked_memory", 1, INT64_MAX, &parser->host->locked_memory);
+	line_take_number(line, "peer_memory", 0, 1, &parser->host->peer_memory);
 }
 
 /* A list of processors as sysfs has it: numbers and ranges, separated by commas. */
@@ -168,7 +169,7 @@ static void take_firmware(struct line *line, struct adapter *adapter)
 }
 
 /* As in sysfs, where a domain of 0000 may be left out here. */
-static void take_pci_path(struct line *line, struct adapter *adapter)
+static void take_pci_path(struct line *line, char *path)
 {
 	char *list = line_take(line, "pci"), *word;
 	size_t used = 0;
@@ -186,12 +187,23 @@ static void take_pci_path(struct line *line, struct adapter *adapter)
 				line_fail(line, "'%s' is not a PCI address like 0000:17:00.0",
 					  word);
 		}
-		used += snprintf(adapter->pci + used, MAX_PCI_PATH - used,
-				 "%s%04lx:%02lx:%02lx.%lx", used ? "/" : "", fields[0], fields[1],
-				 fields[2], fields[3]);
+		used += snprintf(path + used, MAX_PCI_PATH - used, "%s%04lx:%02lx:%02lx.%lx",
+				 used ? "/" : "", fields[0], fields[1], fields[2], fields[3]);
 		if (used >= MAX_PCI_PATH)
 			line_fail(line, "pci has more than 9 addresses");
 	}
+}
+
+static void take_numa_node(struct line *line, const struct host *host, uint64_t *node)
+{
+	line_take_number(line, "numa", 0, MAX_NUMA_NODES - 1, node);
+	if (*node != NO_VALUE && *node >= host->numa_count)
+		line_fail(line, "there is no line 'numa %d' above", (int)*node);
+}
+
+static void place_adapter(struct line *line, struct adapter *adapter)
+{
+	take_pci_path(line, adapter->pci);
 	for (unsigned int i = 0; i < adapter->index; i++) {
 		const struct adapter *other = adapter->host->adapters[i];
 
@@ -238,9 +250,7 @@ static void parse_adapter(struct parser *parser)
 	line_take_number(line, "max_rd_atomic", 1, adapter->max_rd_atomic, &adapter->max_rd_atomic);
 	line_take_number(line, "part_id", 1, UINT16_MAX, &adapter->part_id);
 	line_take_number(line, "reports_psn", 0, 1, &adapter->reports_psn);
-	line_take_number(line, "numa", 0, MAX_NUMA_NODES - 1, &adapter->numa);
-	if (adapter->numa != NO_VALUE && adapter->numa >= parser->host->numa_count)
-		line_fail(line, "there is no line 'numa %d' above", (int)adapter->numa);
+	take_numa_node(line, parser->host, &adapter->numa);
 	line_take_choice(line, "blueflame", blueflame_sizes, &adapter->blueflame);
 	if (family == FAMILY_MLX5) {
 		line_take_number(line, "register_pages", 1, UINT32_MAX, &adapter->register_pages);
@@ -251,7 +261,31 @@ static void parse_adapter(struct parser *parser)
 	if (family == FAMILY_MLX5 && adapter->cqe_size != 64)
 		line_fail(line, "only mlx4 has 32-byte CQEs; on mlx5 the program picks 64 or 128");
 	take_firmware(line, adapter);
-	take_pci_path(line, adapter);
+	place_adapter(line, adapter);
+}
+
+static void parse_gpu(struct parser *parser)
+{
+	struct line *line = &parser->line;
+	struct host *host = parser->host;
+	struct gpu *gpu;
+	uint64_t number;
+
+	if (!host)
+		line_fail(line, "a GPU needs a host line above it");
+	if (host->gpu_count == MAX_GPUS)
+		line_fail(line, "more than %d GPUs on one host", MAX_GPUS);
+	if (line->name && (!parse_number(line->name, &number) || number != host->gpu_count))
+		line_fail(line, "this is GPU %u, not '%s': GPUs count up from 0", host->gpu_count,
+			  line->name);
+	gpu = topology_add_gpu(host);
+	line_take_number(line, "needs_flush", 0, 1, &gpu->needs_flush);
+	take_numa_node(line, host, &gpu->numa);
+	take_pci_path(line, gpu->pci);
+	for (const struct gpu *other = host->gpus; other < gpu; other++)
+		if (!strcmp(pci_address(other->pci), pci_address(gpu->pci)))
+			line_fail(line, "GPU %d has the same PCI address",
+				  (int)(other - host->gpus));
 }
 
 static void take_pkeys(struct line *line, struct port *port)
@@ -401,6 +435,7 @@ static void parse_statement(struct parser *parser)
 	} statements[] = {
 		{"fabric", parse_fabric}, {"host", parse_host}, {"adapter", parse_adapter},
 		{"port", parse_port},	  {"gid", parse_gid},	{"numa", parse_numa},
+		{"gpu", parse_gpu},
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(statements); i++) {
@@ -411,7 +446,7 @@ static void parse_statement(struct parser *parser)
 		}
 	}
 	line_fail(&parser->line,
-		  "a line starts with fabric, host, numa, adapter, port or gid, not '%s'",
+		  "a line starts with fabric, host, numa, gpu, adapter, port or gid, not '%s'",
 		  parser->line.keyword);
 }
 

@@ -190,7 +190,7 @@ static void put_guid(int directory, const char *name, uint64_t guid)
 
 static void create_adapter(int host_fd, const struct adapter *adapter)
 {
-	const char *path = adapter->pci, *slash = strrchr(path, '/');
+	const char *path = adapter->pci;
 	unsigned int part = adapter->part_id;
 	int pci = enter(host_fd, "sys/" PCI_PATH, path, path);
 	int device = enter(pci, "infiniband/%s", adapter->name);
@@ -202,7 +202,7 @@ static void create_adapter(int host_fd, const struct adapter *adapter)
 	put(pci, "device", "0x%04x\n", part);
 	put(pci, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000001bc02sc07i00\n", part);
 	put(pci, "numa_node", "%d\n", adapter->numa == NO_VALUE ? -1 : (int)adapter->numa);
-	put_link(device, "device", "../../../%s", slash ? slash + 1 : path);
+	put_link(device, "device", "../../../%s", pci_address(path));
 	put(device, "node_type", "1: CA\n");
 	put(device, "node_desc", "%s %s\n", adapter->host->name, adapter->name);
 	put(device, "fw_ver", "%s\n", adapter->firmware);
@@ -225,6 +225,43 @@ static void create_adapter(int host_fd, const struct adapter *adapter)
 	close(pci);
 	for (unsigned int i = 0; i < adapter->port_count; i++)
 		create_port(&adapter->ports[i]);
+}
+
+static void create_gpu(int host_fd, const struct gpu *gpu, struct gpu_state *state)
+{
+	int pci = enter(host_fd, "sys/" PCI_PATH, gpu->pci, gpu->pci);
+	int bus = enter(host_fd, "sys/bus/pci/devices");
+
+	put(pci, "vendor", "0x10de\n");
+	put(pci, "device", "0x20b0\n");
+	put(pci, "class", "0x030200\n");
+	put(pci, "numa_node", "%d\n", gpu->numa == NO_VALUE ? -1 : (int)gpu->numa);
+	put_link(bus, pci_address(gpu->pci), "../../../" PCI_PATH, gpu->pci, gpu->pci);
+	close(bus);
+	close(pci);
+	snprintf(state->bus_id, sizeof(state->bus_id), "%.12s", pci_address(gpu->pci));
+	state->needs_flush = gpu->needs_flush;
+}
+
+static void create_gpus(int host_fd, struct host *host)
+{
+	int fd = openat(host_fd, GPU_BOARD_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	size_t size = sizeof(*host->board);
+
+	host->board = fd < 0 || ftruncate(fd, (off_t)size)
+			      ? MAP_FAILED
+			      : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (host->board == MAP_FAILED)
+		die("cannot make the temporary file " GPU_BOARD_NAME ": %s", strerror(errno));
+	close(fd);
+	host->board->host = host->index;
+	host->board->count = host->gpu_count;
+	for (unsigned int i = 0; i < host->gpu_count; i++)
+		create_gpu(host_fd, &host->gpus[i], &host->board->gpus[i]);
+	if (!host->peer_memory)
+		return;
+	close(enter(host_fd, "sys/module/nvidia_peermem"));
+	put(host_fd, "sys/module/nvidia_peermem/version", "550.54.15\n");
 }
 
 /*
@@ -307,6 +344,8 @@ static void create_host(int hosts_fd, struct host *host)
 	number_adapters(directory, host);
 	for (unsigned int i = 0; i < host->adapter_count; i++)
 		create_adapter(directory, host->adapters[i]);
+	if (host->gpu_count)
+		create_gpus(directory, host);
 	close(directory);
 }
 

@@ -4,6 +4,7 @@
 #define SIM_TOPOLOGY_H
 
 #include "base/base.h"
+#include "gpu.h"
 
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
@@ -146,6 +147,12 @@ struct adapter {
 	uint64_t counters[COUNTER_KINDS];
 };
 
+struct gpu {
+	char pci[MAX_PCI_PATH];
+	uint64_t numa;
+	uint64_t needs_flush; /* an adapter's writes are seen only after one */
+};
+
 struct numa_node {
 	char cpus[MAX_NAME];		    /* of the real machine, like 0-3,8 */
 	uint64_t distances[MAX_NUMA_NODES]; /* 0 where the file gives none */
@@ -159,6 +166,10 @@ struct host {
 	unsigned int adapter_count;
 	struct numa_node numa_nodes[MAX_NUMA_NODES];
 	unsigned int numa_count;
+	struct gpu gpus[MAX_GPUS];
+	unsigned int gpu_count;
+	struct gpu_board *board; /* NULL without GPUs */
+	uint64_t peer_memory;	 /* its kernel has nvidia-peermem */
 };
 
 struct topology {
@@ -168,6 +179,7 @@ struct topology {
 	unsigned int fabric_count;
 	struct table adapters;
 	struct table ports;
+	unsigned int gpu_count;
 };
 
 extern struct topology topology;
@@ -197,6 +209,14 @@ static inline struct port *adapter_port(struct adapter *adapter, unsigned int nu
 	return number >= 1 && number <= adapter->port_count ? &adapter->ports[number - 1] : NULL;
 }
 
+/* The last address of a PCI path, which is the device's own. */
+static inline const char *pci_address(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
 /* parse.c. Ends the program with a message that names the line if the file is wrong. */
 void topology_read(FILE *file, const char *name);
 
@@ -205,6 +225,8 @@ struct fabric *topology_add_fabric(const char *name);
 struct host *topology_add_host(const char *name);
 struct adapter *topology_add_adapter(struct host *host, enum family family, const char *name);
 struct port *topology_add_port(struct adapter *adapter);
+/* It sits beside one of the adapters that the host has so far: they take turns. */
+struct gpu *topology_add_gpu(struct host *host);
 void topology_fill_defaults(void);
 bool port_set_rate(struct port *port);
 struct fabric *topology_find_fabric(const char *name);
