@@ -38,6 +38,13 @@ bool over_fabric(struct endpoint *endpoint, int connected_peer)
 	return state.path != FI_KEEL_PATH_SHM;
 }
 
+bool all_on_dc(void)
+{
+	const char *setting = getenv("FI_KEEL_DC");
+
+	return setting && !strcmp(setting, "always");
+}
+
 /* Returns whether any peer on the other side is connected. */
 static bool check_peers(struct endpoint *endpoint, enum fi_keel_path wanted)
 {
@@ -79,6 +86,9 @@ void path_check(struct endpoint *endpoint)
 	if (check_peers(endpoint, wanted) &&
 	    (counter(endpoint, counters[wanted]) || counter(endpoint, "rma_by_adapter")))
 		path_used = true;
+	if (all_on_dc() && wanted == FI_KEEL_PATH_MLX5 && check_peers(endpoint, wanted) &&
+	    counter(endpoint, "mlx5_packets") && !counter(endpoint, "dc_packets"))
+		FAIL("no packet has gone by DC");
 	/* Shared memory is left out: it serves the rank itself and the others on its side. */
 	for (enum fi_keel_path path = FI_KEEL_PATH_VERBS; path <= FI_KEEL_PATH_MLX5; path++)
 		if (path != wanted && counter(endpoint, counters[path]))

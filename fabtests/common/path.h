@@ -10,6 +10,9 @@ uint64_t counter(struct endpoint *endpoint, const char *name);
 struct fi_keel_peer peer_state(struct endpoint *endpoint, int peer);
 bool over_fabric(struct endpoint *endpoint, int connected_peer);
 
+/* Whether FI_KEEL_DC puts every peer on DC, where RMA writes go by packets. */
+bool all_on_dc(void);
+
 /* Packets sent through an adapter, by any driver. */
 uint64_t fabric_packets(struct endpoint *endpoint);
 

@@ -75,7 +75,7 @@ static void fetch_rkeys(const struct window *window)
 		uint64_t by_packets = counter(window->endpoint, "rma_by_packets");
 
 		put_and_get(window, SIZE, 0);
-		if (counter(window->endpoint, "rma_by_packets") == by_packets)
+		if (counter(window->endpoint, "rma_by_packets") == by_packets + all_on_dc())
 			break;
 	}
 	fetched = broadcast(INITIATOR, counter(window->endpoint, "rma_by_adapter"));
@@ -101,23 +101,24 @@ static void serve_a_target_that_stands_still(int mode)
 		quiet_barrier();
 		check_window(window.bytes, lengths[i], i + 1);
 	}
-	CHECK_EQUAL(counter(window.endpoint, "rma_by_packets"), by_packets);
+	CHECK_EQUAL(counter(window.endpoint, "rma_by_packets"),
+		    by_packets + (all_on_dc() && rank == INITIATOR ? COUNT_OF(lengths) : 0));
 	CHECK_OK(fi_close(&window.mr->fid));
 }
 
 #define ON_THE_FABRIC .keel_only = true, .transport = FABRIC_ONLY
 
-CASE(rkeys, with_allocated_memory, ON_THE_FABRIC)
+CASE(rkeys, with_allocated_memory, ON_THE_FABRIC, .environment = {STEADY_LANES})
 {
 	serve_a_target_that_stands_still(FI_MR_ALLOCATED | FI_MR_VIRT_ADDR);
 }
 
-CASE(rkeys, with_no_mode_bit, ON_THE_FABRIC)
+CASE(rkeys, with_no_mode_bit, ON_THE_FABRIC, .environment = {STEADY_LANES})
 {
 	serve_a_target_that_stands_still(OFFSET_MODE);
 }
 
-CASE(rkeys, the_first_short_access_fetches_them, ON_THE_FABRIC)
+CASE(rkeys, the_first_short_access_fetches_them, ON_THE_FABRIC, .environment = {STEADY_LANES})
 {
 	struct window window = open_window(start(FI_MR_ALLOCATED), 0);
 
@@ -127,8 +128,10 @@ CASE(rkeys, the_first_short_access_fetches_them, ON_THE_FABRIC)
 	barrier();
 	if (sum_over_ranks(output_count("cannot register")))
 		skip("needs registrations that succeed");
-	CHECK_EQUAL(counter(window.endpoint, "rma_by_packets"), rank == INITIATOR);
-	CHECK_EQUAL(counter(window.endpoint, "rma_by_adapter"), rank == INITIATOR);
+	/* On DC the first access that the adapter could carry is the read. */
+	CHECK_EQUAL(counter(window.endpoint, "rma_by_packets"),
+		    rank == INITIATOR ? 1 + all_on_dc() : 0);
+	CHECK_EQUAL(counter(window.endpoint, "rma_by_adapter"), rank == INITIATOR && !all_on_dc());
 	CHECK_OK(fi_close(&window.mr->fid));
 }
 
@@ -209,12 +212,12 @@ static uint64_t reuse_the_key(struct endpoint *endpoint, bool told)
 
 /* The initiator does not poll meanwhile, so it cannot hear of the new region unless it is told. */
 CASE(rkeys, a_reused_key_never_reaches_the_old_memory, ON_THE_FABRIC,
-     .environment = {MANUAL_PROGRESS})
+     .environment = {MANUAL_PROGRESS, STEADY_LANES})
 {
 	struct endpoint *endpoint = start(FI_MR_ALLOCATED);
 	uint64_t recoveries = reuse_the_key(endpoint, false);
 
-	CHECK(rank == TARGET || recoveries == 1);
+	CHECK(rank == TARGET || recoveries == !all_on_dc());
 	barrier();
 	endpoint = start(FI_MR_ALLOCATED);
 	CHECK_EQUAL(reuse_the_key(endpoint, true), 0);

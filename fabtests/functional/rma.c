@@ -124,7 +124,8 @@ static void check_path(struct endpoint *endpoint, bool adapter_allowed, size_t l
 	for (int read = 0; read <= 1; read++) {
 		uint64_t by_adapter = on_keel() ? counter(endpoint, "rma_by_adapter") : 0;
 		uint64_t by_packets = on_keel() ? counter(endpoint, "rma_by_packets") : 0;
-		bool adapter = on_keel() && adapter_allowed && over_fabric(endpoint, partner());
+		bool adapter = on_keel() && adapter_allowed && over_fabric(endpoint, partner()) &&
+			       (read || !all_on_dc());
 
 		(read ? check_read : check_write)(endpoint, region, MESSAGE(.length = length));
 		if (!on_keel())
@@ -135,7 +136,7 @@ static void check_path(struct endpoint *endpoint, bool adapter_allowed, size_t l
 	region_destroy(region);
 }
 
-CASE(rma, large_by_the_right_path, .seconds = 40)
+CASE(rma, large_by_the_right_path, .seconds = 40, .environment = {STEADY_LANES})
 {
 	check_path(start(VIRTUAL_MODE, 0, 0), true, 3 * MIB + 1);
 	check_path(start(FI_MR_ALLOCATED, 0, 0), true, 3 * MIB + 1);
@@ -157,7 +158,7 @@ CASE(rma, counted_at_the_target)
 }
 
 /* A key that the target's application chose must not be taken for an rkey. */
-CASE(rma, between_different_modes)
+CASE(rma, between_different_modes, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = start(VIRTUAL_MODE, rank ? FI_RMA_EVENT : 0, 0);
 

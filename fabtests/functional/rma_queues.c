@@ -119,11 +119,12 @@ static void check_injects_then_sleep(bool with_data)
 	quiet_barrier();
 	settle_with_partner(endpoint);
 	if (!rank && over_fabric(endpoint, 1))
-		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), with_data ? 0 : count);
+		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"),
+			    with_data || all_on_dc() ? 0 : count);
 	region_destroy(region);
 }
 
-CASE(rma, injects_then_sleeps, .keel_only = true, .environment = {MANUAL_PROGRESS})
+CASE(rma, injects_then_sleeps, .keel_only = true, .environment = {MANUAL_PROGRESS, STEADY_LANES})
 {
 	check_injects_then_sleep(false);
 	check_injects_then_sleep(true);

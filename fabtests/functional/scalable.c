@@ -106,7 +106,7 @@ CASE(scalable, contexts_open_late_and_again)
 	}
 }
 
-CASE(scalable, rma_through_any_context)
+CASE(scalable, rma_through_any_context, .environment = {STEADY_LANES})
 {
 	struct scalable scalable =
 		scalable_start(SETUP(.thread_safe = true, .caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
@@ -123,7 +123,7 @@ CASE(scalable, rma_through_any_context)
 		finish_read(post_read(tx, &target, MESSAGE(.length = lengths[i])));
 	}
 	if (on_keel() && over_fabric(tx, partner()))
-		CHECK_EQUAL(counter(tx, "rma_by_adapter"), 2 * COUNT_OF(lengths));
+		CHECK_EQUAL(counter(tx, "rma_by_adapter"), (2 - all_on_dc()) * COUNT_OF(lengths));
 	region_destroy(region);
 }
 

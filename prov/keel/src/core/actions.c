@@ -459,6 +459,10 @@ ACTION(shut_down)
 	if (!peer->session.open || (lane->connectionless && keel_peer_collect_acks(peer)) ||
 	    !keel_lane_has_room(lane->datapath, lane))
 		return KEEL_CM_STAY;
+	/* On a connectionless lane, the peer's own close waits for the ack in this DREQ. */
+	if (lane->connectionless && peer->session.received != peer->session.received_at_ack)
+		peer->cm.dreq_deadline =
+			keel_now() + keel_worker_probe_interval(keel_peer_worker(peer));
 	/* The probe needs no receive buffer, so it completes even where the DREQ has to wait. */
 	lane->transport->probe(lane);
 	return keel_session_send_control(peer, KEEL_SESSION_DREQ) ? KEEL_CM_DREQ_SENT

@@ -79,7 +79,7 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 
-KEEL_INLINE void handle(struct keel_interface *interface, const struct keel_completion *completion)
+KEEL_INLINE bool handle(struct keel_interface *interface, const struct keel_completion *completion)
 {
 	if (completion->kind == KEEL_COMPLETION_SENT)
 		handle_sent(keel_lane_peer(completion->lane), completion->position);
@@ -88,41 +88,41 @@ KEEL_INLINE void handle(struct keel_interface *interface, const struct keel_comp
 	else if (completion->kind == KEEL_COMPLETION_FAILED)
 		handle_failure(keel_lane_peer(completion->lane), completion);
 	else if (completion->kind == KEEL_COMPLETION_PARKED)
-		keel_peer_recall(container_of(interface, struct keel_worker, interface),
-				 completion->parked_id);
+		return keel_peer_recall(container_of(interface, struct keel_worker, interface),
+					completion->parked_id);
+	return true;
 }
 
-KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
+KEEL_INLINE bool take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
 {
 	struct keel_completion completion;
 	struct keel_wc wc = {0};
 
 	if (!keel_driver_peek(driver, &rail->queues, &wc))
-		return;
+		return true;
 	if (driver == KEEL_DRIVER_MLX5)
 		keel_dc_take(rail, &wc, &completion);
 	else
 		keel_rc_take(driver, rail, &wc, &completion);
-	handle(rail->interface, &completion);
+	return handle(rail->interface, &completion);
 }
 
-void keel_poll_other(enum keel_source source, void *queue)
+bool keel_poll_other(enum keel_source source, void *queue)
 {
 	struct keel_completion completion;
 
-	if (source == KEEL_SOURCE_MLX5) {
-		take_from_rail(KEEL_DRIVER_MLX5, queue);
-	} else if (source == KEEL_SOURCE_SHM) {
+	if (source == KEEL_SOURCE_MLX5)
+		return take_from_rail(KEEL_DRIVER_MLX5, queue);
+	if (source == KEEL_SOURCE_SHM) {
 		/* Every record is a packet, so this one has an impossible type or length. */
 		keel_poll_reject(source, queue,
 				 keel_lane_peer(((struct keel_shm_reader *)queue)->lane));
-	} else if (source == KEEL_SOURCE_TABLE) {
-		((struct keel_interface *)queue)
-			->resources->fabric->take_completion(queue, &completion);
-		handle(queue, &completion);
-	} else {
-		take_from_rail((enum keel_driver)source, queue);
+		return true;
 	}
+	if (source != KEEL_SOURCE_TABLE)
+		return take_from_rail((enum keel_driver)source, queue);
+	((struct keel_interface *)queue)->resources->fabric->take_completion(queue, &completion);
+	return handle(queue, &completion);
 }
 
 void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer)

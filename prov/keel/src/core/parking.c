@@ -7,12 +7,11 @@
 #include "core/session.h"
 #include "core/table.h"
 
+/* So many connectionless lanes are never parked. */
+#define AWAKE_LANES 128
+
 /* The application waits for the lock meanwhile. */
 #define MOST_VISITS_BY_TIMER 1024
-
-#define GOODBYE_TIME KEEL_SECOND
-#define GOODBYE_TIME_PER_PEER (50 * KEEL_MICROSECOND)
-#define NAP (20 * KEEL_MICROSECOND)
 
 /*
  * Has both ends acknowledge all that they have received. A parked peer keeps no packet, and the
@@ -21,10 +20,8 @@
 static void settle(struct keel_peer *peer)
 {
 	struct keel_session *session = &peer->session;
-	bool owes = session->received != peer->usage.received_at_ack;
 
-	peer->usage.received_at_ack = session->received;
-	session->ack_due |= owes;
+	session->ack_due |= session->received != session->received_at_ack;
 	keel_peer_collect_acks(peer);
 	if (session->ack_due)
 		keel_session_schedule(peer);
@@ -60,9 +57,11 @@ static void visit_oldest(struct keel_worker *worker)
 
 static void visit(struct keel_worker *worker, size_t count)
 {
-	worker->parking.visits = 0;
-	for (count = MIN(count, worker->parking.lane_count);
-	     count && worker->parking.lane_count > KEEL_AWAKE_LANES && !worker->closing; count--)
+	struct keel_parking *parking = &worker->parking;
+
+	parking->visits = 0;
+	for (count = MIN(count, parking->lane_count);
+	     count && parking->lane_count > parking->most_awake && !worker->closing; count--)
 		visit_oldest(worker);
 	if (worker->scheduled)
 		keel_scheduler_run(worker);
@@ -81,7 +80,7 @@ static void visit_later(struct keel_timer *timer)
 	size_t before = parking->lane_count;
 
 	visit(worker, MOST_VISITS_BY_TIMER);
-	if (parking->lane_count <= KEEL_AWAKE_LANES)
+	if (parking->lane_count <= parking->most_awake)
 		return;
 	if (parking->lane_count == before)
 		parking->delay = MIN(2 * parking->delay, keel_worker_probe_interval(worker));
@@ -91,25 +90,25 @@ static void visit_later(struct keel_timer *timer)
 void keel_parking_init(struct keel_worker *worker)
 {
 	keel_map_init(&worker->parking.records);
+	worker->parking.most_awake = AWAKE_LANES;
 	worker->parking.timer.expired = visit_later;
 }
 
-void keel_parking_say_goodbye(struct keel_worker *worker)
+bool keel_parking_say_goodbye(struct keel_worker *worker, size_t *position)
 {
 	struct keel_interface *interface = &worker->interface;
-	uint64_t end =
-		keel_now() + GOODBYE_TIME + worker->parking.records.count * GOODBYE_TIME_PER_PEER;
+	size_t next = *position;
 	struct keel_peer peer;
 
-	for (size_t position = 0;
-	     keel_now() < end && keel_table_next_parked(worker, &position, &peer);) {
+	for (int sent = 0; keel_table_next_parked(worker, &next, &peer); *position = next) {
 		unsigned int port = peer.lane.ports.local;
 
 		if (!interface->ports[port]->active)
 			continue;
-		while (!interface->resources->fabric->has_message_room(interface, port) &&
-		       keel_now() < end)
-			keel_sleep(NAP);
+		if (sent++ == KEEL_DATAGRAM_SENDS ||
+		    !interface->resources->fabric->has_message_room(interface, port))
+			return false;
 		keel_handshake_send(&peer, KEEL_STEP_DREQ);
 	}
+	return true;
 }

@@ -10,7 +10,7 @@ void keel_parking_init(struct keel_worker *worker);
 /* After the owner's `crowded`. It frees peers, so the caller must hold none. */
 void keel_parking_visit(struct keel_worker *worker);
 
-/* Tells the parked peers that the endpoint closes, as far as that goes quickly. */
-void keel_parking_say_goodbye(struct keel_worker *worker);
+/* Sends the next parked peers a DREQ, from position 0. False if some are left for another call. */
+bool keel_parking_say_goodbye(struct keel_worker *worker, size_t *position);
 
 #endif

@@ -9,8 +9,11 @@
 #include "core/send.h"
 #include "transport/rc/rc.h"
 
-/* completion.c: takes the queue's next completion, which is no packet for the protocols. */
-void keel_poll_other(enum keel_source source, void *queue);
+/*
+ * completion.c: takes the queue's next completion, which is no packet for the protocols. For a
+ * parked peer's packet it only resumes the peer, and returns false if memory is short for that.
+ */
+bool keel_poll_other(enum keel_source source, void *queue);
 
 /* Gives up the sender of a packet that the protocols have found malformed, and drops the packet. */
 KEEL_COLD void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer);

@@ -85,6 +85,7 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 
 	if (!peer->lane.transport->post_control(&peer->lane, header, !session->ack_due))
 		return false;
+	session->received_at_ack = session->received;
 	session->ack_due = session->pause_changed = session->asks_for_ack = false;
 	return true;
 }
@@ -93,7 +94,8 @@ bool keel_session_owes(const struct keel_peer *peer)
 {
 	/* On a connectionless lane, only an ack shows that a packet was not dropped as late. */
 	return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
-	       (peer->lane.connectionless && peer->session.latest_ack != peer->session.sent) ||
+	       (peer->lane.connectionless && peer->session.retransmit &&
+		peer->session.latest_ack != peer->session.sent) ||
 	       peer->session.replay || peer->session.ack_due;
 }
 

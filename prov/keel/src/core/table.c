@@ -63,7 +63,7 @@ void keel_table_list_lane(struct keel_peer *peer)
 	struct keel_parking *parking = &worker->parking;
 
 	DL_APPEND2(parking->lanes, peer, usage.prev, usage.next);
-	if (++parking->lane_count <= KEEL_AWAKE_LANES)
+	if (++parking->lane_count <= parking->most_awake)
 		return;
 	parking->visits += VISITS_PER_LANE;
 	if (parking->visits >= VISITS_PER_BATCH)
@@ -121,7 +121,7 @@ static void unpack(struct keel_peer *peer, const struct record *record)
 	identity->pid = record->pid;
 	session->sent = session->acknowledged = record->sent;
 	session->latest_ack = session->ack_requested = record->sent;
-	session->received = record->received;
+	session->received = session->received_at_ack = record->received;
 	peer->lane.ports = peer->failover.primary = record->ports;
 	peer->lane.read_depth = record->read_depth;
 	peer->cm.remote_adapter = record->remote_adapter;
@@ -167,7 +167,6 @@ static void resume_lane(struct keel_peer *peer, const union keel_parked_lane *pa
 	peer->was_connected = peer->failover.has_ports = peer->session.open = true;
 	peer->usage.activity_at_start = peer->usage.activity_at_scan =
 		keel_session_activity(&peer->session);
-	peer->usage.received_at_ack = peer->session.received;
 	keel_table_list_lane(peer);
 	/* The lane has missed its port's events. */
 	if (!lane->transport->lane_resume(lane, parked) || !port->active || port->adapter->dead)

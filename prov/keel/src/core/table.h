@@ -34,7 +34,4 @@ static inline size_t keel_table_count(const struct keel_worker *worker)
 	return worker->peers_by_id.count + worker->parking.records.count;
 }
 
-/* The connectionless lanes that are never parked. */
-#define KEEL_AWAKE_LANES 128
-
 #endif

@@ -21,8 +21,9 @@ struct keel_session {
 	uint16_t eager_acks; /* 1 while an operation or a bounce buffer waits for an ack */
 	uint16_t acknowledged;
 	uint16_t latest_ack; /* the peer's, which frees packets only once someone needs to know */
-	uint16_t ack_requested; /* an ack is on its way until `acknowledged` gets this far */
-	uint16_t bounces;	/* in the retransmit queue */
+	uint16_t ack_requested;	  /* an ack is on its way until `acknowledged` gets this far */
+	uint16_t received_at_ack; /* the last ACK that was sent; packets may have said more */
+	uint16_t bounces;	  /* in the retransmit queue */
 	bool open;	 /* to new packets: a lane is connected, and nothing is left to replay */
 	bool awaits_ack; /* the protocols want KEEL_PEER_ACKNOWLEDGED; they clear this */
 	bool ack_due;
@@ -90,12 +91,13 @@ struct keel_cm {
 	uint32_t epoch; /* a handshake message belongs to one, and each new lane has a higher one */
 	struct keel_timer timer;
 	uint64_t step_start;
-	unsigned int attempts; /* of the handshake's present step */
-	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
-	bool has_turn;	       /* it counts among the worker's `connecting` */
-	uint32_t drain_stalls; /* steps in a row that lacked memory or firmware time */
-	uint32_t wish;	       /* the features of our SOLICIT; see core/ration.h */
-	uint32_t offer;	       /* those of the peer's last SOLICIT, REQ or REP */
+	uint64_t dreq_deadline; /* until which a DREQ that acknowledges packets is waited for */
+	unsigned int attempts;	/* of the handshake's present step */
+	uint8_t restarts;	/* of handshakes that got no answer, since the last that did */
+	bool has_turn;		/* it counts among the worker's `connecting` */
+	uint32_t drain_stalls;	/* steps in a row that lacked memory or firmware time */
+	uint32_t wish;		/* the features of our SOLICIT; see core/ration.h */
+	uint32_t offer;		/* those of the peer's last SOLICIT, REQ or REP */
 	struct keel_port_pair solicited; /* on which DRAIN_ANSWER will send its REQ */
 	struct keel_peer *prev_queued, *next_queued;
 	struct keel_deferred *deferred;
@@ -167,8 +169,7 @@ struct keel_usage {
 	uint8_t refusals;     /* moves to a queue pair that were tried since it last had one */
 	enum keel_move move;  /* that this side has begun */
 	uint32_t psn_at_scan;
-	uint32_t packets_read;	  /* what its RDMA reads amount to, since `activity_at_start` */
-	uint16_t received_at_ack; /* that parking has sent */
+	uint32_t packets_read; /* what its RDMA reads amount to, since `activity_at_start` */
 };
 
 /* What the core raises for the protocols. */
@@ -248,7 +249,7 @@ struct keel_admission {
 /* A worker's connectionless lanes. See core/table.h. */
 struct keel_parking {
 	struct keel_peer *lanes; /* that are not parked; the next to be visited first */
-	size_t lane_count;
+	size_t lane_count, most_awake;
 	size_t visits; /* that are due */
 	struct keel_map records;
 	struct keel_timer timer;

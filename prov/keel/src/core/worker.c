@@ -133,8 +133,9 @@ bool keel_peer_shut_down(struct keel_peer *peer, bool courteous)
 	case KEEL_CM_CONNECTED:
 		return false;
 	case KEEL_CM_DREQ_SENT:
-		return courteous ? peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_ALL
-				 : !keel_session_owes(peer);
+		return courteous || keel_now() < peer->cm.dreq_deadline
+			       ? peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_ALL
+			       : !keel_session_owes(peer);
 	case KEEL_CM_DISCONNECTED:
 		return !courteous || !peer->failover.has_ports;
 	case KEEL_CM_DRAIN_RECONNECT:
@@ -154,7 +155,6 @@ void keel_worker_stop(struct keel_worker *worker)
 	worker->closing = true;
 	LL_FOREACH(worker->peers, peer)
 		keel_cm_raise(peer, KEEL_CM_ABORT);
-	keel_parking_say_goodbye(worker);
 }
 
 void keel_worker_close(struct keel_worker *worker)

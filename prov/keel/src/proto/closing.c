@@ -4,6 +4,7 @@
  * never poll again, so its service thread is asked to take the messages.
  */
 #include "base/clock.h"
+#include "core/parking.h"
 #include "core/worker.h"
 #include "proto/budget.h"
 #include "proto/endpoint.h"
@@ -14,6 +15,7 @@
 #define NAP (100 * KEEL_MICROSECOND)
 /* How long to wait for a DREQ to arrive, once all packets before it have. */
 #define DREQ_TIMEOUT KEEL_SECOND
+#define DREQ_TIME_PER_PARKED_PEER (20 * KEEL_MICROSECOND)
 #define LONG_WAIT (10 * KEEL_SECOND)
 
 /* The close waits only for the peer's present requests, or new ones could delay it for ever. */
@@ -135,6 +137,17 @@ static int deliver(struct keel_endpoint *endpoint, struct keel_endpoint_peer *un
 	return error;
 }
 
+/* They have all that is theirs, so this is only a courtesy. */
+static void tell_parked_peers(struct keel_endpoint *endpoint)
+{
+	struct keel_worker *worker = &endpoint->worker;
+	uint64_t end = keel_now() + DREQ_TIMEOUT +
+		       worker->parking.records.count * DREQ_TIME_PER_PARKED_PEER;
+
+	for (size_t position = 0; !keel_parking_say_goodbye(worker, &position) && keel_now() < end;)
+		keel_endpoint_linger(endpoint, 0);
+}
+
 static bool uses_buffers(const struct keel_endpoint_peer *peer, bool sends)
 {
 	const struct keel_op *op;
@@ -229,6 +242,7 @@ int keel_endpoint_flush(struct keel_endpoint *endpoint)
 	}
 	/* The sweep goes on meanwhile, as only it finds out that an evicted peer has died. */
 	error = deliver(endpoint, unfinished);
+	tell_parked_peers(endpoint);
 	keel_timer_cancel(service, &endpoint->sweep_timer);
 	keel_timer_cancel(service, &endpoint->departure_timer);
 	return error;

@@ -145,9 +145,9 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 				break;
 			continue;
 		}
-		if (!is_next || !is_sound(source, queue, &packet)) {
-			keel_poll_other(source, queue);
-		} else if (!take_general(source, endpoint, queue, packet)) {
+		if (is_next && is_sound(source, queue, &packet)
+			    ? !take_general(source, endpoint, queue, packet)
+			    : !keel_poll_other(source, queue)) {
 			worked = others;
 			break;
 		}

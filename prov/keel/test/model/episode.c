@@ -315,13 +315,16 @@ static void outlast_idle_outage(void)
 
 static void open_nodes(void)
 {
-	bool shares_hosts = one_in(5), heavy = random_below(5) < 2;
+	bool shares_hosts = one_in(5), heavy = random_below(5) < 2, has_dc = one_in(2);
 	struct keel_params params = {
 		.peer_timeout = PEER_TIMEOUT / KEEL_SECOND,
 		.send_window = 4 << random_below(4),
 		.eager_limit = 10000,
 		.unexpected_limit = one_in(4) ? 16 << 10 : 64 << 20,
 		.max_connections = crowded ? 4 << heavy : 64,
+		.dc = one_in(4) ? 1 : KEEL_AUTO,
+		.rc_peers = random_below(3),
+		.rc_threshold = 2 << random_below(6),
 		.bulk_lanes = KEEL_MAX_BULK_LANES,
 		.stripe_size = heavy ? 64 : 1024,
 		.shared_memory = shares_hosts,
@@ -338,6 +341,11 @@ static void open_nodes(void)
 				      .host = shares_hosts ? (int)random_below(2) : index,
 				      .params = params,
 				      .adapter_count = 1 + random_below(MOST_ADAPTERS)};
+		if (has_dc && !one_in(8)) {
+			node->dc_version = one_in(16) ? 1 : 2;
+			node->dc_is_broken = one_in(16);
+			node->mtu = IBV_MTU_1024;
+		}
 		if (shares_hosts && one_in(4))
 			node->short_until[WITHOUT_SOCKETS] =
 				keel_now() + random_time(KEEL_SECOND, 4 * PEER_TIMEOUT);
@@ -347,6 +355,10 @@ static void open_nodes(void)
 			allow_loss_of(node);
 		}
 		application_open(node);
+		/* These stand for the many peers and ranks of a large job. */
+		worker_of(node)->parking.most_awake = random_below(3);
+		worker_of(node)->admission.share =
+			MIN(worker_of(node)->admission.share, 1 + random_below(4));
 		if (heavy)
 			application_prefer_long(node);
 	}

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/worker.h"
-#include "model.h"
+#include "lanes.h"
 
 #define PORTS (MOST_NODES * MOST_ADAPTERS)
 #define MOST_WAITING 32
@@ -18,7 +18,7 @@ struct datagram {
 	struct keel_cm_message message;
 };
 
-uint64_t transfers_striped, transfers_moved;
+struct keel_stats totals;
 
 static struct keel_transport transport;
 static uint64_t cut_until[PORTS][PORTS], spoilt_until;
@@ -26,14 +26,9 @@ static struct datagram *in_flight, *waiting[PORTS];
 static struct datagram last_sent[MOST_NODES][MOST_NODES][KEEL_STEPS];
 static void *slabs[MOST_NODES][MOST_SLABS];
 
-static struct node *node_of(int port)
-{
-	return &nodes[port / MOST_ADAPTERS];
-}
-
 static bool is_up(int port)
 {
-	const struct node *node = node_of(port);
+	const struct node *node = node_at(port);
 
 	return node->interface && node->life != DEAD &&
 	       node->interface->ports[port % MOST_ADAPTERS]->active;
@@ -92,7 +87,7 @@ void fabric_reset(void)
 static void arrive(struct keel_timer *event)
 {
 	struct datagram *datagram = container_of(event, struct datagram, arrival), *each;
-	struct keel_interface *interface = node_of(datagram->to)->interface;
+	struct keel_interface *interface = node_at(datagram->to)->interface;
 	int count;
 
 	DL_DELETE(in_flight, datagram);
@@ -210,8 +205,9 @@ static void close_interface(struct keel_interface *interface)
 {
 	struct node *node = interface->state;
 
-	transfers_striped += interface->stats.striped_transfers;
-	transfers_moved += interface->stats.moved_transfers;
+#define ADD(name) totals.name += interface->stats.name;
+	KEEL_COUNTERS(ADD)
+#undef ADD
 	CHECK(!interface->bounce.in_use, "node %d has leaked bounce buffers", node->index);
 	lanes_close_cq(node);
 	for (unsigned int i = 0; i < MOST_ADAPTERS; i++)
@@ -268,7 +264,9 @@ int keel_resources_open(struct keel_resources *resources, bool shared_by_threads
 			.number = 1,
 			.stripes = !one_in(8),
 			.paths = 1 + one_in(4),
-			.mtu = one_in(2) ? IBV_MTU_512 : IBV_MTU_1024,
+			.mtu = running->mtu ? running->mtu
+			       : one_in(2)  ? IBV_MTU_512
+					    : IBV_MTU_1024,
 			.max_transfer = one_in(4) ? 6000 : 1 << 30,
 		};
 	}

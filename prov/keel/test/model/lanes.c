@@ -2,54 +2,16 @@
 /*
  * The test transport's lanes. They behave as RC queue pairs do: requests reach the responder in
  * order, acknowledgements can lag or be lost, a write lands MTU by MTU, and a request that is on
- * the wire can still land after its queue pair has gone.
+ * the wire can still land after its queue pair has gone. connectionless.c has how DC differs.
  */
 #include <stdlib.h>
 
-#include "model.h"
+#include "lanes.h"
 
-#define MOST_QPS 192
-#define SEND_QUEUE 16
 #define SPARE_SLOTS 3
 #define SIGNAL_INTERVAL 4
 #define RECEIVE_BUFFERS 12
 #define RETRY_TIME (400 * KEEL_MILLISECOND)
-
-struct request {
-	enum {
-		SEND,
-		WRITE,
-		READ
-	} opcode;
-	bool optional, signalled;
-	uint32_t psn, rkey, length, moved;
-	uint8_t *data; /* owned by the request, except a transfer's */
-	uint64_t remote;
-};
-
-/* Where a queue pair's requests go. */
-struct route {
-	int from, to;
-	uint32_t number, remote_number, mtu;
-};
-
-struct qp {
-	struct keel_lane *lane; /* NULL while the number is free */
-	struct route route;
-	enum {
-		INITIAL,
-		CONNECTED,
-		FAILED
-	} state;
-	uint32_t next_psn, expected_psn;
-	/* Requests count from 0. Each of these is at most the one before. */
-	uint32_t posted, delivered, completed, reaped;
-	uint32_t first_failed;
-	bool flushing;
-	uint64_t last_answer;
-	struct keel_timer turn;
-	struct request requests[SEND_QUEUE];
-};
 
 /* A request of a failed queue pair that is still on the wire. */
 struct straggler {
@@ -62,31 +24,32 @@ struct straggler {
 struct cqe {
 	struct cqe *prev, *next;
 	int kind, error;
-	bool timed_out;
-	uint32_t number, end, length;
+	bool timed_out, found_closed;
+	uint32_t number, sender_id, end, length;
 	_Alignas(8) uint8_t data[];
 };
 
-static struct qp qps[MOST_QPS];
+struct qp qps[MOST_QPS];
+
 static struct straggler *stragglers;
 static struct cqe *cqs[MOST_NODES];
 static int buffers_in_use[MOST_NODES];
 static bool corrupts[MOST_NODES][MOST_NODES];
 
-static struct node *node_at(int port)
-{
-	return &nodes[port / MOST_ADAPTERS];
-}
-
-static struct cqe *add_cqe(const struct qp *qp, int kind, uint32_t length)
+static struct cqe *add_cqe_at(int port, uint32_t number, int kind, uint32_t length)
 {
 	struct cqe *cqe = allocate(sizeof(*cqe) + length);
-	const struct node *node = node_at(qp->route.from);
+	const struct node *node = node_at(port);
 
-	*cqe = (struct cqe){.kind = kind, .number = qp->route.number, .length = length};
+	*cqe = (struct cqe){.kind = kind, .number = number, .length = length};
 	DL_APPEND(cqs[node->index], cqe);
 	application_wake(node);
 	return cqe;
+}
+
+static struct cqe *add_cqe(const struct qp *qp, int kind)
+{
+	return add_cqe_at(qp->route.from, qp->route.number, kind, 0);
 }
 
 static struct qp *responder_for(const struct route *route)
@@ -107,8 +70,7 @@ enum outcome {
 	WHOLE
 };
 
-static enum outcome receive(struct qp *responder, const struct route *route,
-			    const struct request *request)
+static enum outcome receive(const struct route *route, const struct request *request)
 {
 	int from = node_at(route->from)->index, to = node_at(route->to)->index;
 	struct cqe *cqe;
@@ -116,11 +78,12 @@ static enum outcome receive(struct qp *responder, const struct route *route,
 	if (buffers_in_use[to] == RECEIVE_BUFFERS)
 		return NOT_READY;
 	buffers_in_use[to]++;
-	cqe = add_cqe(responder, KEEL_COMPLETION_RECEIVED, request->length);
+	cqe = add_cqe_at(route->to, route->remote_number, KEEL_COMPLETION_RECEIVED,
+			 request->length);
+	cqe->sender_id = route->sender_id;
 	memcpy(cqe->data, request->data, request->length);
 	if (corrupts[from][to])
 		cqe->data[offsetof(struct keel_header, type)] = KEEL_FIRST_SESSION_TYPE - 1;
-	responder->expected_psn++;
 	return WHOLE;
 }
 
@@ -129,34 +92,51 @@ static uint32_t psns_for(const struct route *route, uint32_t length)
 	return MAX(howmany(length, route->mtu), 1);
 }
 
-/* The responder carries out a send, or some packets of an RDMA request. */
-static enum outcome deliver(const struct route *route, struct request *request)
+static bool is_answered(const struct route *route)
 {
-	struct qp *responder = responder_for(route);
+	return route->sender_id ? connectionless_target_answers(route) : !!responder_for(route);
+}
+
+static enum outcome move_bytes(const struct route *route, struct request *request)
+{
+	const struct keel_adapter *adapter =
+		node_at(route->to)->interface->ports[route->to % MOST_ADAPTERS]->adapter;
 	uint32_t burst = route->mtu << random_below(5),
 		 length = MIN(request->length - request->moved, burst);
 	uint8_t *memory;
 
-	if (!responder || ((responder->expected_psn - request->psn - request->moved / route->mtu) &
-			   KEEL_PSN_MASK))
-		return UNANSWERED;
-	if (request->opcode == SEND)
-		return receive(responder, route, request);
-	if (length) {
-		memory = memory_at(responder->lane->adapter, request->rkey,
-				   request->remote + request->moved, length);
-		if (!memory)
-			return REFUSED;
-		if (request->opcode == READ) {
-			memcpy(request->data + request->moved, memory, length);
-		} else {
-			memcpy(memory, request->data + request->moved, length);
-			workload_write_landed(node_at(route->from), node_at(route->to));
-		}
+	if (!length)
+		return WHOLE;
+	memory = memory_at(adapter, request->rkey, request->remote + request->moved, length);
+	if (!memory)
+		return REFUSED;
+	if (request->opcode == READ) {
+		memcpy(request->data + request->moved, memory, length);
+	} else {
+		memcpy(memory, request->data + request->moved, length);
+		workload_write_landed(node_at(route->from), node_at(route->to));
 	}
-	responder->expected_psn += psns_for(route, length);
 	request->moved += length;
 	return request->moved == request->length ? WHOLE : PART;
+}
+
+/* The responder carries out a send, or some packets of an RDMA request. */
+static enum outcome deliver(const struct route *route, struct request *request)
+{
+	struct qp *responder = route->sender_id ? NULL : responder_for(route);
+	uint32_t before = request->moved;
+	enum outcome outcome;
+
+	if (!is_answered(route) ||
+	    (responder &&
+	     ((responder->expected_psn - request->psn - before / route->mtu) & KEEL_PSN_MASK)))
+		return UNANSWERED;
+	if (request->opcode == GUARD)
+		request->found_closed = !connectionless_receiver(route->sender_id);
+	outcome = request->opcode == SEND ? receive(route, request) : move_bytes(route, request);
+	if (responder && outcome >= PART)
+		responder->expected_psn += psns_for(route, request->moved - before);
+	return outcome;
 }
 
 /* Some are about to wrap. Those are so few that an older lane's straggler would often fit. */
@@ -200,7 +180,7 @@ static void leave_straggler(const struct qp *qp)
 static void flush_requests(struct qp *qp, int error, bool timed_out)
 {
 	for (; qp->completed != qp->posted && !qp->lane->adapter->dead; error = timed_out = 0) {
-		struct cqe *cqe = add_cqe(qp, KEEL_COMPLETION_FAILED, 0);
+		struct cqe *cqe = add_cqe(qp, KEEL_COMPLETION_FAILED);
 
 		cqe->end = ++qp->completed;
 		cqe->error = error;
@@ -225,9 +205,16 @@ static void fail_qp(struct qp *qp, int error, bool timed_out)
 
 static void complete_delivered(struct qp *qp)
 {
-	while (qp->completed != qp->delivered)
-		if (qp->requests[qp->completed++ % SEND_QUEUE].signalled)
-			add_cqe(qp, KEEL_COMPLETION_SENT, 0)->end = qp->completed;
+	while (qp->completed != qp->delivered) {
+		const struct request *request = &qp->requests[qp->completed++ % SEND_QUEUE];
+		struct cqe *cqe = request->signalled ? add_cqe(qp, KEEL_COMPLETION_SENT) : NULL;
+
+		qp->found_closed |= request->found_closed;
+		if (cqe) {
+			cqe->end = qp->completed;
+			cqe->found_closed = qp->found_closed;
+		}
+	}
 }
 
 static void take_turn(struct keel_timer *event)
@@ -236,12 +223,12 @@ static void take_turn(struct keel_timer *event)
 	struct request *request = &qp->requests[qp->delivered % SEND_QUEUE];
 	bool there = fabric_carries(qp->route.from, qp->route.to);
 	bool answered =
-		there && fabric_carries(qp->route.to, qp->route.from) && responder_for(&qp->route);
+		there && fabric_carries(qp->route.to, qp->route.from) && is_answered(&qp->route);
 	enum outcome outcome = UNANSWERED;
 	uint64_t delay = random_time(KEEL_MICROSECOND, 16 * KEEL_MICROSECOND);
 
 	if (qp->delivered != qp->posted) {
-		if (request->opcode == READ ? answered : there)
+		if (request->opcode >= READ ? answered : there)
 			outcome = deliver(&qp->route, request);
 		answered &= outcome != UNANSWERED;
 	}
@@ -261,13 +248,15 @@ static void take_turn(struct keel_timer *event)
 					   : delay);
 }
 
-static uint16_t post(const struct keel_lane *lane, struct request request)
+uint16_t lanes_post(const struct keel_lane *lane, struct request request)
 {
 	struct qp *qp = lane->state;
 	struct request *slot = &qp->requests[qp->posted % SEND_QUEUE];
 
 	CHECK(qp->posted - qp->reaped < SEND_QUEUE, "a send queue has overflowed");
 	CHECK(qp->state != INITIAL, "a request was posted on a lane that is not connected");
+	CHECK(!qp->wait.due, "a request was posted without an initiator");
+	CHECK(!qp->sender_id || request.opcode != WRITE, "a write was posted that could land late");
 	if (slot->opcode == SEND)
 		free(slot->data);
 	*slot = request;
@@ -287,16 +276,16 @@ static void post_send(const struct keel_lane *lane, const struct keel_header *he
 		      uint32_t length, bool optional)
 {
 	CHECK(!lane->index, "a packet was posted on a bulk lane");
-	post(lane,
-	     (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ, .length = length,
-			      .data = memcpy(allocate(length), header, length)});
+	lanes_post(lane, (struct request){SEND, optional, header->type == KEEL_SESSION_DREQ,
+					  .length = length,
+					  .data = memcpy(allocate(length), header, length)});
 }
 
 static uint32_t room(const struct keel_lane *lane)
 {
 	const struct qp *qp = lane->state;
 
-	return SEND_QUEUE - (qp->posted - qp->reaped);
+	return qp->wait.due ? 0 : SEND_QUEUE - (qp->posted - qp->reaped);
 }
 
 static bool has_room(struct keel_lane *lane)
@@ -323,7 +312,8 @@ static uint16_t post_rdma(struct keel_lane *lane, struct keel_transfer *transfer
 	uint8_t *local = transfer->bounce ? transfer->bounce->body : transfer->local;
 
 	transfer->psn = ((struct qp *)lane->state)->next_psn;
-	return post(lane, (struct request){transfer->write ? WRITE : READ, .signalled = true,
+	return lanes_post(lane,
+			  (struct request){transfer->write ? WRITE : READ, .signalled = true,
 					   .rkey = rkey, .length = length,
 					   .data = local + transfer->posted,
 					   .remote = transfer->remote.address + transfer->posted});
@@ -333,7 +323,8 @@ static uint16_t post_short(struct keel_lane *lane, struct keel_transfer *transfe
 			   const struct keel_rdma *rdma, bool signalled)
 {
 	transfer->psn = ((struct qp *)lane->state)->next_psn;
-	return post(lane, (struct request){rdma->opcode == IBV_WR_RDMA_WRITE ? WRITE : READ,
+	return lanes_post(lane,
+			  (struct request){rdma->opcode == IBV_WR_RDMA_WRITE ? WRITE : READ,
 					   .signalled = signalled, .rkey = rdma->rkey,
 					   .length = rdma->length, .data = (uint8_t *)rdma->local,
 					   .remote = rdma->remote});
@@ -341,13 +332,13 @@ static uint16_t post_short(struct keel_lane *lane, struct keel_transfer *transfe
 
 static uint16_t post_flush(struct keel_lane *lane)
 {
-	return post(lane, (struct request){READ, .signalled = true});
+	return lanes_post(lane, (struct request){READ, .signalled = true});
 }
 
 static void probe(struct keel_lane *lane)
 {
 	if (has_room(lane))
-		post(lane, (struct request){WRITE, .optional = true, .signalled = true});
+		lanes_post(lane, (struct request){WRITE, .optional = true, .signalled = true});
 }
 
 static enum keel_delivery delivery(const struct keel_lane *lane)
@@ -377,7 +368,7 @@ static int lane_open(struct keel_lane *lane)
 		return -ENODEV;
 	if (is_short(SHORT_OF_QUEUE_PAIRS))
 		return -ENOMEM;
-	while (qp->lane)
+	while (qp->lane || qp->parked_id)
 		CHECK(++qp < qps + MOST_QPS, "queue pairs are leaking");
 	*qp = (struct qp){.lane = lane,
 			  .route = {port_number(running, lane->ports.local),
@@ -422,16 +413,21 @@ static enum keel_flush lane_flush(struct keel_lane *lane, uint32_t *expected_psn
 	return started ? KEEL_FLUSH_DONE : KEEL_FLUSH_UNDER_WAY;
 }
 
-static void lane_close(struct keel_lane *lane)
+void lanes_release(struct qp *qp)
 {
-	struct qp *qp = lane->state;
-
 	leave_straggler(qp);
 	event_cancel(&qp->turn);
+	event_cancel(&qp->wait);
 	for (size_t i = 0; i < SEND_QUEUE; i++)
 		if (qp->requests[i].opcode == SEND)
 			free(qp->requests[i].data);
 	qp->lane = NULL;
+	qp->parked_id = qp->sender_id = 0;
+}
+
+static void lane_close(struct keel_lane *lane)
+{
+	lanes_release(lane->state);
 }
 
 static struct cqe **cq_of(const struct keel_interface *interface)
@@ -452,7 +448,9 @@ static size_t backlog(struct keel_lane *lane)
 /* NULL for a completion that is left over from a queue pair that has gone. */
 static struct keel_lane *lane_for(const struct keel_interface *interface, const struct cqe *cqe)
 {
-	struct keel_lane *lane = qps[cqe->number].lane;
+	const struct qp *qp =
+		cqe->sender_id ? connectionless_receiver(cqe->sender_id) : &qps[cqe->number];
+	struct keel_lane *lane = qp ? qp->lane : NULL;
 
 	return lane && lane->interface == interface ? lane : NULL;
 }
@@ -479,9 +477,16 @@ static void consume(struct keel_interface *interface)
 static void take_completion(struct keel_interface *interface, struct keel_completion *completion)
 {
 	const struct cqe *cqe = *cq_of(interface);
+	const struct qp *receiver = connectionless_receiver(cqe->sender_id);
 
+	if (receiver && receiver->parked_id) {
+		*completion = (struct keel_completion){KEEL_COMPLETION_PARKED,
+						       .parked_id = receiver->parked_id};
+		return;
+	}
+	interface->stats.late_packets += cqe->sender_id && !receiver;
 	*completion = (struct keel_completion){cqe->kind,
-					       lane_for(interface, cqe),
+					       .lane = lane_for(interface, cqe),
 					       .position = cqe->end,
 					       .is_request = cqe->kind == KEEL_COMPLETION_FAILED,
 					       .error = cqe->error,
@@ -492,6 +497,10 @@ static void take_completion(struct keel_interface *interface, struct keel_comple
 		memcpy(&completion->header, cqe->data, sizeof(completion->header));
 	else
 		qps[cqe->number].reaped = cqe->end;
+	if (completion->kind == KEEL_COMPLETION_SENT && cqe->found_closed)
+		completion->kind = KEEL_COMPLETION_FAILED;
+	else if (completion->kind == KEEL_COMPLETION_SENT && completion->lane->connectionless)
+		connectionless_went_idle(&qps[cqe->number]);
 	if (cqe->timed_out)
 		strcpy(completion->fault, "transport retry counter exceeded");
 	consume(interface);
@@ -501,9 +510,12 @@ void lanes_close_cq(const struct node *node)
 {
 	struct straggler *straggler, *next;
 
-	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
+	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++) {
 		CHECK(!qp->lane || qp->lane->interface != node->interface,
 		      "node %d has leaked a queue pair", node->index);
+		if (qp->parked_id && node_at(qp->route.from) == node)
+			lanes_release(qp);
+	}
 	while (cqs[node->index])
 		consume(node->interface);
 	DL_FOREACH_SAFE(stragglers, straggler, next)
@@ -523,6 +535,7 @@ void lanes_fail_between(const struct node *node, const struct node *peer)
 
 void lanes_fail_on(const struct node *node, unsigned int adapter)
 {
+	connectionless_fail_port(port_number(node, adapter));
 	for (struct qp *qp = qps; qp < qps + MOST_QPS; qp++)
 		if (qp->lane && qp->route.from == port_number(node, adapter))
 			fail_qp(qp, 0, false);
@@ -553,4 +566,5 @@ void lanes_add_functions(struct keel_transport *transport)
 	transport->peek_packet = peek_packet;
 	transport->consume_packet = consume;
 	transport->take_completion = take_completion;
+	connectionless_add_to(transport);
 }

@@ -17,7 +17,7 @@ static const char usage[] =
 	"  --seed N      the first episode; 1 by default\n"
 	"  --all-cells   go on until each legal cell of the state table is reached\n"
 	"  --episode N   run only this episode, and print each step\n"
-	"  --plant NAME  repeats-writes, closes-early or gives-up-idle-peers";
+	"  --plant NAME  repeats-writes, closes-early, gives-up-idle-peers or trusts-dc";
 
 static uint64_t number(const char *text)
 {
@@ -62,7 +62,12 @@ int main(int argc, char **argv)
 	       (uintmax_t)faults_injected, (uintmax_t)episodes, (uintmax_t)operations_checked,
 	       (uintmax_t)step_digest);
 	printf("%ju transfers were striped, and %ju moved to another lane\n",
-	       (uintmax_t)transfers_striped, (uintmax_t)transfers_moved);
+	       (uintmax_t)totals.striped_transfers, (uintmax_t)totals.moved_transfers);
+	printf("%ju packets went by DC and %ju came late; %ju moves to RC, %ju to DC, %ju peers "
+	       "parked\n",
+	       (uintmax_t)totals.dc_packets, (uintmax_t)totals.late_packets,
+	       (uintmax_t)totals.moves_to_rc, (uintmax_t)totals.moves_to_dc,
+	       (uintmax_t)totals.peers_parked);
 	coverage_report();
 	return all_cells && !coverage_is_complete() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -12,6 +12,10 @@ bats_require_minimum_version 1.5.0
 	((BASH_REMATCH[1] >= 100000))
 	[[ $output =~ ([0-9]+)\ transfers\ were\ striped,\ and\ ([0-9]+)\ moved ]]
 	((BASH_REMATCH[1] >= 1000 && BASH_REMATCH[2] >= 100))
+	[[ $output =~ ([0-9]+)\ came\ late.\ ([0-9]+)\ moves\ to\ RC,\ ([0-9]+)\ to\ DC,\ ([0-9]+)\ peers ]]
+	for count in "${BASH_REMATCH[@]:1}"; do
+		((count >= 100))
+	done
 }
 
 @test "a seed repeats each step, and another seed does not" {
@@ -38,4 +42,9 @@ bats_require_minimum_version 1.5.0
 @test "giving up a silent peer that nothing waits for is caught" {
 	run -1 "$KEEL_MODEL" --plant gives-up-idle-peers
 	[[ $output == *'which lives'* ]]
+}
+
+@test "taking a DC completion for delivery is caught" {
+	run -1 "$KEEL_MODEL" --plant trusts-dc
+	[[ $output == *'waits for ever for a message'* ]]
 }

@@ -41,6 +41,9 @@ struct node {
 		DEAD
 	} life;
 	unsigned int adapter_count;
+	unsigned int dc_version; /* 0 if its adapters have no DC */
+	bool dc_is_broken;	 /* as its first attempt will show */
+	enum ibv_mtu mtu;	 /* of all its ports, or 0 for any */
 	struct keel_params params;
 	struct keel_resources *resources; /* while its domain is open */
 	struct keel_interface *interface; /* while its endpoint is */
@@ -73,7 +76,7 @@ KEEL_PRINTF(1, 2) void note(const char *format, ...);
 KEEL_PRINTF(1, 2) _Noreturn void fail(const char *format, ...);
 
 /* fabric.c: ports, paths and datagrams. A path leads from one port to another. */
-extern uint64_t transfers_striped, transfers_moved;
+extern struct keel_stats totals; /* of the endpoints that have closed */
 void fabric_reset(void);
 void fabric_cut(int from, int to, uint64_t time);
 void fabric_spoil_datagrams(uint64_t time);

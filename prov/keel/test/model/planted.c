@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Puts faults back into the provider that it once had, to show that the model finds them. */
+/* Puts faults back into the provider that it once had or invites, to show that the model finds
+ * them. */
 #include "core/transfer.h"
 #include "core/worker.h"
 #include "model.h"
@@ -10,13 +11,14 @@ static enum {
 	REPEATS_WRITES,
 	CLOSES_EARLY,
 	GIVES_UP_IDLE_PEERS,
+	TRUSTS_DC,
 	FAULTS
 } planted;
 
 bool plant(const char *name)
 {
 	static const char *const names[] = {"", "repeats-writes", "closes-early",
-					    "gives-up-idle-peers"};
+					    "gives-up-idle-peers", "trusts-dc"};
 
 	for (planted = REPEATS_WRITES; planted < FAULTS; planted++)
 		if (!strcmp(name, names[planted]))
@@ -48,6 +50,16 @@ enum keel_need __wrap_keel_sweep_need_for(struct keel_peer *peer, bool exact)
 {
 	return planted == GIVES_UP_IDLE_PEERS ? KEEL_NEED_OPERATION
 					      : __real_keel_sweep_need_for(peer, exact);
+}
+
+/* A packet that a DC target has taken counts as delivered, as it would on RC. */
+WRAP(keel_session_owes);
+bool __wrap_keel_session_owes(const struct keel_peer *peer)
+{
+	if (planted == TRUSTS_DC && peer->lane.connectionless)
+		return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
+		       peer->session.replay;
+	return __real_keel_session_owes(peer);
 }
 
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
