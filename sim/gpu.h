@@ -70,7 +70,8 @@ struct gpu_board {
 };
 
 /*
- * One allocation, in its process's memfd: a page with this header, the data, and a mask as long.
+ * One large allocation or many small ones, in their process's memfd: a page with this header, the
+ * data, and a mask as long.
  * An adapter's write goes into the data at once. Until it is flushed, the mask holds old ^ new,
  * so that readers still see the old bytes.
  */
@@ -88,6 +89,7 @@ struct gpu_reference {
 	int32_t pid, fd;
 	uint64_t position, serial, length;
 	uint64_t start, size;
+	uint64_t buffer_id; /* of the allocation there */
 };
 
 /* Gives a dma-buf file for the pages of a range of device memory, or -1 for other memory. */

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define GUARD_SIZE 64
 #define GUARD_BYTE 0xa5
 
 struct job job;

@@ -10,6 +10,8 @@
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
+#define GUARD_SIZE 64
+
 #define EXPECT_EQUAL(actual, expected) \
 	expect_equal((actual), (expected), #actual, __FILE__, __LINE__)
 
@@ -23,6 +25,7 @@ extern const struct test_case point_to_point_cases[];
 extern const struct test_case matching_cases[];
 extern const struct test_case collective_cases[];
 extern const struct test_case one_sided_cases[];
+extern const struct test_case device_cases[];
 /* These need MPI_THREAD_MULTIPLE, which would change the paths that the other cases take. */
 extern const struct test_case threads_cases[];
 /* Nothing but MPI_Finalize may follow one of these. */

@@ -11,11 +11,13 @@ static const struct group {
 	const char *name;
 	const struct test_case *cases;
 	bool by_default;
+	bool needs_gpu; /* and so is no part of "all" */
 } groups[] = {
-	{"point-to-point", point_to_point_cases, true},
-	{"matching", matching_cases, true},
-	{"collective", collective_cases, true},
-	{"one-sided", one_sided_cases, false},
+	{"point-to-point", point_to_point_cases, true, false},
+	{"matching", matching_cases, true, false},
+	{"collective", collective_cases, true, false},
+	{"one-sided", one_sided_cases, false, false},
+	{"device", device_cases, false, true},
 };
 
 static void print_names(const struct test_case *cases)
@@ -30,7 +32,9 @@ static void print_usage(void)
 			"RANKS is at least 2. The groups and their cases:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++) {
 		fprintf(stderr, "  %s%s\n", groups[i].name,
-			groups[i].by_default ? " (default)" : "");
+			groups[i].by_default  ? " (default)"
+			: groups[i].needs_gpu ? " (needs a GPU; not in all)"
+					      : "");
 		print_names(groups[i].cases);
 	}
 	fprintf(stderr, "These cases run only by their own names:\n");
@@ -44,7 +48,8 @@ static bool is_selected_by(const char *word, const struct group *group,
 {
 	if (!word)
 		return group->by_default;
-	return !strcmp(word, "all") || !strcmp(word, group->name) || !strcmp(word, test->name);
+	return (!strcmp(word, "all") && !group->needs_gpu) || !strcmp(word, group->name) ||
+	       !strcmp(word, test->name);
 }
 
 /*

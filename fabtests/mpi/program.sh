@@ -17,5 +17,5 @@ program_for() {
 	header_prefix=$("$source_dir/scripts/conda-prefix" "${1/intelmpi/mpich}")
 	program=$work_dir/keel-mpi-check
 	cc -std=c11 -O2 -g -pthread -I "$header_prefix/include" -o "$program" \
-		"$source_dir"/fabtests/mpi/*.c -L "$prefix/lib" "-Wl,-rpath,$prefix/lib" -lmpi
+		"$source_dir"/fabtests/mpi/*.c -L "$prefix/lib" "-Wl,-rpath,$prefix/lib" -lmpi -ldl
 }

@@ -7,9 +7,10 @@
 
 #include <stdlib.h>
 
-/* The real driver packs small buffers, so that they begin anywhere in a page. */
+/* As in the real driver, small buffers are packed into blocks, and so share pages. */
 #define SMALL_SIZE (1 << 20)
 #define SMALL_ALIGNMENT 512
+#define PACKED_LENGTH (2 << 20)
 
 static struct allocation **allocations;
 static size_t allocation_count;
@@ -97,7 +98,7 @@ static CUdeviceptr find_room(uint64_t length)
 	}
 	start = arena;
 	for (size_t i = 0; i < allocation_count; i++) {
-		if (!allocations[i]->block)
+		if (!allocations[i]->block || first_page(allocations[i]) < start)
 			continue;
 		if (first_page(allocations[i]) - start >= length)
 			break;
@@ -122,6 +123,11 @@ struct allocation *memory_map(CUcontext context, enum memory_kind kind, struct g
 	return mapped;
 }
 
+static bool is_in(size_t index, const struct gpu_block *block)
+{
+	return index < allocation_count && allocations[index]->block == block;
+}
+
 void memory_release(struct allocation *allocation)
 {
 	size_t rank = rank_of(allocation->base);
@@ -129,10 +135,11 @@ void memory_release(struct allocation *allocation)
 	stream_drain(NULL);
 	memmove(allocations + rank - 1, allocations + rank,
 		(allocation_count-- - rank) * sizeof(void *));
-	if (allocation->kind == MEMORY_DEVICE)
-		allocation->block->freed = true;
-	if (allocation->block)
+	if (allocation->block && !is_in(rank - 2, allocation->block) &&
+	    !is_in(rank - 1, allocation->block)) {
+		allocation->block->freed |= allocation->kind == MEMORY_DEVICE;
 		gpu_block_close(allocation->block);
+	}
 	if (allocation->kind == MEMORY_HOST_ALLOCATED)
 		munmap((void *)allocation->base, allocation->size);
 	free(allocation);
@@ -148,8 +155,7 @@ void memory_release_context(CUcontext context)
 /* No place in the heap is used twice, so that a stale reference finds no other block. */
 static struct gpu_block *create_block(CUdevice device, size_t size, struct gpu_reference *reference)
 {
-	uint64_t start = size < SMALL_SIZE ? SMALL_ALIGNMENT : 0;
-	uint64_t length = roundup(start + size, (uint64_t)getpagesize());
+	uint64_t length = size <= SMALL_SIZE ? PACKED_LENGTH : roundup(size, (size_t)getpagesize());
 	struct gpu_block *block;
 
 	if (heap_fd < 0)
@@ -172,11 +178,39 @@ static struct gpu_block *create_block(CUdevice device, size_t size, struct gpu_r
 		.position = heap_size,
 		.serial = block->serial,
 		.length = length,
-		.start = start,
 		.size = size,
 	};
 	heap_size += gpu_block_size(length);
 	return block;
+}
+
+/* Puts a small buffer into the first gap beside other small ones, if there is any. */
+static struct allocation *pack(CUcontext context, size_t size)
+{
+	for (size_t i = 0; i < allocation_count; i++) {
+		const struct allocation *other = allocations[i];
+		CUdeviceptr base = roundup(other->base + other->size, SMALL_ALIGNMENT);
+		CUdeviceptr end = is_in(i + 1, other->block) ? allocations[i + 1]->base
+							     : first_page(other) + PACKED_LENGTH;
+		struct allocation *packed;
+
+		if (other->kind != MEMORY_DEVICE || other->context != context ||
+		    other->size > SMALL_SIZE)
+			continue;
+		if (!is_in(i - 1, other->block) && other->reference.start >= size)
+			base = first_page(other);
+		else if (end - base < size)
+			continue;
+		packed = add(context, MEMORY_DEVICE, base, size);
+		if (packed) {
+			packed->block = other->block;
+			packed->reference = other->reference;
+			packed->reference.start = base - first_page(other);
+			packed->reference.size = size;
+		}
+		return packed;
+	}
+	return NULL;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
@@ -187,9 +221,12 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 	ENTER_CONTEXT();
 
 	REQUIRE(address && size, CUDA_ERROR_INVALID_VALUE);
-	block = size <= DEVICE_MEMORY ? create_block(current->device, size, &reference) : NULL;
-	allocation = block ? memory_map(current, MEMORY_DEVICE, block, &reference) : NULL;
+	REQUIRE(size <= DEVICE_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+	allocation = size <= SMALL_SIZE ? pack(current, size) : NULL;
+	if (!allocation && (block = create_block(current->device, size, &reference)))
+		allocation = memory_map(current, MEMORY_DEVICE, block, &reference);
 	REQUIRE(allocation, CUDA_ERROR_OUT_OF_MEMORY);
+	allocation->reference.buffer_id = allocation->buffer_id;
 	count(current, GPU_ALLOCATIONS, 1);
 	*address = allocation->base;
 	return CUDA_SUCCESS;

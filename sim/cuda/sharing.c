@@ -21,12 +21,13 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 	return CUDA_SUCCESS;
 }
 
-static struct allocation *find_import(CUcontext context, uint64_t serial)
+static struct allocation *find_import(CUcontext context, const struct gpu_reference *reference)
 {
 	struct allocation *allocation;
 
 	for (size_t i = 0; (allocation = memory_at(i)); i++)
-		if (allocation->context == context && allocation->reference.serial == serial)
+		if (allocation->context == context &&
+		    !memcmp(&allocation->reference, reference, sizeof(*reference)))
 			break;
 	return allocation;
 }
@@ -67,7 +68,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
 		CUDA_ERROR_INVALID_VALUE);
 	REQUIRE(reference.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
 	REQUIRE(!is_refused(REFUSE_IPC_OPEN), CUDA_ERROR_MAP_FAILED);
-	allocation = find_import(current, reference.serial);
+	allocation = find_import(current, &reference);
 	if (!allocation)
 		TRY(import(current, &reference, flags, &allocation));
 	allocation->opens++;

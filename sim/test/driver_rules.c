@@ -198,6 +198,26 @@ static void pointers(void)
 	WORKS(cuMemFree_v2, again);
 }
 
+static void small_buffers(void)
+{
+	CUdeviceptr first, second, third;
+
+	WORKS(cuMemAlloc_v2, &first, SMALL);
+	WORKS(cuMemAlloc_v2, &second, SMALL);
+	EXPECT(first % getpagesize(), 0);
+	EXPECT(second - first, 1024);
+	WORKS(cuMemsetD8_v2, first, 1, SMALL);
+	WORKS(cuMemsetD8_v2, second, 2, SMALL);
+	WORKS(cuMemFree_v2, first);
+	EXPECT(attribute(first, CU_POINTER_ATTRIBUTE_BUFFER_ID), 0);
+	EXPECT(byte_at(second), 2);
+	WORKS(cuMemAlloc_v2, &third, SMALL);
+	EXPECT(third, first);
+	EXPECT(byte_at(third), 1);
+	WORKS(cuMemFree_v2, second);
+	WORKS(cuMemFree_v2, third);
+}
+
 static void pinned_memory(void)
 {
 	size_t page = getpagesize();
@@ -422,6 +442,7 @@ int main(void)
 		before_a_context();
 		without_a_current_context();
 		pointers();
+		small_buffers();
 		pinned_memory();
 		copies();
 		other_contexts();
