@@ -164,7 +164,7 @@ Test(wire, packets)
 	SIZE(keel_rkey_request, 9);
 	FIELD(keel_rkey_request, to_stripe, 8);
 
-	SIZE(keel_grant, 79);
+	SIZE(keel_grant, 80);
 	FIELD(keel_grant, base, 8);
 	FIELD(keel_grant, iov, 16);
 	FIELD(keel_grant, guard_address, 48);
@@ -174,6 +174,21 @@ Test(wire, packets)
 	FIELD(keel_grant, adapter, 76);
 	FIELD(keel_grant, readable, 77);
 	FIELD(keel_grant, writable, 78);
+	FIELD(keel_grant, needs_flush, 79);
+
+	SIZE(keel_piece, 36);
+	FIELD(keel_piece, reply_id, 8);
+	FIELD(keel_piece, offset, 16);
+	FIELD(keel_piece, length, 24);
+	FIELD(keel_piece, error, 32);
+
+	SIZE(keel_ipc_buffer, 128);
+	FIELD(keel_ipc_buffer, start, 8);
+	FIELD(keel_ipc_buffer, size, 16);
+	FIELD(keel_ipc_buffer, id, 24);
+	FIELD(keel_ipc_buffer, process, 32);
+	FIELD(keel_ipc_buffer, iface, 40);
+	FIELD(keel_ipc_buffer, handle, 64);
 
 	SIZE(keel_access, 24);
 	FIELD(keel_access, id, 0);
@@ -234,6 +249,12 @@ Test(wire, numbers)
 	PIN(KEEL_INTRODUCTION, 21);
 	PIN(KEEL_CHANNEL, 22);
 	PIN(KEEL_SHUTDOWN, 23);
+	PIN(KEEL_PULL, 24);
+	PIN(KEEL_PIECE, 25);
+	PIN(KEEL_UNMAP, 26);
+	PIN(KEEL_ABORT, 27);
+	PIN(KEEL_ON_GPU, 4);
+	PIN(KEEL_BY_IPC, 8);
 
 	PIN(KEEL_SESSION_ACK, 0xf0);
 	PIN(KEEL_SESSION_DREQ, 0xf1);

@@ -13,6 +13,7 @@ enum form {
 
 struct vector {
 	const struct fi_ioc *parts;
+	void **descriptors;
 	size_t count;
 };
 
@@ -38,7 +39,8 @@ static size_t bytes(size_t count, size_t size)
 	return MIN(count, (size_t)UINT32_MAX) * size;
 }
 
-static int convert(struct keel_buffers *buffers, struct vector vector, size_t size)
+static int convert(const struct keel_endpoint *endpoint, struct keel_buffers *buffers,
+		   struct vector vector, size_t size)
 {
 	struct iovec parts[KEEL_IOV_LIMIT];
 
@@ -46,14 +48,14 @@ static int convert(struct keel_buffers *buffers, struct vector vector, size_t si
 		return -FI_EINVAL;
 	for (size_t i = 0; i < vector.count; i++)
 		parts[i] = (struct iovec){vector.parts[i].addr, bytes(vector.parts[i].count, size)};
-	return keel_buffers_set_vector(buffers, parts, vector.count);
+	return keel_buffers_take(endpoint, buffers, parts, vector.descriptors, vector.count);
 }
 
 static ssize_t submit(struct keel_endpoint *endpoint, const struct call *call)
 {
 	const struct fi_msg_atomic *message = &call->message;
 	size_t size = element_size(call->form, message->op, message->datatype);
-	struct vector operands = {message->msg_iov,
+	struct vector operands = {message->msg_iov, message->desc,
 				  message->op == FI_ATOMIC_READ ? 0 : message->iov_count};
 	struct keel_atomic_request request = {
 		.rma = {.address = message->addr,
@@ -67,9 +69,10 @@ static ssize_t submit(struct keel_endpoint *endpoint, const struct call *call)
 
 	if (!size)
 		return -FI_EOPNOTSUPP;
-	if (message->rma_iov_count > KEEL_IOV_LIMIT || convert(&request.operands, operands, size) ||
-	    convert(&request.comparands, call->comparands, size) ||
-	    convert(&request.rma.buffers, call->results, size))
+	if (message->rma_iov_count > KEEL_IOV_LIMIT ||
+	    convert(endpoint, &request.operands, operands, size) ||
+	    convert(endpoint, &request.comparands, call->comparands, size) ||
+	    convert(endpoint, &request.rma.buffers, call->results, size))
 		return -FI_EINVAL;
 	for (size_t i = 0; i < message->rma_iov_count; i++) {
 		const struct fi_rma_ioc *target = &message->rma_iov[i];
@@ -99,9 +102,9 @@ static ssize_t submit_message(struct fid_ep *fid, enum form form,
 static ssize_t submit_to(struct fid_ep *fid, uint64_t address, uint64_t key, struct call call)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
-	struct vector local =
-		call.form == BASE ? (struct vector){call.message.msg_iov, call.message.iov_count}
-				  : call.results;
+	struct vector local = call.form == BASE ? (struct vector){call.message.msg_iov, NULL,
+								  call.message.iov_count}
+						: call.results;
 	struct fi_rma_ioc target = {address, 0, key};
 
 	for (size_t i = 0; local.parts && i < MIN(local.count, KEEL_IOV_LIMIT); i++)
@@ -114,19 +117,19 @@ static ssize_t submit_to(struct fid_ep *fid, uint64_t address, uint64_t key, str
 }
 
 #define ONE_PART(buffer, count) (&(struct fi_ioc){(void *)(buffer), (count)})
-#define MESSAGE(parts, part_count, user_context)                                                   \
-	{                                                                                          \
-		.msg_iov = (parts), .iov_count = (part_count), .addr = peer, .datatype = datatype, \
-		.op = operation, .context = (user_context)                                         \
+#define MESSAGE(parts, part_descriptors, part_count, user_context)                             \
+	{                                                                                      \
+		.msg_iov = (parts), .desc = (part_descriptors), .iov_count = (part_count),     \
+		.addr = peer, .datatype = datatype, .op = operation, .context = (user_context) \
 	}
 
-static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *operands,
-			     void **descriptors KEEL_UNUSED, size_t count, fi_addr_t peer,
-			     uint64_t address, uint64_t key, enum fi_datatype datatype,
-			     enum fi_op operation, void *context)
+static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *operands, void **descriptors,
+			     size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
+			     enum fi_datatype datatype, enum fi_op operation, void *context)
 {
 	return submit_to(fid, address, key,
-			 (struct call){.form = BASE, .message = MESSAGE(operands, count, context)});
+			 (struct call){.form = BASE,
+				       .message = MESSAGE(operands, descriptors, count, context)});
 }
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *operands, size_t count,
@@ -149,21 +152,20 @@ static ssize_t atomic_inject(struct fid_ep *fid, const void *operands, size_t co
 {
 	return submit_to(fid, address, key,
 			 (struct call){.form = BASE,
-				       .message = MESSAGE(ONE_PART(operands, count), 1, NULL),
+				       .message = MESSAGE(ONE_PART(operands, count), NULL, 1, NULL),
 				       .flags = FI_INJECT});
 }
 
 static ssize_t atomic_readwritev(struct fid_ep *fid, const struct fi_ioc *operands,
-				 void **descriptors KEEL_UNUSED, size_t count,
-				 struct fi_ioc *results, void **result_descriptors KEEL_UNUSED,
-				 size_t result_count, fi_addr_t peer, uint64_t address,
-				 uint64_t key, enum fi_datatype datatype, enum fi_op operation,
-				 void *context)
+				 void **descriptors, size_t count, struct fi_ioc *results,
+				 void **result_descriptors, size_t result_count, fi_addr_t peer,
+				 uint64_t address, uint64_t key, enum fi_datatype datatype,
+				 enum fi_op operation, void *context)
 {
 	return submit_to(fid, address, key,
 			 (struct call){.form = FETCH,
-				       .message = MESSAGE(operands, count, context),
-				       .results = {results, result_count}});
+				       .message = MESSAGE(operands, descriptors, count, context),
+				       .results = {results, result_descriptors, result_count}});
 }
 
 static ssize_t atomic_readwrite(struct fid_ep *fid, const void *operands, size_t count,
@@ -177,27 +179,27 @@ static ssize_t atomic_readwrite(struct fid_ep *fid, const void *operands, size_t
 }
 
 static ssize_t atomic_readwritemsg(struct fid_ep *fid, const struct fi_msg_atomic *message,
-				   struct fi_ioc *results, void **result_descriptors KEEL_UNUSED,
+				   struct fi_ioc *results, void **result_descriptors,
 				   size_t result_count, uint64_t flags)
 {
 	return submit_message(fid, FETCH, message, (struct vector){0},
-			      (struct vector){results, result_count}, flags);
+			      (struct vector){results, result_descriptors, result_count}, flags);
 }
 
 static ssize_t atomic_compwritev(struct fid_ep *fid, const struct fi_ioc *operands,
-				 void **descriptors KEEL_UNUSED, size_t count,
-				 const struct fi_ioc *comparands,
-				 void **comparand_descriptors KEEL_UNUSED, size_t comparand_count,
-				 struct fi_ioc *results, void **result_descriptors KEEL_UNUSED,
+				 void **descriptors, size_t count, const struct fi_ioc *comparands,
+				 void **comparand_descriptors, size_t comparand_count,
+				 struct fi_ioc *results, void **result_descriptors,
 				 size_t result_count, fi_addr_t peer, uint64_t address,
 				 uint64_t key, enum fi_datatype datatype, enum fi_op operation,
 				 void *context)
 {
-	return submit_to(fid, address, key,
-			 (struct call){.form = COMPARE,
-				       .message = MESSAGE(operands, count, context),
-				       .comparands = {comparands, comparand_count},
-				       .results = {results, result_count}});
+	return submit_to(
+		fid, address, key,
+		(struct call){.form = COMPARE,
+			      .message = MESSAGE(operands, descriptors, count, context),
+			      .comparands = {comparands, comparand_descriptors, comparand_count},
+			      .results = {results, result_descriptors, result_count}});
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *fid, const void *operands, size_t count,
@@ -213,13 +215,13 @@ static ssize_t atomic_compwrite(struct fid_ep *fid, const void *operands, size_t
 }
 
 static ssize_t atomic_compwritemsg(struct fid_ep *fid, const struct fi_msg_atomic *message,
-				   const struct fi_ioc *comparands,
-				   void **comparand_descriptors KEEL_UNUSED, size_t comparand_count,
-				   struct fi_ioc *results, void **result_descriptors KEEL_UNUSED,
-				   size_t result_count, uint64_t flags)
+				   const struct fi_ioc *comparands, void **comparand_descriptors,
+				   size_t comparand_count, struct fi_ioc *results,
+				   void **result_descriptors, size_t result_count, uint64_t flags)
 {
-	return submit_message(fid, COMPARE, message, (struct vector){comparands, comparand_count},
-			      (struct vector){results, result_count}, flags);
+	return submit_message(fid, COMPARE, message,
+			      (struct vector){comparands, comparand_descriptors, comparand_count},
+			      (struct vector){results, result_descriptors, result_count}, flags);
 }
 
 static int validate(enum form form, enum fi_datatype datatype, enum fi_op operation, size_t *count)

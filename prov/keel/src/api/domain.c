@@ -7,12 +7,20 @@
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "core/worker.h"
+#include "hca/locality.h"
 
 int keel_domain_mr_mode(const struct keel_domain *domain)
 {
 	return (domain->regions.virtual_addresses ? FI_MR_VIRT_ADDR : 0) |
 	       (domain->regions.allocated ? FI_MR_ALLOCATED : 0) |
 	       (domain->regions.provider_keys ? FI_MR_PROV_KEY : 0);
+}
+
+void keel_prefer_adapters_for(const struct fi_info *info)
+{
+	const struct keel_gpu *gpu = info && (info->caps & FI_HMEM) ? keel_gpu_chosen() : NULL;
+
+	keel_assume_gpu(gpu ? gpu->bus_id : NULL);
 }
 
 static int domain_close(struct fid *fid)
@@ -74,14 +82,17 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	int mr_mode, error;
 
 	if (!attr || !result || (attr->name && strcasecmp(attr->name, KEEL_NAME) != 0) ||
-	    !keel_format_is_known(info->addr_format))
+	    !keel_format_is_known(info->addr_format) ||
+	    ((info->caps & FI_HMEM) && !keel_gpus()->count))
 		return -FI_EINVAL;
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
 	domain->has_threads = attr->threading != FI_THREAD_DOMAIN;
+	keel_prefer_adapters_for(info);
 	error = keel_engines_open(&domain->engines, &domain->regions, domain->has_threads,
 				  attr->data_progress == FI_PROGRESS_AUTO);
+	keel_prefer_adapters_for(NULL);
 	if (error) {
 		free(domain);
 		return error;
@@ -95,6 +106,7 @@ int keel_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	mr_mode = keel_mr_bits(attr->mr_mode);
 	domain->regions.virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
 	domain->regions.provider_keys = mr_mode & FI_MR_PROV_KEY;
+	domain->regions.has_gpus = info->caps & FI_HMEM;
 	domain->regions.allocated = mr_mode & FI_MR_ALLOCATED;
 	if ((mr_mode & KEEL_ADAPTER_MR_MODE) == KEEL_ADAPTER_MR_MODE) {
 		domain->engines->resources.keys_hold_rkeys = true;

@@ -17,6 +17,8 @@
 
 /* FI_OPT_MAX_ATOMIC_SIZE, which older headers lack. */
 #define OPTION_MAX_ATOMIC_SIZE 15
+/* The same for FI_OPT_CUDA_API_PERMITTED. */
+#define OPTION_CUDA_API_PERMITTED 10
 
 /* Stands for a CQ that is not bound: it is never full, and takes no entry. */
 static struct keel_cq no_cq = {.room = SSIZE_MAX};
@@ -205,6 +207,8 @@ static int start_serving(struct keel_ep *ep, struct keel_endpoint *receiver)
 		error = keel_ep_listen(ep);
 	if (error)
 		return error;
+	if (ep->first_context)
+		endpoint->forbids_p2p |= ep->first_context->endpoint.forbids_p2p;
 	endpoint->av_table = av_table_for(ep);
 	keel_endpoint_enable(endpoint, receiver);
 	if (!ep->connection)
@@ -395,6 +399,48 @@ int keel_option_give(size_t option, void *value, size_t *length)
 	return 0;
 }
 
+static bool is_gpu_option(const struct keel_ep *ep, int level, int name)
+{
+	return ep->domain->regions.has_gpus && level == FI_OPT_ENDPOINT &&
+	       (name == FI_OPT_FI_HMEM_P2P || name == OPTION_CUDA_API_PERMITTED);
+}
+
+static int get_p2p(struct keel_ep *ep, void *value, size_t *length)
+{
+	size_t room = length ? *length : 0;
+
+	if (!length || !value)
+		return -FI_EINVAL;
+	*length = sizeof(int);
+	if (room < sizeof(int))
+		return -FI_ETOOSMALL;
+	keel_lock_acquire(keel_ep_lock(ep));
+	*(int *)value = keel_gpus()->forbids_p2p ? FI_HMEM_P2P_DISABLED : ep->p2p_mode;
+	keel_lock_release(keel_ep_lock(ep));
+	return 0;
+}
+
+/* Short messages and atomics are always copied through the host, by calls of the driver's. */
+static int set_gpu_option(struct keel_ep *ep, int name, const void *value, size_t length)
+{
+	int mode;
+
+	if (!value || length != (name == FI_OPT_FI_HMEM_P2P ? sizeof(int) : sizeof(bool)))
+		return -FI_EINVAL;
+	if (name == OPTION_CUDA_API_PERMITTED)
+		return *(const bool *)value ? 0 : -FI_EOPNOTSUPP;
+	mode = *(const int *)value;
+	if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED)
+		return -FI_EINVAL;
+	if (mode == FI_HMEM_P2P_REQUIRED)
+		return -FI_EOPNOTSUPP;
+	keel_lock_acquire(keel_ep_lock(ep));
+	ep->p2p_mode = mode;
+	ep->endpoint.forbids_p2p = mode == FI_HMEM_P2P_DISABLED;
+	keel_lock_release(keel_ep_lock(ep));
+	return 0;
+}
+
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length)
 {
 	struct keel_ep *ep = keel_ep_behind(fid);
@@ -403,6 +449,8 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *length
 
 	if (ep->connection && level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE)
 		return keel_option_give(KEEL_CM_DATA_SIZE, value, length);
+	if (is_gpu_option(ep, level, name) && name == FI_OPT_FI_HMEM_P2P)
+		return get_p2p(ep, value, length);
 	if (!option)
 		return -FI_ENOPROTOOPT;
 	keel_lock_acquire(keel_ep_lock(ep));
@@ -416,6 +464,8 @@ static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t l
 	struct keel_ep *ep = keel_ep_behind(fid);
 	size_t *option = find_option(ep, level, name);
 
+	if (is_gpu_option(ep, level, name))
+		return set_gpu_option(ep, name, value, length);
 	if (!option)
 		return -FI_ENOPROTOOPT;
 	if (!value || length != sizeof(size_t) ||
@@ -478,9 +528,10 @@ static void follow_info(struct keel_ep *ep, const struct fi_info *info)
 	ep->shares_receives = info->ep_attr && info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 }
 
-bool keel_ep_info_fits(const struct fi_info *info)
+bool keel_ep_info_fits(const struct keel_domain *domain, const struct fi_info *info)
 {
 	return info && !(info->caps & ~KEEL_CAPS) &&
+	       (!domain || domain->regions.has_gpus || !(info->caps & FI_HMEM)) &&
 	       (!info->ep_attr || info->ep_attr->type == FI_EP_RDM ||
 		info->ep_attr->type == FI_EP_DGRAM ||
 		(info->ep_attr->type == FI_EP_MSG && !(info->caps & KEEL_UNCONNECTED_CAPS)));
@@ -567,7 +618,8 @@ int keel_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	bool is_connected;
 	int error;
 
-	if (!result || !keel_ep_info_fits(info) || !keel_format_read_source(info, &source))
+	if (!result || !keel_ep_info_fits(keel_domain_of(domain), info) ||
+	    !keel_format_read_source(info, &source))
 		return -FI_EINVAL;
 	is_connected = info->ep_attr && info->ep_attr->type == FI_EP_MSG;
 	ep = keel_ep_create(keel_domain_of(domain), info, !is_connected);

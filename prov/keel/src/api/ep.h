@@ -12,7 +12,8 @@ struct keel_ep_handle {
 	struct keel_ep *ep;
 };
 
-bool keel_ep_info_fits(const struct fi_info *info);
+/* A passive endpoint has no domain. */
+bool keel_ep_info_fits(const struct keel_domain *domain, const struct fi_info *info);
 
 /* Sets up all but the worker. The endpoint takes the domain's first engine unless `own_engine`. */
 struct keel_ep *keel_ep_create(struct keel_domain *domain, const struct fi_info *info,

@@ -158,6 +158,9 @@ static bool open_domain_fits(const struct fi_info *hints)
 		return keel_hints_refuse("domain_attr->domain was opened with FI_THREAD_DOMAIN");
 	if (hint->data_progress == FI_PROGRESS_AUTO && !domain->engines->automatic_progress)
 		return keel_hints_refuse("domain_attr->domain was opened with FI_PROGRESS_MANUAL");
+	if (((hints->caps | keel_hints_attribute_caps(hints)) & FI_HMEM) &&
+	    !domain->regions.has_gpus)
+		return keel_hints_refuse("domain_attr->domain was opened without FI_HMEM");
 	needed = keel_domain_mr_mode(domain);
 	/* FI_MR_BASIC demands its bits, where other modes only offer them. */
 	if ((caps & (FI_RMA | FI_ATOMIC)) &&
@@ -220,6 +223,18 @@ bool keel_hints_allow_connections(const struct fi_info *hints)
 			~KEEL_UNCONNECTED_CAPS, FI_TYPE_CAPS);
 }
 
+/* It comes last, so that the GPUs' driver is started only for hints that keel would answer. */
+static bool device_memory_fits(const struct fi_info *hints)
+{
+	if (!((hints->caps | keel_hints_attribute_caps(hints)) & FI_HMEM))
+		return true;
+	if (!hints->domain_attr || !(hints->domain_attr->mr_mode & FI_MR_HMEM))
+		return keel_hints_refuse("FI_HMEM needs FI_MR_HMEM in domain_attr->mr_mode");
+	if (!keel_gpus()->count)
+		KEEL_INFO("hints not supported: FI_HMEM needs a GPU: %s\n", keel_gpus()->fault);
+	return keel_gpus()->count;
+}
+
 bool keel_hints_fit(uint32_t version, const struct fi_info *hints)
 {
 	const struct fi_domain_attr *domain_attr = hints->domain_attr;
@@ -235,7 +250,8 @@ bool keel_hints_fit(uint32_t version, const struct fi_info *hints)
 	       (!hints->rx_attr || rx_fits(hints->rx_attr)) &&
 	       (!hints->fabric_attr || fabric_fits(hints->fabric_attr)) &&
 	       (!domain_attr || (domain_fits(domain_attr) && additions_fit(version, domain_attr) &&
-				 (!domain_attr->domain || open_domain_fits(hints))));
+				 (!domain_attr->domain || open_domain_fits(hints)))) &&
+	       device_memory_fits(hints);
 }
 
 /* Hints or FI_PROVIDER; libfabric's lists of names exclude if they start with ^. */

@@ -35,7 +35,7 @@ static uint64_t choose_caps(const struct fi_info *hints)
 	 */
 	if (!caps)
 		caps = KEEL_CAPS & ~(KEEL_DOMAIN_CAPS | FI_RMA_EVENT | FI_NAMED_RX_CTX |
-				     FI_TRIGGER | FI_SOURCE_ERR);
+				     FI_TRIGGER | FI_SOURCE_ERR | FI_HMEM);
 	if (!(caps & KEEL_PRIMARY_CAPS))
 		caps |= KEEL_PRIMARY_CAPS;
 	caps = keel_caps_with_modifiers(caps) | FI_LOCAL_COMM;
@@ -97,6 +97,8 @@ static void follow_domain_hints(struct fi_info *info, uint32_t version,
 	domain->tclass = info->tx_attr->tclass = hint->tclass;
 	if (hint->domain)
 		follow_open_domain(info);
+	if (info->caps & FI_HMEM)
+		domain->mr_mode |= FI_MR_HMEM;
 	if (hint->data_progress == KEEL_PROGRESS_UNIFIED || hint->data_progress == FI_PROGRESS_AUTO)
 		domain->data_progress = hint->data_progress;
 	if (hint->threading)
@@ -152,6 +154,7 @@ static bool is_domain_for(struct fid *fid, const void *argument)
 	return fid->fclass == FI_CLASS_DOMAIN &&
 	       &domain->fabric->fid == info->fabric_attr->fabric &&
 	       has_regions_as_answered(domain, info) &&
+	       (domain->regions.has_gpus || !(info->caps & FI_HMEM)) &&
 	       domain->address_format == info->addr_format &&
 	       (info->domain_attr->data_progress != FI_PROGRESS_AUTO ||
 		domain->engines->automatic_progress) &&
@@ -310,9 +313,14 @@ static int describe_node(struct fi_info *info, const struct fi_info *hints)
 {
 	struct keel_params params;
 	struct keel_hca hca;
-	int result = 0;
+	int result;
 
-	if (keel_params_read(&params) || keel_hca_look(&hca, &params))
+	if (keel_params_read(&params))
+		return -FI_ENODATA;
+	keel_prefer_adapters_for(info);
+	result = keel_hca_look(&hca, &params);
+	keel_prefer_adapters_for(NULL);
+	if (result)
 		return -FI_ENODATA;
 	if (!hca.port_count && !params.shared_memory) {
 		keel_report("FI_KEEL_SHM=0 needs an active adapter port, and this node has none");

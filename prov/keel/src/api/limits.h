@@ -10,11 +10,12 @@
 #define KEEL_RECEIVE_MODIFIERS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define KEEL_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define KEEL_DOMAIN_CAPS (KEEL_COMM_CAPS | FI_SHARED_AV | FI_AV_USER_ID)
-#define KEEL_SEND_CAPS \
-	(KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE | FI_NAMED_RX_CTX | FI_TRIGGER)
+#define KEEL_SEND_CAPS                                                                       \
+	(KEEL_PRIMARY_CAPS | KEEL_SEND_MODIFIERS | FI_FENCE | FI_NAMED_RX_CTX | FI_TRIGGER | \
+	 FI_HMEM)
 #define KEEL_RECEIVE_CAPS                                                            \
 	(KEEL_PRIMARY_CAPS | KEEL_RECEIVE_MODIFIERS | FI_DIRECTED_RECV | FI_SOURCE | \
-	 FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT)
+	 FI_SOURCE_ERR | FI_MULTI_RECV | FI_RMA_EVENT | FI_HMEM)
 #define KEEL_CAPS (KEEL_SEND_CAPS | KEEL_RECEIVE_CAPS | KEEL_DOMAIN_CAPS)
 
 /* What a connected endpoint lacks. */
@@ -56,10 +57,11 @@ static inline uint64_t keel_caps_with_modifiers(uint64_t caps)
 #define KEEL_MR_BASIC (1 << 0)
 #define KEEL_MR_SCALABLE (1 << 1)
 
-/* The mode bits that an mr_mode stands for. */
+/* The mode bits that an mr_mode stands for, as far as they concern regions. */
 static inline int keel_mr_bits(int mr_mode)
 {
-	return mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE : mr_mode & ~KEEL_MR_SCALABLE;
+	return mr_mode == KEEL_MR_BASIC ? KEEL_ADAPTER_MR_MODE
+					: mr_mode & ~(KEEL_MR_SCALABLE | FI_MR_HMEM);
 }
 
 #endif

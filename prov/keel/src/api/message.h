@@ -15,9 +15,10 @@
 /* The general paths. The first takes a request whose buffers are set. */
 ssize_t keel_message_send(struct keel_endpoint *endpoint, const struct keel_request *request);
 ssize_t keel_message_send_vector(struct keel_endpoint *endpoint, const struct iovec *parts,
-				 size_t count, struct keel_request *request);
+				 void *const *descriptors, size_t count,
+				 struct keel_request *request);
 ssize_t keel_message_receive(struct keel_endpoint *endpoint, const struct iovec *parts,
-			     size_t count, struct keel_request *request);
+			     void *const *descriptors, size_t count, struct keel_request *request);
 
 /* Wakes a peer, and leaves the lock that keel_lock_try_enter() has taken. Returns 0. */
 ssize_t keel_message_wake(struct keel_endpoint_peer *sleeper);
@@ -44,12 +45,12 @@ KEEL_INLINE bool keel_message_send_leaf(struct keel_endpoint *endpoint,
 }
 
 KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
-					     const struct keel_fast_send *send)
+					     const struct keel_fast_send *send, void *descriptor)
 {
 	struct keel_lock *lock = keel_engine_lock(endpoint->engine);
 	struct keel_request request;
 
-	if (send->length <= KEEL_MAX_PAYLOAD) {
+	if (send->length <= KEEL_MAX_PAYLOAD && !keel_may_be_on_gpu(descriptor)) {
 		bool fast = keel_lock_enter(lock);
 		struct keel_endpoint_peer *peer = keel_fast_peer(endpoint, send);
 		bool sent = peer && keel_fast_send(false, endpoint, peer, send);
@@ -59,6 +60,9 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
 			return 0;
 	}
 	keel_buffers_set(&request.buffers, send->buffer, send->length);
+	if (keel_may_be_on_gpu(descriptor) &&
+	    keel_buffers_describe(endpoint, &request.buffers, &descriptor))
+		return -FI_EINVAL;
 	request.address = send->address;
 	request.tag = send->tag;
 	request.data = send->data;
@@ -69,18 +73,19 @@ KEEL_INLINE ssize_t keel_message_send_buffer(struct keel_endpoint *endpoint,
 }
 
 /* Defines a call that sends one buffer: a leaf function, and a second for what that refuses. */
-#define KEEL_DEFINE_SEND(name, parameters, arguments, ...)                                     \
+#define KEEL_DEFINE_SEND(name, descriptor, parameters, arguments, ...)                         \
 	static KEEL_NOINLINE ssize_t name##_rest parameters                                    \
 	{                                                                                      \
 		return keel_message_send_buffer(keel_endpoint_of(fid),                         \
-						KEEL_FAST_SEND(__VA_ARGS__));                  \
+						KEEL_FAST_SEND(__VA_ARGS__), descriptor);      \
 	}                                                                                      \
                                                                                                \
 	static ssize_t name parameters                                                         \
 	{                                                                                      \
 		ssize_t result;                                                                \
                                                                                                \
-		if (keel_message_send_leaf(keel_endpoint_of(fid), KEEL_FAST_SEND(__VA_ARGS__), \
+		if (!keel_may_be_on_gpu(descriptor) &&                                         \
+		    keel_message_send_leaf(keel_endpoint_of(fid), KEEL_FAST_SEND(__VA_ARGS__), \
 					   &result))                                           \
 			return result;                                                         \
 		return name##_rest arguments;                                                  \

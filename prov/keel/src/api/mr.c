@@ -1,12 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Memory regions. Local buffers need none, so descriptors are never looked at. */
+/* Memory regions. Of local buffers only device memory needs one, for its descriptor. */
+#include <fcntl.h>
 #include <stdlib.h>
 
+#include "api/descriptor.h"
 #include "api/objects.h"
 #include "api/unsupported.h"
 #include "core/worker.h"
 
 #define KNOWN_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* FI_MR_DMABUF and struct fi_mr_dmabuf, which older headers lack. */
+#define MR_DMABUF (UINT64_C(1) << 40)
+struct dmabuf {
+	int fd;
+	uint64_t offset;
+	size_t length;
+	void *base;
+};
 
 struct mr {
 	struct fid_mr fid;
@@ -17,6 +28,13 @@ struct mr {
 static struct mr *mr_of(struct fid *fid)
 {
 	return container_of(fid, struct mr, fid.fid);
+}
+
+static void destroy(struct mr *mr)
+{
+	if (mr->region.memory.fd >= 0)
+		close(mr->region.memory.fd);
+	free(mr);
 }
 
 static int mr_close(struct fid *fid)
@@ -34,7 +52,7 @@ static int mr_close(struct fid *fid)
 		keel_engines_unlock(domain->engines);
 	}
 	atomic_fetch_sub(&domain->users, 1);
-	free(mr);
+	destroy(mr);
 	return 0;
 }
 
@@ -97,57 +115,103 @@ int keel_mr_domain_control(struct fid *fid KEEL_UNUSED, int command, void *argum
 
 static struct fi_ops mr_fid_ops = KEEL_FID_OPS(mr_close, mr_bind, mr_control);
 
-static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,
-		  uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,
-		  void *context)
+/* A peer may ask for an rkey long after the application has closed its descriptor. */
+static int find_memory(const struct keel_domain *domain, const struct fi_mr_attr *attr,
+		       const struct dmabuf *dmabuf, struct keel_region *region)
+{
+	uintptr_t start = (uintptr_t)region->start;
+	int error = 0;
+
+	/* Without FI_HMEM the attributes may be of a version that has no `iface`. */
+	if (domain->regions.has_gpus && attr->iface != FI_HMEM_SYSTEM)
+		error = keel_gpu_locate(attr->iface,
+					(struct keel_range){start, start + region->length},
+					&region->memory.gpu);
+	if (error || !dmabuf || !region->memory.gpu)
+		return error;
+	region->memory.fd = fcntl(dmabuf->fd, F_DUPFD_CLOEXEC, 0);
+	region->memory.fd_offset = dmabuf->offset;
+	return region->memory.fd < 0 ? -errno : 0;
+}
+
+static int open_mr(struct keel_domain *domain, const struct fi_mr_attr *attr, struct iovec part,
+		   const struct dmabuf *dmabuf, struct fid_mr **result)
 {
 	KEEL_UNCANCELLABLE;
-	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
-	struct mr *mr;
+	struct mr *mr = malloc(sizeof(*mr));
 	int error;
 
-	if (flags & ~FI_RMA_EVENT)
-		return -FI_EBADFLAGS;
-	if (!result || (access & ~KNOWN_ACCESS))
-		return -FI_EINVAL;
-	mr = malloc(sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
 	mr->region = (struct keel_region){
-		.start = (uint8_t *)buffer,
-		.length = length,
-		.base = domain->regions.virtual_addresses ? (uintptr_t)buffer : offset,
-		.access = access,
+		.start = part.iov_base,
+		.length = part.iov_len,
+		.base = domain->regions.virtual_addresses ? (uintptr_t)part.iov_base : attr->offset,
+		.memory.fd = -1,
+		.access = attr->access,
 	};
-	error = keel_region_open(domain->engines, &mr->region, requested_key);
+	error = find_memory(domain, attr, dmabuf, &mr->region);
+	if (!error)
+		error = keel_region_open(domain->engines, &mr->region, attr->requested_key);
 	if (error) {
-		free(mr);
+		destroy(mr);
 		return error;
 	}
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &mr_fid_ops}, mr, mr->region.key};
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &mr_fid_ops},
+				  mr->region.memory.gpu ? keel_descriptor_for(mr->region.memory.gpu)
+							: mr,
+				  mr->region.key};
 	atomic_fetch_add(&domain->users, 1);
 	*result = &mr->fid;
 	return 0;
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **result)
+{
+	struct keel_domain *domain = container_of(fid, struct keel_domain, fid.fid);
+	uint64_t with_gpus = MR_DMABUF | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+	const struct dmabuf *dmabuf;
+
+	if (!attr || attr->iov_count != 1 || !attr->mr_iov)
+		return -FI_EINVAL;
+	if (flags & ~(FI_RMA_EVENT | (domain->regions.has_gpus ? with_gpus : 0)))
+		return -FI_EBADFLAGS;
+	if (!result || (attr->access & ~KNOWN_ACCESS))
+		return -FI_EINVAL;
+	if (!(flags & MR_DMABUF))
+		return open_mr(domain, attr, *attr->mr_iov, NULL, result);
+	dmabuf = (const void *)attr->mr_iov;
+	if (!dmabuf->base) {
+		keel_report("FI_MR_DMABUF needs a base_addr, as short transfers are copied");
+		return -FI_EINVAL;
+	}
+	return open_mr(domain, attr,
+		       (struct iovec){(uint8_t *)dmabuf->base + dmabuf->offset, dmabuf->length},
+		       dmabuf, result);
 }
 
 static int mr_regv(struct fid *fid, const struct iovec *parts, size_t count, uint64_t access,
 		   uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,
 		   void *context)
 {
-	if (count != 1 || !parts)
-		return -FI_EINVAL;
-	return mr_reg(fid, parts->iov_base, parts->iov_len, access, offset, requested_key, flags,
-		      result, context);
+	struct fi_mr_attr attr = {.mr_iov = parts,
+				  .iov_count = count,
+				  .access = access,
+				  .offset = offset,
+				  .requested_key = requested_key,
+				  .context = context};
+
+	return flags & MR_DMABUF ? -FI_EBADFLAGS : mr_regattr(fid, &attr, flags, result);
 }
 
-static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-		      struct fid_mr **result)
+static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,
+		  uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,
+		  void *context)
 {
-	if (!attr)
-		return -FI_EINVAL;
-	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-		       attr->requested_key, flags, result, attr->context);
+	return mr_regv(fid, &(struct iovec){(void *)buffer, length}, 1, access, offset,
+		       requested_key, flags, result, context);
 }
 
 struct fi_ops_mr keel_mr_ops = {

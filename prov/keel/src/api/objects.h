@@ -60,6 +60,7 @@ struct keel_ep {
 	uint64_t send_op_flags, receive_op_flags; /* as the application set them */
 	uint64_t send_completion;		  /* FI_COMPLETION unless selective */
 	size_t max_atomic_size;			  /* FI_OPT_MAX_ATOMIC_SIZE */
+	int p2p_mode;				  /* FI_OPT_FI_HMEM_P2P */
 	struct keel_av *av;
 	struct keel_eq *eq;
 	uint64_t enabled;     /* FI_TRANSMIT and FI_RECV, which differ only for contexts */
@@ -186,6 +187,9 @@ int keel_wait_control(int fd, enum fi_wait_obj wait_object, int command, void *a
 
 /* For the strerror calls: the text, in the application's buffer if it gave one. */
 const char *keel_error_text(const char *text, char *buffer, size_t size);
+
+/* With FI_HMEM, the next survey prefers those near the process's GPU, if it has settled on one. */
+void keel_prefer_adapters_for(const struct fi_info *info);
 
 /* The mr_mode bits by which the domain's regions work. */
 int keel_domain_mr_mode(const struct keel_domain *domain);

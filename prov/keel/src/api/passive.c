@@ -369,7 +369,7 @@ int keel_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	struct passive *passive;
 	int error;
 
-	if (!result || !keel_ep_info_fits(info) || !info->ep_attr ||
+	if (!result || !keel_ep_info_fits(NULL, info) || !info->ep_attr ||
 	    info->ep_attr->type != FI_EP_MSG || !keel_format_read_source(info, &source))
 		return -FI_EINVAL;
 	passive = malloc(sizeof(*passive));

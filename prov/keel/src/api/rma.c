@@ -29,7 +29,9 @@ static bool try_short_message(struct keel_endpoint *endpoint, const struct fi_ms
 
 	if (message->iov_count != 1 || message->rma_iov_count != 1 || !message->msg_iov ||
 	    message->rma_iov->len < message->msg_iov->iov_len ||
-	    (flags & (FI_FENCE | FI_REMOTE_CQ_DATA | FI_TRIGGER)))
+	    (flags & (FI_FENCE | FI_REMOTE_CQ_DATA | FI_TRIGGER)) ||
+	    (message->desc && endpoint->engine->regions->has_gpus &&
+	     keel_may_be_on_gpu(*message->desc)))
 		return false;
 	rma = (struct keel_short_rma){
 		flags & FI_WRITE,
@@ -55,7 +57,8 @@ static ssize_t submit_general(struct keel_endpoint *endpoint, const struct fi_ms
 	};
 
 	if (request.target_count > KEEL_IOV_LIMIT ||
-	    keel_buffers_set_vector(&request.buffers, message->msg_iov, message->iov_count))
+	    keel_buffers_take(endpoint, &request.buffers, message->msg_iov, message->desc,
+			      message->iov_count))
 		return -FI_EINVAL;
 	for (size_t i = 0; i < request.target_count; i++) {
 		const struct fi_rma_iov *target = &message->rma_iov[i];
@@ -87,18 +90,19 @@ static ssize_t submit_message(struct fid_ep *fid, const struct fi_msg_rma *messa
 
 /* For the calls with one target, whose length is that of the local buffers. */
 static KEEL_NOINLINE ssize_t submit_vector(struct fid_ep *fid, const struct iovec *parts,
-					   size_t count, fi_addr_t peer, uint64_t address,
-					   uint64_t key, uint64_t data, void *context,
-					   uint64_t flags)
+					   void **descriptors, size_t count, fi_addr_t peer,
+					   uint64_t address, uint64_t key, uint64_t data,
+					   void *context, uint64_t flags)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 	struct fi_rma_iov target = {address, 0, key};
 
 	for (size_t i = 0; parts && i < MIN(count, KEEL_IOV_LIMIT); i++)
 		target.len += parts[i].iov_len;
-	return submit(endpoint,
-		      &(struct fi_msg_rma){parts, NULL, count, peer, &target, 1, context, data},
-		      flags & FI_INJECT ? flags : flags | endpoint->send_flags);
+	return submit(
+		endpoint,
+		&(struct fi_msg_rma){parts, descriptors, count, peer, &target, 1, context, data},
+		flags & FI_INJECT ? flags : flags | endpoint->send_flags);
 }
 
 #define SHORT_WRITE(context, flags)                                          \
@@ -107,27 +111,27 @@ static KEEL_NOINLINE ssize_t submit_vector(struct fid_ep *fid, const struct iove
 		true, (void *)buffer, length, peer, address, key, (context), \
 			(flags) & (FI_COMPLETION | FI_INJECT)                \
 	}
-#define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), (length)}), 1
+#define ONE_PART(descriptor) (&(struct iovec){(void *)buffer, length}), (void *[]){descriptor}, 1
 
-static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length,
-			void *descriptor KEEL_UNUSED, fi_addr_t peer, uint64_t address,
-			uint64_t key, void *context)
+static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
+			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 
-	if (try_short(false, endpoint,
+	if (!keel_may_be_on_gpu(descriptor) &&
+	    try_short(false, endpoint,
 		      &(struct keel_short_rma){false, buffer, length, peer, address, key, context,
 					       endpoint->send_flags & FI_COMPLETION}))
 		return 0;
-	return submit_vector(fid, ONE_PART(buffer, length), peer, address, key, 0, context,
-			     FI_READ);
+	return submit_vector(fid, ONE_PART(descriptor), peer, address, key, 0, context, FI_READ);
 }
 
-static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *parts,
-			 void **descriptors KEEL_UNUSED, size_t count, fi_addr_t peer,
-			 uint64_t address, uint64_t key, void *context)
+static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
+			 size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
+			 void *context)
 {
-	return submit_vector(fid, parts, count, peer, address, key, 0, context, FI_READ);
+	return submit_vector(fid, parts, descriptors, count, peer, address, key, 0, context,
+			     FI_READ);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
@@ -136,33 +140,34 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *message,
 }
 
 static KEEL_NOINLINE ssize_t write_rest(struct fid_ep *fid, const void *buffer, size_t length,
-					void *descriptor KEEL_UNUSED, fi_addr_t peer,
-					uint64_t address, uint64_t key, void *context)
+					void *descriptor, fi_addr_t peer, uint64_t address,
+					uint64_t key, void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 
-	if (try_short(false, endpoint, &SHORT_WRITE(context, endpoint->send_flags)))
+	if (!keel_may_be_on_gpu(descriptor) &&
+	    try_short(false, endpoint, &SHORT_WRITE(context, endpoint->send_flags)))
 		return 0;
-	return submit_vector(fid, ONE_PART(buffer, length), peer, address, key, 0, context,
-			     FI_WRITE);
+	return submit_vector(fid, ONE_PART(descriptor), peer, address, key, 0, context, FI_WRITE);
 }
 
-static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length,
-			 void *descriptor KEEL_UNUSED, fi_addr_t peer, uint64_t address,
-			 uint64_t key, void *context)
+static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
+			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
 	struct keel_endpoint *endpoint = keel_endpoint_of(fid);
 
-	if (try_short(true, endpoint, &SHORT_WRITE(context, endpoint->send_flags)))
+	if (!keel_may_be_on_gpu(descriptor) &&
+	    try_short(true, endpoint, &SHORT_WRITE(context, endpoint->send_flags)))
 		return 0;
 	return write_rest(fid, buffer, length, descriptor, peer, address, key, context);
 }
 
-static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *parts,
-			  void **descriptors KEEL_UNUSED, size_t count, fi_addr_t peer,
-			  uint64_t address, uint64_t key, void *context)
+static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
+			  size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
+			  void *context)
 {
-	return submit_vector(fid, parts, count, peer, address, key, 0, context, FI_WRITE);
+	return submit_vector(fid, parts, descriptors, count, peer, address, key, 0, context,
+			     FI_WRITE);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
@@ -175,22 +180,22 @@ static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length,
 {
 	if (try_short(true, keel_endpoint_of(fid), &SHORT_WRITE(NULL, FI_INJECT)))
 		return 0;
-	return submit_vector(fid, ONE_PART(buffer, length), peer, address, key, 0, NULL,
+	return submit_vector(fid, ONE_PART(NULL), peer, address, key, 0, NULL,
 			     FI_WRITE | FI_INJECT);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,
-			     void *descriptor KEEL_UNUSED, uint64_t data, fi_addr_t peer,
-			     uint64_t address, uint64_t key, void *context)
+			     void *descriptor, uint64_t data, fi_addr_t peer, uint64_t address,
+			     uint64_t key, void *context)
 {
-	return submit_vector(fid, ONE_PART(buffer, length), peer, address, key, data, context,
+	return submit_vector(fid, ONE_PART(descriptor), peer, address, key, data, context,
 			     FI_WRITE | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t peer, uint64_t address, uint64_t key)
 {
-	return submit_vector(fid, ONE_PART(buffer, length), peer, address, key, data, NULL,
+	return submit_vector(fid, ONE_PART(NULL), peer, address, key, data, NULL,
 			     FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA);
 }
 

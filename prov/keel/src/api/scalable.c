@@ -292,7 +292,7 @@ int keel_scalable_open(struct fid_domain *domain, struct fi_info *info, struct f
 	size_t tx_count, rx_count, count;
 	int error;
 
-	if (!result || !keel_ep_info_fits(info) || !info->ep_attr ||
+	if (!result || !keel_ep_info_fits(keel_domain_of(domain), info) || !info->ep_attr ||
 	    info->ep_attr->type == FI_EP_MSG || !keel_format_read_source(info, &source))
 		return -FI_EINVAL;
 	tx_count = count_of_contexts(info->ep_attr->tx_ctx_cnt);

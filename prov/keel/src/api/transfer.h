@@ -3,6 +3,7 @@
 #ifndef KEEL_API_TRANSFER_H
 #define KEEL_API_TRANSFER_H
 
+#include "api/descriptor.h"
 #include "api/limits.h"
 #include "api/objects.h"
 #include "base/yield.h"

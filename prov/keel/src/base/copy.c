@@ -6,7 +6,7 @@ int keel_buffers_set_vector(struct keel_buffers *buffers, const struct iovec *pa
 	if (count > KEEL_IOV_LIMIT || (count && !parts))
 		return -FI_EINVAL;
 	buffers->count = count;
-	buffers->length = 0;
+	buffers->length = buffers->on_gpu = 0;
 	buffers->parts[0] = (struct iovec){0};
 	for (size_t i = 0; i < count; i++) {
 		buffers->parts[i] = parts[i];
@@ -14,6 +14,33 @@ int keel_buffers_set_vector(struct keel_buffers *buffers, const struct iovec *pa
 			return -FI_EINVAL;
 	}
 	return 0;
+}
+
+struct keel_buffers keel_buffers_slice(const struct keel_buffers *buffers, size_t offset,
+				       size_t length)
+{
+	struct keel_buffers slice = {0};
+
+	while (slice.length < length && offset < buffers->length) {
+		struct iovec run = keel_buffers_at(buffers, offset);
+
+		run.iov_len = MIN(run.iov_len, length - slice.length);
+		slice.gpus[slice.count] = keel_buffers_gpu_at(buffers, offset);
+		slice.parts[slice.count++] = run;
+		slice.length += run.iov_len;
+		offset += run.iov_len;
+	}
+	return slice;
+}
+
+size_t keel_buffers_gpu_bytes(const struct keel_buffers *buffers, size_t offset, size_t length)
+{
+	struct keel_buffers slice = keel_buffers_slice(buffers, offset, length);
+	size_t bytes = 0;
+
+	for (size_t i = 0; i < slice.count; i++)
+		bytes += slice.gpus[i] ? slice.parts[i].iov_len : 0;
+	return bytes;
 }
 
 KEEL_INLINE void transfer(const struct keel_buffers *buffers, size_t offset, char *flat,

@@ -14,7 +14,11 @@
 #define KEEL_SHORT_PAYLOAD 16
 
 struct keel_buffers {
-	size_t count;
+	uint32_t count;
+	union {
+		uint8_t gpus[KEEL_IOV_LIMIT]; /* each part's, by number; 0 for host memory */
+		uint32_t on_gpu;	      /* so the processor must not touch them */
+	};
 	size_t length; /* of all parts */
 	struct iovec parts[KEEL_IOV_LIMIT];
 };
@@ -46,13 +50,14 @@ KEEL_INLINE void keel_copy(void *restrict target, const void *restrict source, s
 KEEL_INLINE void keel_buffers_set(struct keel_buffers *buffers, const void *base, size_t length)
 {
 	buffers->count = 1;
+	buffers->on_gpu = 0;
 	buffers->length = length;
 	buffers->parts[0] = (struct iovec){(void *)base, length};
 }
 
 KEEL_INLINE void keel_buffers_copy(struct keel_buffers *target, const struct keel_buffers *source)
 {
-	if (keel_likely(source->count == 1))
+	if (keel_likely(source->count == 1 && !source->on_gpu))
 		keel_buffers_set(target, source->parts[0].iov_base, source->length);
 	else
 		*target = *source;
@@ -75,7 +80,28 @@ static inline struct iovec keel_buffers_at(const struct keel_buffers *buffers, s
 	return (struct iovec){0};
 }
 
-/* Both leave out whatever lies past the end of the buffers. */
+/* The GPU of the byte at `offset`, or 0. */
+static inline unsigned int keel_buffers_gpu_at(const struct keel_buffers *buffers, size_t offset)
+{
+	for (size_t i = 0; buffers->on_gpu && i < buffers->count;
+	     offset -= buffers->parts[i++].iov_len)
+		if (offset < buffers->parts[i].iov_len)
+			return buffers->gpus[i];
+	return 0;
+}
+
+/* The GPU of the first part that has one. */
+static inline unsigned int keel_buffers_first_gpu(const struct keel_buffers *buffers)
+{
+	return buffers->gpus[__builtin_ctz(buffers->on_gpu) / 8];
+}
+
+/* As much of the span as the buffers have, without empty parts. */
+struct keel_buffers keel_buffers_slice(const struct keel_buffers *buffers, size_t offset,
+				       size_t length);
+size_t keel_buffers_gpu_bytes(const struct keel_buffers *buffers, size_t offset, size_t length);
+
+/* For host memory. Both leave out whatever lies past the end of the buffers. */
 void keel_gather(void *target, const struct keel_buffers *source, size_t offset, size_t length);
 void keel_scatter(const struct keel_buffers *target, size_t offset, const void *source,
 		  size_t length);

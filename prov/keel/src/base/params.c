@@ -163,6 +163,13 @@ static bool parse_switch(const char *text, bool *flag)
 	return *flag || IS_ONE_OF(text, "0", "no", "n", "off", "false");
 }
 
+bool keel_switch_is_on(const char *text)
+{
+	bool on;
+
+	return text && parse_switch(text, &on) && on;
+}
+
 static bool parse(const struct param *param, const char *text, void *field)
 {
 	bool *flag = field, valid, on;

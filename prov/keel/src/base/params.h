@@ -49,6 +49,9 @@ static inline unsigned int keel_retry_count(const struct keel_params *params, bo
 
 void keel_params_define(void);
 
+/* For a variable of libfabric's own. `text` is NULL if it is not set. */
+bool keel_switch_is_on(const char *text);
+
 /*
  * Returns 0, or -FI_EINVAL after reporting every value that is wrong. A process's first call also
  * warns of names that are not parameters.

@@ -59,7 +59,13 @@
 	X(moved_transfers)            \
 	X(srq_growths)                \
 	X(wakes_sent)                 \
-	X(background_polls)
+	X(background_polls)           \
+	X(device_bytes)               \
+	X(device_direct_bytes)        \
+	X(device_ipc_bytes)           \
+	X(device_staged_bytes)        \
+	X(ipc_opens)                  \
+	X(ipc_closes)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;

@@ -236,8 +236,8 @@ static inline bool keel_peer_is_outstanding(struct keel_peer *peer, uint32_t pos
 KEEL_INLINE bool keel_peer_expose(struct keel_peer *peer, struct iovec buffer,
 				  struct keel_remote_iov *iov, struct keel_mr_entry **registration)
 {
-	struct keel_buffer_use use = {peer->lane.adapter, buffer.iov_base, buffer.iov_len,
-				      KEEL_USE_EXPOSE, true};
+	struct keel_buffer_use use = {
+		peer->lane.adapter, buffer.iov_base, buffer.iov_len, KEEL_USE_EXPOSE, true, 0};
 	struct keel_interface *interface = peer->lane.interface;
 
 	*iov = (struct keel_remote_iov){(uintptr_t)buffer.iov_base, buffer.iov_len, {0}};
@@ -285,7 +285,7 @@ KEEL_INLINE void keel_peer_transfer(struct keel_peer *peer, struct keel_transfer
 /* Whether a transfer needs this processor to go on. */
 static inline bool keel_worker_is_copying(const struct keel_worker *worker)
 {
-	return worker->interface.pending & KEEL_PENDING_CMA;
+	return worker->interface.pending & (KEEL_PENDING_CMA | KEEL_PENDING_GPU);
 }
 
 /* The oldest of the worker's finished transfers, or NULL. */

@@ -3,6 +3,7 @@
 
 #include "core/bulk.h"
 #include "core/dispatch.h"
+#include "mem/gpu_cache.h"
 
 /* A queue pair takes a millisecond to set up, so bulk lanes wait for this many pieces' worth. */
 #define PIECES_PER_REVIEW 128
@@ -59,15 +60,48 @@ static struct keel_peer *next_lane(struct keel_bulk *bulk)
 	return &bulk->lanes[bulk->turn];
 }
 
-/* Unless `on_any_adapter`, it stays with the adapter for packets, where buffers are registered
- * first. */
-static void add_whole(struct keel_peer *peer, struct keel_transfer *transfer, bool on_any_adapter)
+/* Any adapter is near to host memory. */
+static bool is_near(const struct keel_peer *lane, unsigned int gpu)
+{
+	struct keel_resources *resources = lane->lane.interface->resources;
+
+	return keel_likely(!gpu) ||
+	       keel_gpu_cache_nearest(&resources->mr_cache, gpu, &resources->hca) >>
+			       lane->lane.adapter->index &
+		       1;
+}
+
+/*
+ * The lane on whose adapter a buffer is registered first: the one for packets, unless another is
+ * nearer to the GPU at either end. `transfer` is NULL for a buffer that the peer is to read.
+ */
+static struct keel_peer *home_lane(struct keel_peer *peer, unsigned int gpu,
+				   const struct keel_transfer *transfer)
+{
+	struct keel_peer *home = !transfer || keel_pipeline_takes(peer, transfer) ? peer : NULL;
+
+	if (keel_likely(home && is_near(peer, gpu)) || peer->error)
+		return peer;
+	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
+		if (!keel_bulk_lane_is_usable(bulk) ||
+		    (transfer && !keel_pipeline_takes(bulk, transfer)))
+			continue;
+		if (is_near(bulk, gpu))
+			return bulk;
+		home = home ? home : bulk;
+	}
+	return home ? home : peer;
+}
+
+/* It stays with the adapter, unless that is NULL. */
+static void add_whole(struct keel_peer *peer, struct keel_transfer *transfer,
+		      const struct keel_adapter *adapter)
 {
 	for (size_t i = peer->bulk && !peer->error ? peer->bulk->count : 0; i--;) {
 		struct keel_peer *bulk = next_lane(peer->bulk);
 
 		if (keel_bulk_lane_is_usable(bulk) && keel_pipeline_takes(bulk, transfer) &&
-		    (on_any_adapter || bulk->lane.adapter == peer->lane.adapter)) {
+		    (!adapter || bulk->lane.adapter == adapter)) {
 			keel_pipeline_add(bulk, transfer);
 			return;
 		}
@@ -126,7 +160,9 @@ static unsigned int choose_lanes(struct keel_peer *peer, const struct keel_trans
 	for (size_t i = 0; i < peer->bulk->count && count < most; i++) {
 		struct keel_peer *bulk = next_lane(peer->bulk);
 
-		if (!keel_bulk_lane_is_usable(bulk) || !keel_pipeline_takes(bulk, transfer))
+		if (!keel_bulk_lane_is_usable(bulk) || !keel_pipeline_takes(bulk, transfer) ||
+		    (!is_near(bulk, transfer->gpu) &&
+		     bulk->lane.adapter != transfer->registration->adapter))
 			continue;
 		buffer.adapter = bulk->lane.adapter;
 		pieces[count] = (struct keel_transfer){
@@ -148,6 +184,7 @@ static void post_pieces(struct keel_stripe *stripe)
 		struct keel_transfer *piece = &stripe->pieces[i];
 
 		piece->local = (uint8_t *)transfer->local + i * size;
+		piece->gpu = transfer->gpu;
 		piece->remote = transfer->remote;
 		piece->remote.address += i * size;
 		piece->remote.length =
@@ -184,18 +221,20 @@ static bool split(struct keel_peer *peer, struct keel_transfer *transfer)
 void keel_stripe_add(struct keel_peer *peer, struct keel_transfer *transfer)
 {
 	size_t length = transfer->remote.length;
+	struct keel_peer *home;
 
 	peer->pipeline.unreviewed += length;
 	if (keel_unlikely(peer->pipeline.unreviewed >= PIECES_PER_REVIEW * stripe_size(peer)))
 		review(peer);
+	home = peer->bulk ? home_lane(peer, transfer->gpu, transfer) : peer;
 	if (peer->bulk && peer->bulk->count > 1 && length >= 2 * stripe_size(peer)) {
 		/* A refused RMA must touch no memory, but pieces are checked one by one. */
 		transfer->striper_waits = transfer->whole && !is_proven(peer->bulk, transfer);
 		if (!transfer->striper_waits &&
-		    (!keel_pipeline_register(peer, transfer) || split(peer, transfer)))
+		    (!keel_pipeline_register(home, transfer) || split(peer, transfer)))
 			return;
 	}
-	add_whole(peer, transfer, false);
+	add_whole(peer, transfer, home->lane.adapter);
 }
 
 /* FI_EOPNOTSUPP leaves the transfer to packets, so any other error of a piece comes first. */
@@ -228,7 +267,7 @@ struct keel_transfer *keel_stripe_collect(struct keel_transfer *transfer)
 		transfer->error = peer->error;
 		if (!transfer->error) {
 			keel_peer_stats(peer)->moved_transfers++;
-			add_whole(peer, transfer, true);
+			add_whole(peer, transfer, NULL);
 			return NULL;
 		}
 	}
@@ -239,19 +278,21 @@ struct keel_transfer *keel_stripe_collect(struct keel_transfer *transfer)
 	return transfer;
 }
 
-size_t keel_stripe_expose(struct keel_peer *peer, struct keel_remote_iov *iov,
-			  struct keel_mr_entry *registrations[KEEL_MAX_PORTS])
+KEEL_INLINE size_t expose_on_others(struct keel_peer *peer, unsigned int gpu,
+				    struct keel_remote_iov *iov,
+				    struct keel_mr_entry **registrations)
 {
 	struct keel_interface *interface = peer->lane.interface;
-	struct keel_buffer_use buffer = {NULL, (void *)(uintptr_t)iov->address, iov->length,
-					 KEEL_USE_EXPOSE, false};
+	struct keel_buffer_use buffer = {
+		NULL, (void *)(uintptr_t)iov->address, iov->length, KEEL_USE_EXPOSE, false, gpu};
 	size_t count = 1;
 
 	if (iov->length < 2 * stripe_size(peer))
 		return count;
 	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
 		buffer.adapter = bulk->lane.adapter;
-		if (!keel_bulk_lane_is_usable(bulk) || iov->rkeys[buffer.adapter->index])
+		if (!keel_bulk_lane_is_usable(bulk) || iov->rkeys[buffer.adapter->index] ||
+		    !is_near(bulk, gpu))
 			continue;
 		registrations[count] =
 			keel_mr_cache_share(&interface->resources->mr_cache, registrations[0],
@@ -260,4 +301,29 @@ size_t keel_stripe_expose(struct keel_peer *peer, struct keel_remote_iov *iov,
 			iov->rkeys[buffer.adapter->index] = registrations[count++]->mr->rkey;
 	}
 	return count;
+}
+
+size_t keel_stripe_expose(struct keel_peer *peer, struct keel_remote_iov *iov,
+			  struct keel_mr_entry *registrations[KEEL_MAX_PORTS])
+{
+	return expose_on_others(peer, 0, iov, registrations);
+}
+
+size_t keel_stripe_expose_gpu(struct keel_peer *peer, struct iovec part, unsigned int gpu,
+			      bool stripes, struct keel_remote_iov *iov,
+			      struct keel_mr_entry **registrations)
+{
+	struct keel_interface *interface = peer->lane.interface;
+	struct keel_peer *home =
+		stripes && part.iov_len > KEEL_MAX_PAYLOAD ? home_lane(peer, gpu, NULL) : peer;
+	struct keel_buffer_use buffer = {home->lane.adapter, part.iov_base, part.iov_len,
+					 KEEL_USE_EXPOSE,    false,	    gpu};
+
+	*registrations =
+		keel_mr_cache_acquire(&interface->resources->mr_cache, &buffer, &interface->stats);
+	if (!*registrations)
+		return 0;
+	*iov = (struct keel_remote_iov){(uintptr_t)part.iov_base, part.iov_len, {0}};
+	iov->rkeys[buffer.adapter->index] = (*registrations)->mr->rkey;
+	return stripes ? expose_on_others(peer, gpu, iov, registrations) : 1;
 }

@@ -27,4 +27,12 @@ struct keel_transfer *keel_stripe_collect(struct keel_transfer *transfer);
 size_t keel_stripe_expose(struct keel_peer *peer, struct keel_remote_iov *iov,
 			  struct keel_mr_entry *registrations[KEEL_MAX_PORTS]);
 
+/*
+ * Lets a peer on the fabric read a buffer that may be on a GPU. With `stripes`, that is through the
+ * adapters nearest to the GPU. Returns the number of registrations, which is 0 for a refusal.
+ */
+size_t keel_stripe_expose_gpu(struct keel_peer *peer, struct iovec part, unsigned int gpu,
+			      bool stripes, struct keel_remote_iov *iov,
+			      struct keel_mr_entry **registrations);
+
 #endif

@@ -72,7 +72,7 @@ void keel_pipeline_add(struct keel_peer *peer, struct keel_transfer *transfer)
 	size_t length = transfer->remote.length;
 
 	transfer->lane = &peer->lane;
-	if (length <= KEEL_MAX_PAYLOAD && !transfer->stripe)
+	if (length <= KEEL_MAX_PAYLOAD && !transfer->stripe && !transfer->gpu)
 		transfer->bounce = keel_session_next_bounce(keel_peer_worker(peer), peer);
 	if (transfer->bounce) {
 		keel_bounce_take(&peer->lane.interface->bounce);

@@ -10,8 +10,9 @@ KEEL_INLINE struct keel_buffer_use keel_transfer_buffer(const struct keel_peer *
 {
 	/* RMA is never copied by choice: packets would wait for the target to poll. */
 	return (struct keel_buffer_use){
-		peer->lane.adapter, transfer->local, transfer->remote.length,
-		transfer->write ? KEEL_USE_SOURCE : KEEL_USE_TARGET, .may_copy = !transfer->whole};
+		peer->lane.adapter,	      transfer->local,
+		transfer->remote.length,      transfer->write ? KEEL_USE_SOURCE : KEEL_USE_TARGET,
+		.may_copy = !transfer->whole, .gpu = transfer->gpu};
 }
 
 /* Whether the lane could carry the transfer, given a registration on its adapter. */

@@ -303,9 +303,12 @@ static void choose_ports(struct keel_hca *hca, const struct keel_params *params)
 {
 	struct keel_survey *survey = hca->survey;
 
-	for (int i = 0; i < MAX_DEVICES; i++)
-		if (survey->adapters[i].context)
-			survey->adapters[i].distance = keel_numa_distance(survey->devices[i]);
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		if (!survey->adapters[i].context)
+			continue;
+		survey->adapters[i].distance = keel_numa_distance(survey->devices[i]);
+		survey->adapters[i].gpu_distance = keel_gpu_distance(survey->devices[i]);
+	}
 	memcpy(survey->ranked, survey->ports, survey->port_count * sizeof(*survey->ports));
 	for (size_t i = 0; i < survey->port_count; i++)
 		survey->ranked[i].params = params;

@@ -84,6 +84,52 @@ uint64_t keel_pci_root_port(const struct ibv_device *device)
 	return number;
 }
 
+static unsigned int count_slashes(const char *text)
+{
+	unsigned int count = 0;
+
+	for (; *text; text++)
+		count += *text == '/';
+	return count;
+}
+
+unsigned int keel_pci_distance(const struct ibv_device *device, const char *bus_id)
+{
+	char link[PATH_MAX], ours[PATH_MAX], theirs[PATH_MAX], node[KEEL_SYSFS_SIZE],
+		other_node[KEEL_SYSFS_SIZE];
+	size_t common = 0;
+	const char *root;
+
+	snprintf(link, sizeof(link), "%s/device", device->ibdev_path);
+	if (!realpath(link, ours))
+		return KEEL_PCI_OTHER_NODE;
+	snprintf(link, sizeof(link), "/sys/bus/pci/devices/%s", bus_id);
+	if (!realpath(link, theirs))
+		return KEEL_PCI_OTHER_NODE;
+	for (size_t i = 0; ours[i] && ours[i] == theirs[i]; i++)
+		common = ours[i] == '/' ? i : common;
+	root = strstr(ours, "/devices/");
+	root = root ? strstr(root, "/pci") : NULL;
+	if (root && root < ours + common)
+		return count_slashes(ours + common) + count_slashes(theirs + common);
+	return strcmp(keel_sysfs_read(node, "%s/numa_node", ours),
+		      keel_sysfs_read(other_node, "%s/numa_node", theirs)) != 0
+		       ? KEEL_PCI_OTHER_NODE
+		       : KEEL_PCI_SAME_NODE;
+}
+
+static _Thread_local const char *assumed_gpu;
+
+void keel_assume_gpu(const char *bus_id)
+{
+	assumed_gpu = bus_id;
+}
+
+unsigned int keel_gpu_distance(const struct ibv_device *device)
+{
+	return assumed_gpu ? keel_pci_distance(device, assumed_gpu) : 0;
+}
+
 static unsigned long first_variable(const char *const *names, unsigned long otherwise)
 {
 	for (; *names; names++) {

@@ -17,6 +17,21 @@ unsigned int keel_numa_distance(const struct ibv_device *device);
  */
 uint64_t keel_pci_root_port(const struct ibv_device *device);
 
+/*
+ * How far the adapter is from the PCI device with this bus id: the hops between the two if they are
+ * under one host bridge, and otherwise one of these.
+ */
+enum {
+	KEEL_PCI_SAME_NODE = 100, /* NUMA node */
+	KEEL_PCI_OTHER_NODE,
+};
+unsigned int keel_pci_distance(const struct ibv_device *device, const char *bus_id);
+
+/* This thread's next surveys put the adapters first that are nearest to this GPU, or to none. */
+void keel_assume_gpu(const char *bus_id);
+/* keel_pci_distance() to that GPU, or 0. */
+unsigned int keel_gpu_distance(const struct ibv_device *device);
+
 /* As the launcher says, or -1. */
 long keel_rank_in_job(void);
 

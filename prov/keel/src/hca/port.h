@@ -36,10 +36,11 @@ struct keel_adapter {
 	struct ibv_pd *pd;
 	struct ibv_device_attr limits;
 	const char *name;
-	unsigned int index;    /* in its keel_hca */
-	unsigned int distance; /* see keel_numa_distance() */
-	uint64_t card;	       /* equal for the PCI functions of one physical card */
-	uint64_t root_port;    /* equal for adapters that share a link; see keel_pci_root_port() */
+	unsigned int index;	   /* in its keel_hca */
+	unsigned int distance;	   /* see keel_numa_distance() */
+	unsigned int gpu_distance; /* see keel_gpu_distance() */
+	uint64_t card;		   /* equal for the PCI functions of one physical card */
+	uint64_t root_port; /* equal for adapters that share a link; see keel_pci_root_port() */
 	/* Added to the access of buffers that are read only after a completion, unlike regions. */
 	unsigned int buffer_access;
 	bool dead;

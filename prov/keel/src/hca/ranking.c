@@ -40,6 +40,10 @@ enum keel_advantage keel_port_advantage(const struct keel_port *port, const stru
 		return tier_advantage(port, other);
 	if (is_configured(port) != is_configured(other))
 		return is_configured(port) ? KEEL_IS_CONFIGURED : KEEL_NO_ADVANTAGE;
+	if (port->adapter->gpu_distance != other->adapter->gpu_distance)
+		return port->adapter->gpu_distance < other->adapter->gpu_distance
+			       ? KEEL_IS_NEARER
+			       : KEEL_NO_ADVANTAGE;
 	return port->adapter->distance < other->adapter->distance ? KEEL_IS_NEARER
 								  : KEEL_NO_ADVANTAGE;
 }

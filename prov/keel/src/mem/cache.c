@@ -47,6 +47,7 @@ void keel_cache_insert(struct keel_cache *cache, struct keel_cache_tree *tree,
 {
 	RB_INSERT(keel_cache_tree, tree, entry);
 	entry->tree = tree;
+	entry->cache = cache;
 	cache->entries++;
 	cache->bytes += keel_range_length(entry->range);
 }

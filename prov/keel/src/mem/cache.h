@@ -25,6 +25,7 @@ struct keel_mr_entry {
 	struct keel_range range;
 	RB_ENTRY(keel_mr_entry) node;
 	struct keel_cache_tree *tree;	   /* NULL unless it is cached */
+	struct keel_cache *cache;	   /* that has the tree */
 	struct keel_mr_entry *prev, *next; /* while it is cached and idle */
 	size_t users;
 	struct keel_room *room; /* that a region's registration takes */
@@ -32,7 +33,13 @@ struct keel_mr_entry {
 	struct ibv_mr *mr;
 	struct keel_adapter *adapter;
 	uint64_t cost; /* the time that it took to make, if it serves a single transfer */
-	struct keel_pieces pieces; /* if it is cached */
+	/* If it is cached: what tells that its host memory, or its device memory, has gone. */
+	struct keel_pieces pieces;
+	struct keel_entry_owner {
+		uintptr_t address;
+		uint64_t id;
+		uint8_t gpu;
+	} owner;
 };
 
 RB_HEAD(keel_cache_tree, keel_mr_entry);

@@ -4,11 +4,11 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "hca/pinned.h"
+#include "mem/gpu_cache.h"
 
 /* Pages that the application has freed stay pinned until the cache hears of it. */
 #define SWEEP_INTERVAL (250 * KEEL_MILLISECOND)
@@ -28,13 +28,6 @@
 /* How often queues have lacked room. Engines have separate locks, so each flushes itself. */
 static _Atomic uint64_t shortages;
 
-static struct keel_range whole_pages(struct keel_range range)
-{
-	uintptr_t page = getpagesize();
-
-	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
-}
-
 void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry)
 {
 	KEEL_UNCANCELLABLE;
@@ -42,7 +35,7 @@ void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry 
 
 	ibv_dereg_mr(entry->mr);
 	if (entry->room)
-		keel_room_give_back(entry->room, keel_range_length(whole_pages(entry->range)));
+		keel_room_give_back(entry->room, keel_range_length(keel_whole_pages(entry->range)));
 	if (entry->cost)
 		keel_tradeoff_record(&mr_cache->tradeoff, keel_range_length(entry->range),
 				     entry->cost + keel_now() - start);
@@ -125,6 +118,7 @@ void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
 		.max_bytes = MIN(params->cache_size, keel_pinned_limit() / 2),
 		.service = service,
 		.sweep.expired = sweep,
+		.gpu.is_wanted = params->cache_entries && params->cache_size,
 	};
 	if (!hca->adapter_count)
 		return;
@@ -148,6 +142,7 @@ void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
 void keel_mr_cache_close(struct keel_mr_cache *mr_cache)
 {
 	evict_bytes(mr_cache, SIZE_MAX);
+	keel_gpu_cache_empty(mr_cache);
 	if (mr_cache->monitor)
 		keel_monitor_close(mr_cache->monitor);
 }
@@ -209,7 +204,7 @@ static struct keel_mr_entry *create(struct keel_mr_cache *mr_cache, struct keel_
 				    struct keel_range range, uint64_t address, unsigned int access)
 {
 	struct keel_mr_entry *entry = calloc(1, sizeof(*entry));
-	struct keel_range pages = whole_pages(range);
+	struct keel_range pages = keel_whole_pages(range);
 
 	if (!entry)
 		return NULL;
@@ -231,7 +226,7 @@ struct keel_mr_entry *keel_mr_cache_register(struct keel_mr_cache *mr_cache, str
 					     struct keel_adapter *adapter, struct keel_range range,
 					     uint64_t address, unsigned int access)
 {
-	size_t bytes = keel_range_length(whole_pages(range));
+	size_t bytes = keel_range_length(keel_whole_pages(range));
 	struct keel_mr_entry *entry;
 
 	if (!may_register(mr_cache, adapter))
@@ -261,7 +256,7 @@ bool keel_mr_cache_follow(struct keel_mr_cache *mr_cache, struct keel_range rang
 		return false;
 	/* A watch is deferred only until the second use, which a region is certain to have. */
 	for (int use = 0; use < 2 && watching == KEEL_WATCH_DEFERRED; use++)
-		watching = keel_watch_pages(mr_cache->monitor, whole_pages(range), &pieces);
+		watching = keel_watch_pages(mr_cache->monitor, keel_whole_pages(range), &pieces);
 	if (watching != KEEL_WATCH_BEGUN)
 		return false;
 	atomic_store(&mr_cache->monitor->reader.changes->gives_notice, true);
@@ -278,16 +273,6 @@ bool keel_mr_cache_has_changed(const struct keel_mr_cache *mr_cache, struct keel
 	while (mr_cache->monitor && keel_changes_next(mr_cache->changes, position, &changed))
 		overlaps |= changed.start < range.end && range.start < changed.end;
 	return overlaps;
-}
-
-KEEL_INLINE struct keel_mr_entry *reuse(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry,
-					struct keel_stats *stats)
-{
-	if (!entry->users++)
-		DL_DELETE(mr_cache->cache.idle, entry);
-	entry->reused = true;
-	stats->registration_hits++;
-	return entry;
 }
 
 /* The look-up for memory that has been changing, or lies in several mappings. */
@@ -359,11 +344,7 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 				 const struct keel_buffer_use *buffer, struct keel_range range,
 				 struct keel_stats *stats)
 {
-	static const unsigned int access[KEEL_USES] = {
-		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
-		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
-	};
-	struct keel_range pages = whole_pages(range);
+	struct keel_range pages = keel_whole_pages(range);
 	struct keel_mr_entry *entry;
 	enum keel_watching watching;
 	struct keel_pieces pieces;
@@ -388,8 +369,7 @@ static struct keel_mr_entry *add(struct keel_mr_cache *mr_cache, struct keel_cac
 	}
 	start = keel_now();
 	range = cached ? pages : range;
-	entry = create(mr_cache, buffer->adapter, range, range.start,
-		       access[buffer->use] | buffer->adapter->buffer_access);
+	entry = create(mr_cache, buffer->adapter, range, range.start, keel_access_for(buffer));
 	if (!entry) {
 		stats->registration_failures++;
 		return NULL;
@@ -419,10 +399,9 @@ static KEEL_NOINLINE struct keel_mr_entry *acquire_slowly(struct keel_mr_cache *
 		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use);
 	struct keel_mr_entry *entry = mr_cache->monitor ? find_valid(mr_cache, tree, range) : NULL;
 
-	entry = entry ? reuse(mr_cache, entry, stats) : add(mr_cache, tree, buffer, range, stats);
-	stats->registration_evictions += mr_cache->evictions;
-	stats->registration_invalidations += mr_cache->invalidations;
-	mr_cache->evictions = mr_cache->invalidations = 0;
+	entry = entry ? keel_mr_cache_reuse(entry, stats)
+		      : add(mr_cache, tree, buffer, range, stats);
+	keel_mr_cache_count_losses(mr_cache, stats);
 	return entry;
 }
 
@@ -432,15 +411,18 @@ struct keel_mr_entry *keel_mr_cache_acquire(struct keel_mr_cache *mr_cache,
 {
 	uintptr_t start = (uintptr_t)buffer->address;
 	struct keel_range range = {start, start + buffer->length};
-	struct keel_mr_entry *entry = keel_cache_find(
-		keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use), range);
+	struct keel_mr_entry *entry;
 
+	if (keel_unlikely(buffer->gpu))
+		return keel_gpu_cache_acquire(mr_cache, buffer, stats);
+	entry = keel_cache_find(keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use),
+				range);
 	/* Ask the kernel before the log, or an unmap could be missed: see mem/monitor.h. */
 	if (keel_likely(entry && entry->pieces.count == 1 &&
 			keel_monitor_probe(mr_cache->monitor, keel_piece(&entry->pieces, 0)) ==
 				KEEL_PROBE_WATCHED &&
 			keel_changes_are_quiet(mr_cache->changes, mr_cache->position)))
-		return reuse(mr_cache, entry, stats);
+		return keel_mr_cache_reuse(entry, stats);
 	return acquire_slowly(mr_cache, buffer, range, stats);
 }
 
@@ -460,11 +442,13 @@ struct keel_mr_entry *keel_mr_cache_share(struct keel_mr_cache *mr_cache,
 	}
 	if (!first->reused || !first->tree)
 		return NULL;
+	if (buffer->gpu)
+		return keel_gpu_cache_acquire(mr_cache, buffer, stats);
 	/* The kernel has just been asked about these pages, for `first`. */
 	entry = keel_cache_find(keel_cache_tree(&mr_cache->cache, buffer->adapter, buffer->use),
 				range);
 	if (entry && keel_changes_are_quiet(mr_cache->changes, mr_cache->position))
-		return reuse(mr_cache, entry, stats);
+		return keel_mr_cache_reuse(entry, stats);
 	if (mr_cache->cache.entries >= mr_cache->max_entries / 2 ||
 	    mr_cache->cache.bytes + buffer->length > mr_cache->max_bytes / 2 ||
 	    mr_cache->adapters[buffer->adapter->index].failing)

@@ -3,6 +3,7 @@
 #ifndef KEEL_MEM_MR_CACHE_H
 #define KEEL_MEM_MR_CACHE_H
 
+#include <unistd.h>
 #include <utlist.h>
 
 #include "base/params.h"
@@ -10,6 +11,7 @@
 #include "base/stats.h"
 #include "mem/cache.h"
 #include "mem/fork.h"
+#include "mem/gpu.h"
 #include "mem/room.h"
 #include "mem/tradeoff.h"
 
@@ -33,6 +35,17 @@ struct keel_mr_cache {
 	uint64_t uncached_until; /* another engine's queues need the room, so nothing is cached */
 	uint64_t evictions, invalidations; /* that no endpoint has counted yet */
 	struct keel_tradeoff tradeoff;
+
+	/* See mem/gpu_cache.h. */
+	struct {
+		struct keel_cache cache;
+		bool is_wanted;
+		struct keel_timer sweep;
+		struct keel_gpu_reach {
+			uint8_t nearest, known; /* a bit for each adapter */
+			uint8_t ways[KEEL_MAX_PORTS];
+		} reach[KEEL_MAX_GPUS + 1];
+	} gpu;
 };
 
 /* A buffer of one transfer. */
@@ -42,6 +55,7 @@ struct keel_buffer_use {
 	size_t length;
 	enum keel_use use;
 	bool may_copy; /* copying does just as well, so do what is faster */
+	uint8_t gpu;   /* 0 for host memory */
 };
 
 void keel_mr_cache_open(struct keel_mr_cache *mr_cache, struct keel_hca *hca,
@@ -90,6 +104,42 @@ bool keel_mr_cache_flush(struct keel_mr_cache *mr_cache);
 /* Deregisters and frees an entry that is neither cached nor in use. */
 void keel_mr_entry_destroy(struct keel_mr_cache *mr_cache, struct keel_mr_entry *entry);
 
+/* The next four serve both kinds of memory. */
+static inline struct keel_range keel_whole_pages(struct keel_range range)
+{
+	uintptr_t page = getpagesize();
+
+	return (struct keel_range){range.start & -page, (range.end + page - 1) & -page};
+}
+
+static inline unsigned int keel_access_for(const struct keel_buffer_use *buffer)
+{
+	static const unsigned int access[KEEL_USES] = {
+		[KEEL_USE_EXPOSE] = IBV_ACCESS_REMOTE_READ,
+		[KEEL_USE_TARGET] = IBV_ACCESS_LOCAL_WRITE,
+	};
+
+	return access[buffer->use] | buffer->adapter->buffer_access;
+}
+
+KEEL_INLINE struct keel_mr_entry *keel_mr_cache_reuse(struct keel_mr_entry *entry,
+						      struct keel_stats *stats)
+{
+	if (!entry->users++)
+		DL_DELETE(entry->cache->idle, entry);
+	entry->reused = true;
+	stats->registration_hits++;
+	return entry;
+}
+
+static inline void keel_mr_cache_count_losses(struct keel_mr_cache *mr_cache,
+					      struct keel_stats *stats)
+{
+	stats->registration_evictions += mr_cache->evictions;
+	stats->registration_invalidations += mr_cache->invalidations;
+	mr_cache->evictions = mr_cache->invalidations = 0;
+}
+
 /* The entry may be NULL. */
 static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
 					 struct keel_mr_entry *entry)
@@ -97,7 +147,7 @@ static inline void keel_mr_cache_release(struct keel_mr_cache *mr_cache,
 	if (!entry || --entry->users)
 		return;
 	if (keel_likely(entry->tree))
-		DL_APPEND(mr_cache->cache.idle, entry);
+		DL_APPEND(entry->cache->idle, entry);
 	else
 		keel_mr_entry_destroy(mr_cache, entry);
 }

@@ -2,6 +2,7 @@
 /* Takes messages as they arrive: into their receive, or into the store of unexpected ones. */
 #include "proto/atomic.h"
 #include "proto/channel.h"
+#include "proto/rendezvous.h"
 #include "proto/rma.h"
 #include "proto/timing.h"
 #include "proto/unexpected.h"
@@ -81,8 +82,7 @@ enum keel_handling keel_rts_arrived(struct keel_endpoint *endpoint,
 		keel_endpoint_peer_of(packet->peer), rts->envelope, (const uint8_t *)(rts + 1),
 		packet->length - sizeof(*rts),	     rts->id,	    NULL};
 
-	if (!rts->id || message.content_size % sizeof(struct keel_remote_iov) ||
-	    message.content_size > KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov))
+	if (!rts->id || !keel_rendezvous_are_iovs(message.content_size))
 		return KEEL_MALFORMED;
 	if (keel_unlikely(message.envelope.flags & KEEL_FENCED) &&
 	    !keel_fence_arrived(endpoint, message.peer, message.remote_id))
@@ -114,8 +114,7 @@ enum keel_handling keel_middle_fragment_arrived(struct keel_endpoint *endpoint,
 	} else if (op->kind == KEEL_OP_REMOTE_RMA) {
 		keel_rma_store(endpoint, op, packet->body, packet->length);
 	} else {
-		keel_scatter(&op->buffers, op->offset, packet->body, packet->length);
-		op->offset += packet->length;
+		keel_op_scatter(endpoint, op, packet->body, packet->length);
 		if (!peer->incoming_missing)
 			keel_op_finish(endpoint, op);
 	}

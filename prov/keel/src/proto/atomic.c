@@ -34,6 +34,26 @@ static enum keel_outcome transmit_atomic(struct keel_endpoint *endpoint KEEL_UNU
 	return KEEL_SENT;
 }
 
+/* Copies all of the buffers, which may be on a GPU. An error fails the request. */
+static void copy_values(struct keel_endpoint *endpoint, struct keel_op *op,
+			const struct keel_buffers *buffers, void *flat, bool into_buffers)
+{
+	const char *fault;
+
+	if (keel_likely(!buffers->on_gpu && !into_buffers)) {
+		keel_gather(flat, buffers, 0, buffers->length);
+		return;
+	}
+	fault = keel_copier_copy(
+		&endpoint->engine->copier,
+		&(struct keel_copy_job){buffers, 0, flat, buffers->length, into_buffers});
+	if (fault)
+		keel_gpu_fail(op, fault);
+	else
+		KEEL_COUNT_DEVICE_BYTES(endpoint, staged,
+					keel_buffers_gpu_bytes(buffers, 0, buffers->length));
+}
+
 ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_request *request)
 {
 	const struct keel_rma_request *rma = &request->rma;
@@ -69,14 +89,18 @@ ssize_t keel_atomic(struct keel_endpoint *endpoint, const struct keel_atomic_req
 	op->rma.access.datatype = request->datatype;
 	memcpy(packet, &op->rma, header_size);
 	if (values > 0)
-		keel_gather(packet + header_size, &request->operands, 0, total);
+		copy_values(endpoint, op, &request->operands, packet + header_size, false);
 	if (values > 1)
-		keel_gather(packet + header_size + total, &request->comparands, 0, total);
+		copy_values(endpoint, op, &request->comparands, packet + header_size + total,
+			    false);
 	op->copy = packet;
 	op->rma.packet_size = length;
 	op->transmit = transmit_atomic;
 	endpoint->worker.interface.stats.atomics++;
-	keel_sendq_submit(endpoint, &peer->requests, op);
+	if (keel_unlikely(op->error))
+		keel_op_finish(endpoint, op);
+	else
+		keel_sendq_submit(endpoint, &peer->requests, op);
 	return 0;
 }
 
@@ -92,7 +116,8 @@ static size_t fetched_size(const struct keel_access *access, size_t total)
 	return access->has & KEEL_FETCHES ? total : 0;
 }
 
-static void apply(const struct keel_op *op, const uint8_t *values)
+static void apply(const struct keel_op *op, const struct keel_buffers *targets,
+		  const uint8_t *values)
 {
 	const struct keel_access *access = &op->rma.access;
 	size_t size = keel_arithmetic_size(access->operation, access->datatype);
@@ -101,17 +126,43 @@ static void apply(const struct keel_op *op, const uint8_t *values)
 
 	for (size_t offset = 0; offset < op->end; offset += size)
 		keel_arithmetic_apply(access->operation, access->datatype,
-				      keel_buffers_at(&op->buffers, offset).iov_base,
+				      keel_buffers_at(targets, offset).iov_base,
 				      access->operation == FI_ATOMIC_READ ? NULL : values + offset,
 				      compares ? values + op->end + offset : NULL,
 				      previous ? previous + offset : NULL);
 }
 
+/* Works on a copy, so it is atomic only among the users of keel in this process. */
+static KEEL_NOINLINE void apply_on_gpu(struct keel_endpoint *endpoint, struct keel_op *op,
+				       const uint8_t *values)
+{
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	void *elements = malloc(op->end);
+	struct keel_buffers copy;
+
+	if (!elements) {
+		keel_gpu_fail(op, "out of host memory");
+		return;
+	}
+	keel_buffers_set(&copy, elements, op->end);
+	pthread_mutex_lock(&mutex);
+	copy_values(endpoint, op, &op->buffers, elements, false);
+	if (!op->status)
+		apply(op, &copy, values);
+	if (!op->status && op->rma.access.operation != FI_ATOMIC_READ)
+		copy_values(endpoint, op, &op->buffers, elements, true);
+	pthread_mutex_unlock(&mutex);
+	free(elements);
+}
+
 static void apply_and_respond(struct keel_endpoint *endpoint, struct keel_op *op,
 			      const uint8_t *values)
 {
+	if (!op->status && keel_unlikely(op->buffers.on_gpu))
+		apply_on_gpu(endpoint, op, values);
+	else if (!op->status)
+		apply(op, &op->buffers, values);
 	if (!op->status) {
-		apply(op, values);
 		if (op->rma.access.operation != FI_ATOMIC_READ)
 			keel_region_count_write(endpoint->engine, op);
 		keel_buffers_set(&op->buffers, op->copy, fetched_size(&op->rma.access, op->end));

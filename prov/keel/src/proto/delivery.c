@@ -50,10 +50,8 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 		op->entry.len = op->end;
 		op->overflow = length - op->end;
 	}
-	if (!message->remote_id) {
-		keel_scatter(&op->buffers, 0, message->content, message->content_size);
-		op->offset = message->content_size;
-	}
+	if (!message->remote_id)
+		keel_op_scatter(endpoint, op, message->content, message->content_size);
 	if (!message->remote_id && op->offset == length) {
 		keel_op_finish(endpoint, op);
 	} else if (keel_peer_is_gone(&peer->core)) {
@@ -61,8 +59,7 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 			keel_op_blame_peer(op, peer);
 		keel_op_finish(endpoint, op);
 	} else if (message->remote_id) {
-		keel_rendezvous_fetch(endpoint, op, peer, message->remote_id, message->content,
-				      message->content_size);
+		keel_rendezvous_fetch(endpoint, op, message);
 	} else {
 		keel_op_link(op, peer);
 		keel_op_expect_fragments(op, length - op->offset);
@@ -99,6 +96,7 @@ struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_
 
 	length = MIN(length, rest.iov_len);
 	keel_buffers_set(&part->buffers, rest.iov_base, length);
+	part->buffers.gpus[0] = parent->buffers.gpus[0];
 	part->entry.buf = rest.iov_base;
 	part->receive.parent = parent;
 	part->finish = finish_part;

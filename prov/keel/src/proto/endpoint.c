@@ -141,6 +141,7 @@ void keel_endpoint_close(struct keel_endpoint *endpoint)
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->budget.timer);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->demand.timer);
 	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->cancels.timer);
+	keel_timer_cancel(keel_endpoint_service(endpoint), &endpoint->gpu.sweep);
 	keel_taglist_destroy(&endpoint->cancels.index);
 	while (endpoint->early.first)
 		keel_pool_put(&endpoint->engine->ops, keel_op_queue_take(&endpoint->early));

@@ -73,6 +73,7 @@ static void close_one(struct keel_engine *engine)
 {
 	keel_inquiry_close(&engine->inquiry);
 	keel_resources_close(&engine->resources);
+	keel_copier_close(&engine->copier);
 	keel_pool_destroy(&engine->ops);
 	free(engine->ops_by_index);
 	free(engine);

@@ -39,16 +39,23 @@ static uint32_t register_with(struct keel_engine *engine, struct keel_region *re
 			      unsigned int adapter)
 {
 	struct keel_mr_entry **registration = &region->registrations[adapter];
+	struct keel_resources *resources = &engine->resources;
+	unsigned int rights = keel_remote_rights(region->access & FI_REMOTE_READ,
+						 region->access & FI_REMOTE_WRITE);
 
 	if (!region->adapter_address)
 		region->adapter_address = unused_address(engine->regions, region);
 	if (!(region->tried & 1U << adapter))
-		*registration = keel_mr_cache_register(
-			&engine->resources.mr_cache, &engine->regions->rooms[adapter],
-			&engine->resources.hca.adapters[adapter], range_of(region),
-			region->adapter_address,
-			keel_remote_rights(region->access & FI_REMOTE_READ,
-					   region->access & FI_REMOTE_WRITE));
+		*registration =
+			region->memory.gpu
+				? keel_gpu_cache_register(&resources->mr_cache, &region->memory,
+							  &resources->hca.adapters[adapter],
+							  range_of(region), region->adapter_address,
+							  rights)
+				: keel_mr_cache_register(
+					  &resources->mr_cache, &engine->regions->rooms[adapter],
+					  &resources->hca.adapters[adapter], range_of(region),
+					  region->adapter_address, rights);
 	region->tried |= 1U << adapter;
 	return *registration ? (*registration)->mr->rkey : 0;
 }
@@ -71,15 +78,18 @@ static bool can_be_pinned(const struct keel_region *region)
 
 uint64_t keel_exposure_make_key(struct keel_engine *engine, struct keel_region *region)
 {
+	bool needs_flush = keel_region_needs_flush(region);
 	uint64_t key = 0;
 
 	if (!can_be_pinned(region))
 		return 0;
 	pthread_mutex_lock(&engine->regions->mutex);
 	region->adapter_address = (uintptr_t)region->start;
-	for (unsigned int i = 0; i < MIN(engine->resources.hca.adapter_count, KEEL_KEY_ADAPTERS);
-	     i++)
+	for (unsigned int i = 0;
+	     i < MIN(engine->resources.hca.adapter_count, needs_flush ? 1 : KEEL_KEY_ADAPTERS); i++)
 		key |= (uint64_t)register_with(engine, region, i) << 32 * i;
+	if (key && needs_flush)
+		key |= (uint64_t)KEEL_FLUSHED_KEY << 32;
 	pthread_mutex_unlock(&engine->regions->mutex);
 	return key;
 }
@@ -122,6 +132,9 @@ static uint64_t uncounted_access(const struct keel_endpoint *endpoint,
 static uint64_t access_to_grant(const struct keel_endpoint *endpoint,
 				const struct keel_region *region)
 {
+	/* Nothing tells that device memory has been replaced. */
+	if (region->memory.gpu && (!endpoint->engine->regions->allocated || endpoint->forbids_p2p))
+		return 0;
 	if (!can_be_pinned(region) ||
 	    (endpoint->engine->resources.keys_hold_rkeys && region->key >> 32 == KEEL_SOFTWARE_KEY))
 		return 0;
@@ -132,6 +145,9 @@ static void expose(struct keel_engine *engine, struct keel_region *region, unsig
 		   bool to_stripe, struct keel_grant *grant)
 {
 	const struct keel_hca *hca = &engine->resources.hca;
+	unsigned int near = region->memory.gpu ? keel_gpu_cache_nearest(&engine->resources.mr_cache,
+									region->memory.gpu, hca)
+					       : UINT_MAX;
 	struct keel_region *guard = &engine->regions->guard;
 
 	if (!engine->regions->allocated) {
@@ -147,7 +163,7 @@ static void expose(struct keel_engine *engine, struct keel_region *region, unsig
 	     i++) {
 		unsigned int other = hca->ports[i].adapter->index;
 
-		if (hca->ports[i].stripes)
+		if (hca->ports[i].stripes && (near >> other & 1))
 			grant->iov.rkeys[other] = register_with(engine, region, other);
 	}
 	grant->iov.address = region->adapter_address;
@@ -199,6 +215,7 @@ enum keel_handling keel_exposure_request_arrived(struct keel_endpoint *endpoint,
 			       &op->grant);
 		op->grant.readable = !!(access & FI_REMOTE_READ);
 		op->grant.writable = !!(access & FI_REMOTE_WRITE);
+		op->grant.needs_flush = keel_region_needs_flush(region);
 		endpoint->has_granted |= !!access;
 		pthread_mutex_unlock(&regions->mutex);
 	}

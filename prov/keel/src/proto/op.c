@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "mem/mr_cache.h"
+#include "proto/gpu.h"
 
 const uint64_t keel_counted_flags[] = {FI_SEND,	 FI_RECV,	 FI_READ,
 				       FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
@@ -48,6 +49,9 @@ void keel_op_blame_peer(struct keel_op *op, const struct keel_endpoint_peer *pee
 {
 	const char *explanation = peer->core.explanation;
 
+	/* Only a request that a GPU has failed has one already; a fast path leaves it unset. */
+	if (op->error)
+		free(op->explanation);
 	op->error = peer->core.error;
 	op->explanation = strdup(explanation ? explanation : "the peer has closed its endpoint");
 }
@@ -77,6 +81,8 @@ void keel_op_finish(struct keel_endpoint *endpoint, struct keel_op *op)
 		if (op->send.registrations[i])
 			keel_mr_cache_release(&engine->resources.mr_cache,
 					      op->send.registrations[i]);
+	if (keel_unlikely(op->window))
+		keel_gpu_close_window(endpoint, op);
 	if (op->copy)
 		give_up_copy(op);
 	if (op->finish)

@@ -96,7 +96,7 @@ static inline struct keel_op *keel_op_find(struct keel_endpoint *endpoint,
 											   : NULL;
 }
 
-/* Replaces the application's buffers by a copy. False if memory is short. */
+/* Replaces the application's host buffers by a copy. False if memory is short. */
 bool keel_op_copy_buffers(struct keel_op *op);
 
 /* Frees what an unqueued request holds, and completes it. It must have had keel_op_extend(). */

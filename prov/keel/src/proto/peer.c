@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "proto/directory.h"
+#include "proto/gpu.h"
 #include "transport/ip/name.h"
 
 /* A sweep visits every peer, so its delay grows with their number and its cost stays small. */
@@ -185,9 +186,8 @@ bool keel_packet_send_part(struct keel_op *op, uint32_t type, const void *header
 	uint8_t *body = keel_packet_reserve(op->peer, header_size + length);
 	struct keel_peer *peer = &op->peer->core;
 
-	if (!body)
+	if (!body || !keel_op_gather(op, body + header_size, length))
 		return false;
-	keel_gather(body + header_size, &op->buffers, op->offset, length);
 	keel_copy(body, header, header_size);
 	op->offset += length;
 	op->state = KEEL_OP_SENDING;

@@ -43,6 +43,8 @@ static const char *state_of(const struct keel_op *op)
 	case KEEL_OP_SENDING:
 	case KEEL_OP_SEND_FIN:
 		return "sending";
+	case KEEL_OP_WAIT_PIECES:
+	case KEEL_OP_WAIT_COPY:
 	case KEEL_OP_WAIT_TRANSFER:
 	case KEEL_OP_WAIT_TRANSFER_AND_ATP:
 		return "transferring";

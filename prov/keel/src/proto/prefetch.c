@@ -63,8 +63,7 @@ static bool start(struct keel_endpoint *endpoint, struct keel_stored_rts *rts)
 	op->front = message.front;
 	op->receive.prefetched = rts->stored;
 	op->finish = keel_prefetch_finish;
-	keel_rendezvous_fetch(endpoint, op, message.peer, message.remote_id, message.content,
-			      message.content_size);
+	keel_rendezvous_fetch(endpoint, op, &message);
 	return true;
 }
 

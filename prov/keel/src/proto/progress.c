@@ -9,6 +9,8 @@
 #include "proto/channel.h"
 #include "proto/engine.h"
 #include "proto/exposure.h"
+#include "proto/ipc.h"
+#include "proto/pieces.h"
 #include "proto/prefetch.h"
 #include "proto/rendezvous.h"
 #include "proto/short.h"
@@ -44,6 +46,10 @@ static const struct {
 	[KEEL_INTRODUCTION] = {keel_introduction_arrived, sizeof(struct keel_address)},
 	[KEEL_CHANNEL] = {keel_channel_switch_arrived, sizeof(struct keel_status)},
 	[KEEL_SHUTDOWN] = {keel_channel_shutdown_arrived, sizeof(struct keel_status)},
+	[KEEL_PULL] = {keel_pull_arrived, sizeof(struct keel_cts)},
+	[KEEL_PIECE] = {keel_piece_arrived, sizeof(struct keel_piece)},
+	[KEEL_UNMAP] = {keel_ipc_unmap_arrived, sizeof(struct keel_status)},
+	[KEEL_ABORT] = {keel_rma_abort_arrived, sizeof(struct keel_status)},
 	[KEEL_CLOSING] = {keel_prefetch_closing_arrived, sizeof(struct keel_status)},
 };
 
@@ -213,6 +219,11 @@ static KEEL_NOINLINE bool do_pending(struct keel_endpoint *endpoint)
 	struct keel_worker *worker = &endpoint->worker;
 	bool worked = (worker->interface.pending & KEEL_PENDING_SENDS) && keel_poll_sends(worker);
 
+	/* A copy ends without an event, so nobody may sleep while one is under way. */
+	if (keel_unlikely(worker->interface.pending & KEEL_PENDING_GPU)) {
+		keel_gpu_poll_copies(endpoint);
+		worked = true;
+	}
 	worked |= keel_progress_events(endpoint);
 	if (worker->interface.pending & KEEL_PENDING_PROTOCOLS)
 		worked |= keel_sendq_retry_blocked(endpoint);

@@ -142,7 +142,8 @@ ssize_t keel_receive(struct keel_endpoint *endpoint, const struct keel_request *
 		op->error = endpoint->receive_error;
 		abandon(endpoint, op);
 	} else {
-		if (request->buffers.count == 1 && !endpoint->reports_strangers &&
+		if (request->buffers.count == 1 && !request->buffers.on_gpu &&
+		    !endpoint->reports_strangers &&
 		    (flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION)
 			op->fast_limit = request->buffers.length + 1;
 		keel_match_post(matcher, &op->posted, request->tag, ~request->ignore, source);

@@ -66,7 +66,7 @@ static int check_memory(const struct keel_regions *regions, struct keel_region *
 	struct keel_rights rights;
 
 	region->sure_access = asked;
-	if (!asked || !region->length)
+	if (!asked || !region->length || region->memory.gpu)
 		return 0;
 	if (range.end < range.start)
 		return -FI_EINVAL;
@@ -155,6 +155,8 @@ int keel_region_resolve(const struct keel_regions *regions, const struct keel_ta
 			size_t count, uint64_t access, struct keel_buffers *buffers)
 {
 	struct iovec parts[KEEL_IOV_LIMIT];
+	uint8_t gpus[KEEL_IOV_LIMIT] = {0};
+	int error;
 
 	keel_buffers_set(buffers, NULL, 0);
 	for (size_t i = 0; i < count; i++) {
@@ -172,11 +174,14 @@ int keel_region_resolve(const struct keel_regions *regions, const struct keel_ta
 			return FI_EACCES;
 		parts[i] = (struct iovec){(void *)((uintptr_t)region->start + offset),
 					  targets[i].length};
+		gpus[i] = region->memory.gpu;
 		if (keel_unlikely((region->sure_access & access) != access) &&
 		    !allows_now(region, parts[i], access))
 			return FI_EACCES;
 	}
-	return -keel_buffers_set_vector(buffers, parts, count);
+	error = -keel_buffers_set_vector(buffers, parts, count);
+	memcpy(buffers->gpus, gpus, sizeof(gpus));
+	return error;
 }
 
 void keel_region_count_write(const struct keel_engine *engine, const struct keel_op *op)

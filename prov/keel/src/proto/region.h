@@ -3,6 +3,7 @@
 #ifndef KEEL_PROTO_REGION_H
 #define KEEL_PROTO_REGION_H
 
+#include "mem/gpu_cache.h"
 #include "proto/types.h"
 
 /* A provider key holds the rkeys for this many adapters. */
@@ -12,7 +13,8 @@ struct keel_region {
 	uint64_t key;
 	uint8_t *start;
 	size_t length;
-	uint64_t base; /* the address by which peers name `start` */
+	uint64_t base;		       /* the address by which peers name `start` */
+	struct keel_gpu_memory memory; /* its `gpu` is 0 for host memory */
 	uint64_t access;
 	uint64_t sure_access; /* what all of its memory allowed of `access` when it was opened */
 	struct keel_waitable *counter; /* of writes by peers; it has a share in every engine */
@@ -32,6 +34,7 @@ struct keel_regions {
 	uint64_t generation; /* counts closed regions */
 	uint32_t last_key;
 	bool virtual_addresses, provider_keys, allocated;
+	bool has_gpus;			/* the domain was opened with FI_HMEM */
 	bool adapter_access;		/* our keys hold rkeys */
 	struct keel_map holders_by_key; /* of regions that have been closed */
 
@@ -59,11 +62,19 @@ int keel_region_resolve(const struct keel_regions *regions, const struct keel_ta
 /* Counts a peer's write for the regions that have a counter. */
 void keel_region_count_write(const struct keel_engine *engine, const struct keel_op *op);
 
-/* The rkey that a provider key holds for one of its owner's adapters, or 0. */
+/* Whether a peer's write by the adapter is visible on the region's GPU only after a flush. */
+static inline bool keel_region_needs_flush(const struct keel_region *region)
+{
+	return region->memory.gpu && (region->access & FI_REMOTE_WRITE) &&
+	       keel_gpu_at(region->memory.gpu)->writes != KEEL_WRITES_ORDERED;
+}
+
+/* The rkey that a provider key holds for one of its owner's adapters, or 0, as for a flushed key.
+ */
 KEEL_INLINE uint32_t keel_region_rkey(uint64_t key, unsigned int adapter)
 {
-	return adapter >= KEEL_KEY_ADAPTERS || key >> 32 == KEEL_SOFTWARE_KEY ? 0
-									      : key >> 32 * adapter;
+	return adapter >= KEEL_KEY_ADAPTERS || key >> 32 >= KEEL_FLUSHED_KEY ? 0
+									     : key >> 32 * adapter;
 }
 
 #endif

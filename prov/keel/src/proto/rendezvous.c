@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/rendezvous.h"
 
+#include "proto/ipc.h"
 #include "proto/reply.h"
 #include "proto/timing.h"
 
@@ -36,6 +37,47 @@ KEEL_INLINE void expose(struct keel_op *op)
 			return;
 }
 
+/* A vector stays with the lane for packets, as a send has room for one registration of each part.
+ */
+static KEEL_NOINLINE void expose_on_gpu(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	struct keel_peer *peer = &op->peer->core;
+
+	op->send.rts_flags |= KEEL_ON_GPU;
+	op->send.exposed = 0;
+	if (keel_peer_shares_memory(peer)) {
+		if (!keel_ipc_export(endpoint, op, &op->send.ipc))
+			return;
+		op->send.rts_flags |= KEEL_BY_IPC;
+		op->send.iov_count = KEEL_IOV_LIMIT;
+		op->send.exposed = op->buffers.length;
+		return;
+	}
+	for (size_t i = 0; i < op->buffers.count && keel_op_allows_p2p(endpoint, op); i++) {
+		size_t iov = op->send.iov_count, count;
+
+		if (!op->buffers.parts[i].iov_len)
+			continue;
+		count = keel_stripe_expose_gpu(peer, op->buffers.parts[i], op->buffers.gpus[i],
+					       op->buffers.count == 1, &op->send.iovs[iov],
+					       &op->send.registrations[iov]);
+		if (!count)
+			return;
+		op->send.iov_count++;
+		op->send.registration_count += count;
+		op->send.exposed += op->buffers.parts[i].iov_len;
+	}
+}
+
+inline void keel_rendezvous_offer(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	keel_op_assign_id(endpoint->engine, op);
+	if (keel_unlikely(op->buffers.on_gpu))
+		expose_on_gpu(endpoint, op);
+	else if (!op->copy)
+		expose(op);
+}
+
 KEEL_INLINE bool send_rts(struct keel_op *op, bool one_iov)
 {
 	struct {
@@ -53,11 +95,8 @@ KEEL_INLINE bool send_rts(struct keel_op *op, bool one_iov)
 
 enum keel_outcome keel_rendezvous_transmit_rts(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	if (!op->id) {
-		keel_op_assign_id(endpoint->engine, op);
-		if (!op->copy)
-			expose(op);
-	}
+	if (!op->id)
+		keel_rendezvous_offer(endpoint, op);
 	if (!(keel_likely(op->send.iov_count == 1) ? send_rts(op, true) : send_rts(op, false)))
 		return KEEL_BLOCKED;
 	op->state = KEEL_OP_WAIT_FIN;
@@ -79,6 +118,12 @@ static enum keel_outcome transmit_cts(struct keel_endpoint *endpoint KEEL_UNUSED
 {
 	struct keel_cts cts = {op->remote_id, op->id, op->offset, op->end};
 
+	/* One DATA packet costs a GPU no more than one piece would. */
+	if ((op->receive.rts_flags & KEEL_ON_GPU) ||
+	    (op->buffers.on_gpu && op->end - op->offset > KEEL_MAX_PAYLOAD)) {
+		op->gpu.unfinished = 0;
+		return send_and_wait(op, KEEL_PULL, &cts, sizeof(cts), KEEL_OP_WAIT_PIECES);
+	}
 	return send_and_wait(op, KEEL_CTS, &cts, sizeof(cts), KEEL_OP_WAIT_DATA);
 }
 
@@ -86,6 +131,7 @@ KEEL_INLINE void start_transfer(struct keel_op *op, void *local, struct keel_rem
 				bool write)
 {
 	op->transfer.local = local;
+	op->transfer.gpu = keel_buffers_gpu_at(&op->buffers, op->offset);
 	op->transfer.remote = remote;
 	op->transfer.write = write;
 	op->transfer.whole = op->transfer.revocable = false;
@@ -120,10 +166,12 @@ KEEL_INLINE void advance(struct keel_endpoint *endpoint, struct keel_op *op)
 	if (op->state != KEEL_OP_READY)
 		return;
 	if (op->offset == op->receive.own_end) {
-		endpoint->worker.interface.stats.rendezvous_reads += op->end > 0;
-		keel_reply_send_fin(endpoint, op, 0);
+		endpoint->worker.interface.stats.rendezvous_reads +=
+			op->end && !(op->receive.rts_flags & KEEL_IS_PIECE);
+		keel_reply_send_fin(endpoint, op, op->status);
 	} else if (!read_next(op, op->receive.own_end)) {
-		endpoint->worker.interface.stats.rendezvous_copies++;
+		endpoint->worker.interface.stats.rendezvous_copies +=
+			!(op->receive.rts_flags & KEEL_IS_PIECE);
 		op->transmit = transmit_cts;
 		keel_sendq_submit(endpoint, &op->peer->replies, op);
 	}
@@ -154,21 +202,57 @@ static KEEL_NOINLINE void cooperate(struct keel_op *op)
 	op->receive.own_end = half;
 }
 
-void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
-			   struct keel_endpoint_peer *peer, uint64_t remote_id, const void *iovs,
-			   size_t iovs_size)
+static void copied_by_ipc(struct keel_endpoint *endpoint, struct keel_op *op)
 {
+	KEEL_COUNT_DEVICE_BYTES(endpoint, ipc, op->status ? 0 : op->end);
+	op->offset = op->end;
+	advance(endpoint, op);
+}
+
+/* Neither cross-memory attach nor a sender's processor reaches device memory. */
+static KEEL_NOINLINE void fetch_with_gpu(struct keel_endpoint *endpoint, struct keel_op *op,
+					 const struct keel_message *message)
+{
+	bool by_ipc = op->receive.rts_flags & KEEL_BY_IPC;
+	void *source = by_ipc && op->end && op->receive.iov_count == KEEL_IOV_LIMIT
+			       ? keel_ipc_map(endpoint, op, (const void *)message->content)
+			       : NULL;
+
+	if (by_ipc || keel_peer_shares_memory(&op->peer->core) ||
+	    (op->buffers.on_gpu && !keel_op_allows_p2p(endpoint, op)))
+		op->receive.iov_count = 0;
+	if (!source)
+		advance(endpoint, op);
+	else if (!keel_gpu_start_copy(
+			 endpoint, op,
+			 &(struct keel_copy_job){&op->buffers, 0, source, op->end, true},
+			 KEEL_STREAM_ACROSS, copied_by_ipc))
+		copied_by_ipc(endpoint, op);
+}
+
+void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
+			   const struct keel_message *message)
+{
+	struct keel_endpoint_peer *peer = message->peer;
+
 	KEEL_ASSERT(op->kind == KEEL_OP_RECEIVE && op->state == KEEL_OP_READY);
 	op->kind = KEEL_OP_RENDEZVOUS_RECEIVE;
-	op->remote_id = remote_id;
-	op->receive.iov_count = iovs_size / sizeof(struct keel_remote_iov);
+	op->remote_id = message->remote_id;
+	op->receive.rts_flags = message->envelope.flags;
+	op->receive.iov_count = message->content_size / sizeof(struct keel_remote_iov);
 	op->receive.own_end = op->end;
 	if (keel_likely(op->receive.iov_count == 1))
-		memcpy(op->receive.iovs, iovs, sizeof(struct keel_remote_iov));
+		memcpy(op->receive.iovs, message->content, sizeof(struct keel_remote_iov));
 	else
-		memcpy(op->receive.iovs, iovs, iovs_size);
+		memcpy(op->receive.iovs, message->content, message->content_size);
 	keel_op_link(op, peer);
 	keel_op_assign_id(endpoint->engine, op);
+	if (keel_unlikely(op->buffers.on_gpu |
+			  (op->receive.rts_flags & (KEEL_ON_GPU | KEEL_BY_IPC)))) {
+		keel_demand_note(endpoint, peer);
+		fetch_with_gpu(endpoint, op, message);
+		return;
+	}
 	if (keel_peer_shares_memory(&peer->core) && op->receive.iov_count == 1 &&
 	    op->buffers.count == 1)
 		cooperate(op);
@@ -198,6 +282,8 @@ void keel_rendezvous_transfer_finished(struct keel_endpoint *endpoint, struct ke
 	op->state = op->state == KEEL_OP_WAIT_TRANSFER ? KEEL_OP_READY : KEEL_OP_WAIT_ATP;
 	if (op->transfer.error)
 		op->receive.iov_count = 0;
+	else if (keel_unlikely(op->transfer.gpu) && !keel_gpu_transferred(endpoint, op))
+		op->offset = op->end;
 	else
 		op->offset += op->transfer.remote.length;
 	advance(endpoint, op);
@@ -215,7 +301,7 @@ enum keel_handling keel_rtr_arrived(struct keel_endpoint *endpoint,
 	struct keel_op *op = keel_op_find(endpoint, packet, rtr->id);
 	struct iovec rest;
 
-	if (!is_waiting_send(op))
+	if (!is_waiting_send(op) || op->buffers.on_gpu)
 		return KEEL_MALFORMED;
 	rest = keel_buffers_at(&op->buffers, rtr->offset);
 	if (rtr->iov.length > rest.iov_len)
@@ -254,13 +340,24 @@ static enum keel_outcome transmit_data(struct keel_endpoint *endpoint KEEL_UNUSE
 	return KEEL_SENT;
 }
 
-enum keel_handling keel_cts_arrived(struct keel_endpoint *endpoint,
-				    const struct keel_packet *packet)
+inline struct keel_op *keel_rendezvous_asked(struct keel_endpoint *endpoint,
+					     const struct keel_packet *packet)
 {
 	const struct keel_cts *cts = (const void *)packet->body;
 	struct keel_op *op = keel_op_find(endpoint, packet, cts->id);
 
-	if (!is_waiting_send(op) || cts->offset >= cts->end || cts->end > op->buffers.length)
+	return is_waiting_send(op) && cts->offset < cts->end && cts->end <= op->buffers.length
+		       ? op
+		       : NULL;
+}
+
+enum keel_handling keel_cts_arrived(struct keel_endpoint *endpoint,
+				    const struct keel_packet *packet)
+{
+	const struct keel_cts *cts = (const void *)packet->body;
+	struct keel_op *op = keel_rendezvous_asked(endpoint, packet);
+
+	if (!op || op->buffers.on_gpu)
 		return KEEL_MALFORMED;
 	op->remote_id = cts->reply_id;
 	op->offset = cts->offset;

@@ -6,7 +6,7 @@
 #ifndef KEEL_PROTO_RENDEZVOUS_H
 #define KEEL_PROTO_RENDEZVOUS_H
 
-#include "proto/receive.h"
+#include "proto/delivery.h"
 
 keel_handler keel_rtr_arrived, keel_atp_arrived, keel_cts_arrived;
 
@@ -15,8 +15,20 @@ enum keel_outcome keel_rendezvous_transmit_rts(struct keel_endpoint *endpoint, s
 
 /* Starts to fetch the first op->end bytes of the message whose RTS the receive has matched. */
 void keel_rendezvous_fetch(struct keel_endpoint *endpoint, struct keel_op *op,
-			   struct keel_endpoint_peer *peer, uint64_t remote_id, const void *iovs,
-			   size_t iovs_size);
+			   const struct keel_message *message);
+
+/* Gives a send its id, and its remote iovs. */
+void keel_rendezvous_offer(struct keel_endpoint *endpoint, struct keel_op *op);
+
+/* The send that a well-formed CTS or PULL names, or NULL. */
+struct keel_op *keel_rendezvous_asked(struct keel_endpoint *endpoint,
+				      const struct keel_packet *packet);
+
+static inline bool keel_rendezvous_are_iovs(size_t size)
+{
+	return size % sizeof(struct keel_remote_iov) == 0 &&
+	       size <= KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov);
+}
 
 /* The transport has finished or failed the request's transfer. */
 void keel_rendezvous_transfer_finished(struct keel_endpoint *endpoint, struct keel_op *op);

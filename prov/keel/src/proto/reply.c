@@ -79,8 +79,7 @@ enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 	if (!op || op->state != KEEL_OP_WAIT_DATA || data->offset != op->offset ||
 	    length > op->end - op->offset)
 		return KEEL_MALFORMED;
-	keel_scatter(&op->buffers, op->offset, data + 1, length);
-	op->offset += length;
+	keel_op_scatter(endpoint, op, data + 1, length);
 	if (op->offset < op->end)
 		return KEEL_HANDLED;
 	if (op->kind == KEEL_OP_RENDEZVOUS_RECEIVE)
@@ -88,6 +87,30 @@ enum keel_handling keel_reply_data_arrived(struct keel_endpoint *endpoint,
 	else
 		keel_op_finish(endpoint, op);
 	return KEEL_HANDLED;
+}
+
+/* The peer has moved device memory by itself, or has failed. False if the request goes on. */
+static KEEL_NOINLINE bool conclude_on_gpu(struct keel_endpoint *endpoint, struct keel_op *op,
+					  int error)
+{
+	if (op->kind == KEEL_OP_RENDEZVOUS_SEND) {
+		size_t bytes =
+			error ? 0 : keel_buffers_gpu_bytes(&op->buffers, 0, op->send.exposed);
+
+		if (op->send.rts_flags & KEEL_BY_IPC)
+			KEEL_COUNT_DEVICE_BYTES(endpoint, ipc, bytes);
+		else
+			KEEL_COUNT_DEVICE_BYTES(endpoint, direct, bytes);
+	} else if (op->rma.access.has & KEEL_BY_IPC) {
+		op->rma.access.has &= ~KEEL_BY_IPC;
+		KEEL_COUNT_DEVICE_BYTES(endpoint, ipc, error ? 0 : op->end);
+		if (error == FI_EOPNOTSUPP) {
+			op->state = KEEL_OP_READY;
+			keel_sendq_resubmit(endpoint, op);
+			return false;
+		}
+	}
+	return true;
 }
 
 enum keel_handling keel_reply_fin_arrived(struct keel_endpoint *endpoint,
@@ -101,7 +124,10 @@ enum keel_handling keel_reply_fin_arrived(struct keel_endpoint *endpoint,
 	    !(op->state == KEEL_OP_WAIT_FIN ||
 	      (op->state == KEEL_OP_WAIT_DATA && op->kind == KEEL_OP_RMA)))
 		return KEEL_MALFORMED;
-	op->error = (int)status->error;
+	if (keel_unlikely(op->buffers.on_gpu) && !conclude_on_gpu(endpoint, op, (int)status->error))
+		return KEEL_HANDLED;
+	if (status->error)
+		op->error = (int)status->error;
 	if (op->kind == KEEL_OP_RENDEZVOUS_SEND && (op->send.rts_flags & KEEL_FENCED) && !op->error)
 		op->state = KEEL_OP_WAIT_MATCHED;
 	else

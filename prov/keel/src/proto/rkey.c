@@ -161,6 +161,9 @@ enum keel_route keel_rkey_route(struct keel_endpoint *endpoint, struct keel_op *
 	*iov = (struct keel_remote_iov){target->address, target->length, {0}};
 	for (unsigned int i = 0; i < KEEL_KEY_ADAPTERS && cm->shares_rkeys; i++)
 		iov->rkeys[i] = keel_region_rkey(target->key, i);
+	op->rma.needs_flush = cm->shares_rkeys && target->key >> 32 == KEEL_FLUSHED_KEY;
+	if (op->rma.needs_flush)
+		iov->rkeys[0] = target->key;
 	if (!keel_rkey_needs_grant(op->peer))
 		return iov->rkeys[cm->remote_adapter] ? KEEL_ROUTE_ADAPTER : KEEL_ROUTE_PACKETS;
 
@@ -176,6 +179,7 @@ enum keel_route keel_rkey_route(struct keel_endpoint *endpoint, struct keel_op *
 	    !keel_grant_allows(grant, target->address, target->length, op->entry.flags & FI_WRITE))
 		return ++kept->refused_accesses % ACCESSES_PER_REQUEST ? KEEL_ROUTE_PACKETS
 								       : without_grant(op);
+	op->rma.needs_flush = grant->needs_flush;
 	memcpy(iov->rkeys, grant->iov.rkeys, sizeof(iov->rkeys));
 	iov->address = grant->iov.address + (target->address - grant->base);
 	return grant->guard_rkey ? check_guard(endpoint, op, grant) : KEEL_ROUTE_ADAPTER;

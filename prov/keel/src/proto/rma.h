@@ -15,7 +15,7 @@ struct keel_rma_request {
 	uint64_t flags; /* with FI_READ or FI_WRITE, and FI_COMPLETION if an entry is wanted */
 };
 
-keel_handler keel_rma_write_arrived, keel_rma_read_arrived;
+keel_handler keel_rma_write_arrived, keel_rma_read_arrived, keel_rma_abort_arrived;
 
 ssize_t keel_rma(struct keel_endpoint *endpoint, const struct keel_rma_request *request);
 

@@ -88,7 +88,7 @@ static enum keel_outcome transmit_eager(struct keel_endpoint *endpoint, struct k
 					       awaits_ack);
 	}
 	if (!sent)
-		return KEEL_BLOCKED;
+		return op->error ? KEEL_FINISHED : KEEL_BLOCKED;
 	return awaits_ack ? KEEL_SENT : KEEL_FINISHED;
 }
 
@@ -107,10 +107,16 @@ static void count(struct keel_stats *stats, size_t length, bool rendezvous)
 }
 
 KEEL_INLINE bool is_long(const struct keel_engine *engine, const struct keel_endpoint_peer *peer,
-			 size_t length)
+			 const struct keel_buffers *buffers)
 {
 	const struct keel_params *params = &engine->resources.params;
+	size_t length = buffers->length;
 
+	if (keel_unlikely(buffers->on_gpu))
+		return length > MIN(params->eager_limit != KEEL_AUTO
+					    ? params->eager_limit
+					    : keel_peer_eager_limit(&peer->core),
+				    KEEL_STAGE_SIZE);
 	if (params->eager_limit != KEEL_AUTO)
 		return length > params->eager_limit;
 	if (length <= keel_peer_eager_limit(&peer->core))
@@ -158,7 +164,7 @@ static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
 	error = keel_sendq_admit(endpoint, request->address, flags, injected_packet, &peer);
 	if (error)
 		return error;
-	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->engine, peer, length);
+	rendezvous |= !(flags & FI_INJECT) && is_long(endpoint->engine, peer, &request->buffers);
 	op = new_send(endpoint, rendezvous, request);
 	if (rendezvous && (flags & FI_INJECT) && !keel_op_copy_buffers(op)) {
 		keel_pool_put(&endpoint->engine->ops, op);
@@ -174,16 +180,27 @@ static KEEL_NOINLINE ssize_t admit_and_submit(struct keel_endpoint *endpoint,
 	return 0;
 }
 
+static KEEL_COLD ssize_t inject_from_gpu(struct keel_endpoint *endpoint,
+					 struct keel_request request)
+{
+	uint8_t room[KEEL_INJECT_SIZE];
+	int error = keel_gpu_take_inject(endpoint, &request.buffers, room);
+
+	return error ? error : admit_and_submit(endpoint, &request);
+}
+
 /* A long send to a peer with empty send queues skips the admission, and sends its RTS at once. */
 ssize_t keel_send(struct keel_endpoint *endpoint, const struct keel_request *request)
 {
 	struct keel_endpoint_peer *peer = keel_endpoint_peer_at(endpoint, request->address);
 	struct keel_op *op;
 
-	if (!peer || !is_long(endpoint->engine, peer, request->buffers.length) ||
+	if (!peer || !is_long(endpoint->engine, peer, &request->buffers) ||
 	    !peer->core.lane.fast_path || (request->flags & (FI_INJECT | FI_FENCE)) ||
 	    !endpoint->engine->ops.free || keel_cq_is_full(endpoint->send_cq))
-		return admit_and_submit(endpoint, request);
+		return keel_unlikely(request->buffers.on_gpu && (request->flags & FI_INJECT))
+			       ? inject_from_gpu(endpoint, *request)
+			       : admit_and_submit(endpoint, request);
 	op = new_send(endpoint, true, request);
 	count(&endpoint->worker.interface.stats, op->end, true);
 	keel_op_link(op, peer);

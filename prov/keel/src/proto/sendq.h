@@ -4,6 +4,7 @@
 #define KEEL_PROTO_SENDQ_H
 
 #include "proto/demand.h"
+#include "proto/gpu.h"
 #include "proto/peer.h"
 
 /*

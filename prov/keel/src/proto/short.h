@@ -42,7 +42,7 @@ KEEL_INLINE bool keel_short_rma_aim(const struct keel_endpoint_peer *peer,
 		return rdma->rkey;
 	}
 	kept = keel_rkey_kept(peer, rma->key);
-	if (!kept || kept->grant.guard_rkey ||
+	if (!kept || kept->grant.guard_rkey || kept->grant.needs_flush ||
 	    !keel_grant_allows(&kept->grant, rma->target, rma->length, rma->write))
 		return false;
 	rdma->rkey = kept->grant.iov.rkeys[cm->remote_adapter];

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Fails what waits for a peer that has closed or is lost. */
 #include "proto/channel.h"
+#include "proto/ipc.h"
+#include "proto/pieces.h"
 #include "proto/prefetch.h"
 #include "proto/rkey.h"
 
@@ -56,8 +58,14 @@ void keel_teardown_peer(struct keel_endpoint *endpoint, struct keel_endpoint_pee
 	peer->incoming_op = NULL;
 	peer->incoming_message = NULL;
 	peer->incoming_missing = 0;
+	keel_gpu_abandon_copies(endpoint, peer);
+	keel_pieces_abandon(endpoint, peer);
 	fail_all(endpoint, peer, &peer->initiated);
 	fail_all(endpoint, peer, &peer->served);
+	if (peer->gpu) {
+		keel_ipc_forget(endpoint, peer);
+		keel_gpu_peer_free(endpoint, peer);
+	}
 	keel_rkey_forget_all(peer);
 	keel_channels_peer_gone(peer);
 	keel_sweep_note_departure(endpoint);

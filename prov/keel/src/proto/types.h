@@ -11,6 +11,7 @@
 #include "base/assert.h"
 #include "base/inquiry.h"
 #include "core/types.h"
+#include "mem/copier.h"
 #include "proto/av_table.h"
 #include "proto/choice.h"
 #include "proto/match.h"
@@ -42,6 +43,8 @@ enum keel_op_state {
 	KEEL_OP_WAIT_TRANSFER_AND_ATP,
 	KEEL_OP_WAIT_ATP, /* the sender is writing its half into the receive buffer */
 	KEEL_OP_WAIT_DATA,
+	KEEL_OP_WAIT_PIECES,  /* see proto/pieces.h */
+	KEEL_OP_WAIT_COPY,    /* a GPU is copying for it */
 	KEEL_OP_WAIT_FIN,     /* a rendezvous send may get RTR or CTS first */
 	KEEL_OP_WAIT_MATCHED, /* a fenced send, after FIN */
 	KEEL_OP_WAIT_PARTS,   /* a multi-receive buffer that takes no more messages */
@@ -87,8 +90,9 @@ struct keel_op {
 	struct keel_endpoint_peer *peer;
 	struct keel_op *peer_prev, *peer_next;
 	uint64_t id, remote_id;
-	size_t offset, end; /* the next byte to transfer, and where to stop */
-	void *copy;	    /* heap memory that is freed with the request */
+	size_t offset, end;	    /* the next byte to transfer, and where to stop */
+	void *copy;		    /* heap memory that is freed with the request */
+	struct keel_window *window; /* see proto/gpu.c; NULL in a free request */
 	enum keel_outcome (*transmit)(struct keel_endpoint *endpoint, struct keel_op *op);
 	/* If set, replaces keel_op_complete(). op->peer is cleared by then, so it is passed. */
 	void (*finish)(struct keel_endpoint *endpoint, struct keel_op *op,
@@ -102,7 +106,11 @@ struct keel_op {
 			uint8_t iov_count;
 			uint8_t registration_count; /* one for each iov, or for each adapter of the
 						       only one */
-			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
+			union {
+				struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
+				struct keel_ipc_buffer ipc;
+			};
+			size_t exposed; /* with KEEL_ON_GPU: what the receiver takes by itself */
 			struct keel_mr_entry *registrations[KEEL_IOV_LIMIT];
 		} send;
 		struct {
@@ -112,7 +120,7 @@ struct keel_op {
 				struct keel_unexpected *prefetched;
 			};
 			size_t own_end; /* the sender writes the bytes from here on */
-			size_t iov_count;
+			uint32_t iov_count, rts_flags;
 			struct keel_remote_iov iovs[KEEL_IOV_LIMIT];
 		} receive;
 		struct {
@@ -124,7 +132,7 @@ struct keel_op {
 				uint64_t
 					accepted; /* the time of our RMA, or 0 until that matters */
 			};
-			bool asked, lacks_grant; /* see proto/rkey.c */
+			bool asked, lacks_grant, needs_flush; /* see proto/rkey.c */
 		} rma;
 		struct {
 			uint8_t frame[KEEL_SHORT_FRAME];
@@ -134,6 +142,16 @@ struct keel_op {
 		struct keel_grant grant; /* of such a notice */
 	};
 	struct keel_transfer transfer;
+
+	struct {
+		struct keel_gpu_copy copy;
+		void (*copied)(struct keel_endpoint *endpoint, struct keel_op *op);
+		size_t unfinished; /* of its pieces */
+		/* If it is a piece. */
+		struct keel_op *whole;
+		size_t offset;
+		struct keel_stage *stage; /* NULL if its part of the whole is in host memory */
+	} gpu;
 };
 
 struct keel_op_queue {
@@ -211,7 +229,8 @@ struct keel_endpoint_peer {
 	bool ignores_shutdown;			     /* it has not answered the last one in time */
 	uint64_t incoming_channel, outgoing_channel; /* as the last CHANNEL packets have set them */
 
-	struct keel_rkeys *rkeys; /* NULL until one is asked for */
+	struct keel_rkeys *rkeys;  /* NULL until one is asked for */
+	struct keel_gpu_peer *gpu; /* NULL until it is needed */
 	struct keel_choice choices[KEEL_CHOICE_CLASSES];
 	struct keel_timed_message {
 		size_t length; /* 0 if none is being timed */
@@ -235,6 +254,7 @@ struct keel_engine {
 	struct keel_share *armed;
 	struct keel_timer resume_waiting;
 	struct keel_inquiry inquiry; /* see proto/inspect.h */
+	struct keel_copier copier;
 
 	/* Other threads read the rest, so it is seldom written. */
 	_Alignas(KEEL_APART) struct keel_engine *first;
@@ -379,6 +399,12 @@ struct keel_endpoint {
 	struct keel_budget budget;
 	struct keel_demand demand;
 	struct keel_cancels cancels;
+	struct {
+		struct keel_op_queue copying;
+		struct keel_gpu_peer *peers;
+		size_t pieces;		 /* of ours, under way */
+		struct keel_timer sweep; /* of exports */
+	} gpu;
 	struct keel_timer sweep_timer, departure_timer;
 	struct keel_av_table *av_table;
 	/* Each is the endpoint itself, unless a shared receive context is involved. */
@@ -393,6 +419,7 @@ struct keel_endpoint {
 	bool keeps_early;     /* it is a context, which may get CQ data before its CQ */
 	bool is_indirect;     /* its calls go through api/call.h */
 	bool orders_rma;      /* all RMA goes as packets, which keep their order */
+	bool forbids_p2p;     /* by FI_OPT_FI_HMEM_P2P */
 	bool closing;
 	int receive_error; /* for receives that find no message, once none can come; else 0 */
 

@@ -34,6 +34,10 @@ enum keel_packet_type {
 	KEEL_INTRODUCTION, /* the sender's IP name */
 	KEEL_CHANNEL,	   /* status, whose id is the target's for a channel; also for the next */
 	KEEL_SHUTDOWN,
+	KEEL_PULL,  /* cts */
+	KEEL_PIECE, /* piece, iovs */
+	KEEL_UNMAP, /* status, whose id is an allocation's */
+	KEEL_ABORT, /* status of a WRITE whose middle fragments end here */
 	KEEL_PACKET_TYPES,
 };
 
@@ -45,6 +49,9 @@ enum {
 	KEEL_DEFERRED =
 		1 << 0,	      /* an eager send of a paused sender: prefetch it when there is room */
 	KEEL_FENCED = 1 << 1, /* MATCHED is due once all earlier messages have been received */
+	KEEL_ON_GPU = 1 << 2, /* what cannot be read is asked for with PULL, never with CTS */
+	KEEL_BY_IPC = 1 << 3, /* an ipc_buffer takes the place of the iovs; also in an access */
+	KEEL_IS_PIECE = 1 << 4, /* the receiver's own mark for what came as PIECE */
 };
 
 struct keel_envelope {
@@ -76,6 +83,30 @@ struct keel_cts {
 	uint64_t offset;
 	uint64_t end;
 } KEEL_PACKED;
+
+#define KEEL_PIECE_SIZE ((size_t)1 << 20)
+
+/* Offers part of what a PULL has asked for, as an RTS does; or says why that part will not come. */
+struct keel_piece {
+	uint64_t id;
+	uint64_t reply_id;
+	uint64_t offset;
+	uint64_t length;
+	uint32_t error;
+} KEEL_PACKED;
+
+/* Device memory that a peer on the same node can map. */
+struct keel_ipc_buffer {
+	uint64_t offset;	  /* of the buffer in its allocation */
+	uint64_t start, size, id; /* of the allocation */
+	uint64_t process;
+	uint32_t iface; /* enum fi_hmem_iface */
+	uint8_t reserved[20];
+	uint8_t handle[64];
+} KEEL_PACKED;
+
+_Static_assert(sizeof(struct keel_ipc_buffer) == KEEL_IOV_LIMIT * sizeof(struct keel_remote_iov),
+	       "wire format");
 
 struct keel_data {
 	uint64_t id;
@@ -109,6 +140,8 @@ struct keel_target {
 
 /* In a provider key's upper half, says that the lower is a serial number and no rkey. */
 #define KEEL_SOFTWARE_KEY UINT32_MAX
+/* Says there that the lower is the only rkey, and that the target has to flush what is written. */
+#define KEEL_FLUSHED_KEY (KEEL_SOFTWARE_KEY - 1)
 
 struct keel_rkey_request {
 	uint64_t key;
@@ -126,6 +159,7 @@ struct keel_grant {
 	uint32_t guard_rkey;	/* 0 if the pages stay */
 	uint8_t adapter;	/* the owner's index of the one that the request came through */
 	uint8_t readable, writable;
+	uint8_t needs_flush; /* by the target, after each write */
 } KEEL_PACKED;
 
 #define KEEL_INJECT_SIZE 4096

@@ -107,6 +107,7 @@ struct keel_span {
 struct keel_transfer {
 	void *local;
 	struct keel_remote_iov remote; /* its length is the transfer's */
+	uint8_t gpu;		       /* that `local` is on, or 0 */
 	bool write;
 	bool whole;	/* as one request, so that a refusal leaves all memory untouched */
 	bool revocable; /* its rkeys may be stale, and then so are those of the transfers behind it
@@ -139,6 +140,7 @@ enum {
 	KEEL_PENDING_CMA = 1 << 5,
 	KEEL_PENDING_SEND_CQ = 1 << 6, /* a CQ that has only sends will get a completion */
 	KEEL_PENDING_PROTOCOLS = 1 << 7,
+	KEEL_PENDING_GPU = 1 << 8, /* a GPU is copying for the protocols */
 };
 
 /* A worker's end of all its transports. */
