@@ -42,15 +42,30 @@ static const unsigned char *stretch(uint64_t seed, size_t position, size_t *leng
 	return ring + start;
 }
 
+/* A copy in host memory, to be freed; NULL if the memory is the host's itself. */
+static unsigned char *fetch(const void *memory, size_t length)
+{
+	unsigned char *copy = length && is_device_memory(memory) ? allocate(length) : NULL;
+
+	if (copy)
+		memory_copy(copy, memory, length);
+	return copy;
+}
+
 void pattern_fill(void *memory, size_t length, uint64_t seed, size_t position)
 {
+	char *copy = length && is_device_memory(memory) ? allocate(length) : NULL;
+
 	for (size_t done = 0, part; done < length; done += part) {
 		const unsigned char *pattern;
 
 		part = length - done;
 		pattern = stretch(seed, position + done, &part);
-		memcpy((char *)memory + done, pattern, part);
+		memcpy((copy ? copy : (char *)memory) + done, pattern, part);
 	}
+	if (copy)
+		memory_copy(memory, copy, length);
+	free(copy);
 }
 
 static const char *origin_of(unsigned char byte)
@@ -62,8 +77,11 @@ static const char *origin_of(unsigned char byte)
 
 void pattern_check(const void *memory, size_t length, uint64_t seed, size_t position)
 {
+	unsigned char *copy = fetch(memory, length);
+
 	for (size_t done = 0, part; done < length; done += part) {
-		const unsigned char *actual = (const unsigned char *)memory + done, *pattern;
+		const unsigned char *actual = (copy ? copy : (const unsigned char *)memory) + done,
+				    *pattern;
 
 		part = length - done;
 		pattern = stretch(seed, position + done, &part);
@@ -75,17 +93,26 @@ void pattern_check(const void *memory, size_t length, uint64_t seed, size_t posi
 				     pattern[i], origin_of(actual[i]));
 		FAIL("the data was still changing");
 	}
+	free(copy);
 }
 
 void untouched_check(const void *memory, size_t length)
 {
-	const unsigned char *bytes = memory;
+	unsigned char *copy = fetch(memory, length);
+	const unsigned char *bytes = copy ? copy : memory;
 
 	if (length && (bytes[0] != GUARD_BYTE || memcmp(bytes, bytes + 1, length - 1) != 0))
 		FAIL("memory outside the transfer was written");
+	free(copy);
 }
 
 void buffer_create(struct buffer *buffer, size_t length, size_t count, uint64_t seed)
+{
+	buffer_create_in(buffer, on_gpu(), length, count, seed);
+}
+
+void buffer_create_in(struct buffer *buffer, bool device_memory, size_t length, size_t count,
+		      uint64_t seed)
 {
 	uint64_t state = random_from(seed);
 	size_t offset = random_next(&state) % 16, left = length;
@@ -96,7 +123,7 @@ void buffer_create(struct buffer *buffer, size_t length, size_t count, uint64_t 
 		.length = length,
 		.memory_size = offset + length + (count + 1) * GUARD_SIZE,
 	};
-	buffer->memory = malloc(buffer->memory_size);
+	buffer->memory = (device_memory ? gpu_allocate : malloc)(buffer->memory_size);
 	CHECK(buffer->memory);
 	buffer_clear(buffer);
 	for (size_t i = 0; i < count; i++) {
@@ -117,7 +144,17 @@ void buffer_create(struct buffer *buffer, size_t length, size_t count, uint64_t 
 
 void buffer_destroy(struct buffer *buffer)
 {
-	free(buffer->memory);
+	if (buffer->registration)
+		registration_close(buffer->registration);
+	(is_device_memory(buffer->memory) ? gpu_free : free)(buffer->memory);
+}
+
+void *buffer_descriptor(struct buffer *buffer, struct fid_domain *domain)
+{
+	if (!buffer->registration && is_device_memory(buffer->memory))
+		buffer->registration =
+			registration_open(domain, buffer->memory, buffer->memory_size);
+	return buffer->registration ? registration_descriptor(buffer->registration) : NULL;
 }
 
 void buffer_fill(struct buffer *buffer, uint64_t seed)
@@ -128,12 +165,12 @@ void buffer_fill(struct buffer *buffer, uint64_t seed)
 
 void buffer_clear(struct buffer *buffer)
 {
-	memset(buffer->memory, GUARD_BYTE, buffer->memory_size);
+	memory_set(buffer->memory, GUARD_BYTE, buffer->memory_size);
 }
 
 void buffer_scribble(struct buffer *buffer)
 {
-	memset(buffer->memory, SCRIBBLE_BYTE, buffer->memory_size);
+	memory_set(buffer->memory, SCRIBBLE_BYTE, buffer->memory_size);
 }
 
 void buffer_check(const struct buffer *buffer, uint64_t seed, size_t filled)

@@ -12,7 +12,7 @@ struct listener listener_start(const struct setup *setup)
 	struct address names[MAX_RANKS];
 
 	if (!side_of(rank)) {
-		struct fi_info *hints = hints_create(setup);
+		struct fi_info *hints = hints_for_buffers(setup);
 
 		CHECK_OK(fi_getinfo(API_VERSION, LOOPBACK, NULL, FI_SOURCE, hints, &listener.info));
 		fi_freeinfo(hints);

@@ -7,6 +7,7 @@
 #include <rdma/fi_cm.h>
 
 #include "check.h"
+#include "gpu.h"
 #include "group.h"
 #include "path.h"
 
@@ -37,6 +38,19 @@ struct fi_info *hints_create(const struct setup *setup)
 	return hints;
 }
 
+struct fi_info *hints_for_buffers(const struct setup *setup)
+{
+	struct fi_info *hints = hints_create(setup);
+
+	if (on_gpu() && !gpu_count())
+		skip("needs a GPU");
+	if (on_gpu() || (setup->caps & FI_HMEM)) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
+	return hints;
+}
+
 int get_info(uint32_t version, const struct fi_info *hints, struct fi_info **info)
 {
 	/* The providers that use IP sockets are kept on the loopback interface. */
@@ -48,7 +62,7 @@ int get_info(uint32_t version, const struct fi_info *hints, struct fi_info **inf
 static void find_info(struct endpoint *endpoint)
 {
 	const struct setup *setup = &endpoint->setup;
-	struct fi_info *hints = hints_create(setup);
+	struct fi_info *hints = hints_for_buffers(setup);
 	int result = setup->node ? fi_getinfo(API_VERSION, setup->node, setup->service, FI_SOURCE,
 					      hints, &endpoint->info)
 				 : get_info(API_VERSION, hints, &endpoint->info);
@@ -224,6 +238,8 @@ void endpoint_close(struct endpoint *endpoint)
 
 	path_check(endpoint);
 	CHECK_OK(fi_close(&endpoint->ep->fid));
+	if (!endpoint->setup.domain_of)
+		registrations_end(endpoint->domain);
 	while (endpoint->owned_count)
 		CHECK_OK(fi_close(endpoint->owned[--endpoint->owned_count]));
 	fi_freeinfo(endpoint->info);

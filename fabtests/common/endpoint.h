@@ -66,6 +66,7 @@ struct endpoint {
 	struct address addresses[MAX_RANKS]; /* by rank */
 	fi_addr_t peers[MAX_RANKS];	     /* by rank; FI_ADDR_NOTAVAIL until inserted */
 	struct operation *remote_event;	     /* takes the next entry that has no context */
+	_Atomic uint64_t received_on_gpu;    /* bytes of checked messages */
 	struct fid *owned[16];
 	size_t owned_count;
 	struct endpoint *next;
@@ -75,6 +76,8 @@ struct endpoint {
 extern struct endpoint *open_endpoints;
 
 struct fi_info *hints_create(const struct setup *setup);
+/* The same, with FI_HMEM if the rank's buffers need it. */
+struct fi_info *hints_for_buffers(const struct setup *setup);
 int get_info(uint32_t version, const struct fi_info *hints, struct fi_info **info);
 
 /* Involves no other rank. */

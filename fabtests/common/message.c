@@ -55,8 +55,8 @@ struct transfer *transfer_create(struct endpoint *endpoint, const struct message
 	transfer->operation.may_fail = message->may_fail;
 	transfer->operation.silent = transfer_is_silent(transfer, endpoint->setup.receive_flags);
 	/* The rank makes the two ends of a transfer cut their vectors differently. */
-	buffer_create(&transfer->buffer, message->length, pieces,
-		      message_seed(message) * MAX_RANKS + rank);
+	buffer_create_in(&transfer->buffer, on_gpu() && transfer->message.call != CALL_INJECT,
+			 message->length, pieces, message_seed(message) * MAX_RANKS + rank);
 	return transfer;
 }
 
@@ -69,6 +69,14 @@ struct transfer *transfer_create_outgoing(struct endpoint *endpoint, const struc
 	if (!is_injected(message))
 		transfer->operation.outgoing = &transfer->buffer;
 	return transfer;
+}
+
+void transfer_descriptors(struct transfer *transfer, void *descriptors[MAX_PIECES])
+{
+	void *descriptor = buffer_descriptor(&transfer->buffer, transfer->endpoint->domain);
+
+	for (size_t i = 0; i < MAX_PIECES; i++)
+		descriptors[i] = descriptor;
 }
 
 void transfer_accepted(struct transfer *transfer)
@@ -86,6 +94,7 @@ void transfer_destroy(struct transfer *transfer)
 /* The calls get a copy of the vector that dies with them: a provider must not keep a pointer. */
 struct arguments {
 	struct iovec vector[MAX_PIECES];
+	void *descriptors[MAX_PIECES];
 	struct fi_msg plain;
 	struct fi_msg_tagged tagged;
 };
@@ -96,7 +105,9 @@ static void arguments_init(struct arguments *arguments, struct transfer *transfe
 
 	for (size_t i = 0; i < MAX_PIECES; i++)
 		arguments->vector[i] = transfer->buffer.pieces[i];
+	transfer_descriptors(transfer, arguments->descriptors);
 	arguments->plain = (struct fi_msg){
+		.desc = *arguments->descriptors ? arguments->descriptors : NULL,
 		.msg_iov = transfer->buffer.count ? arguments->vector : NULL,
 		.iov_count = transfer->buffer.count,
 		.addr = address_of(transfer->endpoint, peer),
@@ -105,6 +116,7 @@ static void arguments_init(struct arguments *arguments, struct transfer *transfe
 	};
 	arguments->tagged = (struct fi_msg_tagged){
 		.msg_iov = arguments->plain.msg_iov,
+		.desc = arguments->plain.desc,
 		.iov_count = arguments->plain.iov_count,
 		.addr = arguments->plain.addr,
 		.context = arguments->plain.context,
@@ -124,11 +136,12 @@ static ssize_t call_send(struct fid_ep *ep, const struct message *message,
 
 	switch (message->call) {
 	case CALL_PLAIN:
-		return data ? fi_senddata(ep, bytes, length, NULL, call->data, call->addr,
-					  call->context)
-			    : fi_send(ep, bytes, length, NULL, call->addr, call->context);
+		return data ? fi_senddata(ep, bytes, length, *arguments->descriptors, call->data,
+					  call->addr, call->context)
+			    : fi_send(ep, bytes, length, *arguments->descriptors, call->addr,
+				      call->context);
 	case CALL_VECTOR:
-		return fi_sendv(ep, call->msg_iov, NULL, call->iov_count, call->addr,
+		return fi_sendv(ep, call->msg_iov, call->desc, call->iov_count, call->addr,
 				call->context);
 	case CALL_INJECT:
 		return data ? fi_injectdata(ep, bytes, length, call->data, call->addr)
@@ -148,13 +161,13 @@ static ssize_t call_tagged_send(struct fid_ep *ep, const struct message *message
 
 	switch (message->call) {
 	case CALL_PLAIN:
-		return data ? fi_tsenddata(ep, bytes, length, NULL, call->data, call->addr,
-					   call->tag, call->context)
-			    : fi_tsend(ep, bytes, length, NULL, call->addr, call->tag,
-				       call->context);
+		return data ? fi_tsenddata(ep, bytes, length, *arguments->descriptors, call->data,
+					   call->addr, call->tag, call->context)
+			    : fi_tsend(ep, bytes, length, *arguments->descriptors, call->addr,
+				       call->tag, call->context);
 	case CALL_VECTOR:
-		return fi_tsendv(ep, call->msg_iov, NULL, call->iov_count, call->addr, call->tag,
-				 call->context);
+		return fi_tsendv(ep, call->msg_iov, call->desc, call->iov_count, call->addr,
+				 call->tag, call->context);
 	case CALL_INJECT:
 		return data ? fi_tinjectdata(ep, bytes, length, call->data, call->addr, call->tag)
 			    : fi_tinject(ep, bytes, length, call->addr, call->tag);
@@ -189,18 +202,19 @@ ssize_t try_receive(struct transfer *transfer, int source)
 	switch (message->call) {
 	case CALL_VECTOR:
 		return message->untagged
-			       ? fi_recvv(ep, call->msg_iov, NULL, call->iov_count, call->addr,
-					  call->context)
-			       : fi_trecvv(ep, call->msg_iov, NULL, call->iov_count, call->addr,
-					   call->tag, call->ignore, call->context);
+			       ? fi_recvv(ep, call->msg_iov, call->desc, call->iov_count,
+					  call->addr, call->context)
+			       : fi_trecvv(ep, call->msg_iov, call->desc, call->iov_count,
+					   call->addr, call->tag, call->ignore, call->context);
 	case CALL_MESSAGE:
 		return message->untagged ? fi_recvmsg(ep, &arguments.plain, message->flags)
 					 : fi_trecvmsg(ep, call, message->flags);
 	default:
-		return message->untagged ? fi_recv(ep, bytes, message->length, NULL, call->addr,
-						   call->context)
-					 : fi_trecv(ep, bytes, message->length, NULL, call->addr,
-						    call->tag, call->ignore, call->context);
+		return message->untagged
+			       ? fi_recv(ep, bytes, message->length, *arguments.descriptors,
+					 call->addr, call->context)
+			       : fi_trecv(ep, bytes, message->length, *arguments.descriptors,
+					  call->addr, call->tag, call->ignore, call->context);
 	}
 }
 
@@ -269,6 +283,8 @@ void finish_receive(struct transfer *transfer, int sender, const struct message 
 		CHECK_EQUAL(entry->olen, sent->length - placed);
 	}
 	buffer_check(&transfer->buffer, message_seed(sent), placed);
+	if (transfer->buffer.registration)
+		transfer->endpoint->received_on_gpu += placed;
 	transfer_destroy(transfer);
 }
 

@@ -51,6 +51,8 @@ struct transfer *transfer_create(struct endpoint *endpoint, const struct message
 struct transfer *transfer_create_outgoing(struct endpoint *endpoint, const struct message *message);
 ssize_t try_send(struct transfer *transfer, int peer);
 ssize_t try_receive(struct transfer *transfer, int source);
+/* One for each piece; it registers a buffer in device memory. */
+void transfer_descriptors(struct transfer *transfer, void *descriptors[MAX_PIECES]);
 void transfer_accepted(struct transfer *transfer);
 void transfer_destroy(struct transfer *transfer);
 

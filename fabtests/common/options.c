@@ -22,6 +22,8 @@ static const char usage[] =
 	"  --rank-in VAR       set a variable to each rank's number\n"
 	"  --path0 PATH        prove that this side reaches the other by shm, verbs or mlx5;\n"
 	"                      also --path1\n"
+	"  --gpu SIDES         put the buffers of side 0, 1 or both in device memory\n"
+	"  --way WAY           prove that long device messages go direct, by ipc or staged\n"
 	"  --time-scale N      multiply every time limit by N\n"
 	"  --seed N            vary the data and the random choices (default 1)\n"
 	"  --require-features  fail, rather than skip, a case that needs what is not offered\n"
@@ -35,6 +37,7 @@ static const struct option long_options[] = {
 	{"path1", required_argument, NULL, 'b'},    {"time-scale", required_argument, NULL, 't'},
 	{"seed", required_argument, NULL, 's'},	    {"require-features", no_argument, NULL, 'r'},
 	{"provider", required_argument, NULL, 'p'}, {"verbose", no_argument, NULL, 'v'},
+	{"gpu", required_argument, NULL, 'g'},	    {"way", required_argument, NULL, 'w'},
 	{"help", no_argument, NULL, 'h'},	    {0},
 };
 
@@ -59,6 +62,31 @@ static enum fi_keel_path parse_path(const char *name)
 		if (!strcmp(name, path_name(path)))
 			return path;
 	refuse(name, "is not shm, verbs or mlx5");
+}
+
+const char *way_name(enum gpu_way way)
+{
+	static const char *const names[GPU_WAYS] = {"unknown", "direct", "ipc", "staged"};
+
+	return names[way];
+}
+
+static enum gpu_way parse_way(const char *name)
+{
+	for (enum gpu_way way = WAY_DIRECT; way < GPU_WAYS; way++)
+		if (!strcmp(name, way_name(way)))
+			return way;
+	refuse(name, "is not direct, ipc or staged");
+}
+
+static void parse_gpu_sides(const char *text)
+{
+	bool both = !strcmp(text, "both");
+
+	options.sides[0].on_gpu = both || !strcmp(text, "0");
+	options.sides[1].on_gpu = both || !strcmp(text, "1");
+	if (!options.sides[0].on_gpu && !options.sides[1].on_gpu)
+		refuse(text, "is not 0, 1 or both");
 }
 
 static void append(const char **list, const char *value)
@@ -123,6 +151,12 @@ static void parse_option(int option, const char *value)
 	case 'a':
 	case 'b':
 		options.sides[option - 'a'].path = parse_path(value);
+		break;
+	case 'g':
+		parse_gpu_sides(value);
+		break;
+	case 'w':
+		options.way = parse_way(value);
 		break;
 	case 't':
 		options.time_scale = strtod(value, &end);

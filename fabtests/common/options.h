@@ -18,12 +18,23 @@
 struct side {
 	const char *settings[MAX_SETTINGS + 1]; /* VARIABLE=VALUE, up to a NULL */
 	enum fi_keel_path path; /* towards the other side; FI_KEEL_PATH_NONE accepts any */
+	bool on_gpu;
+};
+
+/* How long messages move between device buffers. */
+enum gpu_way {
+	WAY_UNKNOWN,
+	WAY_DIRECT,
+	WAY_IPC,
+	WAY_STAGED,
+	GPU_WAYS,
 };
 
 struct options {
 	const char *provider;
 	bool keel; /* the provider is keel */
 	struct side sides[SIDES];
+	enum gpu_way way;
 	const char *rank_variable; /* or NULL */
 	double time_scale;
 	uint64_t seed;
@@ -39,5 +50,6 @@ extern struct options options;
 void options_parse(int argc, char **argv);
 bool options_select(const struct test_case *test);
 const char *path_name(enum fi_keel_path path);
+const char *way_name(enum gpu_way way);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "path.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "check.h"
@@ -64,6 +65,27 @@ static bool check_peers(struct endpoint *endpoint, enum fi_keel_path wanted)
 	return connected;
 }
 
+uint64_t bytes_by_way(struct endpoint *endpoint, enum gpu_way way)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "device_%s_bytes", way_name(way));
+	return counter(endpoint, name);
+}
+
+/* Short messages are always staged. The rank itself, and others on its side, are reached by IPC. */
+static void check_device_bytes(struct endpoint *endpoint)
+{
+	uint64_t direct = bytes_by_way(endpoint, WAY_DIRECT), ipc = bytes_by_way(endpoint, WAY_IPC);
+	uint64_t staged = bytes_by_way(endpoint, WAY_STAGED);
+
+	CHECK_THAT(direct + ipc + staged, >=, endpoint->received_on_gpu);
+	if (options.way != WAY_DIRECT)
+		CHECK_EQUAL(direct, 0);
+	if (options.way == WAY_STAGED && options.sides[0].path == FI_KEEL_PATH_SHM && ranks > 1)
+		CHECK_EQUAL(ipc, 0);
+}
+
 void path_check(struct endpoint *endpoint)
 {
 	static const char *const counters[] = {
@@ -75,6 +97,8 @@ void path_check(struct endpoint *endpoint)
 
 	if (!wanted || !on_keel())
 		return;
+	if (options.way)
+		check_device_bytes(endpoint);
 	/* RMA by the adapter takes the path too, but sends no packet. */
 	if (check_peers(endpoint, wanted) &&
 	    (counter(endpoint, counters[wanted]) || counter(endpoint, "rma_by_adapter")))

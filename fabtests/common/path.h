@@ -10,6 +10,9 @@ uint64_t counter(struct endpoint *endpoint, const char *name);
 struct fi_keel_peer peer_state(struct endpoint *endpoint, int peer);
 bool over_fabric(struct endpoint *endpoint, int connected_peer);
 
+/* Of device memory. */
+uint64_t bytes_by_way(struct endpoint *endpoint, enum gpu_way way);
+
 /* Packets sent through an adapter, by any driver. */
 uint64_t fabric_packets(struct endpoint *endpoint);
 

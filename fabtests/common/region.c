@@ -20,8 +20,8 @@ struct region *region_share(struct endpoint *endpoint, size_t length, uint64_t a
 	region->bytes = region->buffer.pieces[0].iov_base;
 	region->bytes += -(uintptr_t)region->bytes % ALIGNMENT;
 	region->length = length;
-	CHECK_OK(fi_mr_reg(endpoint->domain, region->bytes, length, access, 0, key, 0, &region->mr,
-			   NULL));
+	CHECK_OK(
+		memory_register(endpoint->domain, region->bytes, length, access, key, &region->mr));
 	own.addr = mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->bytes : 0;
 	own.key = fi_mr_key(region->mr);
 	if (!(mode & FI_MR_PROV_KEY))
@@ -103,13 +103,13 @@ static ssize_t call_write(struct fid_ep *ep, const struct message *message,
 
 	switch (message->call) {
 	case CALL_PLAIN:
-		return data ? fi_writedata(ep, bytes, length, NULL, call->data, call->addr, address,
-					   key, call->context)
-			    : fi_write(ep, bytes, length, NULL, call->addr, address, key,
+		return data ? fi_writedata(ep, bytes, length, *call->desc, call->data, call->addr,
+					   address, key, call->context)
+			    : fi_write(ep, bytes, length, *call->desc, call->addr, address, key,
 				       call->context);
 	case CALL_VECTOR:
-		return fi_writev(ep, call->msg_iov, NULL, call->iov_count, call->addr, address, key,
-				 call->context);
+		return fi_writev(ep, call->msg_iov, call->desc, call->iov_count, call->addr,
+				 address, key, call->context);
 	case CALL_INJECT:
 		return data ? fi_inject_writedata(ep, bytes, length, call->data, call->addr,
 						  address, key)
@@ -126,11 +126,11 @@ static ssize_t call_read(struct fid_ep *ep, const struct message *message,
 
 	switch (message->call) {
 	case CALL_PLAIN:
-		return fi_read(ep, call->msg_iov->iov_base, message->length, NULL, call->addr,
-			       address, key, call->context);
+		return fi_read(ep, call->msg_iov->iov_base, message->length, *call->desc,
+			       call->addr, address, key, call->context);
 	case CALL_VECTOR:
-		return fi_readv(ep, call->msg_iov, NULL, call->iov_count, call->addr, address, key,
-				call->context);
+		return fi_readv(ep, call->msg_iov, call->desc, call->iov_count, call->addr, address,
+				key, call->context);
 	default:
 		return fi_readmsg(ep, call, message->flags);
 	}
@@ -141,7 +141,9 @@ static struct transfer *post(struct transfer *transfer, const struct target *tar
 	/* Copies, which die with the call. */
 	struct buffer local = transfer->buffer;
 	struct target remote = *target;
+	void *descriptors[MAX_PIECES];
 	const struct fi_msg_rma call = {
+		.desc = descriptors,
 		.msg_iov = local.pieces,
 		.iov_count = local.count,
 		.addr = address_of(transfer->endpoint, target->peer),
@@ -151,6 +153,7 @@ static struct transfer *post(struct transfer *transfer, const struct target *tar
 		.data = transfer->message.data,
 	};
 
+	transfer_descriptors(transfer, descriptors);
 	POST((read ? call_read : call_write)(transfer->endpoint->ep, &transfer->message, &call));
 	return transfer;
 }

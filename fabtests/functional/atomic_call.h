@@ -22,6 +22,7 @@ struct atomic {
 	size_t count;
 	void *operands, *compares, *results;
 	struct target target;
+	struct buffer copies; /* of the three arrays, in device memory, while it is under way */
 };
 
 /* Returns what fi_atomicvalid() or its twin for the kind does. */
@@ -29,6 +30,8 @@ int atomic_valid(struct endpoint *endpoint, enum atomic_kind kind, enum fi_datat
 		 enum fi_op op, size_t *count);
 
 ssize_t try_atomic(struct endpoint *endpoint, struct atomic *atomic);
+/* Both leave the results in their array. The second checks the entry, if one is due. */
+void await_atomic(struct atomic *atomic);
 void finish_atomic(struct atomic *atomic);
 
 #endif

@@ -125,7 +125,7 @@ static size_t check_datatype(struct endpoint *endpoint, struct region *region,
 	size_t count = plan_trials(endpoint, datatype, trials);
 
 	for (size_t i = 0; i < count; i++)
-		memcpy(region->bytes + i * ARRAY_SIZE, trials[i].before, ARRAY_SIZE);
+		memory_copy(region->bytes + i * ARRAY_SIZE, trials[i].before, ARRAY_SIZE);
 	barrier();
 	for (size_t i = 0; i < count; i++) {
 		trials[i].atomic.target =
@@ -141,9 +141,11 @@ static size_t check_datatype(struct endpoint *endpoint, struct region *region,
 				       trials[i].before, 3);
 	}
 	settle_with_partner(endpoint);
-	for (size_t i = 0; i < count; i++)
-		check_elements(&trials[i].atomic, "left at the target",
-			       region->bytes + i * ARRAY_SIZE, trials[i].after, 1);
+	for (size_t i = 0; i < count; i++) {
+		memory_copy(trials[i].results, region->bytes + i * ARRAY_SIZE, ARRAY_SIZE);
+		check_elements(&trials[i].atomic, "left at the target", trials[i].results,
+			       trials[i].after, 1);
+	}
 	return count;
 }
 

@@ -33,7 +33,7 @@ static struct region *share_zeroes(struct endpoint *endpoint, size_t words)
 {
 	struct region *region = region_share(endpoint, words * sizeof(uint64_t), REMOTE_ACCESS);
 
-	memset(region->bytes, 0, region->length);
+	memory_set(region->bytes, 0, region->length);
 	barrier();
 	return region;
 }
@@ -70,7 +70,7 @@ CASE(atomics, concurrent_sums, .ranks = 4)
 		seen[ticket] = true;
 	}
 	if (!rank)
-		CHECK_EQUAL(*(uint64_t *)region->bytes, ranks * SUMS * (upper.operand + 1));
+		CHECK_EQUAL(word_at(region->bytes), ranks * SUMS * (upper.operand + 1));
 	region_destroy(region);
 }
 
@@ -113,7 +113,7 @@ CASE(atomics, in_order)
 			CHECK_EQUAL(words[i].result, before[i]);
 	}
 	settle_with_partner(endpoint);
-	CHECK_EQUAL(*(uint64_t *)region->bytes, value);
+	CHECK_EQUAL(word_at(region->bytes), value);
 	region_destroy(region);
 }
 
@@ -184,7 +184,7 @@ static void check_refused(struct endpoint *endpoint, enum atomic_kind kind, uint
 	     offset, (uintmax_t)key_change);
 	atomic.target.pieces->key ^= key_change;
 	POST(try_atomic(endpoint, &atomic));
-	await(&atomic.operation);
+	await_atomic(&atomic);
 	CHECK(atomic.operation.entry.err);
 	CHECK(!results[0] && !results[1]);
 	greet_partner(endpoint);

@@ -32,15 +32,17 @@ static void come_back(struct endpoint *endpoint)
 	CHECK(rank != AWAY || counter(endpoint, "background_polls"));
 }
 
-static void await_pattern(const volatile unsigned char *bytes, size_t length, uint64_t seed)
+static void await_pattern(const void *bytes, size_t length, uint64_t seed)
 {
-	unsigned char *wanted = allocate(length);
+	unsigned char *wanted = allocate(length), *found = allocate(length);
 
 	pattern_fill(wanted, length, seed, 0);
-	for (size_t i = 0; i < length; i++)
-		while (bytes[i] != wanted[i])
-			sleep_milliseconds(1);
+	do {
+		sleep_milliseconds(1);
+		memory_copy(found, bytes, length);
+	} while (memcmp(found, wanted, length) != 0);
 	free(wanted);
+	free(found);
 }
 
 CASE(background, serves_rma_by_packets, .keel_only = true)
@@ -65,7 +67,7 @@ CASE(background, serves_atomics, .keel_only = true)
 	struct endpoint *endpoint = connect_ranks(SETUP(.caps = FI_ATOMIC));
 	struct region *region = region_share(endpoint, sizeof(uint64_t), REMOTE_ACCESS);
 
-	memset(region->bytes, 0, sizeof(uint64_t));
+	memory_set(region->bytes, 0, sizeof(uint64_t));
 	quiet_barrier();
 	for (uint64_t i = 0; rank == PRESENT && i < 100; i++) {
 		uint64_t one = 1, before;

@@ -97,7 +97,7 @@ CASE(connected, rma_and_atomics, .keel_only = true)
 	await(&fetched);
 	pattern_check(&before, sizeof(before), message_seed(&write), 0);
 	barrier();
-	CHECK_EQUAL(*(uint64_t *)region->bytes, before + 1);
+	CHECK_EQUAL(word_at(region->bytes), before + 1);
 	region_destroy(region);
 }
 

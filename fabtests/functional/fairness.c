@@ -63,7 +63,7 @@ static void check_read_gets_through(size_t length, bool injects)
 	uint64_t sent = 0;
 
 	step("%zu bytes, behind injects: %d", length, injects);
-	memset(region->bytes, rank, length);
+	pattern_fill(region->bytes, length, rank, 0);
 	if (!rank)
 		post_word_receive(&reader);
 	greet_partner(endpoint);
@@ -71,8 +71,9 @@ static void check_read_gets_through(size_t length, bool injects)
 	sent = rank ? fill_link(endpoint, injects) : 0;
 	quiet_barrier();
 	if (!rank)
-		CHECK_OK(fi_read(endpoint->ep, region->bytes, length, NULL, address_of(endpoint, 1),
-				 region->remote[1].addr, region->remote[1].key, &reader.read));
+		CHECK_OK(fi_read(endpoint->ep, region->bytes, length, fi_mr_desc(region->mr),
+				 address_of(endpoint, 1), region->remote[1].addr,
+				 region->remote[1].key, &reader.read));
 	while (!quiet_broadcast(0, reader.read.done)) {
 		sent += rank ? fill_link(endpoint, injects) : 0;
 		quiet_barrier();
@@ -83,8 +84,7 @@ static void check_read_gets_through(size_t length, bool injects)
 	for (sent = quiet_broadcast(1, sent); !rank && reader.received < sent;)
 		take_one_completion(&reader);
 	barrier();
-	for (size_t i = 0; i < length; i++)
-		CHECK_EQUAL(region->bytes[i], 1);
+	pattern_check(region->bytes, length, 1, 0);
 	CHECK_EQUAL(counter(endpoint, "rma_by_packets"), !rank);
 	region_destroy(region);
 	endpoint_finish_all();

@@ -169,7 +169,7 @@ CASE(multi_receive, selective)
 		transfer_create(endpoint, MESSAGE(.untagged = true, .length = MINIMUM + 200,
 						  .flags = FI_MULTI_RECV));
 	const struct message message = {.untagged = true, .length = 128, .flags = FI_COMPLETION};
-	const char *bytes = slab->buffer.pieces[0].iov_base;
+	char bytes[3 * 128];
 
 	slab->operation.silent = false;
 	POST(try_receive(slab, ANY_RANK));
@@ -180,6 +180,7 @@ CASE(multi_receive, selective)
 	send_message(endpoint, partner(), &message);
 	await(&slab->operation);
 	CHECK(slab->operation.entry.flags & FI_MULTI_RECV);
+	memory_copy(bytes, slab->buffer.pieces[0].iov_base, sizeof(bytes));
 	CHECK(memmem(bytes + message.length, 2 * message.length, bytes, message.length));
 	transfer_destroy(slab);
 }

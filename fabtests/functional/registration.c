@@ -19,9 +19,13 @@ static struct fid_mr *register_transfer(struct transfer *transfer, uint64_t acce
 					      .iov_count = 1,
 					      .access = access,
 					      .requested_key = access,
+					      .iface = on_gpu() ? FI_HMEM_CUDA : FI_HMEM_SYSTEM,
 					      .context = transfer};
 	struct fid_mr *region;
 
+	/* Only one call can name device memory. */
+	if (on_gpu())
+		way = BY_REGATTR;
 	if (way == BY_REG)
 		CHECK_OK(fi_mr_reg(domain, piece->iov_base, piece->iov_len, access, 0, access, 0,
 				   &region, transfer));

@@ -32,7 +32,7 @@ static void check_read_after_send(bool fences_the_read)
 	struct transfer *transfer = NULL;
 
 	if (rank)
-		POST(fi_trecv(endpoint->ep, region->bytes, sent.length, NULL,
+		POST(fi_trecv(endpoint->ep, region->bytes, sent.length, fi_mr_desc(region->mr),
 			      address_of(endpoint, 0), sent.tag, 0, &arrival));
 	quiet_barrier();
 	if (!rank) {
@@ -102,7 +102,7 @@ static void check_injects_then_sleep(bool with_data)
 {
 	struct endpoint *endpoint = start(VIRTUAL_MODE);
 	struct region *region = region_share(endpoint, WORDS * sizeof(uint64_t), REMOTE_ACCESS);
-	const volatile uint64_t *words = (const void *)region->bytes;
+	const uint64_t *words = (const void *)region->bytes;
 	static struct operation arrival = {.on_entry = count_arrival};
 	uint64_t count;
 
@@ -111,7 +111,7 @@ static void check_injects_then_sleep(bool with_data)
 	CHECK(count);
 	step("%ju injects, with data: %d", (uintmax_t)count, with_data);
 	for (uint64_t i = 0; rank && i < count; i++) {
-		while (words[i] != i + 1 || (with_data && arrivals <= i)) {
+		while (word_at(&words[i]) != i + 1 || (with_data && arrivals <= i)) {
 			endpoint->remote_event = &arrival;
 			spin();
 		}
@@ -152,7 +152,7 @@ CASE(rma, full_queue_pushes_back, .keel_only = true, .seconds = 40,
 	}
 	settle_with_partner(endpoint);
 	if (rank)
-		CHECK(!memcmp(region->bytes, &word, sizeof(word)));
+		CHECK_EQUAL(word_at(region->bytes), word);
 	region_destroy(region);
 }
 

@@ -122,12 +122,11 @@ CASE(threads, everything_on_one_endpoint, .seconds = 40, .environment = {EVERY_P
 				     .mr_mode = VIRTUAL_MODE, .counted = FI_READ));
 	struct region *region =
 		region_share(endpoint, sizeof(uint64_t) + THREADS * SLICE, REMOTE_ACCESS);
-	uint64_t *sum = (uint64_t *)region->bytes;
 
-	*sum = 0;
+	word_set(region->bytes, 0);
 	barrier();
 	run_workers(endpoint, NULL, region);
-	CHECK_EQUAL(*sum, THREADS * ROUNDS / 2);
+	CHECK_EQUAL(word_at(region->bytes), THREADS * ROUNDS / 2);
 	CHECK_EQUAL(fi_cntr_read(cntr_for(endpoint, FI_READ)), THREADS * ROUNDS);
 	region_destroy(region);
 }
@@ -140,12 +139,11 @@ CASE(threads, an_endpoint_each, .seconds = 40, .environment = {EVERY_PROTOCOL})
 	struct endpoint *owner = endpoint_start(&setup);
 	struct region *region =
 		region_share(owner, sizeof(uint64_t) + THREADS * SLICE, REMOTE_ACCESS);
-	uint64_t *sum = (uint64_t *)region->bytes;
 
-	*sum = 0;
+	word_set(region->bytes, 0);
 	setup.domain_of = setup.av_of = owner;
 	run_workers(NULL, &setup, region);
-	CHECK_EQUAL(*sum, THREADS * ROUNDS / 2);
+	CHECK_EQUAL(word_at(region->bytes), THREADS * ROUNDS / 2);
 	region_destroy(region);
 }
 

@@ -80,32 +80,39 @@ CASE(triggers, chain_while_the_rank_computes, .keel_only = true)
 	const struct fi_rma_iov *remote = &region->remote[partner()];
 	struct operation receive = {0}, write = {0}, add = {0}, send = {0};
 	fi_addr_t peer = address_of(endpoint, partner());
-	uint64_t word = rank ? 42 : 0, *words = (uint64_t *)region->bytes;
+	uint64_t *words = (uint64_t *)region->bytes;
+	void *word, *descriptor;
+	struct buffer local;
 	struct fid_ep *alias;
 
-	words[0] = words[1] = 1;
+	buffer_create(&local, sizeof(*words), 1, 0);
+	word = local.pieces[0].iov_base;
+	descriptor = buffer_descriptor(&local, endpoint->domain);
+	word_set(&words[0], 1);
+	word_set(&words[1], 1);
 	CHECK_OK(fi_ep_alias(endpoint->ep, &alias, FI_TRANSMIT | FI_TRIGGER));
 	if (!rank) {
-		POST(fi_trecv(alias, &word, sizeof(word), NULL, peer, 0, 0, &receive));
-		CHECK_OK(fi_write(alias, &word, sizeof(word), NULL, peer, remote->addr, remote->key,
-				  arm(&write, cntr_for(endpoint, FI_RECV), 1)));
-		CHECK_OK(fi_atomic(alias, &word, 1, NULL, peer, remote->addr + sizeof(word),
+		POST(fi_trecv(alias, word, sizeof(*words), descriptor, peer, 0, 0, &receive));
+		CHECK_OK(fi_write(alias, word, sizeof(*words), descriptor, peer, remote->addr,
+				  remote->key, arm(&write, cntr_for(endpoint, FI_RECV), 1)));
+		CHECK_OK(fi_atomic(alias, word, 1, descriptor, peer, remote->addr + sizeof(*words),
 				   remote->key, FI_UINT64, FI_SUM,
 				   arm(&add, cntr_for(endpoint, FI_WRITE), 1)));
-		CHECK_OK(fi_tsend(alias, &word, sizeof(word), NULL, peer, 0,
+		CHECK_OK(fi_tsend(alias, word, sizeof(*words), descriptor, peer, 0,
 				  arm(&send, cntr_for(endpoint, FI_WRITE), 2)));
 	}
 	quiet_barrier();
 	if (rank) {
-		POST(fi_tinject(alias, &word, sizeof(word), peer, 0));
+		POST(fi_tinject(alias, &(uint64_t){42}, sizeof(*words), peer, 0));
 		CHECK_EQUAL(receive_word(endpoint), 42);
-		CHECK(words[0] == 42 && words[1] == 43);
+		CHECK(word_at(&words[0]) == 42 && word_at(&words[1]) == 43);
 	}
 	quiet_barrier();
 	for (struct operation **each = (struct operation *[]){&receive, &write, &add, &send, NULL};
 	     !rank && *each; each++)
 		await(*each);
 	CHECK_OK(fi_close(&alias->fid));
+	buffer_destroy(&local);
 	region_destroy(region);
 }
 
