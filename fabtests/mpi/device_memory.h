@@ -27,14 +27,14 @@ static inline void cuda_check(const char *name, int result)
 }
 
 /* Ranks take the node's GPUs in turn. */
-static inline void cuda_start(int rank)
+static inline void cuda_start(int turn)
 {
 	void *context;
 	int count;
 
 	CUDA(cuInit, (unsigned int), 0);
 	CUDA(cuDeviceGetCount, (int *), &count);
-	CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, rank % count);
+	CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, turn % count);
 	CUDA(cuCtxSetCurrent, (void *), context);
 }
 

@@ -193,3 +193,34 @@ refuses() {
 		die "$(<errors)"
 	[[ $(grep -cE '^keel: stats .* shm_packets=[1-9]' errors) == 2 ]] || die "keel was bypassed"
 }
+
+@test "gpus" {
+	require_sound_machine
+	topology 'host node0' 'numa 0' 'numa 1' 'numa 2' \
+		'adapter mlx5_0 numa=0 pci=10:01.0/11:00.0/12:00.0/13:00.0' \
+		'adapter mlx5_1 numa=0 pci=10:02.0/21:00.0/22:00.0/23:00.0' 'adapter mlx4_0 numa=1' \
+		'gpu numa=0 pci=10:02.0/21:00.0/22:01.0/2a:00.0' 'gpu numa=1 pci=90:00.0' \
+		'gpu numa=2 pci=b0:00.0'
+	judge 0 simulate 'KEEL_SIM_HOST=0 doctor'
+	prints '^ok +gpu +GPU 0 \(keel-sim GPU, 0000:2a:00.0\) is nearest to mlx5_1; .* by dma-buf'
+	check_node 0
+	holds '.gpus[0] == {number: 0, name: "keel-sim GPU", pci: "0000:2a:00.0",
+		nearest: [{adapter: "mlx5_1", place: "same-host-bridge", way: "dma-buf"}]}'
+	holds '.gpus[1].nearest | map([.adapter, .place, .way]) == [["mlx4_0", "same-numa-node", "staged"]]'
+	finds note gpu node0 '^GPU 1 .* copied through host memory: only mlx5'
+	finds note gpu node0 '^GPU 2 .* mlx5_0, on another NUMA node'
+}
+
+@test "gpu-ways" {
+	topology 'host node0 peer_memory=1' "$plain" gpu
+	check_node 0 "'$keel_sim' ctl gpu-refuse dma-buf"
+	holds '.gpus[0].nearest[0].way == "peer-memory"'
+	FI_HMEM_DISABLE_P2P=1 check_node 0
+	holds '.gpus[0].nearest[0].reason == "FI_HMEM_DISABLE_P2P is set"'
+	CUDA_VISIBLE_DEVICES='' check_node 0
+	holds '.gpus == []'
+	finds note gpu node0 'no FI_HMEM: CUDA_ERROR_NO_DEVICE'
+	topology 'host node0' "$plain" gpu
+	check_node 0 "'$keel_sim' ctl gpu-refuse dma-buf"
+	finds note gpu node0 'copied through host memory: .* no dma-buf, and no peer-memory module'
+}

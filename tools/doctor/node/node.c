@@ -29,6 +29,11 @@ static bool run_step(json_t *report, const char *check, step_function *step, con
 	status = child_finish(&child, deadline);
 	if (result)
 		json_object_update_new(report, result);
+	else if (step == check_gpus)
+		find(report, check, VERDICT_FAILURE,
+		     "see nvidia-smi and dmesg. A driver that is not kept loaded by "
+		     "nvidia-persistenced is slow to start: then raise --patience",
+		     "the GPU's driver %s", status == -1 ? "did not answer in time" : "crashed");
 	else if (status == -1)
 		find(report, check, VERDICT_FAILURE,
 		     "an adapter's firmware may have stopped answering: see dmesg, and reset the "
@@ -114,9 +119,9 @@ json_t *node_check(void)
 	bool answers;
 
 	uname(&system);
-	json_object_update_new(report, json_pack("{ss so so s[] s[]}", "host", this_host(),
+	json_object_update_new(report, json_pack("{ss so so s[] s[] s[]}", "host", this_host(),
 						 "kernel", text("%s", system.release), "settings",
-						 list_settings(), "adapters", "ports"));
+						 list_settings(), "adapters", "ports", "gpus"));
 	run_step(report, "settings", check_settings, NULL);
 	/* What keel has refused once would otherwise spoil every later step. */
 	if (verdict_of(json_array_get(array_of(report, "findings"), 0)) == VERDICT_FAILURE)
@@ -128,6 +133,8 @@ json_t *node_check(void)
 	}
 	if (answers && count_choices(report) > 1)
 		answers = run_step(report, "spread", check_spread, NULL);
+	if (answers)
+		run_step(report, "gpu", check_gpus, NULL);
 	judge_locked_memory(report);
 	run_step(report, "system", check_system, NULL);
 	if (answers)

@@ -10,7 +10,7 @@
 /* `subject` is what the step is repeated for, if anything. */
 typedef void step_function(json_t *report, const char *subject);
 
-step_function check_settings, list_adapters, check_choice, check_spread, check_system;
+step_function check_settings, list_adapters, check_choice, check_spread, check_gpus, check_system;
 
 /* The subject is a directory to try in place of FI_PROVIDER_PATH. */
 step_function check_libfabric;
