@@ -29,12 +29,20 @@ enum transport {
 	SHM_ONLY,
 };
 
+/* What --gpu must say, or the case is skipped. */
+enum memory {
+	ANY_MEMORY,
+	HOST_MEMORY_ONLY,
+	DEVICE_MEMORY_ONLY, /* on both sides, with a --way */
+};
+
 struct test_case {
 	const char *name;
 	void (*run)(void);
 	int ranks;
 	int seconds; /* the time limit, before --time-scale */
 	enum transport transport;
+	enum memory memory;
 	bool keel_only;
 	bool no_traffic; /* nothing passes between the sides, so there is no path to prove */
 	const char *environment[6];

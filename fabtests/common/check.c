@@ -82,6 +82,12 @@ void require_feature(bool offered, const char *feature)
 	skip(reason);
 }
 
+void require_direct_access(void)
+{
+	if (!adapters_reach_buffers())
+		skip("needs buffers that adapters reach: host memory, or --way direct");
+}
+
 bool on_keel(void)
 {
 	static bool reported;

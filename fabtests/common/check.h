@@ -64,6 +64,9 @@ _Noreturn void skip(const char *reason);
 /* Skips the case unless the feature is offered; fails it under --require-features. */
 void require_feature(bool offered, const char *feature);
 
+/* Skips a case about what the adapter does by itself, unless adapters_reach_buffers(). */
+void require_direct_access(void);
+
 /* Guards a check that only keel can pass. With another provider, the case ends as a skip. */
 bool on_keel(void);
 

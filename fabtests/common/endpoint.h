@@ -93,6 +93,13 @@ void endpoint_exchange(struct endpoint *endpoint);
 struct endpoint *endpoint_start(const struct setup *setup);
 void endpoint_finish_all(void);
 
+/* As far as it concerns regions. */
+static inline int mr_mode_of(const struct endpoint *endpoint)
+{
+	return endpoint->info->domain_attr->mr_mode &
+	       ~(endpoint->info->caps & FI_HMEM ? FI_MR_HMEM : 0);
+}
+
 static inline struct fid_cntr *cntr_for(const struct endpoint *endpoint, uint64_t flag)
 {
 	return endpoint->cntrs[__builtin_ctzll(flag)];

@@ -46,6 +46,17 @@ struct options {
 
 extern struct options options;
 
+static inline bool uses_gpus(void)
+{
+	return options.sides[0].on_gpu || options.sides[1].on_gpu;
+}
+
+/* False if the device memory of one side is staged. */
+static inline bool adapters_reach_buffers(void)
+{
+	return !uses_gpus() || options.way == WAY_DIRECT;
+}
+
 /* Exits on bad usage. */
 void options_parse(int argc, char **argv);
 bool options_select(const struct test_case *test);

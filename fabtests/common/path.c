@@ -82,7 +82,8 @@ static void check_device_bytes(struct endpoint *endpoint)
 	CHECK_THAT(direct + ipc + staged, >=, endpoint->received_on_gpu);
 	if (options.way != WAY_DIRECT)
 		CHECK_EQUAL(direct, 0);
-	if (options.way == WAY_STAGED && options.sides[0].path == FI_KEEL_PATH_SHM && ranks > 1)
+	if (options.way == WAY_STAGED && options.sides[0].path == FI_KEEL_PATH_SHM &&
+	    options.sides[0].on_gpu && options.sides[1].on_gpu)
 		CHECK_EQUAL(ipc, 0);
 }
 

@@ -51,6 +51,11 @@ static void skip_if_unfit(const struct test_case *test)
 		skip("needs the fabric: --path0 verbs or mlx5");
 	if (test->transport == SHM_ONLY && path != FI_KEEL_PATH_SHM)
 		skip("needs shared memory: --path0 shm");
+	if (test->memory == HOST_MEMORY_ONLY && uses_gpus())
+		skip("is about host memory");
+	if (test->memory == DEVICE_MEMORY_ONLY &&
+	    !(options.sides[0].on_gpu && options.sides[1].on_gpu && options.way))
+		skip("needs --gpu both and --way");
 }
 
 int rank_main(const char *identity)

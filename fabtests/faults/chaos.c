@@ -70,7 +70,7 @@ static size_t heap_in_use(void)
 static void check_coverage(struct endpoint *endpoint, int mr_mode)
 {
 	static const char *const always[] = {
-		"inline_packets",      "eager_sends", "segmented_sends",  "rendezvous_reads",
+		"inline_packets",      "eager_sends", "segmented_sends",
 		"unexpected_messages", "atomics",     "replayed_packets",
 	};
 
@@ -78,7 +78,12 @@ static void check_coverage(struct endpoint *endpoint, int mr_mode)
 		step("%s", always[i]);
 		CHECK(total(endpoint, always[i]));
 	}
-	CHECK(total(endpoint, mr_mode == VIRTUAL_MODE ? "rma_by_adapter" : "rma_by_packets"));
+	CHECK(total(endpoint, adapters_reach_buffers() ? "rendezvous_reads" : "rendezvous_copies"));
+	if (options.way)
+		CHECK(sum_over_ranks(bytes_by_way(endpoint, options.way)));
+	CHECK(total(endpoint, mr_mode == VIRTUAL_MODE && adapters_reach_buffers()
+				      ? "rma_by_adapter"
+				      : "rma_by_packets"));
 }
 
 static void run_chaos(int mr_mode, const char *more_kinds)
@@ -138,6 +143,8 @@ static void run_chaos_and_close(int mr_mode, const char *more_kinds)
 
 	/* Libraries keep some descriptors from their first use on. */
 	endpoint_close(endpoint_open(SETUP()));
+	if (on_gpu())
+		gpu_free(gpu_allocate(1));
 	descriptors = entries_in("/proc/self/fd");
 	observe_cm(note_epoch);
 	run_chaos(mr_mode, more_kinds);

@@ -343,9 +343,10 @@ void workload_complete(struct workload *workload)
 			check_outgoing(&workload->outgoing[peer][index], peer);
 			check_incoming(workload, peer, index);
 		}
-		CHECK_EQUAL(workload->window->tallies[peer], workload->tallies_here[peer]);
+		CHECK_EQUAL(word_at(&workload->window->tallies[peer]),
+			    workload->tallies_here[peer]);
 	}
-	CHECK_EQUAL(workload->window->total, workload->total_here);
+	CHECK_EQUAL(word_at(&workload->window->total), workload->total_here);
 }
 
 void workload_round(struct workload *workload)
@@ -371,7 +372,7 @@ static struct workload *workload_open(int mr_mode)
 		region_share(workload->endpoint, sizeof(*window) + ranks * sizeof(window->slots[0]),
 			     REMOTE_ACCESS);
 	window = workload->window = (struct window *)workload->region->bytes;
-	memset(window, 0, offsetof(struct window, readable));
+	memory_set(window, 0, offsetof(struct window, readable));
 	pattern_fill(window->readable, LONGEST, rank, 0);
 	return workload;
 }

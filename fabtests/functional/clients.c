@@ -169,6 +169,14 @@ CASE(clients, sandia_openshmem_default_context, .ranks = 1, .keel_only = true)
 	CHECK_OK(fi_close(&stx->fid));
 }
 
+static void check_needs_a_gpu(const struct request *request)
+{
+	if (gpu_count())
+		open_answer(answer_to(request));
+	else
+		check_refused(request);
+}
+
 /* ofi-conduit/gasnet_ofi.c */
 CASE(clients, gasnet, .ranks = 1, .keel_only = true)
 {
@@ -182,7 +190,7 @@ CASE(clients, gasnet, .ranks = 1, .keel_only = true)
 		.resource_mgmt = FI_RM_ENABLED,
 	};
 
-	check_refused(&request);
+	check_needs_a_gpu(&request);
 
 	step("again without FI_HMEM");
 	request.caps &= ~FI_HMEM;
@@ -253,7 +261,7 @@ CASE(clients, mercury, .ranks = 1, .keel_only = true)
 	step("device memory");
 	request.caps |= FI_HMEM;
 	request.mr_mode |= FI_MR_HMEM;
-	check_refused(&request);
+	check_needs_a_gpu(&request);
 }
 
 /* src/nccl_ofi_sendrecv.cpp and src/nccl_ofi_rdma.cpp */
@@ -276,7 +284,7 @@ CASE(clients, aws_ofi_nccl, .ranks = 1, .keel_only = true)
 	step("its earlier tries");
 	request.caps |= FI_HMEM | FI_RMA | FI_READ;
 	request.mr_mode |= FI_MR_HMEM;
-	check_refused(&request);
+	check_needs_a_gpu(&request);
 
 	step("its RDMA protocol");
 	request.version = API_VERSION;
@@ -284,7 +292,7 @@ CASE(clients, aws_ofi_nccl, .ranks = 1, .keel_only = true)
 	request.order = 0;
 	request.threading = FI_THREAD_COMPLETION;
 	request.cq_data_size = 4;
-	check_refused(&request);
+	check_needs_a_gpu(&request);
 }
 
 /* src/modules/transport/libfabric/libfabric.cpp, in its mode for verbs. */

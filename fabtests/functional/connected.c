@@ -90,7 +90,8 @@ CASE(connected, rma_and_atomics, .keel_only = true)
 	CHECK_EQUAL(landed.entry.data, write.data);
 	pattern_check(region->bytes, write.length, message_seed(&write), 0);
 	finish_read(post_read(first, &target, MESSAGE(.length = write.length)));
-	CHECK_EQUAL(counter(first, "rma_by_adapter"), over_fabric(first, partner()) ? 2 : 0);
+	CHECK_EQUAL(counter(first, "rma_by_adapter"),
+		    over_fabric(first, partner()) && adapters_reach_buffers() ? 2 : 0);
 	barrier();
 	POST(fi_fetch_atomic(first->ep, &one, 1, NULL, &before, NULL, 0, target.pieces[0].addr,
 			     target.pieces[0].key, FI_UINT64, FI_SUM, &fetched));

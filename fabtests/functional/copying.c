@@ -44,7 +44,8 @@ static void await_copying(struct endpoint *endpoint)
 }
 
 /* A disturbance can end the copying, so each of these repeats until its messages were copied. */
-CASE(copying, keeps_the_order, .transport = SHM_ONLY, .keel_only = true, .seconds = 60)
+CASE(copying, keeps_the_order, .transport = SHM_ONLY, .memory = HOST_MEMORY_ONLY, .keel_only = true,
+     .seconds = 60)
 {
 	/* Only the size that has been timed is copied: not another class, nor one past the last. */
 	static const struct message sends[] = {
@@ -64,8 +65,8 @@ CASE(copying, keeps_the_order, .transport = SHM_ONLY, .keel_only = true, .second
 	}
 }
 
-CASE(copying, keeps_the_budget, .transport = SHM_ONLY, .keel_only = true, .seconds = 60,
-     .environment = {"FI_KEEL_UNEXPECTED_LIMIT=1m"})
+CASE(copying, keeps_the_budget, .transport = SHM_ONLY, .memory = HOST_MEMORY_ONLY,
+     .keel_only = true, .seconds = 60, .environment = {"FI_KEEL_UNEXPECTED_LIMIT=1m"})
 {
 	struct endpoint *endpoint = start_with_slow_cma();
 	struct message sends[BATCH_LIMIT];
@@ -81,8 +82,8 @@ CASE(copying, keeps_the_budget, .transport = SHM_ONLY, .keel_only = true, .secon
 }
 
 /* The message is longer than the ring. */
-CASE(copying, goes_on_while_the_sender_computes, .transport = SHM_ONLY, .keel_only = true,
-     .seconds = 60)
+CASE(copying, goes_on_while_the_sender_computes, .transport = SHM_ONLY, .memory = HOST_MEMORY_ONLY,
+     .keel_only = true, .seconds = 60)
 {
 	struct endpoint *endpoint = start_with_slow_cma();
 	uint64_t copied;
@@ -104,8 +105,8 @@ CASE(copying, goes_on_while_the_sender_computes, .transport = SHM_ONLY, .keel_on
 }
 
 /* Twice as many messages are timed as would start a trial. */
-CASE(copying, not_above_a_set_limit, .transport = SHM_ONLY, .keel_only = true, .seconds = 60,
-     .environment = {"FI_KEEL_EAGER_LIMIT=64k"})
+CASE(copying, not_above_a_set_limit, .transport = SHM_ONLY, .memory = HOST_MEMORY_ONLY,
+     .keel_only = true, .seconds = 60, .environment = {"FI_KEEL_EAGER_LIMIT=64k"})
 {
 	struct endpoint *endpoint = start_with_slow_cma();
 

@@ -64,7 +64,7 @@ CASE(extension, bytes_by_protocol_and_link, .keel_only = true, .environment = {E
 	CHECK_EQUAL(counter(endpoint, "rendezvous_bytes"), rank ? 0 : rendezvous);
 	fabric = over_fabric(endpoint, partner());
 	CHECK_EQUAL(sum_over_ranks(counter(endpoint, fabric ? "fabric_bytes" : "shm_bytes")),
-		    total);
+		    total - (options.way == WAY_IPC ? rendezvous : 0));
 	CHECK_EQUAL(counter(endpoint, fabric ? "shm_bytes" : "fabric_bytes"), 0);
 	for (char name[] = "rail0_bytes"; name[4] <= '3'; name[4]++)
 		on_rails += counter(endpoint, name);

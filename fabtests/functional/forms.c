@@ -209,6 +209,6 @@ CASE(forms, read_only_buffer, .environment = {EVERY_PROTOCOL})
 		finish_receive(receive, partner(), &message);
 	}
 	/* A copy would hide that the buffer was registered for writing, and refused. */
-	if (on_keel() && over_fabric(endpoint, partner()))
+	if (on_keel() && over_fabric(endpoint, partner()) && adapters_reach_buffers())
 		CHECK_EQUAL(counter(endpoint, "rendezvous_copies"), copies);
 }

@@ -29,7 +29,8 @@ static struct endpoint *start(int mode)
 {
 	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = mode));
 
-	CHECK_EQUAL(endpoint->info->domain_attr->mr_mode, mode & FI_MR_ALLOCATED);
+	CHECK_EQUAL(mr_mode_of(endpoint), mode & FI_MR_ALLOCATED);
+	require_direct_access();
 	greet_partner(endpoint);
 	return endpoint;
 }
@@ -143,6 +144,7 @@ CASE(rkeys, reads_that_nobody_counts, ON_THE_FABRIC)
 	struct fid_cntr *of_region, *late;
 	bool fetched;
 
+	require_direct_access();
 	CHECK_OK(fi_cntr_open(endpoint->domain, &(struct fi_cntr_attr){0}, &of_region, NULL));
 	CHECK_OK(fi_mr_bind(window.mr, &of_region->fid, FI_REMOTE_WRITE));
 	barrier();

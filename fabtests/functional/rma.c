@@ -124,7 +124,8 @@ static void check_path(struct endpoint *endpoint, bool adapter_allowed, size_t l
 	for (int read = 0; read <= 1; read++) {
 		uint64_t by_adapter = on_keel() ? counter(endpoint, "rma_by_adapter") : 0;
 		uint64_t by_packets = on_keel() ? counter(endpoint, "rma_by_packets") : 0;
-		bool adapter = on_keel() && adapter_allowed && over_fabric(endpoint, partner());
+		bool adapter = on_keel() && adapter_allowed && adapters_reach_buffers() &&
+			       over_fabric(endpoint, partner());
 
 		(read ? check_read : check_write)(endpoint, region, MESSAGE(.length = length));
 		if (!on_keel())
@@ -162,7 +163,7 @@ CASE(rma, between_different_modes)
 	struct endpoint *endpoint = start(VIRTUAL_MODE, rank ? FI_RMA_EVENT : 0, 0);
 
 	if (on_keel())
-		CHECK_EQUAL(endpoint->info->domain_attr->mr_mode, rank ? 0 : VIRTUAL_MODE);
+		CHECK_EQUAL(mr_mode_of(endpoint), rank ? 0 : VIRTUAL_MODE);
 	/* Only the accesses to the rank that counts them need packets. */
 	check_path(endpoint, rank, LARGE);
 }
@@ -174,6 +175,7 @@ CASE(rma, read_from_a_sleeping_target, .transport = FABRIC_ONLY)
 	struct target target = target_in(region, 1, 0, LARGE, 1);
 	const struct message message = {.length = LARGE};
 
+	require_direct_access();
 	if (rank)
 		region_fill(region, &target, message_seed(&message));
 	quiet_barrier();
@@ -291,7 +293,8 @@ CASE(rma, requested_keys)
 	region_destroy(first);
 	check_write(endpoint, second, MESSAGE(.length = 50));
 	region_destroy(second);
-	/* A closed region's key is free again. */
+	/* A closed region's key is free again. All memory is the host's. */
+	use_gpu(false);
 	check_all_memory(endpoint, key);
 }
 

@@ -55,7 +55,7 @@ static void check_read_after_send(bool fences_the_read)
 	/* Once the fence is behind it, the target's help is not needed any more. */
 	if (!rank && over_fabric(endpoint, 1)) {
 		finish_read(post_read(endpoint, &target, &sent));
-		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), 1);
+		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), adapters_reach_buffers());
 	}
 	region_destroy(region);
 }
@@ -118,7 +118,8 @@ static void check_injects_then_sleep(bool with_data)
 	}
 	quiet_barrier();
 	settle_with_partner(endpoint);
-	if (!rank && over_fabric(endpoint, 1))
+	/* Whether a GPU takes injected writes by the adapter depends on its need for a flush. */
+	if (!rank && over_fabric(endpoint, 1) && !options.sides[1].on_gpu)
 		CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), with_data ? 0 : count);
 	region_destroy(region);
 }

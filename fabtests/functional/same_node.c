@@ -21,7 +21,7 @@ static size_t nameless_mappings(void)
 	return count;
 }
 
-CASE(same_node, segments_are_nameless, .transport = SHM_ONLY)
+CASE(same_node, segments_are_nameless, .transport = SHM_ONLY, .memory = HOST_MEMORY_ONLY)
 {
 	size_t before = nameless_mappings();
 

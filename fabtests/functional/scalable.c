@@ -122,7 +122,7 @@ CASE(scalable, rma_through_any_context)
 		finish_write(post_write(tx, &target, MESSAGE(.length = lengths[i])));
 		finish_read(post_read(tx, &target, MESSAGE(.length = lengths[i])));
 	}
-	if (on_keel() && over_fabric(tx, partner()))
+	if (on_keel() && over_fabric(tx, partner()) && adapters_reach_buffers())
 		CHECK_EQUAL(counter(tx, "rma_by_adapter"), 2 * COUNT_OF(lengths));
 	region_destroy(region);
 }

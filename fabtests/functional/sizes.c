@@ -205,7 +205,9 @@ CASE(sizes, pages_and_megabytes, .seconds = 40)
 		CHECK_EQUAL(reads + counter(endpoint, "rendezvous_copies"),
 			    counter(endpoint, "rendezvous_sends"));
 		/* On one node, the system may forbid cross-memory attach. */
-		if (over_fabric(endpoint, partner()))
+		if (over_fabric(endpoint, partner()) && adapters_reach_buffers())
 			CHECK_THAT(reads, >=, 4);
+		if (on_gpu() && options.way)
+			CHECK_THAT(bytes_by_way(endpoint, options.way), >=, 16 * MIB);
 	}
 }

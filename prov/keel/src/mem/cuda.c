@@ -101,8 +101,10 @@ CONSTANT(CU_STREAM_NON_BLOCKING, 1)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared
 #ifdef KEEL_CUDA_H
-#define DECLARE(name, ...) CUresult name(__VA_ARGS__);
-FUNCTIONS(DECLARE)
+#define COMPARE(name, ...)                                                                    \
+	_Static_assert(__builtin_types_compatible_p(__typeof__(name), CUresult(__VA_ARGS__)), \
+		       #name);
+FUNCTIONS(COMPARE)
 #endif
 
 static struct {
@@ -211,6 +213,7 @@ static int chosen(void)
 
 static struct keel_allocation query(const void *address)
 {
+	KEEL_UNCANCELLABLE;
 	CUpointer_attribute which[] = {
 		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
 		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_BUFFER_ID,
