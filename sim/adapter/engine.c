@@ -6,8 +6,33 @@ struct engine engine = {.read_delay = 200 * MICROSECOND};
 
 static TAILQ_HEAD(, qp) ready_qps = TAILQ_HEAD_INITIALIZER(ready_qps);
 static unsigned int ready_count;
-static LIST_HEAD(, qp) waiting_qps;
-static uint64_t earliest_wake = NEVER, held_datagram_due = NEVER, fault_due = NEVER;
+static RB_HEAD(qp_tree, qp) waiting_qps;
+static uint64_t held_datagram_due = NEVER, fault_due = NEVER;
+
+/* Of those that are due together, the last to have begun waiting goes first. */
+static int compare_wakes(const struct qp *one, const struct qp *other)
+{
+	if (one->wake_at != other->wake_at)
+		return one->wake_at < other->wake_at ? -1 : 1;
+	return (one->wait_number < other->wait_number) - (one->wait_number > other->wait_number);
+}
+
+// NOLINTNEXTLINE: the analyser cannot know the tree's invariants
+RB_GENERATE_INTERNAL(qp_tree, qp, waiting_link, compare_wakes, __attribute__((unused)) static)
+
+static void stop_waiting(struct qp *qp)
+{
+	if (qp->waiting)
+		RB_REMOVE(qp_tree, &waiting_qps, qp);
+	qp->waiting = false;
+}
+
+static uint64_t earliest_wake(void)
+{
+	const struct qp *qp = RB_MIN(qp_tree, &waiting_qps);
+
+	return qp ? qp->wake_at : NEVER;
+}
 
 void engine_ready(struct qp *qp)
 {
@@ -20,19 +45,22 @@ void engine_ready(struct qp *qp)
 
 void engine_wake_at(struct qp *qp, uint64_t time, bool delayed)
 {
+	static uint64_t waits;
+
 	if (time <= engine.now) {
 		engine_ready(qp);
 		return;
 	}
 	if (!qp->waiting) {
-		LIST_INSERT_HEAD(&waiting_qps, qp, waiting_link);
-		qp->waiting = true;
+		qp->wait_number = waits++;
 		qp->delayed = false;
 		qp->wake_at = NEVER;
 	}
+	stop_waiting(qp);
+	qp->waiting = true;
 	qp->delayed |= delayed;
 	qp->wake_at = MIN(qp->wake_at, time);
-	earliest_wake = MIN(earliest_wake, time);
+	RB_INSERT(qp_tree, &waiting_qps, qp);
 }
 
 void engine_forget(struct qp *qp)
@@ -41,9 +69,8 @@ void engine_forget(struct qp *qp)
 		TAILQ_REMOVE(&ready_qps, qp, ready_link);
 		ready_count--;
 	}
-	if (qp->waiting)
-		LIST_REMOVE(qp, waiting_link);
-	qp->ready = qp->waiting = false;
+	qp->ready = false;
+	stop_waiting(qp);
 }
 
 /* A retry timer of the old factor could run for days. */
@@ -52,7 +79,7 @@ void engine_set_slowdown(uint64_t factor)
 	struct qp *qp;
 
 	engine.slowdown = factor;
-	LIST_FOREACH(qp, &waiting_qps, waiting_link) {
+	RB_FOREACH(qp, qp_tree, &waiting_qps) {
 		qp->requester.timeout_at = 0;
 		engine_ready(qp);
 	}
@@ -62,14 +89,9 @@ static void wake_due_qps(void)
 {
 	struct qp *qp;
 
-	if (earliest_wake > engine.now)
-		return;
-	earliest_wake = NEVER;
-	LIST_FOREACH(qp, &waiting_qps, waiting_link) {
-		if (qp->wake_at <= engine.now)
-			engine_ready(qp);
-		else
-			earliest_wake = MIN(earliest_wake, qp->wake_at);
+	while ((qp = RB_MIN(qp_tree, &waiting_qps)) && qp->wake_at <= engine.now) {
+		stop_waiting(qp);
+		engine_ready(qp);
 	}
 }
 
@@ -110,8 +132,8 @@ static void run_until_now(void)
 {
 	uint64_t now = engine.now;
 
-	while (engine.slowdown && (ready_count || earliest_wake <= now)) {
-		engine.now = MIN(earliest_wake, now);
+	while (engine.slowdown && (ready_count || earliest_wake() <= now)) {
+		engine.now = MIN(earliest_wake(), now);
 		wake_due_qps();
 		while (ready_count)
 			run_ready_qps();
@@ -156,17 +178,17 @@ void engine_catch_up(struct context *context)
 
 uint64_t engine_next_deadline(void)
 {
-	return ready_count ? 0 : MIN(earliest_wake, MIN(held_datagram_due, fault_due));
+	return ready_count ? 0 : MIN(earliest_wake(), MIN(held_datagram_due, fault_due));
 }
 
 /* A QP that waits for its retry or RNR timer counts as idle: it may wait for ever. */
 bool engine_idle(void)
 {
-	const struct qp *qp;
+	struct qp *qp;
 
 	if (ready_count || held_datagram_due != NEVER)
 		return false;
-	LIST_FOREACH(qp, &waiting_qps, waiting_link)
+	RB_FOREACH(qp, qp_tree, &waiting_qps)
 		if (qp->delayed)
 			return false;
 	return true;

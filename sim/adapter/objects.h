@@ -5,6 +5,7 @@
 
 #include "topology/topology.h"
 
+#include <bsd/sys/tree.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/types.h>
 
@@ -304,7 +305,8 @@ struct qp {
 	bool ready, waiting, delayed;
 	uint64_t wake_at;
 	TAILQ_ENTRY(qp) ready_link;
-	LIST_ENTRY(qp) waiting_link;
+	uint64_t wait_number;
+	RB_ENTRY(qp) waiting_link;
 };
 
 struct completion {
