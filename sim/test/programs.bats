@@ -7,6 +7,7 @@
 source "$BATS_TEST_DIRNAME/helpers.bash"
 
 setup() {
+	wrapper=()
 	cd "$BATS_TEST_TMPDIR" || return
 }
 
@@ -22,9 +23,17 @@ runs() {
 	*) cluster=(--device "$1" --hosts 2) ;;
 	esac
 	[[ $3 != fi_pingpong ]] || port_options=(-B -P)
-	gives 0 "$2" "$keel_sim" "${cluster[@]}" -- \
+	gives 0 "$2" "$keel_sim" "${cluster[@]}" -- "${wrapper[@]}" \
 		"$BATS_TEST_DIRNAME/pair" "${port_options[@]}" "${@:3}"
 	[[ $output != *'invalid data'* && $output != *keel-sim:* ]]
+}
+
+# runs_on_dc CLUSTER PATTERN PROGRAM [ARGUMENT]...: likewise, with at least 50 WQEs on DC.
+runs_on_dc() {
+	# shellcheck disable=SC2016 # The inner shell expands them.
+	wrapper=(sh -c '"$@" && "$0" ctl counters' "$keel_sim")
+	runs "$@"
+	(($(sed -n 's/^dc_wqes //p' <<<"$output") >= 50))
 }
 
 @test "mlx5: ibv_rc_pingpong" {
@@ -81,6 +90,27 @@ runs() {
 
 @test "mlx5: UCX bandwidth over rc_x" {
 	UCX_TLS=rc_x runs mlx5 '^Final: +50 ' ucx_perftest -t tag_bw -n 50 -w 2 -s 1000000
+}
+
+@test "mlx5: UCX latency over dc_x" {
+	UCX_TLS=dc_x runs_on_dc mlx5 '^Final: +100 ' ucx_perftest -t tag_lat -n 100 -w 10
+}
+
+@test "mlx5-roce: UCX bandwidth over dc_x" {
+	UCX_TLS=dc_x runs_on_dc mlx5-roce '^Final: +50 ' ucx_perftest -t tag_bw -n 50 -w 2 -s 1000000
+}
+
+@test "mlx5: conda-forge's UCX over dc_x" {
+	local program=$cache_dir/conda/peers/bin/ucx_perftest
+
+	[[ -x $program ]] || skip 'scripts/conda-prefix peers installs it'
+	UCX_TLS=dc_x runs_on_dc mlx5 '^Final: +50 ' "$program" -t tag_bw -n 50 -w 2 -s 1000000
+}
+
+@test "mlx5: perftest over DC" {
+	runs_on_dc mlx5 '^ *65536 +100 ' ib_send_bw -F -n 100 -c DC
+	runs_on_dc mlx5 '^ *2 +100 ' ib_read_lat -F -n 100 -c DC
+	runs_on_dc mlx5-roce '^ *65536 +100 ' ib_write_bw -F -n 100 -c DC -x 3
 }
 
 @test "mlx5: fi_pingpong over verbs" {
