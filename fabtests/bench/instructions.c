@@ -32,6 +32,7 @@ static const char usage[] =
 	"                       thread-safe, put or get\n"
 	"  --size BYTES         of a message; 8 by default\n"
 	"  --traffic IN_FLIGHT  print the adapter's counts per message\n"
+	"  --dc                 the messages must go by DC\n"
 	"  --neighbour STACK    the receiver uses this stack, and has a second peer that does\n"
 	"  --setting NAME=TEXT  a variable that all but the sender see\n"
 	"  --second-adapter     keel's messages cross each side's second adapter; this needs\n"
@@ -41,7 +42,7 @@ struct options {
 	const char *stack, *call, *neighbour_stack;
 	char *setting;
 	size_t size, traffic_in_flight;
-	bool second_adapter;
+	bool second_adapter, dc;
 };
 
 /* Shows that the counts of locks, allocations and system calls would see one of each. */
@@ -142,6 +143,7 @@ static struct options parse_options(int argc, char **argv)
 		{"neighbour", required_argument, NULL, 'n'},
 		{"setting", required_argument, NULL, 'e'},
 		{"second-adapter", no_argument, NULL, 'a'},
+		{"dc", no_argument, NULL, 'd'},
 		{"version", no_argument, NULL, 'v'},
 		{0},
 	};
@@ -165,6 +167,9 @@ static struct options parse_options(int argc, char **argv)
 			break;
 		case 'a':
 			options.second_adapter = true;
+			break;
+		case 'd':
+			options.dc = true;
 			break;
 		case 'v':
 			print_library_version();
@@ -212,6 +217,18 @@ static void expect_counter(struct endpoint *endpoint, const char *name, uint64_t
 		     (uintmax_t)expected);
 }
 
+static void expect_dc(const struct pair *pair)
+{
+	struct endpoint *sender = pair->sender;
+	long wqes = adapter_counter("dc_wqes");
+
+	if ((uint64_t)wqes < pair->messages ||
+	    (sender->keel_counter && sender->keel_counter(sender, "dc_packets") < pair->messages))
+		errx(EXIT_FAILURE, "not all messages went by DC");
+	printf("%ld of %ld WQEs on DC had the short address vector\n",
+	       adapter_counter("dc_short_wqes"), wqes);
+}
+
 static void run_one_pair(const struct options *options)
 {
 	const char *neighbour_stack = options->neighbour_stack;
@@ -226,12 +243,16 @@ static void run_one_pair(const struct options *options)
 	if (neighbour_stack)
 		neighbour = add_neighbour(options, neighbour_stack, receiver).sender;
 	pair = pair_connect(sender, receiver, options->size);
+	/* Otherwise UCX's DCI would fill up, and every send would take the way of pending ones. */
+	pair.reaps_each_send = options->dc && !sender->keel_counter;
 	if (sender->rma)
 		pair_use_rma(&pair, !strcmp(options->call, "get"));
 
 	count(options, &pair);
 	if (sender->rma && sender->keel_counter)
 		expect_counter(sender, "rma_by_adapter", pair.messages);
+	if (options->dc)
+		expect_dc(&pair);
 
 	endpoint_close(sender);
 	if (neighbour)

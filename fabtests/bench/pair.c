@@ -38,7 +38,7 @@ static MEASURED ssize_t measured_flush(struct endpoint *endpoint)
 	return endpoint->flush(endpoint);
 }
 
-static void poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
+static int poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
 {
 	int status;
 
@@ -48,6 +48,7 @@ static void poll_with(int (*call)(struct endpoint *), struct endpoint *endpoint)
 	account_poll(endpoint, status);
 	if (endpoint->check_poll)
 		endpoint->check_poll(endpoint, status);
+	return status;
 }
 
 /* Waiting before each poll means that none spins: the simulator's speed changes no count. */
@@ -57,10 +58,10 @@ static void poll_receiver(struct pair *pair)
 	poll_with(measured_receiver_poll, pair->receiver);
 }
 
-static void poll_sender(struct pair *pair)
+static int poll_sender(struct pair *pair)
 {
 	wait_for_idle_adapters();
-	poll_with(measured_sender_poll, pair->sender);
+	return poll_with(measured_sender_poll, pair->sender);
 }
 
 static void poll_both(struct pair *pair)
@@ -156,6 +157,8 @@ static void message_round(struct pair *pair, size_t count)
 		poll_receiver_while_it_advances(pair);
 		poll_sender_while_it_advances(pair);
 	} while (pair->receiver->pending || pair->sender->pending);
+	for (size_t polls = 1; pair->reaps_each_send && polls < count && poll_sender(pair) > 0;)
+		polls++;
 }
 
 /* The target polls only if the initiator cannot finish without it. */

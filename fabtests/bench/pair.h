@@ -19,6 +19,8 @@ struct pair {
 	struct pair *twin;
 	/* Lets the simulator see each send's doorbell before the next one overwrites it. */
 	bool waits_before_sends;
+	/* For a stack whose every send has a CQE, of which a poll takes only one. */
+	bool reaps_each_send;
 	/* Set by pair_use_rma(). The sender is then the initiator, and the receiver the target. */
 	enum {
 		PAIR_SENDS,

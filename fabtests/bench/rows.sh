@@ -105,6 +105,7 @@ count_rows() {
 	setting=FI_KEEL_DRIVER=verbs keel_row mlx5-keel-verbs 'verbs driver' verbs inject
 	ucx_row mlx5-ucx '' rc_x
 	rxm_row mlx5-rxm
+	ucx_row mlx5-ucx-dc '' dc_x --dc
 	keel_row mlx5-keel-both 'with a same-node peer too' 'mlx5 shm' inject \
 		--neighbour keel --setting FI_KEEL_SHM=1
 	ucx_row mlx5-ucx-both 'with a same-node peer too' rc_x --neighbour rc_x,sm

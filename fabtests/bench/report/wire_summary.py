@@ -2,6 +2,7 @@
 """Prints the tables of wire.csv, and judges them. Usage: FIGURES TARGETS."""
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Optional
 
 from table import print_table, size_text
@@ -19,6 +20,9 @@ BULK = "messages", "puts", "gets"
 AWAY = {"away": ["put", "get", "send", "long-message", "first-send"],
         "away-atomic": ["fetch-and-add"]}
 PULLS = [(end, rail) for end in ("sender", "receiver") for rail in (0, 3)]
+ALL_TO_ALL_COUNTS = {"commands-before": "Commands before it", "commands-first": "In the first",
+                     "commands-later": "In all later ones", "wqes": "WQEs in a later one",
+                     "dc-wqes": "Of those, on DC"}
 
 # A figure for an MPI and a stack, by case; empty if there is none.
 Measure = Callable[[str, str], dict[str, float]]
@@ -150,6 +154,21 @@ def away(mpi: str, stack: str) -> dict[str, float]:
             if (time := figures.single(row, mpi, stack, call)) is not None}
 
 
+def all_to_all(mpi: str, stack: str, cases: dict[str, str], unit: float = 1) -> dict[str, float]:
+    return {case: value * unit for measure, case in cases.items()
+            if (value := figures.single("all-to-all", mpi, stack, measure)) is not None}
+
+
+def report_all_to_all() -> None:
+    show("All-to-all of 8 bytes among 128 ranks, in µs", ["all-to-all"],
+         partial(all_to_all, cases={"first": "First", "later": "Later"}, unit=1e6), "{:,.1f}")
+    show("The same, for each rank", ["all-to-all"],
+         partial(all_to_all, cases=ALL_TO_ALL_COUNTS), "{:,.1f}", kind="counted")
+    for which in "first", "later":
+        judge(f"All-to-all of 128 ranks, {which}", ["all-to-all"], lambda mpi, stack: by_size(
+            figures.against_peers("all-to-all", mpi, stack, which)), "{:.2f}×", 1, note=" UCX")
+
+
 for latency in LATENCIES:
     report_latency(*latency)
 for stream in STREAMS:
@@ -168,6 +187,7 @@ report_pinned("after")
 report("A second after one of four rails is pulled, share of their rate",
        [f"pulled-{end}-{rail}" for end, rail in PULLS], pulled, "{:.1%}", 0.7, is_ceiling=False)
 report("First message, with commands of 60 ms", ["first-message"], first_message, "{:.2f} s", 1)
+report_all_to_all()
 report("Share of a transfer that computing hides", ["overlap"], lambda mpi, stack: by_size(
     figures.series("overlap", mpi, stack, "hidden")), "{:.1%}", 0.95, is_ceiling=False)
 show("The wait that is left after computing", ["overlap"], lambda mpi, stack: {

@@ -158,6 +158,7 @@ int main(int argc, char **argv)
 		{"overlap", measure_overlap},
 		{"spread", measure_spread},
 		{"pause", measure_pause},
+		{"all-to-all", measure_all_to_all},
 		{"pulled-rail", measure_pulled_rail},
 		{"first-message", measure_first_message},
 		{"away", measure_away},

@@ -61,6 +61,13 @@ void measure_overlap(char **size);
 void measure_spread(char **sizes);
 void measure_pause(char **counts);
 
+/* all_to_all.c */
+void measure_all_to_all(char **file);
+
+/* own_time.c. A slowdown of 0 ends it, and the clock jumps forward to the real time. */
+void slow_own_time(unsigned int slowdown);
+double real_seconds(void);
+
 /* trouble.c */
 void measure_pulled_rail(char **place);
 void measure_first_message(char **fifo);
