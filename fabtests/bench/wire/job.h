@@ -62,7 +62,7 @@ void measure_spread(char **sizes);
 void measure_pause(char **counts);
 
 /* all_to_all.c */
-void measure_all_to_all(char **file);
+void measure_all_to_all(char **path);
 
 /* own_time.c. A slowdown of 0 ends it, and the clock jumps forward to the real time. */
 void slow_own_time(unsigned int slowdown);
