@@ -88,6 +88,11 @@ def report_stream(row: str) -> None:
         "{:.1%}", 0.95, is_ceiling=False)
 
 
+def report_devices(row: str, way: str, limit: float) -> None:
+    report(f"Between GPUs, {way}, share of the rate", [row], lambda mpi, stack: by_size(
+        figures.shares(row, mpi, stack, "one-way")), "{:.1%}", limit, is_ceiling=False)
+
+
 def four_adapters(mpi: str, stack: str) -> dict[str, float]:
     return {case: value for way in ("one-way", "both-ways") for case, value in quotient(
         way.replace("-", " "), figures.single("adapters-4", mpi, stack, way),
@@ -173,6 +178,8 @@ for latency in LATENCIES:
     report_latency(*latency)
 for stream in STREAMS:
     report_stream(stream)
+report_devices("device-direct", "zero-copy", 0.95)
+report_devices("device-staged", "staged", 0.85)
 report("16 MiB on four adapters, against one", ["adapters-1", "adapters-4"], four_adapters,
        "{:.2f}×", 3.6, is_ceiling=False)
 report("8 ranks a node, the busiest of four adapters", list(SPREADS), busiest, "{:.1%}", 0.3)

@@ -161,6 +161,8 @@ int main(int argc, char **argv)
 		{"all-to-all", measure_all_to_all},
 		{"pulled-rail", measure_pulled_rail},
 		{"first-message", measure_first_message},
+		{"device-direct", measure_device_direct},
+		{"device-staged", measure_device_staged},
 		{"away", measure_away},
 		{"away-atomic", measure_away_atomic},
 	};

@@ -68,6 +68,10 @@ void measure_all_to_all(char **path);
 void slow_own_time(unsigned int slowdown);
 double real_seconds(void);
 
+/* device.c */
+void measure_device_direct(char **size);
+void measure_device_staged(char **size);
+
 /* trouble.c */
 void measure_pulled_rail(char **place);
 void measure_first_message(char **fifo);

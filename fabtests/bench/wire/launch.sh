@@ -78,6 +78,8 @@ make_job() {
 	esac
 	# Both MPIs load UCX, whose unused memory hooks take 0.4 s of CPU to install.
 	[[ $2 == UCX && $3 != all-to-all ]] || settings+=(UCX_MEM_EVENTS=no)
+	[[ $3 != device-* ]] || settings+=(OMPI_MCA_opal_cuda_support=true)
+	[[ $3 != device-staged ]] || settings+=(FI_HMEM_DISABLE_P2P=1)
 	launcher_for "$1" "$2" "$3"
 	if [[ $1 == mpich ]]; then
 		for host in "${!ranks[@]}"; do
