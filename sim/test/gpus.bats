@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # SPDX-License-Identifier: BSD-2-Clause
+# shellcheck disable=SC2016 # The scripts expand inside the simulator.
 #
 # Simulated GPUs from the outside: options, topology lines, sysfs, and the driver's rules.
 
