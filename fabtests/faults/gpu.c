@@ -246,10 +246,12 @@ CASE(gpu, an_outage_in_mid_message, ON_GPUS, .environment = {QUICK_RETRIES})
 	post(transfer);
 	while (!rank && fabric_counter("node0/%s/sent_bytes", adapter_name(0)) < LONG / 4)
 		spin();
-	CONTROL_TOGETHER("port-down node0/%s:1", adapter_name(0));
-	spin_a_while();
-	CHECK(!transfer->operation.done);
+	if (!rank)
+		control("port-down node0/%s:1", adapter_name(0));
 	CONTROL_TOGETHER("slowdown 1");
+	while (!sum_over_ranks(peer_state(endpoint, partner()).state != FI_KEEL_PEER_CONNECTED))
+		spin();
+	CHECK(!transfer->operation.done);
 	CONTROL_TOGETHER("port-up node0/%s:1", adapter_name(0));
 	if (rank == SENDER)
 		finish_send(transfer);
