@@ -66,6 +66,7 @@ struct endpoint {
 	struct address addresses[MAX_RANKS]; /* by rank */
 	fi_addr_t peers[MAX_RANKS];	     /* by rank; FI_ADDR_NOTAVAIL until inserted */
 	struct operation *remote_event;	     /* takes the next entry that has no context */
+	_Atomic uint64_t received_on_gpu;    /* bytes of checked messages */
 	struct fid *owned[16];
 	size_t owned_count;
 	struct endpoint *next;
@@ -75,6 +76,8 @@ struct endpoint {
 extern struct endpoint *open_endpoints;
 
 struct fi_info *hints_create(const struct setup *setup);
+/* The same, with FI_HMEM if the rank's buffers need it. */
+struct fi_info *hints_for_buffers(const struct setup *setup);
 int get_info(uint32_t version, const struct fi_info *hints, struct fi_info **info);
 
 /* Involves no other rank. */
@@ -89,6 +92,13 @@ void endpoint_own(struct endpoint *endpoint, struct fid *object);
 void endpoint_exchange(struct endpoint *endpoint);
 struct endpoint *endpoint_start(const struct setup *setup);
 void endpoint_finish_all(void);
+
+/* As far as it concerns regions. */
+static inline int mr_mode_of(const struct endpoint *endpoint)
+{
+	return endpoint->info->domain_attr->mr_mode &
+	       ~(endpoint->info->caps & FI_HMEM ? FI_MR_HMEM : 0);
+}
 
 static inline struct fid_cntr *cntr_for(const struct endpoint *endpoint, uint64_t flag)
 {

@@ -13,6 +13,9 @@ bool over_fabric(struct endpoint *endpoint, int connected_peer);
 /* Whether FI_KEEL_DC puts every peer on DC, where RMA writes go by packets. */
 bool all_on_dc(void);
 
+/* Of device memory. */
+uint64_t bytes_by_way(struct endpoint *endpoint, enum gpu_way way);
+
 /* Packets sent through an adapter, by any driver. */
 uint64_t fabric_packets(struct endpoint *endpoint);
 

@@ -91,14 +91,15 @@ CASE(connected, rma_and_atomics, .keel_only = true, .environment = {STEADY_LANES
 	pattern_check(region->bytes, write.length, message_seed(&write), 0);
 	finish_read(post_read(first, &target, MESSAGE(.length = write.length)));
 	CHECK_EQUAL(counter(first, "rma_by_adapter"),
-		    over_fabric(first, partner()) ? 2 - all_on_dc() : 0);
+		    over_fabric(first, partner()) && adapters_reach_buffers() ? 2 - all_on_dc()
+									      : 0);
 	barrier();
 	POST(fi_fetch_atomic(first->ep, &one, 1, NULL, &before, NULL, 0, target.pieces[0].addr,
 			     target.pieces[0].key, FI_UINT64, FI_SUM, &fetched));
 	await(&fetched);
 	pattern_check(&before, sizeof(before), message_seed(&write), 0);
 	barrier();
-	CHECK_EQUAL(*(uint64_t *)region->bytes, before + 1);
+	CHECK_EQUAL(word_at(region->bytes), before + 1);
 	region_destroy(region);
 }
 

@@ -65,7 +65,13 @@
 	X(peak_initiators)            \
 	X(peers_parked)               \
 	X(wakes_sent)                 \
-	X(background_polls)
+	X(background_polls)           \
+	X(device_bytes)               \
+	X(device_direct_bytes)        \
+	X(device_ipc_bytes)           \
+	X(device_staged_bytes)        \
+	X(ipc_opens)                  \
+	X(ipc_closes)
 
 struct keel_stats {
 #define KEEL_COUNTER_FIELD(name) uint64_t name;
