@@ -102,6 +102,7 @@ count_rows() {
 	keel_row mlx5-keel-counter 'with a counter' mlx5 counter
 	keel_row mlx5-keel-readfrom '`fi_cq_readfrom`' mlx5 readfrom
 	keel_row mlx5-keel-thread-safe '`FI_THREAD_SAFE`' mlx5 thread-safe
+	setting=FI_KEEL_DC=always keel_row mlx5-keel-dc 'over DC' mlx5 inject --dc
 	setting=FI_KEEL_DRIVER=verbs keel_row mlx5-keel-verbs 'verbs driver' verbs inject
 	ucx_row mlx5-ucx '' rc_x
 	rxm_row mlx5-rxm

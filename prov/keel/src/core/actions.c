@@ -456,8 +456,11 @@ ACTION(shut_down)
 			return KEEL_CM_STAY;
 		return keel_cm_abort(peer, input);
 	}
-	if (!peer->session.open || (lane->connectionless && keel_peer_collect_acks(peer)) ||
-	    !keel_lane_has_room(lane->datapath, lane))
+	if (peer->session.open && keel_session_is_in_doubt(peer)) {
+		keel_peer_collect_acks(peer);
+		return KEEL_CM_STAY;
+	}
+	if (!peer->session.open || !keel_lane_has_room(lane->datapath, lane))
 		return KEEL_CM_STAY;
 	/* On a connectionless lane, the peer's own close waits for the ack in this DREQ. */
 	if (lane->connectionless && peer->session.received != peer->session.received_at_ack)

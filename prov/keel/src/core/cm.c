@@ -194,7 +194,7 @@ static void resume_session(struct keel_peer *peer)
 	peer->usage.connected_since = keel_now();
 	peer->usage.activity_at_start = keel_session_activity(session);
 	session->replay = session->retransmit;
-	session->pause_changed = session->pauses;
+	session->has_news = session->pauses;
 	if (peer->liveness.trial == KEEL_TRIAL_DUE) {
 		peer->liveness.trial = KEEL_TRIAL_SENT;
 		peer->lane.transport->probe(&peer->lane);

@@ -33,8 +33,10 @@ KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_heade
 	peer->session.paused = (header.flags & KEEL_PAUSES) && !keel_peer_is_draining(peer);
 	if (peer->session.paused)
 		peer->lane.fast_path = KEEL_DATAPATH_NONE;
-	if (header.type == KEEL_SESSION_ACK && (header.flags & KEEL_WANTS_ACK)) {
-		peer->session.ack_due = true;
+	if (header.type == KEEL_SESSION_ACK &&
+	    (header.flags & (KEEL_WANTS_ACK | KEEL_COLLECTS_ACK))) {
+		peer->session.ack_due |= header.flags & KEEL_WANTS_ACK;
+		peer->session.has_news |= !peer->session.ack_due;
 		keel_session_schedule(peer);
 	}
 	if (header.type == KEEL_SESSION_DREQ)
@@ -75,7 +77,7 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 		peer->liveness.trial = KEEL_TRIAL_NONE;
 	/* Whether the peer lives is for its own lane to find out. */
 	if (failure->timed_out && peer->parent && peer->parent->session.open)
-		peer->lane.transport->probe(&peer->parent->lane);
+		peer->parent->lane.transport->probe(&peer->parent->lane);
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 

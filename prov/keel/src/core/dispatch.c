@@ -78,10 +78,9 @@ void keel_peer_request_progress(struct keel_peer *peer)
 
 void keel_peer_confirm_delivery(struct keel_peer *peer)
 {
-	if (peer->cm.state != KEEL_CM_CONNECTED || !keel_session_owes(peer))
-		return;
-	peer->lane.transport->probe(&peer->lane);
-	if (peer->lane.connectionless && peer->session.open)
+	if (peer->cm.state == KEEL_CM_CONNECTED && keel_session_owes(peer))
+		peer->lane.transport->probe(&peer->lane);
+	if (peer->session.open && keel_session_is_in_doubt(peer))
 		keel_peer_collect_acks(peer);
 }
 

@@ -21,9 +21,9 @@ static void settle(struct keel_peer *peer)
 {
 	struct keel_session *session = &peer->session;
 
-	session->ack_due |= session->received != session->received_at_ack;
+	session->has_news |= session->received != session->received_at_ack;
 	keel_peer_collect_acks(peer);
-	if (session->ack_due)
+	if (session->has_news)
 		keel_session_schedule(peer);
 }
 

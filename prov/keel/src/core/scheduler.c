@@ -33,7 +33,7 @@ static bool serve(struct keel_peer *peer)
 	session->ack_due &= peer->cm.state != KEEL_CM_DREQ_SENT;
 	if (peer->cm.state != KEEL_CM_CONNECTED)
 		return true;
-	if (session->ack_due || session->pause_changed || session->asks_for_ack) {
+	if (session->ack_due || session->has_news || session->ack_request) {
 		if (!keel_session_send_control(peer, KEEL_SESSION_ACK))
 			return false;
 		keel_peer_stats(peer)->acks_sent++;
@@ -65,25 +65,28 @@ bool keel_scheduler_run(struct keel_worker *worker)
 	return opened || worker->interface.finished_transfers;
 }
 
-void keel_peer_request_ack(struct keel_peer *peer)
+static void ask(struct keel_peer *peer, uint8_t flag)
 {
-	if (keel_peer_shares_memory(peer))
-		return;
-	peer->session.asks_for_ack = true;
+	peer->session.ack_request |= flag;
 	if (!serve(peer))
 		keel_session_schedule(peer);
 }
 
-bool keel_peer_collect_acks(struct keel_peer *peer)
+void keel_peer_request_ack(struct keel_peer *peer)
+{
+	if (!keel_peer_shares_memory(peer))
+		ask(peer, KEEL_WANTS_ACK);
+}
+
+void keel_peer_collect_acks(struct keel_peer *peer)
 {
 	struct keel_session *session = &peer->session;
 
 	keel_session_take_acks(peer);
 	if (session->retransmit && !keel_session_expects_ack(session)) {
 		session->ack_requested = session->sent;
-		keel_peer_request_ack(peer);
+		ask(peer, KEEL_COLLECTS_ACK);
 	}
-	return session->retransmit;
 }
 
 void keel_peer_pause(struct keel_peer *peer, bool pause)
@@ -93,7 +96,7 @@ void keel_peer_pause(struct keel_peer *peer, bool pause)
 		atomic_store(&peer->lane.shm.mine->pauses, pause);
 		keel_shm_wake(&peer->lane);
 	} else if (peer->cm.state == KEEL_CM_CONNECTED) {
-		peer->session.pause_changed = true;
+		peer->session.has_news = true;
 		keel_session_schedule(peer);
 		keel_scheduler_run(keel_peer_worker(peer));
 	}

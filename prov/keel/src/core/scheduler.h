@@ -14,7 +14,7 @@ void keel_peer_request_ack(struct keel_peer *peer);
 /* Asks the peer to send only RTS packets, or lets it send eagerly again. */
 void keel_peer_pause(struct keel_peer *peer, bool pause);
 
-/* For an open fabric lane: has all that was sent acknowledged. False if it is already. */
-bool keel_peer_collect_acks(struct keel_peer *peer);
+/* For an open fabric lane: has all that was sent acknowledged, unless an ack is on its way. */
+void keel_peer_collect_acks(struct keel_peer *peer);
 
 #endif

@@ -79,24 +79,27 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 {
 	struct keel_session *session = &peer->session;
 	struct keel_header header = {type,
-				     (session->pauses ? KEEL_PAUSES : 0) |
-					     (session->asks_for_ack ? KEEL_WANTS_ACK : 0),
-				     0, session->sent, session->received};
+				     (session->pauses ? KEEL_PAUSES : 0) | session->ack_request, 0,
+				     session->sent, session->received};
 
 	if (!peer->lane.transport->post_control(&peer->lane, header, !session->ack_due))
 		return false;
 	session->received_at_ack = session->received;
-	session->ack_due = session->pause_changed = session->asks_for_ack = false;
+	session->ack_due = session->has_news = false;
+	session->ack_request = 0;
 	return true;
 }
 
 bool keel_session_owes(const struct keel_peer *peer)
 {
-	/* On a connectionless lane, only an ack shows that a packet was not dropped as late. */
 	return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
-	       (peer->lane.connectionless && peer->session.retransmit &&
-		peer->session.latest_ack != peer->session.sent) ||
 	       peer->session.replay || peer->session.ack_due;
+}
+
+bool keel_session_is_in_doubt(struct keel_peer *peer)
+{
+	keel_session_take_acks(peer);
+	return peer->cm.was_connectionless && peer->session.retransmit;
 }
 
 /*

@@ -17,8 +17,14 @@ void keel_session_abandon(struct keel_peer *peer);
 /* Sends an ACK or a DREQ. False if the send queue is full. */
 bool keel_session_send_control(struct keel_peer *peer, uint8_t type);
 
-/* For an open fabric lane: whether something that the peer needs may not have reached it. */
+/* For an open fabric lane: whether something that the peer needs has not reached its adapter. */
 bool keel_session_owes(const struct keel_peer *peer);
+
+/*
+ * In any state: whether packets that did reach it may have been dropped as late. On a
+ * connectionless lane only an ack rules that out.
+ */
+bool keel_session_is_in_doubt(struct keel_peer *peer);
 
 /* For when bounce buffers are no longer plentiful: whether this session may take one. */
 KEEL_COLD bool keel_session_find_bounce(struct keel_peer *peer);

@@ -28,10 +28,10 @@ struct keel_session {
 	bool awaits_ack; /* the protocols want KEEL_PEER_ACKNOWLEDGED; they clear this */
 	bool ack_due;
 	bool paused, pauses; /* the peer, or this side, wants only RTS packets for now */
-	bool pause_changed;
-	bool asks_for_ack; /* with the next ACK that it sends */
-	bool scheduled;	   /* it is in the worker's `scheduled` */
-	bool watched;	   /* it is in the worker's `watched` */
+	bool has_news;	     /* for an ACK that the peer can do without */
+	uint8_t ack_request; /* the flag for the next ACK that it sends, or 0 */
+	bool scheduled;	     /* it is in the worker's `scheduled` */
+	bool watched;	     /* it is in the worker's `watched` */
 	uint32_t watched_until;
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */

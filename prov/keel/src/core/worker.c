@@ -14,12 +14,20 @@
 #include "hca/direct.h"
 #include "transport/shm/shm.h"
 
+static void settle_doubt(struct keel_peer *peer)
+{
+	if (peer->session.open)
+		keel_peer_collect_acks(peer);
+	else if (peer->cm.state == KEEL_CM_DISCONNECTED)
+		keel_cm_raise(peer, KEEL_CM_NEED);
+}
+
 /* Connectionless lanes are many, so only those that something waits for are probed. */
 static bool is_worth_a_probe(struct keel_peer *peer)
 {
 	if (peer->cm.state != KEEL_CM_CONNECTED && peer->cm.state != KEEL_CM_DREQ_SENT)
 		return false;
-	if (peer->lane.connectionless && peer->session.open && !keel_peer_collect_acks(peer) &&
+	if (peer->lane.connectionless && !peer->session.retransmit &&
 	    keel_peer_worker(peer)->owner->need_for(peer, false) == KEEL_NEED_NONE)
 		return false;
 	return peer->session.received == peer->liveness.received_at_probe;
@@ -37,6 +45,8 @@ static void probe_idle_lanes(struct keel_timer *timer)
 	LL_FOREACH(worker->peers, peer) {
 		struct keel_lane *lane = &peer->lane;
 
+		if (keel_session_is_in_doubt(peer))
+			settle_doubt(peer);
 		if (peer->cm.state == KEEL_CM_SHM_CONNECTING ||
 		    peer->cm.state == KEEL_CM_SHM_CONNECTED) {
 			lane->transport->probe(lane);
@@ -127,7 +137,10 @@ void keel_worker_make_scalable(struct keel_worker *worker, size_t receive_contex
 
 bool keel_peer_shut_down(struct keel_peer *peer, bool courteous)
 {
-	keel_session_take_acks(peer);
+	if (keel_session_is_in_doubt(peer) && peer->cm.state != KEEL_CM_CONNECTED) {
+		peer->liveness.undelivered = true;
+		settle_doubt(peer);
+	}
 	keel_cm_raise(peer, KEEL_CM_SHUTDOWN);
 	switch (peer->cm.state) {
 	case KEEL_CM_CONNECTED:

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "proto/parking.h"
 
+#include "proto/gpu.h"
 #include "proto/rkey.h"
 #include "proto/sendq.h"
 
@@ -14,7 +15,8 @@ static bool is_referred_to(const struct keel_endpoint_peer *peer)
 {
 	return keel_peer_has_requests(peer) || peer->served || peer->unacknowledged.first ||
 	       peer->blocked || peer->stored || peer->match_report || peer->channels ||
-	       peer->incoming_missing || peer->has_several_indexes;
+	       peer->incoming_missing || peer->has_several_indexes ||
+	       (peer->gpu && peer->gpu->pieces);
 }
 
 /* A peer that a receive waits for stays, to be probed. */
@@ -35,6 +37,8 @@ uint64_t keel_endpoint_park(struct keel_peer *core)
 	keel_demand_forget(endpoint, peer);
 	keel_endpoint_forget_peer(endpoint, peer);
 	keel_rkey_forget_all(peer);
+	if (peer->gpu)
+		keel_gpu_peer_free(endpoint, peer);
 	return peer->name_id;
 }
 

@@ -29,10 +29,11 @@ static bool has_requests(const struct keel_channel *channel)
 	       lists(peer->served, channel->front, false);
 }
 
-static bool has_delivered_all(const struct keel_peer *peer)
+static bool has_delivered_all(struct keel_peer *peer)
 {
 	return keel_peer_is_open(peer) &&
-	       (keel_peer_shares_memory(peer) || !keel_session_owes(peer));
+	       (keel_peer_shares_memory(peer) ||
+		(!keel_session_owes(peer) && !keel_session_is_in_doubt(peer)));
 }
 
 static bool is_through(struct keel_channel *channel, uint64_t waited)

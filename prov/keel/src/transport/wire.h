@@ -25,6 +25,8 @@ enum {
 enum {
 	KEEL_WANTS_ACK = 1 << 0,
 	KEEL_PAUSES = 1 << 1, /* in an ACK: send only RTS packets, until an ACK without it */
+	KEEL_COLLECTS_ACK =
+		1 << 2, /* in an ACK: answer with one, though no operation waits for it */
 };
 
 /* Starts each packet on the fabric. */

@@ -53,13 +53,10 @@ enum keel_need __wrap_keel_sweep_need_for(struct keel_peer *peer, bool exact)
 }
 
 /* A packet that a DC target has taken counts as delivered, as it would on RC. */
-WRAP(keel_session_owes);
-bool __wrap_keel_session_owes(const struct keel_peer *peer)
+WRAP(keel_session_is_in_doubt);
+bool __wrap_keel_session_is_in_doubt(struct keel_peer *peer)
 {
-	if (planted == TRUSTS_DC && peer->lane.connectionless)
-		return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||
-		       peer->session.replay;
-	return __real_keel_session_owes(peer);
+	return __real_keel_session_is_in_doubt(peer) && planted != TRUSTS_DC;
 }
 
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
