@@ -12,8 +12,10 @@
 #include "group.h"
 
 #define MOST_GPUS 32
+#define MOST_KEPT 256
 #define ATTRIBUTE_MEMORY_TYPE 2
 #define ATTRIBUTE_DEVICE_ORDINAL 9
+#define ATTRIBUTE_RANGE_SIZE 12
 #define MEMORY_TYPE_DEVICE 2
 #define HANDLE_TYPE_DMA_BUF 1
 
@@ -52,7 +54,8 @@ struct registration {
 
 static atomic_int count;
 static int selected, forced = -1;
-static void *contexts[MOST_GPUS];
+static void *contexts[MOST_GPUS], *kept[MOST_KEPT];
+static size_t kept_count, kept_size;
 static LIST_HEAD(, registration) registrations;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -143,12 +146,32 @@ bool is_device_memory(const void *memory)
 	return ordinal_of(memory) >= 0;
 }
 
+void gpu_keep_freed(size_t size)
+{
+	kept_size = size;
+}
+
+static bool keep(void *memory)
+{
+	size_t size = 0;
+
+	if (kept_size)
+		CHECK_CUDA(cuPointerGetAttributes(1, &(int){ATTRIBUTE_RANGE_SIZE},
+						  (void *[]){&size}, memory));
+	if (!kept_size || size != kept_size || kept_count == MOST_KEPT)
+		return false;
+	kept[kept_count++] = memory;
+	return true;
+}
+
 void *gpu_allocate(size_t size)
 {
 	void *memory;
 
+	if (size <= kept_size && kept_count)
+		return kept[--kept_count];
 	enter(selected);
-	CHECK_CUDA(cuMemAlloc_v2(&memory, size));
+	CHECK_CUDA(cuMemAlloc_v2(&memory, MAX(size, kept_size)));
 	leave();
 	return memory;
 }
@@ -165,6 +188,8 @@ void *gpu_allocate_pinned_host(size_t size)
 
 void gpu_free(void *memory)
 {
+	if (keep(memory))
+		return;
 	enter(ordinal_of(memory));
 	CHECK_CUDA(cuMemFree_v2(memory));
 	leave();

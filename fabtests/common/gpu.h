@@ -27,6 +27,9 @@ void gpu_reset(void);
 void *gpu_allocate(size_t size);
 void *gpu_allocate_pinned_host(size_t size);
 void gpu_free(void *memory);
+/* From now on, freed allocations of up to this size are given out again, as most frameworks do. For
+ * one thread. */
+void gpu_keep_freed(size_t size);
 /* A dma-buf of whole pages, or -1 if the driver has none. */
 int gpu_export(void *memory, size_t size);
 

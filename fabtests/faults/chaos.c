@@ -95,6 +95,9 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	bool stripes = getenv("FI_KEEL_STRIPE_SIZE");
 	size_t heap = heap_in_use();
 
+	/* Only a buffer that is used again is striped. */
+	if (stripes)
+		gpu_keep_freed(MIB / 4);
 	if (strstr(more_kinds, "adapter"))
 		workload_expect_dying_adapters(workload);
 	if (!rank)

@@ -241,15 +241,18 @@ CASE(gpu, an_outage_in_mid_message, ON_GPUS, .environment = {QUICK_RETRIES})
 {
 	struct endpoint *endpoint = start();
 	struct transfer *transfer = create(endpoint, LONG);
+	uint64_t queue_pairs;
 
 	CONTROL_TOGETHER("slowdown 5000");
 	post(transfer);
 	while (!rank && fabric_counter("node0/%s/sent_bytes", adapter_name(0)) < LONG / 4)
 		spin();
+	queue_pairs = fabric_counter("live_qps");
 	if (!rank)
 		control("port-down node0/%s:1", adapter_name(0));
 	CONTROL_TOGETHER("slowdown 1");
-	while (!sum_over_ranks(peer_state(endpoint, partner()).state != FI_KEEL_PEER_CONNECTED))
+	step("waiting for a lane to be given up");
+	while (!broadcast(0, fabric_counter("live_qps") < queue_pairs))
 		spin();
 	CHECK(!transfer->operation.done);
 	CONTROL_TOGETHER("port-up node0/%s:1", adapter_name(0));

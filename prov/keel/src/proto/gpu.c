@@ -133,9 +133,9 @@ bool keel_gpu_gather(struct keel_op *op, void *target, size_t length)
 	struct keel_endpoint *endpoint =
 		container_of(keel_peer_worker(&op->peer->core), struct keel_endpoint, worker);
 
-	if (!(!op->window && op->offset + length == op->end
-		      ? copy(endpoint, op, op->offset, target, length, false)
-		      : gather_through_window(endpoint, op, target, length)))
+	if (op->status || !(!op->window && op->offset + length == op->end
+				    ? copy(endpoint, op, op->offset, target, length, false)
+				    : gather_through_window(endpoint, op, target, length)))
 		return false;
 	KEEL_COUNT_DEVICE_BYTES(endpoint, staged,
 				keel_buffers_gpu_bytes(&op->buffers, op->offset, length));

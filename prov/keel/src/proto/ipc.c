@@ -183,7 +183,7 @@ static bool holds(uint64_t size, const struct keel_ipc_buffer *buffer, size_t le
 void *keel_ipc_map(struct keel_endpoint *endpoint, struct keel_op *op,
 		   const struct keel_ipc_buffer *buffer)
 {
-	unsigned int gpu = op->buffers.gpus[0];
+	unsigned int gpu = op->buffers.on_gpu ? keel_buffers_first_gpu(&op->buffers) : 0;
 	struct keel_gpu_peer *state;
 	struct mapping *mapping;
 
