@@ -50,8 +50,8 @@ struct endpoint {
  * (a plain send if message_size is too large for that), and for libfabric also "injectdata", with
  * directed receives, or "senddata", with those and delivery-complete. These are "inject" with one
  * difference: "counter" binds a counter, "readfrom" asks for sources, "thread-safe" for
- * FI_THREAD_SAFE, and with "shared-cq" an endpoint that opens beside this one uses its CQ.
- * "put" and "get" add that kind of RMA, for either library.
+ * FI_THREAD_SAFE, "hmem" for FI_HMEM, and with "shared-cq" an endpoint that opens beside this one
+ * uses its CQ. "put" and "get" add that kind of RMA, for either library.
  */
 struct endpoint *endpoint_open(const char *stack, const char *call, size_t message_size);
 

@@ -170,6 +170,11 @@ static const struct call_form {
 		.send_flags = FI_DELIVERY_COMPLETE,
 	},
 	{
+		.name = "hmem",
+		.calls = {.send = inject, .post_receive = receive_from_any},
+		.caps = FI_HMEM,
+	},
+	{
 		.name = "shared-cq",
 		.calls = {.send = inject, .post_receive = receive_from_any},
 		.shares_cq = true,
@@ -229,6 +234,8 @@ static struct fi_info *find_provider(const char *name, const struct call_form *f
 	/* Left open, rxm prepares for a progress thread and takes locks. */
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (form->caps & FI_HMEM)
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
 	hints->domain_attr->cq_data_size = form->cq_data_size;
 	hints->fabric_attr->prov_name = strdup(name);
 	MUST(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));

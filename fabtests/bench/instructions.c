@@ -29,7 +29,7 @@
 static const char usage[] =
 	"arguments: [OPTION]... STACK CALL, or --version\n"
 	"  CALL                 inject, injectdata, senddata, shared-cq, counter, readfrom,\n"
-	"                       thread-safe, put or get\n"
+	"                       thread-safe, hmem, put or get\n"
 	"  --size BYTES         of a message; 8 by default\n"
 	"  --traffic IN_FLIGHT  print the adapter's counts per message\n"
 	"  --dc                 the messages must go by DC\n"

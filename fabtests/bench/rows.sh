@@ -30,6 +30,7 @@ run_counted() {
 	# Under valgrind a poll is so slow that it could see the end of a read that it has just posted.
 	[[ $1 != *-1m ]] || delay=1ms
 	[[ $1 != *-adapters ]] || adapters=(--topology "$bench_dir/adapters.topo")
+	[[ $1 != *-hmem ]] || adapters+=(--gpus 1)
 	rm -f "$1".*
 	run_limited "$time_limit" "$keel_sim" "${adapters[@]}" --send-delay "$delay" -- \
 		"${libraries[@]}" "${settings[@]}" \
@@ -102,6 +103,7 @@ count_rows() {
 	keel_row mlx5-keel-counter 'with a counter' mlx5 counter
 	keel_row mlx5-keel-readfrom '`fi_cq_readfrom`' mlx5 readfrom
 	keel_row mlx5-keel-thread-safe '`FI_THREAD_SAFE`' mlx5 thread-safe
+	keel_row mlx5-keel-hmem '`FI_HMEM`, host buffers' mlx5 hmem
 	setting=FI_KEEL_DRIVER=verbs keel_row mlx5-keel-verbs 'verbs driver' verbs inject
 	ucx_row mlx5-ucx '' rc_x
 	rxm_row mlx5-rxm

@@ -22,6 +22,7 @@ TARGETS = [
     ("mlx5-keel-counter", "total", "mlx5: with a counter", 1.2, "mlx5-keel"),
     ("mlx5-keel-readfrom", "total", "mlx5: with `fi_cq_readfrom`", 1.2, "mlx5-keel"),
     ("mlx5-keel-thread-safe", "total", "mlx5: with `FI_THREAD_SAFE`", 1.5, "mlx5-keel"),
+    ("mlx5-keel-hmem", "total", "mlx5: with `FI_HMEM`", 1.02, "mlx5-keel"),
     ("mlx5-keel-both", "empty_poll", "mlx5: empty poll, with a same-node peer too", 45, ""),
     ("mlx5-keel-dc", "total", "mlx5: instructions per 8 B message over DC", 0.6, "mlx5-ucx-dc"),
     ("mlx4-keel", "total", "mlx4: instructions per 8 B message", 730, ""),

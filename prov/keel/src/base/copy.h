@@ -83,8 +83,7 @@ static inline struct iovec keel_buffers_at(const struct keel_buffers *buffers, s
 /* The GPU of the byte at `offset`, or 0. */
 static inline unsigned int keel_buffers_gpu_at(const struct keel_buffers *buffers, size_t offset)
 {
-	for (size_t i = 0; buffers->on_gpu && i < buffers->count;
-	     offset -= buffers->parts[i++].iov_len)
+	for (size_t i = 0; i < buffers->count; offset -= buffers->parts[i++].iov_len)
 		if (offset < buffers->parts[i].iov_len)
 			return buffers->gpus[i];
 	return 0;

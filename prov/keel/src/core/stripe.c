@@ -75,12 +75,12 @@ static bool is_near(const struct keel_peer *lane, unsigned int gpu)
  * The lane on whose adapter a buffer is registered first: the one for packets, unless another is
  * nearer to the GPU at either end. `transfer` is NULL for a buffer that the peer is to read.
  */
-static struct keel_peer *home_lane(struct keel_peer *peer, unsigned int gpu,
-				   const struct keel_transfer *transfer)
+static KEEL_NOINLINE struct keel_peer *home_lane(struct keel_peer *peer, unsigned int gpu,
+						 const struct keel_transfer *transfer)
 {
 	struct keel_peer *home = !transfer || keel_pipeline_takes(peer, transfer) ? peer : NULL;
 
-	if (keel_likely(home && is_near(peer, gpu)) || peer->error)
+	if (!peer->bulk || peer->error || (home && is_near(peer, gpu)))
 		return peer;
 	KEEL_FOR_EACH_BULK_LANE(peer, bulk) {
 		if (!keel_bulk_lane_is_usable(bulk) ||
@@ -226,7 +226,9 @@ void keel_stripe_add(struct keel_peer *peer, struct keel_transfer *transfer)
 	peer->pipeline.unreviewed += length;
 	if (keel_unlikely(peer->pipeline.unreviewed >= PIECES_PER_REVIEW * stripe_size(peer)))
 		review(peer);
-	home = peer->bulk ? home_lane(peer, transfer->gpu, transfer) : peer;
+	home = keel_unlikely(transfer->gpu || !transfer->remote.rkeys[peer->cm.remote_adapter])
+		       ? home_lane(peer, transfer->gpu, transfer)
+		       : peer;
 	if (peer->bulk && peer->bulk->count > 1 && length >= 2 * stripe_size(peer)) {
 		/* A refused RMA must touch no memory, but pieces are checked one by one. */
 		transfer->striper_waits = transfer->whole && !is_proven(peer->bulk, transfer);

@@ -69,13 +69,18 @@ static KEEL_NOINLINE void expose_on_gpu(struct keel_endpoint *endpoint, struct k
 	}
 }
 
-inline void keel_rendezvous_offer(struct keel_endpoint *endpoint, struct keel_op *op)
+KEEL_INLINE void offer(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	keel_op_assign_id(endpoint->engine, op);
 	if (keel_unlikely(op->buffers.on_gpu))
 		expose_on_gpu(endpoint, op);
 	else if (!op->copy)
 		expose(op);
+}
+
+void keel_rendezvous_offer(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	offer(endpoint, op);
 }
 
 KEEL_INLINE bool send_rts(struct keel_op *op, bool one_iov)
@@ -96,7 +101,7 @@ KEEL_INLINE bool send_rts(struct keel_op *op, bool one_iov)
 enum keel_outcome keel_rendezvous_transmit_rts(struct keel_endpoint *endpoint, struct keel_op *op)
 {
 	if (!op->id)
-		keel_rendezvous_offer(endpoint, op);
+		offer(endpoint, op);
 	if (!(keel_likely(op->send.iov_count == 1) ? send_rts(op, true) : send_rts(op, false)))
 		return KEEL_BLOCKED;
 	op->state = KEEL_OP_WAIT_FIN;
@@ -131,7 +136,9 @@ KEEL_INLINE void start_transfer(struct keel_op *op, void *local, struct keel_rem
 				bool write)
 {
 	op->transfer.local = local;
-	op->transfer.gpu = keel_buffers_gpu_at(&op->buffers, op->offset);
+	op->transfer.gpu = keel_unlikely(op->buffers.on_gpu)
+				   ? keel_buffers_gpu_at(&op->buffers, op->offset)
+				   : 0;
 	op->transfer.remote = remote;
 	op->transfer.write = write;
 	op->transfer.whole = op->transfer.revocable = false;
