@@ -316,6 +316,30 @@ static void other_contexts(void)
 	EXPECT(context, primary);
 }
 
+/* As by cudaDeviceReset(), under a library that keeps the handle. */
+static void reset(void)
+{
+	unsigned long long before, after;
+	CUdeviceptr address;
+	unsigned int flags;
+	CUcontext context;
+	int active;
+
+	WORKS(cuCtxGetId, primary, &before);
+	WORKS(cuMemAlloc_v2, &address, SMALL);
+	WORKS(cuMemHostRegister_v2, pageable, SMALL, 1);
+	WORKS(cuDevicePrimaryCtxReset_v2, 0);
+	WORKS(cuDevicePrimaryCtxGetState, 0, &flags, &active);
+	EXPECT(active, false);
+	GIVES(CONTEXT_IS_DESTROYED, cuCtxGetId, primary, &after);
+	WORKS(cuDevicePrimaryCtxRetain, &context, 0);
+	EXPECT(context, primary);
+	WORKS(cuCtxGetId, primary, &after);
+	EXPECT(after != before, true);
+	EXPECT(attribute(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE), 0);
+	EXPECT(attribute((uintptr_t)pageable, CU_POINTER_ATTRIBUTE_MEMORY_TYPE), 0);
+}
+
 static void dma_bufs(void)
 {
 	const unsigned int type = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
@@ -446,6 +470,7 @@ int main(void)
 		pinned_memory();
 		copies();
 		other_contexts();
+		reset();
 		dma_bufs();
 		children();
 		export(child, down[1], up[0]);
