@@ -20,6 +20,9 @@
 /* To each peer: one for each adapter. */
 #define MOST_BULK_LANES 2
 
+/* Of a rank with three peers: a queue pair for each, and on two ports a target and initiators. */
+#define MOST_DC_QPS (3 + 2 * (1 + 4))
+
 static uint64_t wanted_faults(void)
 {
 	const char *text = getenv("KEEL_TEST_FAULTS");
@@ -86,6 +89,21 @@ static void check_coverage(struct endpoint *endpoint, int mr_mode)
 				      : "rma_by_packets"));
 }
 
+static void report_dc(struct endpoint *endpoint)
+{
+	static const char *const names[] = {"dc_packets", "late_packets", "moves_to_rc",
+					    "moves_to_dc"};
+
+	CHECK(total(endpoint, "dc_packets"));
+	CHECK(!all_on_dc() || !total(endpoint, "peak_connections"));
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		uint64_t count = total(endpoint, names[i]);
+
+		if (!rank)
+			printf("%ju %s, ", (uintmax_t)count, names[i]);
+	}
+}
+
 static void run_chaos(int mr_mode, const char *more_kinds)
 {
 	struct workload *workload = workload_start(mr_mode);
@@ -93,6 +111,7 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	uint64_t queue_pairs = shared_counter("live_qps");
 	uint64_t faults, recoveries, interrupted, replayed, striped, moved, operations;
 	bool stripes = getenv("FI_KEEL_STRIPE_SIZE");
+	bool has_dc = strstr(more_kinds, "late"), moves = getenv("FI_KEEL_RC_THRESHOLD");
 	size_t heap = heap_in_use();
 
 	/* Only a buffer that is used again is striped. */
@@ -104,7 +123,8 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 		control(SCHEDULE " %s", more_kinds);
 	/* A duplicate is a packet that an adapter saw again, its acknowledgement being lost. */
 	while (shared_counter("scheduled_faults") < wanted_faults() ||
-	       !shared_counter("duplicates") ||
+	       !shared_counter("duplicates") || (has_dc && !total(endpoint, "late_packets")) ||
+	       (moves && !(total(endpoint, "moves_to_rc") && total(endpoint, "moves_to_dc"))) ||
 	       (stripes &&
 		!(total(endpoint, "striped_transfers") && total(endpoint, "moved_transfers"))))
 		workload_round(workload);
@@ -124,13 +144,16 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 
 	step("looking for leaks");
 	CHECK_THAT(shared_counter("live_qps"), <=,
-		   queue_pairs + ranks * (ranks - 1) * MOST_BULK_LANES);
+		   queue_pairs + ranks * (ranks - 1) * MOST_BULK_LANES +
+			   has_dc * ranks * MOST_DC_QPS);
 	CHECK_THAT(heap_in_use(), <=, heap + HEAP_ALLOWANCE);
 
 	replayed = total(endpoint, "replayed_packets");
 	striped = total(endpoint, "striped_transfers");
 	moved = total(endpoint, "moved_transfers");
 	operations = sum_over_ranks(workload_operations(workload));
+	if (has_dc)
+		report_dc(endpoint);
 	if (!rank)
 		printf("%ju faults, %ju operations, %ju recoveries, %ju more interrupted, %ju "
 		       "packets replayed, %ju transfers striped, %ju moved\n",
@@ -188,4 +211,16 @@ CASE(chaos, busy_firmware, .ranks = 4, .seconds = 60, .environment = {QUICK_RETR
 	endpoint_close(endpoint_open(SETUP()));
 	CONTROL_TOGETHER("busy-firmware 10");
 	run_chaos_and_close(VIRTUAL_MODE, "");
+}
+
+CASE(chaos, on_dc, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES, "FI_KEEL_DC=always"})
+{
+	run_chaos_and_close(VIRTUAL_MODE, "late");
+}
+
+/* Each fault puts a peer back on DC, from where its traffic moves it to RC again. */
+CASE(chaos, two_adapters_between_rc_and_dc, .ranks = 4, .seconds = 60,
+     .environment = {QUICK_RETRIES, "FI_KEEL_RC_PEERS=0", "FI_KEEL_RC_THRESHOLD=16"})
+{
+	run_chaos_and_close(VIRTUAL_MODE, "late");
 }

@@ -9,17 +9,10 @@
 #define HANDSHAKE_LOSS_PERCENT 5
 #define CALLERS 24
 
+/* As on mlx4. With DC no peer would need another's place. */
+#define WITHOUT_DC "FI_KEEL_SHM=0", "FI_KEEL_DC=never"
+
 static uint64_t cap;
-
-/* Mostly small, so that the time goes into connections; one in 16 is segmented or read. */
-static bool everyone_to_everyone(size_t from, size_t to, int round, struct message *message)
-{
-	uint64_t seed = (uint64_t)round << 32 | from << 16 | to, draw = random_from(seed);
-	size_t length = draw % 32 == 0 ? 40 * KIB : draw % 32 == 1 ? 12 * KIB : 0;
-
-	*message = (struct message){.length = length + draw / 32 % 300, .tag = round, .seed = seed};
-	return true;
-}
 
 /* The simulator's word for it, beside keel's own. Each member also has a UD queue pair. */
 static void check_live_queue_pairs(const struct crowd *crowd)
@@ -58,25 +51,20 @@ static void all_to_all(size_t members, int rounds)
 }
 
 CASE(cap, smallest, .transport = FABRIC_ONLY, .seconds = 60,
-     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=4"})
+     .environment = {WITHOUT_DC, "FI_KEEL_MAX_CONNECTIONS=4"})
 {
 	all_to_all(16, 3);
 }
 
 CASE(cap, all_to_all_of_256, .transport = FABRIC_ONLY, .seconds = 900,
-     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=32"})
+     .environment = {WITHOUT_DC, "FI_KEEL_MAX_CONNECTIONS=32"})
 {
 	all_to_all(256, 1);
 }
 
-static bool to_and_from_hub(size_t from, size_t to, int round, struct message *message)
-{
-	return (!from || !to) && everyone_to_everyone(from, to, round, message);
-}
-
 /* The runner lets rank 0 lock 2 MiB, which is too little for a queue pair to each peer. */
 CASE(cap, follows_locked_memory, .transport = FABRIC_ONLY, .seconds = 240,
-     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16"})
+     .environment = {WITHOUT_DC, "FI_KEEL_SRQ_SIZE=16"})
 {
 	struct crowd crowd = crowd_start(1, 200);
 
@@ -102,7 +90,7 @@ static bool latecomer_to_hub(size_t from, size_t to, int round, struct message *
 
 /* The limit is read again four times in each timeout, and then allows fewer than are open. */
 CASE(cap, falls_below_the_open_connections, .transport = FABRIC_ONLY, .seconds = 60,
-     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=16", "FI_KEEL_PEER_TIMEOUT=12"})
+     .environment = {WITHOUT_DC, "FI_KEEL_SRQ_SIZE=16", "FI_KEEL_PEER_TIMEOUT=12"})
 {
 	struct crowd crowd = crowd_start(1, CALLERS);
 	struct exchange exchange = exchange_post(&crowd, latecomer_to_hub, 0);

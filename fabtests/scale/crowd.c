@@ -70,6 +70,21 @@ struct endpoint *crowd_aim(const struct crowd *crowd, size_t from, size_t to)
 	return crowd->members[from];
 }
 
+/* Mostly small, so that the time goes into connections; one in 16 is segmented or read. */
+bool everyone_to_everyone(size_t from, size_t to, int round, struct message *message)
+{
+	uint64_t seed = (uint64_t)round << 32 | from << 16 | to, draw = random_from(seed);
+	size_t length = draw % 32 == 0 ? 40 * KIB : draw % 32 == 1 ? 12 * KIB : 0;
+
+	*message = (struct message){.length = length + draw / 32 % 300, .tag = round, .seed = seed};
+	return true;
+}
+
+bool to_and_from_hub(size_t from, size_t to, int round, struct message *message)
+{
+	return (!from || !to) && everyone_to_everyone(from, to, round, message);
+}
+
 static struct transfer **slot(const struct crowd *crowd, struct transfer **table, size_t own,
 			      size_t other)
 {

@@ -22,6 +22,8 @@ struct endpoint *crowd_aim(const struct crowd *crowd, size_t from, size_t to);
 /* Says whether one member sends to another in a round, and what. */
 typedef bool traffic_pattern(size_t from, size_t to, int round, struct message *message);
 
+traffic_pattern everyone_to_everyone, to_and_from_hub;
+
 struct exchange {
 	const struct crowd *crowd;
 	traffic_pattern *pattern;

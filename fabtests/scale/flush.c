@@ -30,7 +30,7 @@ static void exchange_with(const struct crowd *crowd, traffic_pattern *pattern)
 }
 
 CASE(flush, of_every_queue_pair, .transport = FABRIC_ONLY, .seconds = 240,
-     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=512"})
+     .environment = {"FI_KEEL_SHM=0", "FI_KEEL_MAX_CONNECTIONS=512", "FI_KEEL_RC_PEERS=512"})
 {
 	struct crowd crowd = crowd_start(1, PEERS);
 	struct exchange incoming, outgoing[BURST];

@@ -39,7 +39,7 @@ int keel_dc_prove(const struct keel_port *port);
 /* The first block has the control segment and the address. The others are in the ring already. */
 KEEL_INLINE void keel_dc_submit(struct keel_queues *queues, struct keel_qp *qp,
 				const struct keel_dc_address *address, uint8_t opcode,
-				uint64_t options, uint32_t further_segments,
+				uint64_t flags, uint32_t further_segments,
 				enum keel_signal signal)
 {
 	uint32_t segments = KEEL_MLX5_BLOCK / KEEL_MLX5_SEGMENT + further_segments;
@@ -47,14 +47,14 @@ KEEL_INLINE void keel_dc_submit(struct keel_queues *queues, struct keel_qp *qp,
 	keel_segment first[4];
 
 	memcpy(&first[1], address->vector, sizeof(address->vector));
-	keel_mlx5_publish(queues, qp, first, opcode, options, segments, blocks, signal);
+	keel_mlx5_publish(queues, qp, first, opcode, flags, segments, blocks, signal);
 	if (keel_likely(blocks <= KEEL_MAX_REQUEST_SLOTS))
 		keel_mlx5_ring(queues, qp, first, position, blocks);
 	else
 		keel_mlx5_ring_without_copy(queues, qp, first);
 }
 
-KEEL_INLINE uint64_t keel_dc_send_options(const struct keel_dc_address *address)
+KEEL_INLINE uint64_t keel_dc_send_flags(const struct keel_dc_address *address)
 {
 	return (uint64_t)address->immediate << 32;
 }
@@ -73,7 +73,7 @@ KEEL_INLINE void keel_dc_send_inline(struct keel_queues *queues, struct keel_qp 
 	for (uint32_t i = KEEL_MLX5_BLOCK / KEEL_MLX5_SEGMENT; i < segments; i++)
 		keel_mlx5_block(qp, qp->head + 1 + i / 4)[i % 4] = source[i];
 	keel_dc_submit(queues, qp, address, KEEL_MLX5_SEND_WITH_IMMEDIATE,
-		       keel_dc_send_options(address), segments, signal);
+		       keel_dc_send_flags(address), segments, signal);
 }
 
 KEEL_INLINE void keel_dc_send_buffer(struct keel_queues *queues, struct keel_qp *qp,
@@ -82,7 +82,7 @@ KEEL_INLINE void keel_dc_send_buffer(struct keel_queues *queues, struct keel_qp 
 {
 	keel_mlx5_block(qp, qp->head + 1)[0] = keel_pointer_segment(data, length, lkey);
 	keel_dc_submit(queues, qp, address, KEEL_MLX5_SEND_WITH_IMMEDIATE,
-		       keel_dc_send_options(address), 1, signal);
+		       keel_dc_send_flags(address), 1, signal);
 }
 
 /* Always signalled, and never empty. A `fenced` read starts once the earlier ones have finished. */

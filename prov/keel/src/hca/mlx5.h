@@ -161,10 +161,10 @@ KEEL_INLINE void keel_mlx5_ring_without_copy(struct keel_queues *queues, const s
 
 /*
  * Adds the control segment to a WQE's first block, and lets the adapter fetch the WQE. Any other
- * blocks are in the ring already. `options` is that segment's second half, without the signal.
+ * blocks are in the ring already. `flags` is that segment's second half, without the signal.
  */
 KEEL_INLINE void keel_mlx5_publish(struct keel_queues *queues, struct keel_qp *qp,
-				   keel_segment first[4], uint8_t opcode, uint64_t options,
+				   keel_segment first[4], uint8_t opcode, uint64_t flags,
 				   uint32_t segments, uint32_t blocks, enum keel_signal signal)
 {
 	uint32_t position = qp->head;
@@ -174,7 +174,7 @@ KEEL_INLINE void keel_mlx5_publish(struct keel_queues *queues, struct keel_qp *q
 	__be32 record = htobe32(qp->head);
 
 	first[0] =
-		(keel_segment){control, options | (signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0)};
+		(keel_segment){control, flags | (signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0)};
 	keel_mlx5_copy_block(keel_mlx5_block(qp, position), first);
 	/* The WQE and its data before the record, which lets the adapter fetch them. */
 	keel_publish_barrier();
