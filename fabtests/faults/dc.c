@@ -5,6 +5,7 @@
 #include "workload.h"
 
 #define ON_DC "FI_KEEL_DC=always"
+#define ON_DC_IF_POSSIBLE "FI_KEEL_RC_PEERS=0"
 #define SEQUENCE_NUMBERS 65536
 #define BATCH 64
 
@@ -62,7 +63,7 @@ CASE(dc, a_late_packet_is_dropped, .seconds = 120, .environment = {ON_DC})
 }
 
 /* The receiver's lane still stands, and the sender's registration is still cached. */
-CASE(dc, a_buffer_that_was_given_back_is_not_received,
+CASE(dc, a_buffer_that_was_given_back_is_not_received, .no_traffic = true,
      .environment = {ON_DC, SHORT_TIMEOUT, QUICK_RETRIES})
 {
 	const struct message *large = MESSAGE(.length = 256 * KIB, .tag = 7, .may_fail = true);
@@ -129,7 +130,7 @@ static void check_all_go_by_rc(void)
 	workload_finish(workload);
 }
 
-CASE(dc, that_fails_its_self_test_is_not_used, .environment = {ON_DC, QUICK_RETRIES})
+CASE(dc, that_fails_its_self_test_is_not_used, .environment = {ON_DC_IF_POSSIBLE})
 {
 	CONTROL_TOGETHER("lose-dc 100");
 	check_all_go_by_rc();
@@ -137,7 +138,7 @@ CASE(dc, that_fails_its_self_test_is_not_used, .environment = {ON_DC, QUICK_RETR
 }
 
 /* Only node0 has it. */
-CASE(dc, with_peers_without_dc, .ranks = 3, .environment = {ON_DC})
+CASE(dc, with_peers_without_dc, .ranks = 3, .environment = {ON_DC_IF_POSSIBLE})
 {
 	check_all_go_by_rc();
 	CHECK_EQUAL(output_count("keel:"), 0);
@@ -162,7 +163,8 @@ static void go_on_after(const char *fault)
 	workload_finish(workload);
 }
 
-CASE(dc, goes_on_after_a_new_gid_on_roce, .environment = {ON_DC, QUICK_RETRIES})
+/* DC needs equal MTUs, which this topology lacks. */
+CASE(dc, goes_on_after_a_new_gid_on_roce, .environment = {ON_DC, QUICK_RETRIES, "FI_KEEL_MTU=1024"})
 {
 	go_on_after("move-gid node0/mlx5_0:1 3 7");
 }

@@ -16,8 +16,12 @@
 #define KEY UINT64_C(0x6b65656c74657374)
 #define IMMEDIATE 0x12345678
 
+/* Nothing congests a loopback, and the job waits: the adapter tries a packet for 0.13 s. */
+#define ACK_TIMEOUT 12
+#define RETRY_COUNT 7
+
 /* A test that the fabric has spoilt so often counts against the adapter. */
-#define MOST_DISTURBANCES 2
+#define ATTEMPTS 4
 
 struct trial {
 	struct keel_queues queues;
@@ -129,49 +133,56 @@ static void tear_down(struct trial *trial)
 	keel_queues_close(&trial->queues);
 }
 
-static int run(struct trial *trial, const struct keel_port *port)
+/* Returns 0 or a negative errno. With -EOPNOTSUPP, `fault` is set if DC has misbehaved. */
+static int attempt(struct trial *trial, const struct keel_port *port, const char **fault)
 {
-	struct keel_adapter *adapter = port->adapter;
-	int result = set_up(trial, port);
-	const char *fault = result ? NULL : exercise(trial);
+	const struct keel_queues_attr shape = {.buffer_count = BUFFERS,
+					       .buffer_size = HALF,
+					       .refills = &trial->refills,
+					       .size_shift = SMALLEST_QUEUES};
+	int result;
 
-	if (!result && !fault)
-		return 0;
-	if (keel_refusal_may_pass(-result) || result == -EIO)
+	*trial = (struct trial){0};
+	*fault = NULL;
+	result = keel_queues_create(&trial->queues, port->adapter, &shape, KEEL_DRIVER_MLX5);
+	if (result)
 		return result;
-	if (keel_port_is_down(port))
-		return -ENETDOWN;
-	if (trial->disturbed && ++adapter->dc_disturbances < MOST_DISTURBANCES)
-		return -EAGAIN;
-	if (fault)
-		keel_report(
-			"DC failed its self-test on %s (%s); each peer gets a queue pair instead",
-			adapter->name, fault);
-	else
-		KEEL_INFO("%s has no DC: %s\n", adapter->name, strerror(-result));
-	return -EOPNOTSUPP;
+	result = set_up(trial, port);
+	if (!result)
+		*fault = exercise(trial);
+	tear_down(trial);
+	if ((!result && !*fault) || keel_refusal_may_pass(-result) || result == -EIO)
+		return result;
+	if (result)
+		KEEL_INFO("%s has no DC: %s\n", port->adapter->name, strerror(-result));
+	return keel_port_is_down(port) ? -ENETDOWN : -EOPNOTSUPP;
 }
 
 int keel_dc_prove(const struct keel_port *port)
 {
 	struct keel_adapter *adapter = port->adapter;
+	struct keel_params params = *port->params;
+	struct keel_port impatient = *port;
 	struct trial *trial;
-	int result;
+	const char *fault;
+	int result, attempts = 0;
 
 	if (adapter->dc != KEEL_DIRECT_UNTESTED)
 		return adapter->dc == KEEL_DIRECT_WORKS ? 0 : -EOPNOTSUPP;
-	trial = calloc(1, sizeof(*trial));
+	trial = malloc(sizeof(*trial));
 	if (!trial)
 		return -ENOMEM;
-	result = keel_queues_create(&trial->queues, adapter,
-				    &(struct keel_queues_attr){BUFFERS, HALF, &trial->refills,
-							       false, SMALLEST_QUEUES, 1},
-				    KEEL_DRIVER_MLX5);
-	if (!result) {
-		result = run(trial, port);
-		tear_down(trial);
-	}
+	params.ack_timeout = ACK_TIMEOUT;
+	params.retry_count = RETRY_COUNT;
+	impatient.params = &params;
+	do
+		result = attempt(trial, &impatient, &fault);
+	while (result == -EOPNOTSUPP && trial->disturbed && ++attempts < ATTEMPTS);
 	free(trial);
+	if (result == -EOPNOTSUPP && fault)
+		keel_report(
+			"DC failed its self-test on %s (%s); each peer gets a queue pair instead",
+			adapter->name, fault);
 	if (!result || result == -EOPNOTSUPP)
 		adapter->dc = result ? KEEL_DIRECT_UNUSABLE : KEEL_DIRECT_WORKS;
 	return result;

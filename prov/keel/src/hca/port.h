@@ -50,8 +50,7 @@ struct keel_adapter {
 		KEEL_DIRECT_WORKS,
 		KEEL_DIRECT_UNUSABLE
 	} direct, dc;
-	uint8_t dc_disturbances; /* of DC's self-test */
-	bool reports_psn;	 /* by the self-test: a stopped queue pair tells its expected PSN */
+	bool reports_psn; /* by the self-test: a stopped queue pair tells its expected PSN */
 };
 
 /* A port with several useful GIDs or partitions is listed once for each. */

@@ -143,7 +143,7 @@ static char *map(void *address)
 static bool use_in(struct keel_mr_cache *which, const void *address, size_t length,
 		   enum keel_use kind)
 {
-	struct keel_buffer_use buffer = {hca.adapters, address, length, kind, false};
+	struct keel_buffer_use buffer = {hca.adapters, address, length, kind, false, 0};
 	struct keel_mr_entry *registration = keel_mr_cache_acquire(which, &buffer, &stats);
 
 	keel_mr_cache_release(which, registration);

@@ -105,6 +105,8 @@ static void post_twin(enum kind kind, const struct keel_rdma *request, uint32_t 
 {
 	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(twin.verbs);
 
+	/* libmlx5 leaves the unused immediate data of a read as it finds it. */
+	memset(keel_mlx5_block(&twin, be32toh(*twin.record)), 0, KEEL_MLX5_SEGMENT);
 	ibv_wr_start(qp);
 	qp->wr_flags =
 		(signalled ? IBV_SEND_SIGNALED : 0) | (kind == FENCED_READ ? IBV_SEND_FENCE : 0);
@@ -198,8 +200,14 @@ static void post_every_kind(const char *device)
 		post(INLINE_SEND, KEEL_INLINE_LIMIT + 1 - length);
 		post(BUFFER_SEND + length % 3, 1 + random_below(BUFFER_SIZE));
 	}
+	/* Every way for the longest to straddle the end of the ring. */
+	for (unsigned int left = 1; left <= KEEL_MAX_REQUEST_SLOTS; left++) {
+		while ((ours.head + left) & ours.ring_mask)
+			post(INLINE_SEND, (ours.head + left) % 2 ? 100 : 8);
+		post(INLINE_SEND, KEEL_INLINE_LIMIT);
+	}
 	close_both();
-	cr_expect_gt(straddling, 3);
+	cr_expect_geq(straddling, KEEL_MAX_REQUEST_SLOTS);
 	cr_expect_gt(unsignalled, 50);
 }
 
