@@ -26,6 +26,7 @@ KEEL_INLINE int keel_buffers_describe(const struct keel_endpoint *endpoint,
 	if (!descriptors || !endpoint->engine->regions->has_gpus)
 		return 0;
 	for (size_t i = 0; i < buffers->count; i++) {
+		// NOLINTNEXTLINE(clang-analyzer-core.Undefined*): each part has a descriptor
 		uintptr_t gpu = (uintptr_t)descriptors[i] >> 1;
 
 		if (!buffers->parts[i].iov_len || !keel_may_be_on_gpu(descriptors[i]))

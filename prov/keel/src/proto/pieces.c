@@ -13,6 +13,7 @@
 /* Past this each peer gets one, so that a peer that stalls holds up no other. */
 #define PIECES_PER_ENDPOINT 32
 
+// NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but set apart
 _Static_assert(KEEL_PIECE_SIZE <= KEEL_STAGE_SIZE, "a piece fits a staging buffer");
 
 /* Needs keel_op_available(). NULL if there is no staging buffer. */
