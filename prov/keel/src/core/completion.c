@@ -48,7 +48,7 @@ KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 	size_t in_flight = peer->pipeline.bytes_in_flight;
 
 	if (peer->lane.datapath == KEEL_DATAPATH_MLX5 && keel_rc_end_short_batch(&peer->lane.rc))
-		keel_session_reserve_batch(keel_peer_worker(peer), peer);
+		keel_session_reserve_batch(KEEL_DATAPATH_MLX5, keel_peer_worker(peer), peer);
 	if (keel_unlikely(peer->liveness.unproven))
 		keel_liveness_note_completion(peer);
 	if (peer->pipeline.shorts)

@@ -151,8 +151,8 @@ KEEL_INLINE void keel_peer_commit(enum keel_datapath datapath, struct keel_worke
 KEEL_INLINE void keel_peer_expect_short(enum keel_datapath datapath, struct keel_worker *worker,
 					struct keel_peer *peer)
 {
-	if (keel_datapath_is_rc(datapath))
-		keel_session_reserve_batch(worker, peer);
+	if (datapath != KEEL_DATAPATH_SHM && datapath != KEEL_DATAPATH_TABLE)
+		keel_session_reserve_batch(datapath, worker, peer);
 }
 
 /* After NULL, keel_peer_reserve() may still find room. Otherwise the commit must follow. */
@@ -161,14 +161,14 @@ KEEL_INLINE uint8_t *keel_peer_reserve_short(enum keel_datapath datapath,
 {
 	if (datapath == KEEL_DATAPATH_SHM)
 		return keel_shm_reserve(&peer->lane, KEEL_CACHE_LINE);
-	if (!keel_datapath_is_rc(datapath) ||
+	if (datapath == KEEL_DATAPATH_TABLE ||
 	    keel_unlikely(!worker->inline_packets.free || !keel_qp_in_batch(&peer->lane.rc.qp)))
 		return NULL;
 	return (uint8_t *)keel_pool_take(&worker->inline_packets) +
 	       offsetof(struct keel_tx_packet, body);
 }
 
-/* It counts nothing. True if the peer sleeps; the caller must then call keel_peer_wake(). */
+/* The caller counts it. True if the peer sleeps; the caller must then call keel_peer_wake(). */
 KEEL_INLINE bool keel_peer_commit_short(enum keel_datapath datapath, struct keel_worker *worker,
 					struct keel_peer *peer, uint8_t *body, uint32_t type,
 					uint32_t length, bool wants_ack)
@@ -185,8 +185,13 @@ KEEL_INLINE bool keel_peer_commit_short(enum keel_datapath datapath, struct keel
 	packet = keel_session_enqueue(&peer->session, body, type, length, wants_ack);
 	if (wants_ack)
 		peer->session.eager_acks = true;
-	keel_rc_post_short(keel_datapath_driver(datapath), &peer->lane.rc, packet,
-			   length + sizeof(packet->header));
+	if (datapath == KEEL_DATAPATH_DC) {
+		worker->interface.stats.dc_packets++;
+		keel_dc_post_short(&peer->lane.dc, packet, length + sizeof(packet->header));
+	} else {
+		keel_rc_post_short(keel_datapath_driver(datapath), &peer->lane.rc, packet,
+				   length + sizeof(packet->header));
+	}
 	return false;
 }
 

@@ -184,13 +184,18 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 }
 
 /* Checks window and send queue once for all short packets up to the next request for an ack. */
-KEEL_INLINE void keel_session_reserve_batch(const struct keel_worker *worker,
+KEEL_INLINE void keel_session_reserve_batch(enum keel_datapath datapath,
+					    const struct keel_worker *worker,
 					    struct keel_peer *peer)
 {
 	int32_t unacknowledged = keel_session_unacknowledged(&peer->session);
+	int32_t limit =
+		MIN(~unacknowledged & worker->ack_interval_mask, worker->window - unacknowledged);
 
-	keel_rc_reserve_batch(&peer->lane.rc, MIN(~unacknowledged & worker->ack_interval_mask,
-						  worker->window - unacknowledged));
+	if (datapath == KEEL_DATAPATH_DC)
+		keel_dc_reserve_batch(&peer->lane.dc, limit);
+	else
+		keel_rc_reserve_batch(&peer->lane.rc, limit);
 }
 
 /* Steps over the packet that the session expected. Its ack is only noted. */

@@ -76,7 +76,7 @@ KEEL_INLINE void keel_short_post(enum keel_datapath datapath, struct keel_worker
 		return;
 	keel_session_schedule(peer);
 	if (datapath == KEEL_BATCHED_DATAPATH && write)
-		keel_session_reserve_batch(worker, peer);
+		keel_session_reserve_batch(datapath, worker, peer);
 }
 
 /* The requests up to this position have succeeded. */

@@ -8,6 +8,9 @@
 
 #include "hca/mlx5.h"
 
+/* What a read takes, or a send whose data fits one block. */
+#define KEEL_DC_SHORT_SLOTS 2
+
 /* What each request says about its target. */
 struct keel_dc_address {
 	uint8_t vector[KEEL_MLX5_BLOCK - KEEL_MLX5_SEGMENT];
@@ -39,11 +42,12 @@ int keel_dc_prove(const struct keel_port *port);
 /* The first block has the control segment and the address. The others are in the ring already. */
 KEEL_INLINE void keel_dc_submit(struct keel_queues *queues, struct keel_qp *qp,
 				const struct keel_dc_address *address, uint8_t opcode,
-				uint64_t flags, uint32_t further_segments,
-				enum keel_signal signal)
+				uint64_t flags, uint32_t further_segments, enum keel_signal signal)
 {
 	uint32_t segments = KEEL_MLX5_BLOCK / KEEL_MLX5_SEGMENT + further_segments;
-	uint32_t position = qp->head, blocks = keel_mlx5_blocks(segments);
+	uint32_t position = qp->head, blocks = signal == KEEL_SIGNAL_BATCHED
+						       ? KEEL_DC_SHORT_SLOTS
+						       : keel_mlx5_blocks(segments);
 	keel_segment first[4];
 
 	memcpy(&first[1], address->vector, sizeof(address->vector));
@@ -68,6 +72,7 @@ KEEL_INLINE void keel_dc_send_inline(struct keel_queues *queues, struct keel_qp 
 	const keel_segment *source = frame;
 	__be32 byte_count = htobe32(length | KEEL_MLX5_INLINE);
 
+	KEEL_ASSUME(segments && (signal != KEEL_SIGNAL_BATCHED || segments <= 4));
 	memcpy(frame, &byte_count, sizeof(byte_count));
 	memcpy(keel_mlx5_block(qp, qp->head + 1), source, KEEL_MLX5_BLOCK);
 	for (uint32_t i = KEEL_MLX5_BLOCK / KEEL_MLX5_SEGMENT; i < segments; i++)

@@ -266,7 +266,7 @@ static inline void keel_queues_share_cq_slots(struct keel_queues *queues, int ad
 enum keel_signal {
 	KEEL_SIGNAL_IF_DUE,
 	KEEL_SIGNAL_ALWAYS,
-	KEEL_SIGNAL_BATCHED, /* never, for a one-slot request that keel_qp_in_batch() allows */
+	KEEL_SIGNAL_BATCHED, /* never, for a short request that keel_qp_in_batch() allows */
 };
 
 KEEL_INLINE int32_t keel_qp_room(const struct keel_qp *qp)
@@ -324,7 +324,7 @@ KEEL_INLINE bool keel_qp_charge(struct keel_queues *queues, struct keel_qp *qp, 
 	bool busy;
 
 	if (signal == KEEL_SIGNAL_BATCHED) {
-		qp->head++;
+		qp->head += slots;
 		return false;
 	}
 	keel_qp_end_batch(queues, qp);

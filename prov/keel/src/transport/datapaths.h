@@ -42,12 +42,6 @@ KEEL_INLINE bool keel_datapath_is_leaf(enum keel_datapath datapath)
 	return datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_SHM;
 }
 
-/* Whether its lanes have an RC queue pair, which can take requests in batches. */
-KEEL_INLINE bool keel_datapath_is_rc(enum keel_datapath datapath)
-{
-	return datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_VERBS;
-}
-
 KEEL_INLINE enum keel_driver keel_datapath_driver(enum keel_datapath datapath)
 {
 	return datapath == KEEL_DATAPATH_MLX5 ? KEEL_DRIVER_MLX5 : KEEL_DRIVER_VERBS;

@@ -43,8 +43,26 @@ KEEL_INLINE void keel_dc_post(struct keel_dc_lane *lane, struct keel_tx_packet *
 				    signal);
 }
 
-/* What a control packet or a read of the guard takes. */
-#define KEEL_DC_SHORT_SLOTS 2
+/* As keel_rc_reserve_batch(), for a lane that has its initiator to itself. */
+KEEL_INLINE void keel_dc_reserve_batch(struct keel_dc_lane *lane, int32_t limit)
+{
+	struct keel_qp *qp = &lane->rc.qp;
+	uint16_t odd;
+
+	if (lane->posts < KEEL_DC_SIGNALLED_POSTS || lane->port->waiting)
+		return;
+	keel_rc_reserve_batch(&lane->rc, limit * KEEL_DC_SHORT_SLOTS);
+	odd = (uint16_t)(qp->batch_end - qp->head) % KEEL_DC_SHORT_SLOTS;
+	qp->batch_end -= odd;
+	lane->rc.rail->queues.cq_slots += odd;
+}
+
+KEEL_INLINE void keel_dc_post_short(struct keel_dc_lane *lane, struct keel_tx_packet *packet,
+				    uint32_t length)
+{
+	keel_dc_send_inline(&lane->rc.rail->queues, &lane->rc.qp, &lane->route.address,
+			    packet->frame, length, KEEL_SIGNAL_BATCHED);
+}
 
 static inline bool keel_dc_has_spare_room(const struct keel_dc_lane *lane)
 {

@@ -112,6 +112,7 @@ static void end_loan(struct keel_lane *lane)
 
 	DL_DELETE(port->lent, initiator);
 	route_completions(port->rail, dc->rc.qp_number, &keel_rc_no_lane);
+	keel_qp_end_batch(&port->rail->queues, &dc->rc.qp);
 	initiator->qp = dc->rc.qp;
 	dc->initiator = NULL;
 	dc->rc = (struct keel_rc_lane){.rail = port->rail, .qp_number = KEEL_RC_NO_QP};
