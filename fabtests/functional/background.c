@@ -45,7 +45,7 @@ static void await_pattern(const void *bytes, size_t length, uint64_t seed)
 	free(found);
 }
 
-CASE(background, serves_rma_by_packets, .keel_only = true)
+CASE(background, serves_rma_by_packets, .keel_only = true, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP(.caps = FI_RMA, .order = FI_ORDER_RMA_WAW));
 	struct region *region = region_share(endpoint, LONG, REMOTE_ACCESS);
@@ -62,7 +62,7 @@ CASE(background, serves_rma_by_packets, .keel_only = true)
 	region_destroy(region);
 }
 
-CASE(background, serves_atomics, .keel_only = true)
+CASE(background, serves_atomics, .keel_only = true, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP(.caps = FI_ATOMIC));
 	struct region *region = region_share(endpoint, sizeof(uint64_t), REMOTE_ACCESS);
@@ -106,19 +106,19 @@ static void send_to_absent_receiver(const struct setup *setup, const struct mess
 		finish_receive(transfer, PRESENT, message);
 }
 
-CASE(background, takes_a_delivery_complete_send, .keel_only = true)
+CASE(background, takes_a_delivery_complete_send, .keel_only = true, .environment = {STEADY_LANES})
 {
 	send_to_absent_receiver(SETUP(.send_flags = FI_DELIVERY_COMPLETE), MESSAGE(.length = 6000));
 }
 
-CASE(background, takes_a_send_whose_sender_sleeps, .keel_only = true)
+CASE(background, takes_a_send_whose_sender_sleeps, .keel_only = true, .environment = {STEADY_LANES})
 {
 	send_to_absent_receiver(SETUP(.send_flags = FI_DELIVERY_COMPLETE, .wait = FI_WAIT_UNSPEC),
 				MESSAGE(.length = 8));
 }
 
 /* keel looks after its peers every 2,048 polls, which would be over a minute at this pace. */
-CASE(background, takes_a_send_whose_sender_naps, .keel_only = true)
+CASE(background, takes_a_send_whose_sender_naps, .keel_only = true, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP(.send_flags = FI_DELIVERY_COMPLETE));
 	const struct message *message = MESSAGE(.length = 6000);
@@ -139,13 +139,13 @@ CASE(background, takes_a_send_whose_sender_naps, .keel_only = true)
 		receive_message(endpoint, PRESENT, message);
 }
 
-CASE(background, takes_a_long_message, .keel_only = true)
+CASE(background, takes_a_long_message, .keel_only = true, .environment = {STEADY_LANES})
 {
 	send_to_absent_receiver(SETUP(), MESSAGE(.length = LONG));
 }
 
 /* Far more than a window, a ring or the SRQ holds. */
-CASE(background, takes_a_flood_of_injects, .keel_only = true)
+CASE(background, takes_a_flood_of_injects, .keel_only = true, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP());
 
@@ -195,18 +195,21 @@ static void deliver_unattended(const struct setup *setup, const struct message *
 		finish_send(transfer);
 }
 
-CASE(background, moves_a_message_while_both_are_away, .keel_only = true)
+CASE(background, moves_a_message_while_both_are_away, .keel_only = true,
+     .environment = {STEADY_LANES})
 {
 	deliver_unattended(SETUP(), MESSAGE(.length = 16 * MIB));
 }
 
-CASE(background, automatic_progress_delivers_an_inject, .keel_only = true)
+CASE(background, automatic_progress_delivers_an_inject, .keel_only = true,
+     .environment = {STEADY_LANES})
 {
 	deliver_unattended(SETUP(.automatic_progress = true),
 			   MESSAGE(.length = 8, .call = CALL_INJECT));
 }
 
-CASE(background, leaves_alone_a_rank_that_nobody_waits_for, .keel_only = true)
+CASE(background, leaves_alone_a_rank_that_nobody_waits_for, .keel_only = true,
+     .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP());
 	struct transfer *send = post_send(endpoint, partner(), MESSAGE(.length = LONG));
@@ -221,7 +224,8 @@ CASE(background, leaves_alone_a_rank_that_nobody_waits_for, .keel_only = true)
 	finish_send(send);
 }
 
-CASE(background, can_be_turned_off, .keel_only = true, .environment = {MANUAL_PROGRESS})
+CASE(background, can_be_turned_off, .keel_only = true,
+     .environment = {MANUAL_PROGRESS, STEADY_LANES})
 {
 	struct endpoint *endpoint = connect_ranks(SETUP());
 	const struct message *message = MESSAGE(.length = 8, .flags = FI_DELIVERY_COMPLETE);

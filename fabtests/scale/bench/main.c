@@ -11,6 +11,7 @@ static const struct {
 	size_t least, most;
 } measures[] = {
 	{"memory", measure_peers, 2, MOST_PEERS},
+	{"dc", measure_dc_peers, 256, MOST_PEERS},
 	{"ranks", measure_local_ranks, 2, MOST_PEERS},
 	{"flood", measure_flood, 1, 1 << 20},
 	{"cycles", measure_cycles, 10, 1 << 30},

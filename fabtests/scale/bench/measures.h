@@ -12,6 +12,7 @@ struct job {
 };
 
 void measure_peers(const struct job *job);
+void measure_dc_peers(const struct job *job);
 void measure_local_ranks(const struct job *job);
 void measure_flood(const struct job *job); /* count is in MiB */
 void measure_cycles(const struct job *job);

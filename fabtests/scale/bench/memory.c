@@ -8,6 +8,7 @@
 #include "measures.h"
 #include "usage.h"
 
+#define RC_PEERS 16 /* by default */
 #define FLOODING_PEERS 4
 #define STALLED_ROUNDS 200
 
@@ -31,6 +32,23 @@ void measure_peers(const struct job *job)
 	print_figure("per_peer", (double)(allocated_memory() - allocated) / added);
 	print_figure("pinned_per_peer", (double)(adapter_counter("pinned_bytes") - pinned) / added);
 	print_figure("queue_pairs", (double)adapter_counter("live_qps"));
+	hub_close(hub);
+}
+
+/* The commands are counted from when the endpoint has made its DC target and its initiators. */
+void measure_dc_peers(const struct job *job)
+{
+	struct hub *hub = hub_open(job->program, job->stack, sizeof(uint64_t));
+	long allocated, commands;
+
+	hub_grow(hub, RC_PEERS);
+	allocated = allocated_memory();
+	hub_grow(hub, job->count / 4);
+	commands = adapter_counter("commands");
+	hub_grow(hub, job->count);
+	print_figure("per_peer",
+		     (double)(allocated_memory() - allocated) / (double)(job->count - RC_PEERS));
+	print_figure("commands", (double)(adapter_counter("commands") - commands));
 	hub_close(hub);
 }
 
