@@ -4,6 +4,7 @@
 #include <err.h>
 #include <stdlib.h>
 
+#include "hca/pinned.h"
 #include "transport/transport.h"
 
 #define FIRST_ID 0x1000
@@ -277,10 +278,7 @@ static void check_port(struct keel_interface *interface KEEL_UNUSED, unsigned in
 {
 }
 
-/* The linker puts these in the place of the provider's. */
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-
-const struct keel_transport __wrap_keel_rc_transport = {
+static const struct keel_transport transport = {
 	.open = open_interface,
 	.close = close_interface,
 	.send_message = send_message,
@@ -293,6 +291,9 @@ const struct keel_transport __wrap_keel_rc_transport = {
 	.peek_packet = peek_packet,
 	.take_completion = take_completion,
 };
+
+/* The linker puts these in the place of the provider's. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 __typeof__(keel_hca_open_with_standby) __wrap_keel_hca_open_with_standby;
 int __wrap_keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_params *params)
@@ -309,14 +310,24 @@ int __wrap_keel_hca_open_with_standby(struct keel_hca *hca, const struct keel_pa
 	return 0;
 }
 
+__typeof__(keel_pages_register) __wrap_keel_pages_register;
+struct ibv_mr *__wrap_keel_pages_register(struct keel_adapter *adapter KEEL_UNUSED,
+					  void *pages KEEL_UNUSED, size_t size KEEL_UNUSED,
+					  unsigned int access KEEL_UNUSED)
+{
+	errno = ENOMEM;
+	return NULL;
+}
+
 __typeof__(keel_hca_close) __wrap_keel_hca_close;
 void __wrap_keel_hca_close(struct keel_hca *hca KEEL_UNUSED)
 {
 }
 
 int __wrap_keel_rc_watch_adapters(struct keel_resources *resources);
-int __wrap_keel_rc_watch_adapters(struct keel_resources *resources KEEL_UNUSED)
+int __wrap_keel_rc_watch_adapters(struct keel_resources *resources)
 {
+	resources->fabric = &transport;
 	return 0;
 }
 
