@@ -104,7 +104,7 @@ CASE(dc, further_peers_take_no_command, ON_THE_FABRIC, .environment = {NO_SHM, S
 	/* Only if the adapter falls behind does the pool grow, by four commands for each. */
 	if (!rank) {
 		initiators = counter(crowd.members[HUB], "peak_initiators") - initiators;
-		CHECK_THAT(initiators, <, 16);
+		CHECK_THAT(initiators, <, 8);
 		CHECK_EQUAL(fabric_counter("node0/mlx5_0/commands") - commands, 4 * initiators);
 	}
 	crowd_finish(&crowd);

@@ -174,16 +174,22 @@ static void add_peer(struct hub *hub)
 	hub->peers[hub->peer_count++] = endpoint_connect(hub->endpoint, &address);
 }
 
+void hub_insert(struct hub *hub, size_t peer_count)
+{
+	while (hub->peer_count < peer_count)
+		add_peer(hub);
+}
+
 void hub_grow(struct hub *hub, size_t peer_count)
 {
 	ignore_yields();
-	while (hub->peer_count < peer_count) {
-		size_t first = hub->peer_count, end = MIN(first + WINDOW, peer_count);
+	while (hub->greeted < peer_count) {
+		size_t first = hub->greeted, end = MIN(first + WINDOW, peer_count);
 
-		while (hub->peer_count < end)
-			add_peer(hub);
+		hub_insert(hub, end);
 		hub_receive(hub, first, end, end);
 		hub_send(hub, first, end, end);
+		hub->greeted = end;
 	}
 	hub_settle(hub);
 }

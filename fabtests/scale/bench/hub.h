@@ -28,7 +28,7 @@ struct request {
 struct hub {
 	struct endpoint *endpoint;
 	uint64_t peers[MOST_PEERS];
-	size_t peer_count;
+	size_t peer_count, greeted;
 	int socket;
 	pid_t process;
 	/* The calls through which the exchanges below reach the library. */
@@ -39,6 +39,9 @@ struct hub {
 struct hub *hub_open(const char *program, const char *stack, size_t message_size);
 void serve_hub(const char *stack, size_t message_size);
 void hub_close(struct hub *hub);
+
+/* Opens peers until there are so many, and inserts their addresses. */
+void hub_insert(struct hub *hub, size_t peer_count);
 
 /* Opens and connects peers until there are so many, and trades a message with each new one. */
 void hub_grow(struct hub *hub, size_t peer_count);

@@ -35,12 +35,14 @@ void measure_peers(const struct job *job)
 	hub_close(hub);
 }
 
-/* The commands are counted from when the endpoint has made its DC target and its initiators. */
+/* Addresses are measured apart. The commands are counted from when the endpoint has made its DC
+ * target and its initiators. */
 void measure_dc_peers(const struct job *job)
 {
 	struct hub *hub = hub_open(job->program, job->stack, sizeof(uint64_t));
 	long allocated, commands;
 
+	hub_insert(hub, job->count);
 	hub_grow(hub, RC_PEERS);
 	allocated = allocated_memory();
 	hub_grow(hub, job->count / 4);

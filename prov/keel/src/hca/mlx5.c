@@ -16,7 +16,7 @@
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
-#define DC_RING_REQUESTS 24
+#define DC_RING_REQUESTS 12 /* 64 blocks, or one page */
 
 /* The initial op_own: an invalid opcode and owner bit 1, the adapter's on the first lap. */
 #define UNWRITTEN_CQE (MLX5_CQE_INVALID << 4 | MLX5_CQE_OWNER_MASK)

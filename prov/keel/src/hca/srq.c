@@ -144,7 +144,7 @@ enum keel_srq_news keel_srq_limit_reached(struct keel_queues *queues)
 	bool ran_out = queues->srq_limit <= 1;
 
 	queues->srq_limit = 0;
-	if (grow(queues, queues->most_buffers))
+	if (grow(queues, 2 * queues->buffer_count))
 		return KEEL_SRQ_GREW;
 	return ran_out ? KEEL_SRQ_RAN_OUT : KEEL_SRQ_STAYS;
 }

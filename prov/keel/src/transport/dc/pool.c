@@ -12,8 +12,9 @@
 #include "transport/dc/fast.h"
 #include "transport/rc/rc.h"
 
-#define FIRST_INITIATORS 4U
-#define USUAL_INITIATORS 16U /* that are not stalled, when lanes keep waiting */
+/* A pool starts with one. Each takes four firmware commands, so it grows in steps. */
+#define GROWTH 4
+#define USUAL_INITIATORS 32U /* that are not stalled */
 #define MOST_INITIATORS 1024U
 
 #define REVIEW_INTERVAL (2 * KEEL_MILLISECOND)
@@ -126,7 +127,7 @@ static void stop_waiting(struct keel_dc_port *port, struct keel_lane *lane)
 {
 	DL_DELETE2(port->waiting, lane, dc.prev_waiting, dc.next_waiting);
 	lane->dc.prev_waiting = NULL;
-	port->stayed_busy &= --port->waiting_count > 0;
+	port->waiting_count--;
 }
 
 static void serve_waiting(struct keel_dc_port *port)
@@ -183,6 +184,7 @@ bool keel_dc_borrow(struct keel_lane *lane)
 	}
 	DL_APPEND2(port->waiting, lane, dc.prev_waiting, dc.next_waiting);
 	port->waiting_count++;
+	port->most_waiting = MAX(port->most_waiting, port->waiting_count);
 	if (!port->review.due)
 		plan_review(port, port->initiator_count ? REVIEW_INTERVAL : 0);
 	return false;
@@ -269,13 +271,16 @@ static void shrink(struct keel_dc_port *port, uint32_t stalled)
 	}
 }
 
+/* Lanes that have waited and been served count too, as their next burst is to find enough. */
 static uint32_t wanted_initiators(const struct keel_dc_port *port, uint32_t stalled)
 {
 	const struct keel_hca *hca = &port->rail->interface->resources->hca;
 	uint32_t most = MAX(MIN(keel_hca_qp_share(hca) / 2, MOST_INITIATORS), USUAL_INITIATORS);
+	uint32_t count = port->initiator_count;
 
 	/* The lanes that wait may lead to the same dead node, so each stall counts twice. */
-	return MIN((port->stayed_busy ? USUAL_INITIATORS : FIRST_INITIATORS) + 2 * stalled, most);
+	most = MIN(most, USUAL_INITIATORS + 2 * stalled);
+	return MIN(MIN(count + port->most_waiting, MAX(GROWTH * count, 1)), most);
 }
 
 static void review(struct keel_timer *timer)
@@ -286,16 +291,16 @@ static void review(struct keel_timer *timer)
 	uint32_t waiting = port->waiting_count;
 	int result = 0;
 
-	for (serve_waiting(port); port->waiting && port->initiator_count < wanted && !result;
-	     serve_waiting(port))
+	while (port->initiator_count < wanted && !result)
 		result = add_initiator(port);
+	serve_waiting(port);
 	shrink(port, stalled);
 	/* What the lanes have waited to post must go even if the application is away. */
 	if (port->waiting_count != waiting) {
 		interface->woken = true;
 		keel_interface_notify(interface);
 	}
-	port->stayed_busy = port->waiting;
+	port->most_waiting = port->waiting_count;
 	if (port->waiting)
 		plan_review(port, result ? LONGEST_REVIEW_INTERVAL : REVIEW_INTERVAL);
 	else if (port->initiator_count > USUAL_INITIATORS)

@@ -2,6 +2,7 @@
 /* An RC queue pair as a lane: its life, and the requests that are not on the fast path. */
 #include "base/clock.h"
 #include "hca/pinned.h"
+#include "hca/srq.h"
 #include "transport/rc/fast.h"
 #include "transport/rc/rc.h"
 
@@ -53,8 +54,10 @@ int keel_rc_lane_open(struct keel_lane *lane)
 	lane->datapath = rc->rail->queues.driver == KEEL_DRIVER_MLX5 ? KEEL_DATAPATH_MLX5
 								     : KEEL_DATAPATH_VERBS;
 	rc->rail->in_use = true;
-	if (!lane->index)
-		keel_rc_start_polling(rc->rail);
+	if (lane->index)
+		return 0;
+	lane->interface->stats.srq_growths += keel_srq_follow_senders(&rc->rail->queues);
+	keel_rc_start_polling(rc->rail);
 	return 0;
 }
 

@@ -246,7 +246,7 @@ void keel_rc_start_polling(struct keel_rc_rail *rail)
 {
 	struct keel_interface *interface = rail->interface;
 
-	interface->stats.srq_growths += keel_srq_follow_senders(&rail->queues);
+	keel_srq_arm(&rail->queues);
 	if (rail->has_packets)
 		return;
 	rail->has_packets = true;
