@@ -23,7 +23,7 @@
 #define MANUAL_PROGRESS "FI_KEEL_BACKGROUND_PROGRESS=0"
 
 /* For the environment of a case that counts on its few peers never moving between RC and DC. */
-#define STEADY_LANES "FI_KEEL_RC_PEERS=16"
+#define STEADY_LANES "FI_KEEL_RC_PEERS=8"
 
 /* What --path0 must name, or the case is skipped. */
 enum transport {

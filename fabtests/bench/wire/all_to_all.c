@@ -8,9 +8,11 @@
 
 #include <fcntl.h>
 #include <math.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define MESSAGE 8
@@ -32,6 +34,12 @@ struct board {
 static struct board *board;
 static char *outgoing, *incoming;
 static MPI_Request *requests;
+
+/* A rank that waits inside MPI_Isend() and yields must nap like any other that waits. */
+int sched_yield(void)
+{
+	return board ? usleep(NAP) : (int)syscall(SYS_sched_yield);
+}
 
 static void open_board(const char *path)
 {

@@ -8,7 +8,7 @@
 #include "measures.h"
 #include "usage.h"
 
-#define RC_PEERS 16 /* by default */
+#define RC_PEERS 8 /* by default */
 #define FLOODING_PEERS 4
 #define STALLED_ROUNDS 200
 

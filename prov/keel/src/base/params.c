@@ -72,7 +72,7 @@ static const struct param table[] = {
 	{"DC", SWITCH_OR_AUTO, FIELD(dc), "auto", 0, 0,
 	 "auto reaches all but the first and the busiest peers by DC on mlx5 adapters; always or 1 "
 	 "reaches all of them so, and never or 0 none"},
-	{"RC_PEERS", NUMBER, FIELD(rc_peers), "16", 0, 1 << 24,
+	{"RC_PEERS", NUMBER, FIELD(rc_peers), "8", 0, 1 << 24,
 	 "The first peers, which get an RC queue pair at once though DC could reach them"},
 	{"RC_THRESHOLD", NUMBER, FIELD(rc_threshold), "512", 1, 1 << 15,
 	 "Packets after which a peer on DC counts as busy, and moves to RC if there is room"},

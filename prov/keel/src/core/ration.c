@@ -57,9 +57,7 @@ uint32_t keel_ration_wish(const struct keel_peer *peer)
 	if (peer->parent || peer->usage.move == KEEL_MOVE_OFF_QP ||
 	    !is_below(worker, SIZE_MAX, own))
 		return 0;
-	/* Among more new peers at once than there are first places, none is first. */
-	if (is_below(worker, params_of(worker)->rc_peers, own) &&
-	    worker->admission.connecting <= params_of(worker)->rc_peers)
+	if (is_below(worker, params_of(worker)->rc_peers, own))
 		wish |= KEEL_FEATURE_HAS_FIRST_PLACE;
 	return wish | (peer->usage.move == KEEL_MOVE_TO_QP ? KEEL_FEATURE_BUSY : 0);
 }

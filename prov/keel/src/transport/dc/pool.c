@@ -184,7 +184,7 @@ bool keel_dc_borrow(struct keel_lane *lane)
 	}
 	DL_APPEND2(port->waiting, lane, dc.prev_waiting, dc.next_waiting);
 	port->waiting_count++;
-	port->most_waiting = MAX(port->most_waiting, port->waiting_count);
+	port->waits++;
 	if (!port->review.due)
 		plan_review(port, port->initiator_count ? REVIEW_INTERVAL : 0);
 	return false;
@@ -280,7 +280,7 @@ static uint32_t wanted_initiators(const struct keel_dc_port *port, uint32_t stal
 
 	/* The lanes that wait may lead to the same dead node, so each stall counts twice. */
 	most = MIN(most, USUAL_INITIATORS + 2 * stalled);
-	return MIN(MIN(count + port->most_waiting, MAX(GROWTH * count, 1)), most);
+	return MIN(MIN(count + port->waits, MAX(GROWTH * count, 1)), most);
 }
 
 static void review(struct keel_timer *timer)
@@ -300,7 +300,7 @@ static void review(struct keel_timer *timer)
 		interface->woken = true;
 		keel_interface_notify(interface);
 	}
-	port->most_waiting = port->waiting_count;
+	port->waits = port->waiting_count;
 	if (port->waiting)
 		plan_review(port, result ? LONGEST_REVIEW_INTERVAL : REVIEW_INTERVAL);
 	else if (port->initiator_count > USUAL_INITIATORS)
