@@ -12,15 +12,19 @@
 #include "transport/dc/fast.h"
 #include "transport/rc/rc.h"
 
-/* A pool starts with one. Each takes four firmware commands, so it grows in steps. */
-#define GROWTH 4
+/*
+ * A pool starts with one. Each takes four firmware commands, for which a hundred lanes could have
+ * had their turn. So waits are put up with for a while, and then the pool grows in short steps.
+ */
+#define GROWTH_DELAY (50 * KEEL_MILLISECOND)
+#define GROWTH_STEP 4
 #define USUAL_INITIATORS 32U /* that are not stalled */
 #define MOST_INITIATORS 1024U
 
 #define REVIEW_INTERVAL (2 * KEEL_MILLISECOND)
 #define REVIEWS_UNTIL_STALLED 5
 #define REVIEWS_UNTIL_FORFEIT 2 /* of an initiator that a lane has waited for and not used */
-#define LONGEST_REVIEW_INTERVAL (100 * KEEL_MILLISECOND)
+#define PAUSE_AFTER_REFUSAL (100 * KEEL_MILLISECOND)
 
 static bool is_idle(const struct keel_lane *lane)
 {
@@ -184,8 +188,10 @@ bool keel_dc_borrow(struct keel_lane *lane)
 	}
 	DL_APPEND2(port->waiting, lane, dc.prev_waiting, dc.next_waiting);
 	port->waiting_count++;
-	port->waits++;
-	if (!port->review.due)
+	if (port->initiator_count < USUAL_INITIATORS && !port->waits++)
+		port->grows_at = keel_now() + GROWTH_DELAY;
+	if (port->waiting == lane &&
+	    (!port->review.due || port->review.due > keel_now() + REVIEW_INTERVAL))
 		plan_review(port, port->initiator_count ? REVIEW_INTERVAL : 0);
 	return false;
 }
@@ -271,38 +277,51 @@ static void shrink(struct keel_dc_port *port, uint32_t stalled)
 	}
 }
 
-/* Lanes that have waited and been served count too, as their next burst is to find enough. */
-static uint32_t wanted_initiators(const struct keel_dc_port *port, uint32_t stalled)
+/* How many initiators to make now. */
+static uint32_t shortfall(struct keel_dc_port *port, uint32_t stalled)
 {
 	const struct keel_hca *hca = &port->rail->interface->resources->hca;
 	uint32_t most = MAX(MIN(keel_hca_qp_share(hca) / 2, MOST_INITIATORS), USUAL_INITIATORS);
-	uint32_t count = port->initiator_count;
+	uint32_t count = port->initiator_count, wanted = 0;
 
 	/* The lanes that wait may lead to the same dead node, so each stall counts twice. */
-	most = MIN(most, USUAL_INITIATORS + 2 * stalled);
-	return MIN(MIN(count + port->waits, MAX(GROWTH * count, 1)), most);
+	if (port->waiting && (stalled || !count))
+		wanted = MIN(count + port->waiting_count, 2 * stalled + GROWTH_STEP);
+	/* Lanes that have been served count too, as their next burst is to find enough. */
+	if (keel_now() >= port->grows_at) {
+		uint32_t step = MIN(port->waits, GROWTH_STEP);
+
+		wanted = MAX(wanted, MIN(count + step, USUAL_INITIATORS + stalled));
+		port->waits = wanted > count ? port->waits - step : 0;
+	}
+	return MAX(MIN(wanted, most), count) - count;
 }
 
 static void review(struct keel_timer *timer)
 {
 	struct keel_dc_port *port = container_of(timer, struct keel_dc_port, review);
 	struct keel_interface *interface = port->rail->interface;
-	uint32_t stalled = check_loans(port), wanted = wanted_initiators(port, stalled);
-	uint32_t waiting = port->waiting_count;
+	uint32_t stalled = check_loans(port), waiting = port->waiting_count;
+	uint64_t now;
 	int result = 0;
 
-	while (port->initiator_count < wanted && !result)
+	serve_waiting(port);
+	for (uint32_t count = shortfall(port, stalled); count && !result; count--)
 		result = add_initiator(port);
 	serve_waiting(port);
 	shrink(port, stalled);
+	now = keel_now();
 	/* What the lanes have waited to post must go even if the application is away. */
 	if (port->waiting_count != waiting) {
 		interface->woken = true;
 		keel_interface_notify(interface);
 	}
-	port->waits = port->waiting_count;
-	if (port->waiting)
-		plan_review(port, result ? LONGEST_REVIEW_INTERVAL : REVIEW_INTERVAL);
+	if (result)
+		plan_review(port, PAUSE_AFTER_REFUSAL);
+	else if (port->waiting)
+		plan_review(port, REVIEW_INTERVAL);
+	else if (port->waits)
+		plan_review(port, MAX(port->grows_at, now + REVIEW_INTERVAL) - now);
 	else if (port->initiator_count > USUAL_INITIATORS)
 		plan_review(port, KEEL_SECOND);
 }

@@ -57,7 +57,8 @@ struct keel_dc_port {
 	struct keel_lane *waiting; /* for an initiator, the oldest first */
 	struct keel_dc_initiator *free, *lent;
 	uint32_t initiator_count, waiting_count;
-	uint32_t waits; /* for an initiator, since the last review */
+	uint32_t waits; /* for an initiator, that growth has yet to answer */
+	uint64_t grows_at;
 	bool completed_since_review;
 	struct keel_timer review;
 	struct ibv_qp *target; /* NULL until a lane needs it */
