@@ -21,13 +21,15 @@
 #define FIRST_SLOWDOWN 1000
 #define MOST_SLOWDOWN 1000000
 #define MOST_COMMAND_SLOWDOWN 2000
-#define ROUND_TIME 4.0 /* real seconds that a later round is meant to last */
-#define NAP 5000       /* real microseconds; the ranks are far more than the cores */
+#define ROUND_TIME 4.0	  /* real seconds that a later round is meant to last */
+#define NAP 5000	  /* real microseconds; the ranks are far more than the cores */
+#define QUIET_TIME 300000 /* the same, without a command */
 #define POLLS_PER_NAP 16
 
 struct board {
 	atomic_int arrivals;
 	unsigned int slowdown;
+	double commands; /* when the last round ended */
 	double ends[];
 };
 
@@ -125,8 +127,10 @@ static double run_round(int round, unsigned int slowdown)
 	exchange();
 	board->ends[rank] = real_seconds();
 	wait_for_all();
-	if (rank == 0)
+	if (rank == 0) {
+		board->commands = counter("commands");
 		set_pace(0);
+	}
 	wait_for_all();
 	slow_own_time(0);
 	for (int peer = 0; peer < ranks; peer++) {
@@ -134,10 +138,17 @@ static double run_round(int round, unsigned int slowdown)
 			check(incoming + peer * MESSAGE, MESSAGE, seed_for(round, peer, rank));
 		end = MAX(end, board->ends[peer]);
 	}
-	/* Time for what a stack does between two rounds, such as delayed acknowledgements. */
+	return (end - start) / slowdown;
+}
+
+/* Time for what a stack does between two rounds: delayed acknowledgements, or further queues. */
+static void rest(void)
+{
+	for (double before = -1, now; rank == 0 && (now = counter("commands")) != before;
+	     before = now)
+		usleep(QUIET_TIME);
 	for (int i = 0; i < 4; i++)
 		wait_for_all();
-	return (end - start) / slowdown;
 }
 
 /* The growth of a counter since *last, for each rank. */
@@ -167,21 +178,24 @@ void measure_all_to_all(char **path)
 	print_figure("commands-before", 0, per_rank("commands", &commands));
 	time = run_round(0, FIRST_SLOWDOWN);
 	print_figure("first", MESSAGE, time);
-	print_figure("commands-first", 0, per_rank("commands", &commands));
+	print_figure("commands-first", 0, (board->commands - commands) / ranks);
+	commands = board->commands;
 	per_rank("wqes", &wqes);
 	per_rank("dc_wqes", &dc_wqes);
 	for (int round = 1; round < ROUNDS; round++) {
 		double made;
 
+		rest();
+		later_commands += per_rank("commands", &commands);
 		if (rank == 0)
 			slowdown = MIN(MAX(ROUND_TIME / time, slowdown), MOST_SLOWDOWN);
 		time = run_round(round, (unsigned int)slowdown);
-		made = per_rank("commands", &commands);
-		later_commands += made;
+		made = board->commands - commands;
 		if (made == 0 || slowdown <= MOST_COMMAND_SLOWDOWN)
 			least = MIN(least, time);
 		print_figure("round", round + 1, time);
 	}
+	later_commands += per_rank("commands", &commands);
 	print_figure("later", MESSAGE, least);
 	print_figure("commands-later", 0, later_commands);
 	print_figure("wqes", 0, per_rank("wqes", &wqes) / (ROUNDS - 1));

@@ -20,6 +20,7 @@
 #define GROWTH_STEP 4
 #define USUAL_INITIATORS 32U /* that are not stalled */
 #define MOST_INITIATORS 1024U
+#define SHRINK_DELAY (60 * KEEL_SECOND)
 
 #define REVIEW_INTERVAL (2 * KEEL_MILLISECOND)
 #define REVIEWS_UNTIL_STALLED 5
@@ -29,6 +30,11 @@
 static bool is_idle(const struct keel_lane *lane)
 {
 	return lane->rc.qp.tail == lane->rc.qp.head;
+}
+
+static bool awaits_completion(const struct keel_lane *lane)
+{
+	return (int16_t)(lane->rc.qp.signalled - lane->rc.qp.tail) > 0;
 }
 
 static bool is_sound(const struct keel_lane *lane)
@@ -258,7 +264,8 @@ static uint32_t check_loans(struct keel_dc_port *port)
 				is_polled || is_idle(lane) || port->completed_since_review;
 		initiator->activity_at_review = lane->rc.qp.completed_slots;
 		if (!is_idle(lane))
-			stalled += initiator->stalled_reviews == REVIEWS_UNTIL_STALLED;
+			stalled += initiator->stalled_reviews == REVIEWS_UNTIL_STALLED &&
+				   awaits_completion(lane);
 		else if (is_sound(lane) &&
 			 (lane->dc.posts || initiator->stalled_reviews >= REVIEWS_UNTIL_FORFEIT))
 			end_loan(lane);
@@ -267,9 +274,13 @@ static uint32_t check_loans(struct keel_dc_port *port)
 	return stalled;
 }
 
+/* What has stalled once is likely to again, such as a peer that computes in phases. */
 static void shrink(struct keel_dc_port *port, uint32_t stalled)
 {
-	while (port->free && port->initiator_count > USUAL_INITIATORS + stalled) {
+	if (stalled)
+		port->shrinks_at = keel_now() + SHRINK_DELAY;
+	while (port->free && port->initiator_count > USUAL_INITIATORS &&
+	       keel_now() >= port->shrinks_at) {
 		struct keel_dc_initiator *initiator = port->free;
 
 		DL_DELETE(port->free, initiator);
@@ -323,7 +334,7 @@ static void review(struct keel_timer *timer)
 	else if (port->waits)
 		plan_review(port, MAX(port->grows_at, now + REVIEW_INTERVAL) - now);
 	else if (port->initiator_count > USUAL_INITIATORS)
-		plan_review(port, KEEL_SECOND);
+		plan_review(port, SHRINK_DELAY);
 }
 
 int keel_dc_open_pool(struct keel_dc_port *port)

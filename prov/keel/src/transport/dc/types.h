@@ -58,7 +58,7 @@ struct keel_dc_port {
 	struct keel_dc_initiator *free, *lent;
 	uint32_t initiator_count, waiting_count;
 	uint32_t waits; /* for an initiator, that growth has yet to answer */
-	uint64_t grows_at;
+	uint64_t grows_at, shrinks_at;
 	bool completed_since_review;
 	struct keel_timer review;
 	struct ibv_qp *target; /* NULL until a lane needs it */
