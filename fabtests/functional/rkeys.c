@@ -292,6 +292,7 @@ CASE(rkeys, a_fence_waits_for_repeated_reads, ON_THE_FABRIC, .environment = {MAN
 	struct target target = target_of(&window, 8);
 	struct transfer *reads[60], *fenced;
 
+	require_direct_access();
 	fetch_rkeys(&window);
 	quiet_barrier();
 	CHECK_OK(fi_close(&window.mr->fid));
