@@ -3,13 +3,28 @@
 #include "core/cm.h"
 #include "core/liveness.h"
 #include "core/poll.h"
+#include "core/promotion.h"
 #include "core/short.h"
+#include "core/table.h"
+
+/* Nothing promises that initiators never repeat or skip a packet around a fault. */
+static KEEL_COLD void drop_stray_packet(struct keel_peer *peer, uint16_t sequence)
+{
+	keel_peer_stats(peer)->late_packets++;
+	if ((int16_t)(sequence - peer->session.received) > 0)
+		keel_peer_fault(peer, NULL);
+}
 
 KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_header header)
 {
 	/* After a malformed packet, those behind it are out of sequence. */
 	if (peer->error == FI_EIO)
 		return;
+	if (keel_unlikely(peer->lane.connectionless) && header.type < KEEL_FIRST_SESSION_TYPE &&
+	    header.sequence != peer->session.received) {
+		drop_stray_packet(peer, header.sequence);
+		return;
+	}
 	if (header.type != KEEL_SESSION_ACK && header.type != KEEL_SESSION_DREQ) {
 		keel_peer_reject(peer, "a packet that is malformed or out of sequence");
 		return;
@@ -18,8 +33,10 @@ KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_heade
 	peer->session.paused = (header.flags & KEEL_PAUSES) && !keel_peer_is_draining(peer);
 	if (peer->session.paused)
 		peer->lane.fast_path = KEEL_DATAPATH_NONE;
-	if (header.type == KEEL_SESSION_ACK && (header.flags & KEEL_WANTS_ACK)) {
-		peer->session.ack_due = true;
+	if (header.type == KEEL_SESSION_ACK &&
+	    (header.flags & (KEEL_WANTS_ACK | KEEL_COLLECTS_ACK))) {
+		peer->session.ack_due |= header.flags & KEEL_WANTS_ACK;
+		peer->session.has_news |= !peer->session.ack_due;
 		keel_session_schedule(peer);
 	}
 	if (header.type == KEEL_SESSION_DREQ)
@@ -28,14 +45,21 @@ KEEL_INLINE void handle_session_packet(struct keel_peer *peer, struct keel_heade
 
 KEEL_INLINE void handle_sent(struct keel_peer *peer, uint16_t position)
 {
+	size_t in_flight = peer->pipeline.bytes_in_flight;
+
 	if (peer->lane.datapath == KEEL_DATAPATH_MLX5 && keel_rc_end_short_batch(&peer->lane.rc))
-		keel_session_reserve_batch(keel_peer_worker(peer), peer);
+		keel_session_reserve_batch(KEEL_DATAPATH_MLX5, keel_peer_worker(peer), peer);
 	if (keel_unlikely(peer->liveness.unproven))
 		keel_liveness_note_completion(peer);
 	if (peer->pipeline.shorts)
 		keel_short_confirm(peer, position);
 	if (peer->pipeline.count)
 		keel_pipeline_complete(peer, position);
+	if (peer->lane.connectionless) {
+		peer->usage.packets_read +=
+			howmany(in_flight - peer->pipeline.bytes_in_flight, KEEL_MAX_PAYLOAD);
+		keel_promotion_consider(peer);
+	}
 }
 
 static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_completion *failure)
@@ -53,11 +77,11 @@ static KEEL_COLD void handle_failure(struct keel_peer *peer, const struct keel_c
 		peer->liveness.trial = KEEL_TRIAL_NONE;
 	/* Whether the peer lives is for its own lane to find out. */
 	if (failure->timed_out && peer->parent && peer->parent->session.open)
-		peer->lane.transport->probe(&peer->parent->lane);
+		peer->parent->lane.transport->probe(&peer->parent->lane);
 	keel_peer_fault(peer, *failure->fault ? failure->fault : NULL);
 }
 
-KEEL_INLINE void handle(const struct keel_completion *completion)
+KEEL_INLINE bool handle(struct keel_interface *interface, const struct keel_completion *completion)
 {
 	if (completion->kind == KEEL_COMPLETION_SENT)
 		handle_sent(keel_lane_peer(completion->lane), completion->position);
@@ -65,36 +89,42 @@ KEEL_INLINE void handle(const struct keel_completion *completion)
 		handle_session_packet(keel_lane_peer(completion->lane), completion->header);
 	else if (completion->kind == KEEL_COMPLETION_FAILED)
 		handle_failure(keel_lane_peer(completion->lane), completion);
+	else if (completion->kind == KEEL_COMPLETION_PARKED)
+		return keel_peer_recall(container_of(interface, struct keel_worker, interface),
+					completion->parked_id);
+	return true;
 }
 
-KEEL_INLINE void take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
+KEEL_INLINE bool take_from_rail(enum keel_driver driver, struct keel_rc_rail *rail)
 {
 	struct keel_completion completion;
 	struct keel_wc wc = {0};
 
 	if (!keel_driver_peek(driver, &rail->queues, &wc))
-		return;
-	keel_rc_take(driver, rail, &wc, &completion);
-	handle(&completion);
+		return true;
+	if (driver == KEEL_DRIVER_MLX5)
+		keel_dc_take(rail, &wc, &completion);
+	else
+		keel_rc_take(driver, rail, &wc, &completion);
+	return handle(rail->interface, &completion);
 }
 
-void keel_poll_other(enum keel_source source, void *queue)
+bool keel_poll_other(enum keel_source source, void *queue)
 {
 	struct keel_completion completion;
 
-	if (source == KEEL_SOURCE_MLX5) {
-		take_from_rail(KEEL_DRIVER_MLX5, queue);
-	} else if (source == KEEL_SOURCE_SHM) {
+	if (source == KEEL_SOURCE_MLX5)
+		return take_from_rail(KEEL_DRIVER_MLX5, queue);
+	if (source == KEEL_SOURCE_SHM) {
 		/* Every record is a packet, so this one has an impossible type or length. */
 		keel_poll_reject(source, queue,
 				 keel_lane_peer(((struct keel_shm_reader *)queue)->lane));
-	} else if (source == KEEL_SOURCE_TABLE) {
-		((struct keel_interface *)queue)
-			->resources->fabric->take_completion(queue, &completion);
-		handle(&completion);
-	} else {
-		take_from_rail((enum keel_driver)source, queue);
+		return true;
 	}
+	if (source != KEEL_SOURCE_TABLE)
+		return take_from_rail((enum keel_driver)source, queue);
+	((struct keel_interface *)queue)->resources->fabric->take_completion(queue, &completion);
+	return handle(queue, &completion);
 }
 
 void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer)
@@ -157,7 +187,7 @@ static bool poll_send_cqs(struct keel_interface *interface)
 			continue;
 		for (; keel_driver_peek_send(&rail->queues, &wc); worked = true) {
 			keel_rc_take(KEEL_DRIVER_VERBS, rail, &wc, &completion);
-			handle(&completion);
+			handle(interface, &completion);
 		}
 		keel_rc_watch_sends(rail->queues.driver, rail);
 	}

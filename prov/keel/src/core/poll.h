@@ -9,8 +9,11 @@
 #include "core/send.h"
 #include "transport/rc/rc.h"
 
-/* completion.c: takes the queue's next completion, which is no packet for the protocols. */
-void keel_poll_other(enum keel_source source, void *queue);
+/*
+ * completion.c: takes the queue's next completion, which is no packet for the protocols. For a
+ * parked peer's packet it only resumes the peer, and returns false if memory is short for that.
+ */
+bool keel_poll_other(enum keel_source source, void *queue);
 
 /* Gives up the sender of a packet that the protocols have found malformed, and drops the packet. */
 KEEL_COLD void keel_poll_reject(enum keel_source source, void *queue, struct keel_peer *peer);
@@ -142,6 +145,8 @@ KEEL_INLINE bool keel_poll_peek(enum keel_source source, void *queue, bool fast,
 			       ->resources->fabric->peek_packet(queue, &header, &length);
 	else
 		lane = keel_rc_peek_packet((enum keel_driver)source, queue, &header, &length);
+	if (source == KEEL_SOURCE_MLX5 && !fast && !lane)
+		lane = keel_dc_peek_packet(queue, &header, &length);
 	if (keel_unlikely(!lane))
 		return false;
 	/* `received` and `eager_acks` are adjacent, so one 32-bit comparison checks both. */

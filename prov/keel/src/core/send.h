@@ -82,6 +82,7 @@ static inline bool keel_peer_has_headroom(struct keel_peer *peer)
 	/* Only an ack that was requested is worth waiting for. The long packet will request one. */
 	return (keel_session_unacknowledged(&peer->session) < keel_peer_worker(peer)->window / 2 ||
 		!keel_session_expects_ack(&peer->session)) &&
+	       (lane->datapath != KEEL_DATAPATH_DC || keel_dc_may_post(lane)) &&
 	       (lane->datapath == KEEL_DATAPATH_TABLE || keel_rc_has_room_for_two(&lane->rc));
 }
 
@@ -151,7 +152,7 @@ KEEL_INLINE void keel_peer_expect_short(enum keel_datapath datapath, struct keel
 					struct keel_peer *peer)
 {
 	if (datapath != KEEL_DATAPATH_SHM && datapath != KEEL_DATAPATH_TABLE)
-		keel_session_reserve_batch(worker, peer);
+		keel_session_reserve_batch(datapath, worker, peer);
 }
 
 /* After NULL, keel_peer_reserve() may still find room. Otherwise the commit must follow. */
@@ -167,7 +168,7 @@ KEEL_INLINE uint8_t *keel_peer_reserve_short(enum keel_datapath datapath,
 	       offsetof(struct keel_tx_packet, body);
 }
 
-/* It counts nothing. True if the peer sleeps; the caller must then call keel_peer_wake(). */
+/* The caller counts it. True if the peer sleeps; the caller must then call keel_peer_wake(). */
 KEEL_INLINE bool keel_peer_commit_short(enum keel_datapath datapath, struct keel_worker *worker,
 					struct keel_peer *peer, uint8_t *body, uint32_t type,
 					uint32_t length, bool wants_ack)
@@ -184,8 +185,13 @@ KEEL_INLINE bool keel_peer_commit_short(enum keel_datapath datapath, struct keel
 	packet = keel_session_enqueue(&peer->session, body, type, length, wants_ack);
 	if (wants_ack)
 		peer->session.eager_acks = true;
-	keel_rc_post_short(keel_datapath_driver(datapath), &peer->lane.rc, packet,
-			   length + sizeof(packet->header));
+	if (datapath == KEEL_DATAPATH_DC) {
+		worker->interface.stats.dc_packets++;
+		keel_dc_post_short(&peer->lane.dc, packet, length + sizeof(packet->header));
+	} else {
+		keel_rc_post_short(keel_datapath_driver(datapath), &peer->lane.rc, packet,
+				   length + sizeof(packet->header));
+	}
 	return false;
 }
 

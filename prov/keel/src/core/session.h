@@ -4,7 +4,7 @@
 #define KEEL_CORE_SESSION_H
 
 #include "core/peer.h"
-#include "transport/rc/fast.h"
+#include "transport/dc/fast.h"
 
 #define KEEL_INLINE_BODY (KEEL_INLINE_LIMIT - sizeof(struct keel_header))
 
@@ -19,6 +19,12 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type);
 
 /* For an open fabric lane: whether something that the peer needs has not reached its adapter. */
 bool keel_session_owes(const struct keel_peer *peer);
+
+/*
+ * In any state: whether packets that did reach it may have been dropped as late. On a
+ * connectionless lane only an ack rules that out.
+ */
+bool keel_session_is_in_doubt(struct keel_peer *peer);
 
 /* For when bounce buffers are no longer plentiful: whether this session may take one. */
 KEEL_COLD bool keel_session_find_bounce(struct keel_peer *peer);
@@ -58,9 +64,18 @@ KEEL_INLINE void keel_session_schedule(struct keel_peer *peer)
 	worker->interface.pending |= KEEL_PENDING_SESSIONS;
 }
 
-/* Whether the lane's send queue takes one more packet or RDMA request. */
-KEEL_INLINE bool keel_lane_has_room(enum keel_datapath datapath, const struct keel_lane *lane)
+KEEL_INLINE bool keel_lane_is_connectionless(enum keel_datapath datapath,
+					     const struct keel_lane *lane)
 {
+	return datapath == KEEL_DATAPATH_DC ||
+	       (datapath == KEEL_DATAPATH_TABLE && lane->connectionless);
+}
+
+/* Whether the lane's send queue takes one more packet or RDMA request. */
+KEEL_INLINE bool keel_lane_has_room(enum keel_datapath datapath, struct keel_lane *lane)
+{
+	if (datapath == KEEL_DATAPATH_DC && !keel_dc_may_post(lane))
+		return false;
 	return datapath == KEEL_DATAPATH_TABLE ? lane->transport->has_room(lane)
 					       : keel_rc_has_room(&lane->rc);
 }
@@ -72,6 +87,8 @@ KEEL_INLINE void keel_lane_post(enum keel_datapath datapath, struct keel_lane *l
 {
 	if (datapath == KEEL_DATAPATH_TABLE)
 		lane->transport->post(lane, packet);
+	else if (datapath == KEEL_DATAPATH_DC)
+		keel_dc_post(&lane->dc, packet, length);
 	else
 		keel_rc_post(keel_datapath_driver(datapath), &lane->rc, packet, length,
 			     signal_within);
@@ -156,8 +173,10 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 	if (wants_ack)
 		session->ack_requested = session->sent + 1;
 	session->ack_due = false;
-	++*(datapath == KEEL_DATAPATH_MLX5 ? &interface->stats.mlx5_packets
-					   : &interface->stats.verbs_packets);
+	++*(datapath == KEEL_DATAPATH_MLX5 || datapath == KEEL_DATAPATH_DC
+		    ? &interface->stats.mlx5_packets
+		    : &interface->stats.verbs_packets);
+	interface->stats.dc_packets += keel_lane_is_connectionless(datapath, &peer->lane);
 	/* A signal that is due within half a window is sent now, or it would cut a batch short. */
 	keel_lane_post(datapath, &peer->lane,
 		       keel_session_enqueue(session, body, type, length, wants_ack),
@@ -165,13 +184,18 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 }
 
 /* Checks window and send queue once for all short packets up to the next request for an ack. */
-KEEL_INLINE void keel_session_reserve_batch(const struct keel_worker *worker,
+KEEL_INLINE void keel_session_reserve_batch(enum keel_datapath datapath,
+					    const struct keel_worker *worker,
 					    struct keel_peer *peer)
 {
 	int32_t unacknowledged = keel_session_unacknowledged(&peer->session);
+	int32_t limit =
+		MIN(~unacknowledged & worker->ack_interval_mask, worker->window - unacknowledged);
 
-	keel_rc_reserve_batch(&peer->lane.rc, MIN(~unacknowledged & worker->ack_interval_mask,
-						  worker->window - unacknowledged));
+	if (datapath == KEEL_DATAPATH_DC)
+		keel_dc_reserve_batch(&peer->lane.dc, limit);
+	else
+		keel_rc_reserve_batch(&peer->lane.rc, limit);
 }
 
 /* Steps over the packet that the session expected. Its ack is only noted. */

@@ -21,16 +21,17 @@ struct keel_session {
 	uint16_t eager_acks; /* 1 while an operation or a bounce buffer waits for an ack */
 	uint16_t acknowledged;
 	uint16_t latest_ack; /* the peer's, which frees packets only once someone needs to know */
-	uint16_t ack_requested; /* an ack is on its way until `acknowledged` gets this far */
-	uint16_t bounces;	/* in the retransmit queue */
+	uint16_t ack_requested;	  /* an ack is on its way until `acknowledged` gets this far */
+	uint16_t received_at_ack; /* the last ACK that was sent; packets may have said more */
+	uint16_t bounces;	  /* in the retransmit queue */
 	bool open;	 /* to new packets: a lane is connected, and nothing is left to replay */
 	bool awaits_ack; /* the protocols want KEEL_PEER_ACKNOWLEDGED; they clear this */
 	bool ack_due;
 	bool paused, pauses; /* the peer, or this side, wants only RTS packets for now */
-	bool pause_changed;
-	bool asks_for_ack; /* with the next ACK that it sends */
-	bool scheduled;	   /* it is in the worker's `scheduled` */
-	bool watched;	   /* it is in the worker's `watched` */
+	bool has_news;	     /* for an ACK that the peer can do without */
+	uint8_t ack_request; /* the flag for the next ACK that it sends, or 0 */
+	bool scheduled;	     /* it is in the worker's `scheduled` */
+	bool watched;	     /* it is in the worker's `watched` */
 	uint32_t watched_until;
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
@@ -90,10 +91,13 @@ struct keel_cm {
 	uint32_t epoch; /* a handshake message belongs to one, and each new lane has a higher one */
 	struct keel_timer timer;
 	uint64_t step_start;
-	unsigned int attempts; /* of the handshake's present step */
-	uint8_t restarts;      /* of handshakes that got no answer, since the last that did */
-	bool has_turn;	       /* it counts among the worker's `connecting` */
-	uint32_t drain_stalls; /* steps in a row that lacked memory or firmware time */
+	uint64_t dreq_deadline; /* until which a DREQ that acknowledges packets is waited for */
+	unsigned int attempts;	/* of the handshake's present step */
+	uint8_t restarts;	/* of handshakes that got no answer, since the last that did */
+	bool has_turn;		/* it counts among the worker's `connecting` */
+	uint32_t drain_stalls;	/* steps in a row that lacked memory or firmware time */
+	uint32_t wish;		/* the features of our SOLICIT; see core/ration.h */
+	uint32_t offer;		/* those of the peer's last SOLICIT, REQ or REP */
 	struct keel_port_pair solicited; /* on which DRAIN_ANSWER will send its REQ */
 	struct keel_peer *prev_queued, *next_queued;
 	struct keel_deferred *deferred;
@@ -102,6 +106,7 @@ struct keel_cm {
 	uint8_t remote_adapter;
 	uint8_t remote_rails, remote_paths; /* see struct keel_cm_message */
 	bool shares_rkeys, takes_writes, takes_flushes;
+	bool was_connectionless; /* the last lane that was CONNECTED */
 
 	/* What tells, after a fault, which writes have landed. */
 	uint32_t receive_epoch, remote_first_psn; /* of the lane, once it can receive */
@@ -148,13 +153,23 @@ struct keel_liveness {
 	uint16_t received_at_probe;
 };
 
-/* What decides which lane is evicted. */
+enum keel_move {
+	KEEL_MOVE_NONE,
+	KEEL_MOVE_TO_QP,
+	KEEL_MOVE_OFF_QP,
+};
+
+/* What decides which lane is evicted, moved or parked. */
 struct keel_usage {
 	struct keel_peer *prev, *next;
 	uint64_t connected_since;
 	uint32_t activity_at_start, activity_at_scan;
 	bool evicted;	      /* since it was last connected */
 	uint8_t unused_lanes; /* how many in a row were evicted before any use */
+	uint8_t refusals;     /* moves to a queue pair that were tried since it last had one */
+	enum keel_move move;  /* that this side has begun */
+	uint32_t psn_at_scan;
+	uint32_t packets_read; /* what its RDMA reads amount to, since `activity_at_start` */
 };
 
 /* What the core raises for the protocols. */
@@ -171,7 +186,7 @@ struct keel_peer {
 	uint8_t events;
 	bool was_connected;
 	int error; /* why it goes; FI_ECONNRESET if it has closed its endpoint, else it is lost */
-	struct keel_peer *next, *next_event;
+	struct keel_peer *prev, *next, *next_event;
 	struct keel_pipeline pipeline;
 	struct keel_cm cm;
 	struct keel_failover failover;
@@ -213,17 +228,32 @@ struct keel_deferred {
 	struct keel_cm_message message;
 };
 
-/* Limits a worker's fabric lanes, and how many it sets up at a time. */
+/* Limits a worker's queue pairs, and how many it sets up at a time. */
 struct keel_admission {
 	struct keel_peer *lanes;      /* the oldest first */
 	size_t lane_count, max_lanes; /* neither counts a loopback lane */
 	bool has_loopback;
+	size_t bulk_lane_count;
+	size_t share;	 /* see keel_ration_share() */
+	size_t reserved; /* places for the answers to SOLICITs */
+	size_t wanted_places;
+	uint64_t last_scan; /* for peers that could do without theirs */
 	struct keel_deferred *deferred;
 	struct keel_timer eviction_timer;
 	unsigned int futile_scans;
 	struct keel_peer *queued;
 	size_t connecting;
 	struct keel_timer pacing_timer;
+};
+
+/* A worker's connectionless lanes. See core/table.h. */
+struct keel_parking {
+	struct keel_peer *lanes; /* that are not parked; the next to be visited first */
+	size_t lane_count, most_awake;
+	size_t visits; /* that are due */
+	struct keel_map records;
+	struct keel_timer timer;
+	uint64_t delay;
 };
 
 /* What first contacts have shown about the fabric, so that the next ones try what works first. */
@@ -272,6 +302,13 @@ struct keel_owner {
 	fi_addr_t (*index_of)(const struct keel_peer *peer);
 	/* Goes through the addresses that the application has inserted, from 0. NULL at the end. */
 	const struct keel_address *(*next_address)(struct keel_worker *worker, size_t *position);
+
+	/* keel_parking_visit() is due. This must only take note. */
+	void (*crowded)(struct keel_worker *worker);
+	bool (*may_park)(const struct keel_peer *peer);
+	/* Drops all references to the peer, and returns what `resume` is to get back. */
+	uint64_t (*park)(struct keel_peer *peer);
+	void (*resume)(struct keel_peer *peer, uint64_t kept);
 };
 
 /* One end of all transports, with its peers, pools and timers. */
@@ -292,6 +329,7 @@ struct keel_worker {
 	bool lacks_bounces; /* the service thread is to get some back */
 	uint64_t slab_retry_time;
 	struct keel_admission admission;
+	struct keel_parking parking;
 	struct keel_routes routes;
 	struct keel_rail_trial trials[KEEL_MAX_PORTS];
 	struct keel_announcement announcement;

@@ -2,6 +2,7 @@
 #include "proto/progress.h"
 
 #include "base/yield.h"
+#include "core/parking.h"
 #include "core/scheduler.h"
 #include "core/worker.h"
 #include "proto/atomic.h"
@@ -150,9 +151,9 @@ KEEL_INLINE bool poll_queue(enum keel_source source, struct keel_endpoint *endpo
 				break;
 			continue;
 		}
-		if (!is_next || !is_sound(source, queue, &packet)) {
-			keel_poll_other(source, queue);
-		} else if (!take_general(source, endpoint, queue, packet)) {
+		if (is_next && is_sound(source, queue, &packet)
+			    ? !take_general(source, endpoint, queue, packet)
+			    : !keel_poll_other(source, queue)) {
 			worked = others;
 			break;
 		}
@@ -277,6 +278,8 @@ static bool tick(struct keel_engine *engine)
 			keel_progress(endpoint);
 		if (endpoint->demand.peers || endpoint->demand.timer.due)
 			keel_demand_tick(endpoint);
+		if (endpoint->worker.parking.visits)
+			keel_parking_visit(&endpoint->worker);
 	}
 	engine->ticks++;
 	idle = !engine->worked && activity == engine->activity;
