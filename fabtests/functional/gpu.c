@@ -85,6 +85,21 @@ CASE(gpu, long_messages_take_their_way, ON_GPUS)
 	}
 }
 
+static enum gpu_way way_of_writes(enum gpu_way way_of_reads)
+{
+	return all_on_dc() ? WAY_STAGED : way_of_reads;
+}
+
+/* A target does not see what the adapter does. */
+static void check_access(struct endpoint *endpoint, struct bytes *before, enum gpu_way way)
+{
+	barrier();
+	check_bytes_since(endpoint, *before, way,
+			  on_gpu() && (rank == SENDER || way != WAY_DIRECT) ? LONG : 0);
+	*before = bytes_so_far(endpoint);
+	quiet_barrier();
+}
+
 static void check_rma(struct endpoint *endpoint, struct region *region, bool target_on_gpu)
 {
 	const struct message message = {.length = LONG, .seed = on_gpu()};
@@ -92,22 +107,19 @@ static void check_rma(struct endpoint *endpoint, struct region *region, bool tar
 	bool both = target_on_gpu && broadcast(SENDER, on_gpu());
 	uint64_t seed = broadcast(SENDER, message_seed(&message));
 	struct bytes before = bytes_so_far(endpoint);
-	/* A target does not see what the adapter does. */
-	bool counts = rank == SENDER ? on_gpu() : target_on_gpu && options.way != WAY_DIRECT;
 
 	barrier();
 	if (rank == SENDER)
 		finish_write(post_write(endpoint, &target, &message));
-	barrier();
+	check_access(endpoint, &before, way_of_writes(way_between(both)));
 	if (rank == RECEIVER)
 		region_check(region, &target, seed);
 	else
 		finish_read(post_read(endpoint, &target, &message));
-	barrier();
-	check_bytes_since(endpoint, before, way_between(both), counts ? 2 * LONG : 0);
+	check_access(endpoint, &before, way_between(both));
 }
 
-CASE(gpu, rma_takes_its_way, ON_GPUS, .seconds = 60)
+CASE(gpu, rma_takes_its_way, ON_GPUS, .seconds = 60, .environment = {STEADY_LANES})
 {
 	for (int keys_hold_rkeys = 0; keys_hold_rkeys <= 1; keys_hold_rkeys++) {
 		struct endpoint *endpoint =
@@ -342,7 +354,7 @@ CASE(gpu, registration_checks_the_memory, ON_GPUS)
 }
 
 /* The peer asks for the rkey only after the descriptor has been closed. */
-CASE(gpu, a_region_from_a_dmabuf, ON_GPUS)
+CASE(gpu, a_region_from_a_dmabuf, ON_GPUS, .environment = {STEADY_LANES})
 {
 	struct endpoint *endpoint = start(SETUP(.caps = FI_RMA, .mr_mode = FI_MR_ALLOCATED));
 	const struct message message = {.length = MEDIUM};
@@ -362,7 +374,7 @@ CASE(gpu, a_region_from_a_dmabuf, ON_GPUS)
 	finish_write(post_write(endpoint, &target, &message));
 	barrier();
 	pattern_check(memory + dmabuf.offset, MEDIUM, message_seed(&message), 0);
-	CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), options.way == WAY_DIRECT);
+	CHECK_EQUAL(counter(endpoint, "rma_by_adapter"), way_of_writes(options.way) == WAY_DIRECT);
 
 	step("its descriptor serves messages too");
 	pattern_fill(memory + dmabuf.offset, MEDIUM, rank, 0);
