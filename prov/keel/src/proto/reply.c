@@ -10,12 +10,9 @@ bool keel_reply_send_data(struct keel_op *op)
 		struct keel_data data = {op->remote_id, op->offset};
 		uint32_t position = keel_peer_position(peer->core.lane.datapath, &peer->core);
 
-		/*
-		 * A long response leaves room for the application's small messages. But it takes
-		 * a whole window to keep the wire busy while a GPU copies.
-		 */
+		/* A long response leaves room for the application's small messages. */
 		if (is_long && !keel_sendq_is_due(peer, &peer->streams) &&
-		    !keel_peer_has_headroom(&peer->core) && !op->buffers.on_gpu)
+		    !keel_peer_has_headroom(&peer->core))
 			return false;
 		if (!keel_packet_send_part(op, KEEL_DATA, &data, sizeof(data), false))
 			return false;
