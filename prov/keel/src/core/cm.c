@@ -12,9 +12,6 @@
 #include "core/scheduler.h"
 #include "core/transfer.h"
 
-/* Between two rounds of progress for a replay that the application does not drive. */
-#define REPLAY_INTERVAL (2 * KEEL_MILLISECOND)
-
 /* clang-format off */
 #define ON(event)		[KEEL_CM_##event]
 #define IN(state, action, next)	[KEEL_CM_##state] = {keel_cm_##action, next}
@@ -163,7 +160,7 @@ static void start_step(struct keel_peer *peer)
 static void plan_tending(struct keel_peer *peer)
 {
 	if (peer->session.replay || peer->pipeline.injects)
-		keel_peer_start_timer(peer, REPLAY_INTERVAL);
+		keel_peer_start_timer(peer, KEEL_REPLAY_INTERVAL);
 	else if (keel_peer_is_failed_over(peer) && !keel_lane_is_loopback(&peer->lane))
 		keel_peer_start_timer(peer, keel_policy_failback_delay(peer));
 }

@@ -18,7 +18,7 @@ static bool replay(struct keel_peer *peer)
 			packet->header.flags |= KEEL_WANTS_ACK;
 		keel_lane_post(lane->datapath, lane, packet, packet->length, 0);
 		session->replay = packet->next;
-		lane->interface->stats.replayed_packets++;
+		lane->interface->stats.replayed_packets += !session->open;
 	}
 	session->open = true;
 	return true;
@@ -40,7 +40,7 @@ static bool serve(struct keel_peer *peer)
 	}
 	if (peer->pipeline.unconfirmable && !keel_pipeline_ask_for_confirmation(peer))
 		return false;
-	return (session->open || replay(peer)) &&
+	return ((session->open && !session->replay) || replay(peer)) &&
 	       (!peer->pipeline.transfers || keel_pipeline_post(peer));
 }
 

@@ -82,8 +82,8 @@ static inline bool keel_peer_has_headroom(struct keel_peer *peer)
 	/* Only an ack that was requested is worth waiting for. The long packet will request one. */
 	return (keel_session_unacknowledged(&peer->session) < keel_peer_worker(peer)->window / 2 ||
 		!keel_session_expects_ack(&peer->session)) &&
-	       (lane->datapath != KEEL_DATAPATH_DC || keel_dc_may_post(lane)) &&
-	       (lane->datapath == KEEL_DATAPATH_TABLE || keel_rc_has_room_for_two(&lane->rc));
+	       (lane->datapath == KEEL_DATAPATH_TABLE || lane->connectionless ||
+		keel_rc_has_room_for_two(&lane->rc));
 }
 
 /* Whether there is a bounce buffer for a packet's payload, or the transport needs none. */

@@ -90,6 +90,36 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 	return true;
 }
 
+static void post_held_back(struct keel_timer *timer)
+{
+	struct keel_worker *worker = container_of(timer, struct keel_worker, held_back);
+
+	if (worker->scheduled)
+		worker->owner->progress(worker);
+	if (worker->scheduled)
+		keel_timer_start(keel_worker_service(worker), timer, KEEL_REPLAY_INTERVAL);
+}
+
+void keel_session_hold_back(struct keel_peer *peer, struct keel_tx_packet *packet)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+
+	if (peer->session.replay)
+		return;
+	peer->session.replay = packet;
+	if (peer->lane.datapath == KEEL_DATAPATH_DC)
+		keel_qp_end_batch(&peer->lane.rc.rail->queues, &peer->lane.rc.qp);
+	keel_session_schedule(peer);
+	/* An MPI takes an accepted inject as sent, and may not call again for hours. */
+	if (!worker->held_back.due) {
+		KEEL_UNCANCELLABLE;
+
+		worker->held_back.expired = post_held_back;
+		keel_timer_start(keel_worker_service(worker), &worker->held_back,
+				 KEEL_REPLAY_INTERVAL);
+	}
+}
+
 bool keel_session_owes(const struct keel_peer *peer)
 {
 	return peer->lane.transport->delivery(&peer->lane) == KEEL_DELIVERED_PART ||

@@ -26,6 +26,12 @@ bool keel_session_owes(const struct keel_peer *peer);
  */
 bool keel_session_is_in_doubt(struct keel_peer *peer);
 
+/* Leaves a packet that has just been enqueued to the scheduler. */
+void keel_session_hold_back(struct keel_peer *peer, struct keel_tx_packet *packet);
+
+/* Between two rounds of progress for packets that wait while the application is away. */
+#define KEEL_REPLAY_INTERVAL (2 * KEEL_MILLISECOND)
+
 /* For when bounce buffers are no longer plentiful: whether this session may take one. */
 KEEL_COLD bool keel_session_find_bounce(struct keel_peer *peer);
 
@@ -80,6 +86,17 @@ KEEL_INLINE bool keel_lane_has_room(enum keel_datapath datapath, struct keel_lan
 					       : keel_rc_has_room(&lane->rc);
 }
 
+/*
+ * A connectionless lane mostly waits only for its turn. So its session takes packets meanwhile, and
+ * the scheduler posts them as it would a replay.
+ */
+KEEL_INLINE bool keel_session_may_hold_back(enum keel_datapath datapath,
+					    const struct keel_peer *peer)
+{
+	return datapath == KEEL_DATAPATH_DC ? keel_dc_turn_is_near(&peer->lane.dc)
+					    : keel_lane_is_connectionless(datapath, &peer->lane);
+}
+
 /* The request is signalled if a signal is due within `signal_within` more. */
 KEEL_INLINE void keel_lane_post(enum keel_datapath datapath, struct keel_lane *lane,
 				struct keel_tx_packet *packet, uint32_t length,
@@ -112,7 +129,8 @@ KEEL_INLINE uint8_t *keel_session_reserve(enum keel_datapath datapath, struct ke
 
 	keel_session_take_acks(peer);
 	if (keel_unlikely(keel_session_unacknowledged(&peer->session) >= worker->window ||
-			  !keel_lane_has_room(datapath, &peer->lane)))
+			  (!keel_lane_has_room(datapath, &peer->lane) &&
+			   !keel_session_may_hold_back(datapath, peer))))
 		return NULL;
 	if (length > KEEL_INLINE_BODY)
 		packet = keel_session_next_bounce(worker, peer);
@@ -157,6 +175,7 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 	int32_t unacknowledged = (uint16_t)(keel_session_unacknowledged(session) + 1);
 	int32_t mask = worker->ack_interval_mask;
 	bool ends_interval = !(unacknowledged & mask);
+	struct keel_tx_packet *packet;
 
 	session->eager_acks |= wants_ack;
 	if (length <= KEEL_INLINE_BODY) {
@@ -177,10 +196,15 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 		    ? &interface->stats.mlx5_packets
 		    : &interface->stats.verbs_packets);
 	interface->stats.dc_packets += keel_lane_is_connectionless(datapath, &peer->lane);
+	packet = keel_session_enqueue(session, body, type, length, wants_ack);
+	if (keel_lane_is_connectionless(datapath, &peer->lane) &&
+	    keel_unlikely(session->replay || !keel_lane_has_room(datapath, &peer->lane))) {
+		keel_session_hold_back(peer, packet);
+		return;
+	}
 	/* A signal that is due within half a window is sent now, or it would cut a batch short. */
-	keel_lane_post(datapath, &peer->lane,
-		       keel_session_enqueue(session, body, type, length, wants_ack),
-		       length + sizeof(struct keel_header), ends_interval ? mask + 1 : 0);
+	keel_lane_post(datapath, &peer->lane, packet, length + sizeof(struct keel_header),
+		       ends_interval ? mask + 1 : 0);
 }
 
 /* Checks window and send queue once for all short packets up to the next request for an ack. */
@@ -192,10 +216,10 @@ KEEL_INLINE void keel_session_reserve_batch(enum keel_datapath datapath,
 	int32_t limit =
 		MIN(~unacknowledged & worker->ack_interval_mask, worker->window - unacknowledged);
 
-	if (datapath == KEEL_DATAPATH_DC)
-		keel_dc_reserve_batch(&peer->lane.dc, limit);
-	else
+	if (datapath != KEEL_DATAPATH_DC)
 		keel_rc_reserve_batch(&peer->lane.rc, limit);
+	else if (!peer->session.replay)
+		keel_dc_reserve_batch(&peer->lane.dc, limit);
 }
 
 /* Steps over the packet that the session expected. Its ack is only noted. */

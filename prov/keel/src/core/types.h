@@ -35,9 +35,9 @@ struct keel_session {
 	uint32_t watched_until;
 	uint32_t number, peers_number;			     /* see struct keel_cm_message */
 	struct keel_tx_packet *retransmit, **retransmit_end; /* all that is unacknowledged */
-	struct keel_tx_packet *replay;			     /* the next of them to send again */
-	struct keel_peer *next;	  /* among the scheduled, or among the watched */
-	uint32_t lost_injects[2]; /* untagged and tagged, once the peer is gone */
+	struct keel_tx_packet *replay; /* the next of them to post, mostly again */
+	struct keel_peer *next;	       /* among the scheduled, or among the watched */
+	uint32_t lost_injects[2];      /* untagged and tagged, once the peer is gone */
 };
 
 /* A peer's RDMA transfers, the oldest first, and the work requests that carry their pieces. */
@@ -336,7 +336,7 @@ struct keel_worker {
 	bool has_named_standby;	       /* in a report, as what a peer waits for */
 	struct keel_shortage shortage; /* of what a lane needs */
 	uint64_t handshake_time;       /* what one step has taken of late */
-	struct keel_timer keepalive;
+	struct keel_timer keepalive, held_back;
 };
 
 #endif

@@ -179,6 +179,7 @@ void keel_worker_close(struct keel_worker *worker)
 	keel_admission_stop(worker);
 	keel_timer_cancel(keel_worker_service(worker), &interface->dispatch);
 	keel_timer_cancel(keel_worker_service(worker), &worker->keepalive);
+	keel_timer_cancel(keel_worker_service(worker), &worker->held_back);
 	keel_timer_cancel(keel_worker_service(worker), &worker->announcement.timer);
 	keel_timer_cancel(keel_worker_service(worker), &worker->parking.timer);
 	keel_table_destroy(worker);

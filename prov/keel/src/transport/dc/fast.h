@@ -9,6 +9,9 @@
 /* The requests after which a lane gives its initiator up, if others wait. */
 #define KEEL_DC_QUOTA 32
 
+/* Each poll looks at the lanes that wait, so past so many the application has to. */
+#define KEEL_DC_SHORT_QUEUE 256
+
 /* Most lanes send a packet or two, and only a completion lets the next have their initiator. */
 #define KEEL_DC_SIGNALLED_POSTS 4
 
@@ -20,6 +23,12 @@ KEEL_INLINE bool keel_dc_may_post(struct keel_lane *lane)
 	if (keel_unlikely(!dc->initiator))
 		return keel_dc_borrow(lane);
 	return keel_likely(!dc->port->waiting) || dc->posts < KEEL_DC_QUOTA;
+}
+
+/* For a lane that may not post: whether few enough others wait that packets may wait with it. */
+KEEL_INLINE bool keel_dc_turn_is_near(const struct keel_dc_lane *lane)
+{
+	return lane->port->waiting_count <= KEEL_DC_SHORT_QUEUE;
 }
 
 KEEL_INLINE enum keel_signal keel_dc_count_post(struct keel_dc_lane *lane)
