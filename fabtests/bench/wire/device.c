@@ -7,7 +7,7 @@
 
 #include "../../mpi/device_memory.h"
 
-#define RATE_SAMPLE 0.1 /* real time */
+#define RATE_SAMPLE 0.8 /* real time, in which the simulated copies also have to fit */
 
 static char *on_host, *on_device;
 
