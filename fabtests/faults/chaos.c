@@ -95,7 +95,9 @@ static void report_dc(struct endpoint *endpoint)
 					    "moves_to_dc"};
 
 	CHECK(total(endpoint, "dc_packets"));
-	CHECK(!all_on_dc() || !total(endpoint, "peak_connections"));
+	/* A port that is down while it opens its target leaves its peers to RC until the next fault. */
+	if (all_on_dc())
+		CHECK_THAT(total(endpoint, "dc_packets"), >, total(endpoint, "mlx5_packets") / 2);
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
 		uint64_t count = total(endpoint, names[i]);
 

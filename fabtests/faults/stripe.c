@@ -354,7 +354,7 @@ CASE(stripe, a_miswired_rail_is_tried_seldom)
 
 /* Rank 0's oldest lane is the one for rank 1's packets. */
 CASE(stripe, a_bulk_lane_gives_way_to_a_connection, .ranks = 5, .no_traffic = true,
-     .environment = {"FI_KEEL_MAX_CONNECTIONS=4"})
+     .environment = {"FI_KEEL_MAX_CONNECTIONS=4", "FI_KEEL_DC=never"})
 {
 	struct endpoint *endpoint = endpoint_start(SETUP());
 	const struct message *message = MESSAGE(.length = 4 * MIB);
