@@ -191,6 +191,31 @@ CASE(gpu, a_copy_fails_in_mid_write, ON_GPUS, .environment = {STAGED, MANUAL_PRO
 	check_rma_works(endpoint, region);
 }
 
+/* The initiator stands still, so the target has stopped after the first pieces. */
+CASE(gpu, a_region_is_freed_in_mid_read, ON_GPUS, .environment = {STAGED, MANUAL_PROGRESS})
+{
+	struct endpoint *endpoint = start();
+	struct region *region = region_share(endpoint, LONG, REMOTE_ACCESS);
+	struct transfer *transfer = create(endpoint, LONG);
+
+	quiet_barrier();
+	if (rank == SENDER)
+		post_access(endpoint, transfer, region, FI_READ);
+	while (rank == RECEIVER && !counter(endpoint, "device_staged_bytes"))
+		progress();
+	CHECK_OK(fi_close(&region->mr->fid));
+	region->mr = NULL;
+	region_destroy(region);
+	quiet_barrier();
+	if (rank == SENDER) {
+		await(&transfer->operation);
+		CHECK_EQUAL(transfer->operation.entry.err, FI_EACCES);
+	}
+	barrier();
+	transfer_destroy(transfer);
+	check_rma_works(endpoint, region_share(endpoint, LONG, REMOTE_ACCESS));
+}
+
 static void check_staged_despite(const char *refusal)
 {
 	struct endpoint *endpoint = start();
@@ -265,13 +290,19 @@ CASE(gpu, an_outage_in_mid_message, ON_GPUS, .environment = {QUICK_RETRIES})
 }
 
 /* Neither rank polls while the other does, so pieces are under way at both ends when one exits. */
-static void lose_peer_among_pieces(int survivor)
+static void lose_peer_among_pieces(int survivor, bool reads)
 {
 	struct endpoint *endpoint = start();
 	struct transfer *transfer = create(endpoint, LONG);
+	struct region *region = reads ? region_share(endpoint, LONG, REMOTE_ACCESS) : NULL;
 
-	post(transfer);
-	while (!quiet_broadcast(RECEIVER, counter(endpoint, "device_staged_bytes") > MIB)) {
+	quiet_barrier();
+	if (!reads)
+		post(transfer);
+	else if (rank == SENDER)
+		post_access(endpoint, transfer, region, FI_READ);
+	while (!quiet_broadcast(reads ? SENDER : RECEIVER,
+				counter(endpoint, "device_staged_bytes") > MIB)) {
 		if (rank == SENDER)
 			progress();
 		quiet_barrier();
@@ -281,9 +312,16 @@ static void lose_peer_among_pieces(int survivor)
 	CHECK(!transfer->operation.done);
 	if (rank != survivor)
 		_exit(EXIT_SUCCESS);
-	await(&transfer->operation);
-	CHECK_EQUAL(transfer->operation.entry.err,
-		    options.sides[0].path == FI_KEEL_PATH_SHM ? FI_ECONNABORTED : FI_ETIMEDOUT);
+	if (reads && rank == RECEIVER) {
+		/* Any entry would fail the case: a target is told nothing. */
+		while (!counter(endpoint, "peers_lost"))
+			progress();
+	} else {
+		await(&transfer->operation);
+		CHECK_EQUAL(transfer->operation.entry.err, options.sides[0].path == FI_KEEL_PATH_SHM
+								   ? FI_ECONNABORTED
+								   : FI_ETIMEDOUT);
+	}
 	transfer_destroy(transfer);
 	CHECK_OK(fi_close(&endpoint->ep->fid));
 	_exit(EXIT_SUCCESS);
@@ -292,13 +330,25 @@ static void lose_peer_among_pieces(int survivor)
 CASE(gpu, the_sender_dies_among_pieces, ON_GPUS,
      .environment = {STAGED, MANUAL_PROGRESS, QUICK_RETRIES, SHORT_TIMEOUT})
 {
-	lose_peer_among_pieces(RECEIVER);
+	lose_peer_among_pieces(RECEIVER, false);
 }
 
 CASE(gpu, the_receiver_dies_among_pieces, ON_GPUS,
      .environment = {STAGED, MANUAL_PROGRESS, QUICK_RETRIES, SHORT_TIMEOUT})
 {
-	lose_peer_among_pieces(SENDER);
+	lose_peer_among_pieces(SENDER, false);
+}
+
+CASE(gpu, a_reader_dies_among_pieces, ON_GPUS,
+     .environment = {STAGED, MANUAL_PROGRESS, QUICK_RETRIES, SHORT_TIMEOUT})
+{
+	lose_peer_among_pieces(RECEIVER, true);
+}
+
+CASE(gpu, the_target_of_a_read_dies_among_pieces, ON_GPUS,
+     .environment = {STAGED, MANUAL_PROGRESS, QUICK_RETRIES, SHORT_TIMEOUT})
+{
+	lose_peer_among_pieces(SENDER, true);
 }
 
 static uint64_t bytes_through(int adapter)

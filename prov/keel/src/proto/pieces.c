@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/rendezvous.h"
-#include "proto/reply.h"
+#include "proto/rma.h"
 
 /* The wire is idle while the first piece and the last are copied, so those are short. */
 #define SHORTEST_PIECE (KEEL_PIECE_SIZE / 4)
@@ -49,7 +49,11 @@ static struct keel_op *free_piece(struct keel_endpoint *endpoint, struct keel_op
 
 	if (piece->gpu.stage)
 		keel_stage_put(&endpoint->engine->copier, piece->gpu.stage);
-	if (piece->error && !whole->status) {
+	if (piece->error && whole->kind == KEEL_OP_REMOTE_RMA) {
+		whole->status = piece->error;
+		keel_op_silence(whole);
+		free(piece->explanation);
+	} else if (piece->error && !whole->status) {
 		whole->status = whole->error = piece->error;
 		whole->overflow = 0;
 		whole->explanation = piece->explanation;
@@ -96,6 +100,21 @@ static void announce(struct keel_endpoint *endpoint, struct keel_op *piece)
 static void finish_outgoing(struct keel_endpoint *endpoint, struct keel_op *piece,
 			    struct keel_endpoint_peer *peer);
 
+/* A region may be closed and freed between two calls, so no copy from one is left under way. */
+static void fill_and_announce(struct keel_endpoint *endpoint, struct keel_op *piece)
+{
+	struct keel_copy_job job = job_for(piece, false);
+	const char *fault;
+
+	if (piece->gpu.whole->kind == KEEL_OP_REMOTE_RMA) {
+		if ((fault = keel_copier_copy(&endpoint->engine->copier, &job)))
+			keel_gpu_fail(piece, fault);
+	} else if (keel_gpu_start_copy(endpoint, piece, &job, KEEL_STREAM_OUT, announce)) {
+		return;
+	}
+	announce(endpoint, piece);
+}
+
 /* Once a piece has failed, one more stands for all the rest. */
 static void start_next(struct keel_endpoint *endpoint, struct keel_gpu_peer *state)
 {
@@ -103,8 +122,8 @@ static void start_next(struct keel_endpoint *endpoint, struct keel_gpu_peer *sta
 	size_t offset = whole->offset, rest = whole->end - offset;
 	size_t length = MIN(MAX(MIN(offset, rest / 2) / SHORTEST_PIECE, 1) * SHORTEST_PIECE,
 			    MIN(rest, KEEL_PIECE_SIZE));
-	struct keel_copy_job job;
 
+	keel_rma_resolve_again(endpoint->engine, whole, FI_REMOTE_READ);
 	if (!whole->status)
 		piece = new_piece(endpoint, whole, KEEL_OP_RENDEZVOUS_SEND, offset, length);
 	if (!piece) {
@@ -122,9 +141,8 @@ static void start_next(struct keel_endpoint *endpoint, struct keel_gpu_peer *sta
 	state->pieces++;
 	endpoint->gpu.pieces++;
 	if (piece->gpu.stage)
-		job = job_for(piece, false);
-	if (!piece->gpu.stage ||
-	    !keel_gpu_start_copy(endpoint, piece, &job, KEEL_STREAM_OUT, announce))
+		fill_and_announce(endpoint, piece);
+	else
 		announce(endpoint, piece);
 }
 
@@ -154,9 +172,30 @@ static void finish_outgoing(struct keel_endpoint *endpoint, struct keel_op *piec
 	endpoint->gpu.pieces--;
 	if (keel_peer_is_gone(&peer->core))
 		return;
-	if (!whole->gpu.unfinished && whole->offset == whole->end)
+	if (!whole->gpu.unfinished && whole->offset == whole->end) {
 		whole->state = KEEL_OP_WAIT_FIN;
+		if (whole->kind == KEEL_OP_REMOTE_RMA)
+			keel_op_finish(endpoint, whole);
+	}
 	start_pieces(endpoint, peer->gpu);
+}
+
+static void send_in_pieces(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	op->state = KEEL_OP_WAIT_PIECES;
+	op->gpu.unfinished = 0;
+	keel_op_queue_append(&op->peer->gpu->pulled, op);
+	keel_demand_note(endpoint, op->peer);
+	start_pieces(endpoint, op->peer->gpu);
+}
+
+bool keel_pieces_answer_read(struct keel_endpoint *endpoint, struct keel_op *op)
+{
+	if (op->status || op->end <= 2 * SHORTEST_PIECE || op->buffers.count != 1 ||
+	    !keel_op_available(endpoint->engine) || !keel_gpu_peer(endpoint, op->peer))
+		return false;
+	send_in_pieces(endpoint, op);
+	return true;
 }
 
 enum keel_handling keel_pull_arrived(struct keel_endpoint *endpoint,
@@ -173,19 +212,19 @@ enum keel_handling keel_pull_arrived(struct keel_endpoint *endpoint,
 	op->remote_id = pull->reply_id;
 	op->offset = pull->offset;
 	op->end = pull->end;
-	op->state = KEEL_OP_WAIT_PIECES;
 	op->send.exposed = MIN(op->send.exposed, op->offset);
-	op->gpu.unfinished = 0;
-	keel_op_queue_append(&op->peer->gpu->pulled, op);
-	keel_demand_note(endpoint, op->peer);
-	start_pieces(endpoint, op->peer->gpu);
+	send_in_pieces(endpoint, op);
 	return KEEL_HANDLED;
 }
 
 static void answer_if_whole(struct keel_endpoint *endpoint, struct keel_op *whole)
 {
-	if (!whole->gpu.unfinished && whole->offset == whole->end &&
-	    !keel_peer_is_gone(&whole->peer->core))
+	if (whole->gpu.unfinished || whole->offset < whole->end ||
+	    keel_peer_is_gone(&whole->peer->core))
+		return;
+	if (whole->kind == KEEL_OP_RMA)
+		keel_op_finish(endpoint, whole);
+	else
 		keel_reply_send_fin(endpoint, whole, whole->status);
 }
 
@@ -212,9 +251,16 @@ static void finish_incoming(struct keel_endpoint *endpoint, struct keel_op *piec
 		keel_op_finish(endpoint, piece);
 }
 
+/* The target of a read chooses between DATA and pieces. */
+static bool is_unanswered_read(const struct keel_op *op)
+{
+	return op->kind == KEEL_OP_RMA && (op->entry.flags & FI_RMA) &&
+	       op->state == KEEL_OP_WAIT_DATA && !op->offset;
+}
+
 static bool fits(const struct keel_op *whole, const struct keel_piece *piece, size_t iovs_size)
 {
-	return whole && whole->kind == KEEL_OP_RENDEZVOUS_RECEIVE &&
+	return whole && (whole->kind == KEEL_OP_RENDEZVOUS_RECEIVE || whole->kind == KEEL_OP_RMA) &&
 	       whole->state == KEEL_OP_WAIT_PIECES && piece->length &&
 	       piece->length <= whole->end - whole->offset &&
 	       piece->offset <= whole->end - piece->length && piece->error <= INT_MAX &&
@@ -229,13 +275,19 @@ enum keel_handling keel_piece_arrived(struct keel_endpoint *endpoint,
 	struct keel_op *whole = keel_op_find(endpoint, packet, header->id), *piece;
 	size_t iovs_size = packet->length - sizeof(*header);
 
+	if (whole && is_unanswered_read(whole)) {
+		whole->state = KEEL_OP_WAIT_PIECES;
+		whole->gpu.unfinished = 0;
+	}
 	if (!fits(whole, header, iovs_size))
 		return KEEL_MALFORMED;
 	if (header->error) {
 		if (!whole->status) {
 			whole->status = whole->error = (int)header->error;
 			whole->overflow = 0;
-			whole->explanation = strdup("the sender could not copy its device memory");
+			if (header->error != FI_EACCES)
+				whole->explanation =
+					strdup("the sender could not copy its device memory");
 		}
 		whole->offset += header->length;
 		answer_if_whole(endpoint, whole);

@@ -4,6 +4,7 @@
 #include "mem/gpu_cache.h"
 #include "proto/channel.h"
 #include "proto/ipc.h"
+#include "proto/pieces.h"
 #include "proto/short.h"
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
@@ -358,11 +359,10 @@ void keel_rma_resolve(struct keel_engine *engine, struct keel_op *op, uint64_t r
 		keel_op_silence(op);
 }
 
-/* The application may close a region while a long access to it is under way. */
-static void resolve_again(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
+void keel_rma_resolve_again(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
 {
-	if (op->rma.region_generation != engine->regions->generation && !op->status &&
-	    op->kind == KEEL_OP_REMOTE_RMA)
+	if (op->kind == KEEL_OP_REMOTE_RMA && !op->status &&
+	    op->rma.region_generation != engine->regions->generation)
 		keel_rma_resolve(engine, op, rights);
 }
 
@@ -389,7 +389,7 @@ struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel
 
 static enum keel_outcome transmit_fetched(struct keel_endpoint *endpoint, struct keel_op *op)
 {
-	resolve_again(endpoint->engine, op, FI_REMOTE_READ);
+	keel_rma_resolve_again(endpoint->engine, op, FI_REMOTE_READ);
 	if (!op->status && keel_reply_send_data(op))
 		return KEEL_FINISHED;
 	return op->status ? keel_reply_transmit_fin(endpoint, op) : KEEL_BLOCKED;
@@ -412,7 +412,7 @@ void keel_rma_respond(struct keel_endpoint *endpoint, struct keel_op *op, bool f
 void keel_rma_store(struct keel_endpoint *endpoint, struct keel_op *op, const void *bytes,
 		    size_t length)
 {
-	resolve_again(endpoint->engine, op, FI_REMOTE_WRITE);
+	keel_rma_resolve_again(endpoint->engine, op, FI_REMOTE_WRITE);
 	keel_op_scatter(endpoint, op, bytes, length);
 	if (op->offset < op->end)
 		return;
@@ -521,6 +521,7 @@ enum keel_handling keel_rma_read_arrived(struct keel_endpoint *endpoint,
 	if (!keel_op_available(endpoint->engine))
 		return KEEL_RETRY;
 	op = keel_rma_serve(endpoint, packet, total, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ);
-	keel_rma_respond(endpoint, op, true);
+	if (keel_likely(!op->buffers.on_gpu) || !keel_pieces_answer_read(endpoint, op))
+		keel_rma_respond(endpoint, op, true);
 	return KEEL_HANDLED;
 }
