@@ -8,6 +8,7 @@
 #   paths       what each must have used, and nothing else: "mlx5 shm" is both, "mlx5|verbs" either
 #   least       optional: what each must have counted, such as "atomics=25 rma_bytes=8". The name
 #               busy_endpoints stands for its endpoints that sent a packet
+#   none        optional: the counters that must be 0 in each, such as "idle_closes"
 
 function complain(text) {
 	print "keel's counters: " text >"/dev/stderr"
@@ -36,6 +37,13 @@ function check_least(process,    wanted, i, pair) {
 		if (total[process, pair[1]] < pair[2] + 0)
 			complain("process " process " has " pair[1] "=" total[process, pair[1]] + 0 \
 				 ", less than " pair[2])
+	}
+}
+
+function check_none(process,    names, i) {
+	for (i = split(none, names); i > 0; i--) {
+		if (total[process, names[i]])
+			complain("process " process " has " names[i] "=" total[process, names[i]])
 	}
 }
 
@@ -78,6 +86,7 @@ END {
 	for (i = 1; i <= process_count; i++) {
 		check_paths(order[i])
 		check_least(order[i])
+		check_none(order[i])
 	}
 	if (processes != "any" && process_count != processes)
 		complain(process_count + 0 " processes used keel, not " processes)

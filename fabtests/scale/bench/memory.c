@@ -40,16 +40,18 @@ void measure_peers(const struct job *job)
 void measure_dc_peers(const struct job *job)
 {
 	struct hub *hub = hub_open(job->program, job->stack, sizeof(uint64_t));
-	long allocated, commands;
+	long allocated, heap, commands;
+	double further = (double)(job->count - RC_PEERS);
 
 	hub_insert(hub, job->count);
 	hub_grow(hub, RC_PEERS);
 	allocated = allocated_memory();
+	heap = heap_in_use();
 	hub_grow(hub, job->count / 4);
 	commands = adapter_counter("commands");
 	hub_grow(hub, job->count);
-	print_figure("per_peer",
-		     (double)(allocated_memory() - allocated) / (double)(job->count - RC_PEERS));
+	print_figure("per_peer", (double)(allocated_memory() - allocated) / further);
+	print_figure("heap_per_peer", (double)(heap_in_use() - heap) / further);
 	print_figure("commands", (double)(adapter_counter("commands") - commands));
 	hub_close(hub);
 }
