@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What only DC can do to a session: deliver late, and go on answering for a lane that has closed.
  */
+#include <signal.h>
+#include <unistd.h>
+
 #include "fabric.h"
 #include "workload.h"
 
@@ -172,4 +175,46 @@ CASE(dc, goes_on_after_a_new_gid_on_roce, .environment = {ON_DC, QUICK_RETRIES, 
 CASE(dc, goes_on_when_one_of_two_adapters_dies, .environment = {ON_DC, QUICK_RETRIES})
 {
 	go_on_after("kill-adapter node0/mlx5_0");
+}
+
+/* The reads make the peer busy while it cannot answer a handshake. */
+CASE(dc, a_stopped_peer_is_not_moved,
+     .environment = {ON_DC_IF_POSSIBLE, SHORT_TIMEOUT, "FI_KEEL_RC_THRESHOLD=16"})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP(.caps = FI_RMA, .mr_mode = VIRTUAL_MODE));
+	struct region *region = region_share(endpoint, 64 * KIB, REMOTE_ACCESS);
+	struct target target = target_in(region, partner(), 0, 64 * KIB, 1);
+	const struct message *message = MESSAGE(.length = 64 * KIB);
+	pid_t silent = broadcast(1, getpid());
+
+	pattern_fill(region->bytes, message->length, message_seed(message), 0);
+	greet_partner(endpoint);
+	barrier();
+	if (!rank) {
+		stop_process(silent);
+		for (int i = 0; i < 20; i++)
+			finish_read(post_read(endpoint, &target, message));
+		spin_for(1.5 * SHORT_TIMEOUT_SECONDS);
+		finish_read(post_read(endpoint, &target, message));
+		CHECK_OK(kill(silent, SIGCONT));
+		while (!counter(endpoint, "moves_to_rc"))
+			finish_read(post_read(endpoint, &target, message));
+	}
+	barrier();
+	check_partner_answers(endpoint);
+	region_destroy(region);
+}
+
+/* The path stands for a peer that has exited without closing its endpoint. */
+CASE(dc, a_close_needs_no_peer_that_has_long_had_all, .no_traffic = true,
+     .environment = {ON_DC, QUICK_RETRIES, MANUAL_PROGRESS})
+{
+	struct endpoint *endpoint = endpoint_start(SETUP());
+
+	stream(endpoint, 0, 3);
+	while (rank && !counter(endpoint, "acks_sent"))
+		spin();
+	wait_for_idle_adapters();
+	CONTROL_TOGETHER("path-down node0 node1");
+	endpoint_close(endpoint);
 }

@@ -4,6 +4,7 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
+#include "core/promotion.h"
 #include "core/ration.h"
 #include "core/scheduler.h"
 #include "core/transfer.h"
@@ -355,6 +356,14 @@ ACTION(tend)
 		if (keel_ports_are_same(&pairs[i], &peer->failover.primary))
 			keel_handshake_send_on(peer, &pairs[i], KEEL_STEP_PING, peer->cm.epoch);
 	return KEEL_CM_STAY;
+}
+
+ACTION(move)
+{
+	if (!keel_promotion_agree(peer))
+		return KEEL_CM_STAY;
+	peer->usage.move = peer->lane.connectionless ? KEEL_MOVE_TO_QP : KEEL_MOVE_OFF_QP;
+	return keel_cm_recover(peer, input);
 }
 
 ACTION(answer_ping)

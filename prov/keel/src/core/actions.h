@@ -17,7 +17,7 @@ keel_cm_action keel_cm_repeat_answer, keel_cm_tell_epoch, keel_cm_wait_for_lane,
 
 /* Recovery, failback and eviction. */
 keel_cm_action keel_cm_recover, keel_cm_follow_solicit, keel_cm_reconnect, keel_cm_tend;
-keel_cm_action keel_cm_answer_ping, keel_cm_fail_back;
+keel_cm_action keel_cm_move, keel_cm_answer_ping, keel_cm_fail_back;
 keel_cm_action keel_cm_evict, keel_cm_follow_evict, keel_cm_answer_evict;
 
 /* The end of a peer. */

@@ -61,8 +61,6 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 	ON(UNUSED) = {
 		IN(CONNECTED,		evict,		TO(DRAIN_EVICT)),
 		IN(DREQ_SENT,		end,		TO(DRAIN_CLOSE))},
-	ON(MOVE) = {
-		IN(CONNECTED,		recover,	TO(DRAIN_RECONNECT))},
 	ON(VIOLATION) = {
 		IN(IDLE,		end,		TO(CLOSED)),
 		IN(SHM_CONNECTED,	end,		TO(DRAIN_CLOSE)),
@@ -138,6 +136,8 @@ const struct keel_cm_cell keel_cm_table[KEEL_CM_EVENT_COUNT][KEEL_CM_STATE_COUNT
 		IN(SOLICIT_SENT,	excuse,		0),
 		IN(REQ_SENT,		excuse,		0),
 		IN(REP_SENT,		excuse,		0)},
+	ON(MOVE) = {
+		IN(CONNECTED,		move,		TO(DRAIN_RECONNECT))},
 	ON(PING) = {
 		IN(CONNECTED,		answer_ping,	0)},
 	ON(PONG) = {

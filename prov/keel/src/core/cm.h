@@ -17,7 +17,6 @@
 	X(FLUSHED)                                                                             \
 	X(PORT_UP)                                                                             \
 	X(UNUSED)    /* its place is wanted for another lane */                                \
-	X(MOVE)	     /* it is to be replaced by one of the other kind */                       \
 	X(VIOLATION) /* the peer has broken the protocol, or is back after it was forgotten */ \
 	X(SHUTDOWN)  /* the endpoint closes, and has nothing more to send */                   \
 	X(ABORT)     /* the endpoint is destroyed */                                           \
@@ -38,6 +37,7 @@
 	X(EVICTED)                                                                             \
 	X(MRA)                                                                                 \
 	X(BUSY)                                                                                \
+	X(MOVE)                                                                                \
 	X(PING)                                                                                \
 	X(PONG)
 

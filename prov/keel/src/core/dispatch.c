@@ -7,7 +7,6 @@
 #include "core/handshake.h"
 #include "core/liveness.h"
 #include "core/policy.h"
-#include "core/promotion.h"
 #include "core/scheduler.h"
 #include "core/session.h"
 #include "core/table.h"
@@ -185,6 +184,9 @@ static void take_announcement(struct keel_worker *worker, const struct keel_addr
 		return;
 	learn_address(peer, address);
 	keel_cm_raise(peer, KEEL_CM_PORT_UP);
+	/* The peer may have parked its end of the lane, which then has not noticed. */
+	if (peer->lane.connectionless && peer->cm.state == KEEL_CM_CONNECTED)
+		keel_peer_fault(peer, NULL);
 }
 
 void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
@@ -197,6 +199,7 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 		[KEEL_STEP_PONG] = KEEL_CM_PONG,       [KEEL_STEP_EVICT] = KEEL_CM_EVICT,
 		[KEEL_STEP_EVICTED] = KEEL_CM_EVICTED, [KEEL_STEP_DREQ] = KEEL_CM_DREQ,
 		[KEEL_STEP_MRA] = KEEL_CM_MRA,	       [KEEL_STEP_BUSY] = KEEL_CM_BUSY,
+		[KEEL_STEP_MOVE] = KEEL_CM_MOVE,
 	};
 	struct keel_interface *interface = &worker->interface;
 	struct keel_peer *peer = NULL;
@@ -235,8 +238,6 @@ void keel_dispatch_message(struct keel_worker *worker, unsigned int port,
 	else
 		keel_cm_handle(peer, &(struct keel_cm_input){events[message->step],
 							     .message = message, .ports = &ports});
-	if (message->step == KEEL_STEP_SOLICIT && (message->features & KEEL_FEATURE_BUSY))
-		keel_promotion_make_room(worker);
 }
 
 static void take_shm_requests(struct keel_worker *worker)

@@ -87,10 +87,32 @@ static void visit_later(struct keel_timer *timer)
 	keel_timer_start(keel_worker_service(worker), timer, parking->delay);
 }
 
+/* A close waits for these acks, and a peer that has exited by then could not send them. */
+static void collect_from_quiet_lanes(struct keel_timer *timer)
+{
+	struct keel_worker *worker = container_of(timer, struct keel_worker, parking.collection);
+	struct keel_peer *peer;
+
+	DL_FOREACH2(worker->parking.lanes, peer, usage.next) {
+		bool is_quiet = peer->session.sent == peer->usage.sent_at_collection;
+
+		peer->usage.sent_at_collection = peer->session.sent;
+		if (!peer->session.open || !keel_session_is_in_doubt(peer))
+			continue;
+		if (is_quiet)
+			keel_peer_collect_acks(peer);
+		else
+			keel_session_plan_collection(worker);
+	}
+	if (worker->scheduled)
+		worker->owner->wake(worker);
+}
+
 void keel_parking_init(struct keel_worker *worker)
 {
 	keel_map_init(&worker->parking.records);
 	worker->parking.most_awake = AWAKE_LANES;
+	worker->parking.collection.expired = collect_from_quiet_lanes;
 	worker->parking.timer.expired = visit_later;
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/promotion.h"
 
-#include "core/cm.h"
+#include "core/handshake.h"
 #include "core/ration.h"
 #include "core/session.h"
 
@@ -11,30 +11,44 @@
 #define MOST_MOVES_PER_SCAN 8
 #define MAX_REFUSALS 16
 
-static void move(struct keel_peer *peer, enum keel_move where)
+/* The other end needs two requests to see that it is idle too. Then others get their turn. */
+#define REQUESTS_PER_TURN 2
+
+static uint32_t next_psn(const struct keel_peer *peer)
 {
-	peer->usage.move = where;
-	keel_cm_raise(peer, KEEL_CM_MOVE);
+	return peer->lane.transport->next_psn(&peer->lane);
 }
 
-void keel_promotion_make_room(struct keel_worker *worker)
+static void ask_for_place(struct keel_admission *admission, struct keel_peer *peer)
+{
+	keel_handshake_send(peer, KEEL_STEP_MOVE);
+	if (++peer->usage.requests % REQUESTS_PER_TURN)
+		return;
+	DL_DELETE2(admission->lanes, peer, usage.prev, usage.next);
+	DL_APPEND2(admission->lanes, peer, usage.prev, usage.next);
+}
+
+/* A busy peer has found no place. Frees one for a later try, if some other peer is idle. */
+static void make_room(struct keel_worker *worker)
 {
 	struct keel_admission *admission = &worker->admission;
-	struct keel_peer *peer;
+	struct keel_peer *peer, *idle[MOST_MOVES_PER_SCAN];
+	size_t count = 0;
 
-	if (keel_ration_has_place(worker))
-		return;
-	admission->wanted_places = MIN(admission->wanted_places + 1, MOST_MOVES_PER_SCAN);
+	admission->wanted_places = MIN(admission->wanted_places + 1, count_of(idle));
 	if (keel_now() - admission->last_scan < SCAN_INTERVAL)
 		return;
 	DL_FOREACH2(admission->lanes, peer, usage.next) {
-		if (admission->wanted_places && keel_ration_may_take_away(peer)) {
-			admission->wanted_places--;
-			move(peer, KEEL_MOVE_OFF_QP);
-		}
+		if (count < admission->wanted_places && keel_ration_may_take_away(peer) &&
+		    peer->usage.connected_since < admission->last_scan &&
+		    keel_ration_is_little(peer,
+					  keel_session_packets_since(&peer->session,
+								     peer->usage.activity_at_scan)))
+			idle[count++] = peer;
 		peer->usage.activity_at_scan = keel_session_activity(&peer->session);
-		peer->usage.psn_at_scan = peer->lane.transport->next_psn(&peer->lane);
 	}
+	while (count)
+		ask_for_place(admission, idle[--count]);
 	admission->wanted_places = 0;
 	admission->last_scan = keel_now();
 }
@@ -50,10 +64,28 @@ void keel_promotion_consider(struct keel_peer *peer)
 	usage->activity_at_start = keel_session_activity(&peer->session);
 	usage->packets_read = 0;
 	if (!keel_ration_has_place(worker)) {
-		keel_promotion_make_room(worker);
+		make_room(worker);
 		return;
 	}
-	/* The peer may have no place, and each try holds the traffic up. */
+	/* The peer may have no place, and each request interrupts it. */
 	usage->refusals = MIN(usage->refusals + 1, MAX_REFUSALS);
-	move(peer, KEEL_MOVE_TO_QP);
+	keel_handshake_send(peer, KEEL_STEP_MOVE);
+}
+
+bool keel_promotion_agree(struct keel_peer *peer)
+{
+	struct keel_worker *worker = keel_peer_worker(peer);
+	uint32_t before = peer->usage.psn_at_request;
+
+	if (worker->closing || !peer->session.open)
+		return false;
+	if (peer->lane.connectionless) {
+		if (!keel_ration_has_place(worker) && worker->admission.share)
+			make_room(worker);
+		return keel_ration_has_place(worker);
+	}
+	/* Only this end sees its own RMA by the adapter, which takes no packets but takes PSNs. */
+	peer->usage.psn_at_request = next_psn(peer);
+	return keel_ration_may_take_away(peer) &&
+	       keel_ration_is_little(peer, next_psn(peer) - before);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Moves busy peers from connectionless lanes to queue pairs, and idle ones back to make room. A
- * move is a recovery without a fault, so the session loses and reorders nothing.
+ * move is a recovery without a fault, so the session loses and reorders nothing. One side asks for
+ * it and the other begins it, since a peer that is stopped could not finish the handshake.
  */
 #ifndef KEEL_CORE_PROMOTION_H
 #define KEEL_CORE_PROMOTION_H
@@ -11,7 +12,7 @@
 /* After a completion on a connectionless lane. */
 void keel_promotion_consider(struct keel_peer *peer);
 
-/* A busy peer has found no place. Frees one for its next try, if some other peer is idle. */
-void keel_promotion_make_room(struct keel_worker *worker);
+/* Whether to begin the move that a connected peer has asked for. */
+bool keel_promotion_agree(struct keel_peer *peer);
 
 #endif

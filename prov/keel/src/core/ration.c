@@ -98,32 +98,27 @@ bool keel_ration_withholds(const struct keel_peer *peer, unsigned int port, uint
 	return !(both & KEEL_FEATURE_HAS_FIRST_PLACE) && !((wish | offer) & KEEL_FEATURE_BUSY);
 }
 
-/* In both directions, since keel_session_activity() had this value. */
-static uint32_t packets_since(const struct keel_peer *peer, uint32_t activity)
-{
-	return (uint16_t)(peer->session.sent - (activity >> 16)) +
-	       (uint16_t)(peer->session.received - activity);
-}
-
 bool keel_ration_is_busy(const struct keel_peer *peer)
 {
 	const struct keel_usage *usage = &peer->usage;
 	size_t threshold = params_of(keel_peer_worker(peer))->rc_threshold;
 
-	return packets_since(peer, usage->activity_at_start) + usage->packets_read >=
+	return keel_session_packets_since(&peer->session, usage->activity_at_start) +
+		       usage->packets_read >=
 	       MIN(threshold << usage->refusals, HIGHEST_THRESHOLD);
+}
+
+bool keel_ration_is_little(const struct keel_peer *peer, uint32_t packets)
+{
+	/* A few packets can stand for long transfers. One may be a probe. */
+	return packets <=
+	       (peer->bulk ? 1
+			   : params_of(keel_peer_worker(peer))->rc_threshold / IDLE_FRACTION + 1);
 }
 
 bool keel_ration_may_take_away(const struct keel_peer *peer)
 {
-	const struct keel_worker *worker = keel_peer_worker(peer);
-	size_t few = peer->bulk ? 0 : params_of(worker)->rc_threshold / IDLE_FRACTION;
-
-	/* RMA by the adapter takes no packets, but it does take PSNs. */
 	return peer->session.open && !peer->parent && !peer->pipeline.transfers &&
 	       !peer->pipeline.shorts &&
-	       peer->usage.connected_since < worker->admission.last_scan &&
-	       packets_since(peer, peer->usage.activity_at_scan) <= few &&
-	       peer->lane.transport->next_psn(&peer->lane) - peer->usage.psn_at_scan <= few + 1 &&
 	       (peer->cm.offer & keel_ration_version(peer, peer->lane.ports.local));
 }

@@ -30,7 +30,10 @@ bool keel_ration_withholds(const struct keel_peer *peer, unsigned int port, uint
 /* Whether a connectionless lane has carried enough to ask for a queue pair. */
 bool keel_ration_is_busy(const struct keel_peer *peer);
 
-/* Whether the peer has all but left its queue pair alone since the last scan. */
+/* Whether so many packets between two scans leave a queue pair as good as idle. */
+bool keel_ration_is_little(const struct keel_peer *peer, uint32_t packets);
+
+/* Whether the peer could do without its queue pair, if it is idle. */
 bool keel_ration_may_take_away(const struct keel_peer *peer);
 
 /* Whether the peer may answer a SOLICIT of this wish with a queue pair that was counted on. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "core/session.h"
 
+#define QUIET_TIME (100 * KEEL_MILLISECOND)
+
 static void free_one_by_one(struct keel_peer *peer, uint16_t count)
 {
 	struct keel_worker *worker = keel_peer_worker(peer);
@@ -88,6 +90,15 @@ bool keel_session_send_control(struct keel_peer *peer, uint8_t type)
 	session->ack_due = session->has_news = false;
 	session->ack_request = 0;
 	return true;
+}
+
+void keel_session_plan_collection(struct keel_worker *worker)
+{
+	KEEL_UNCANCELLABLE;
+
+	if (!worker->parking.collection.due)
+		keel_timer_start(keel_worker_service(worker), &worker->parking.collection,
+				 QUIET_TIME);
 }
 
 static void post_held_back(struct keel_timer *timer)

@@ -29,6 +29,9 @@ bool keel_session_is_in_doubt(struct keel_peer *peer);
 /* Leaves a packet that has just been enqueued to the scheduler. */
 void keel_session_hold_back(struct keel_peer *peer, struct keel_tx_packet *packet);
 
+/* Has the acks of connectionless lanes collected, once those have been quiet for a while. */
+KEEL_COLD void keel_session_plan_collection(struct keel_worker *worker);
+
 /* Between two rounds of progress for packets that wait while the application is away. */
 #define KEEL_REPLAY_INTERVAL (2 * KEEL_MILLISECOND)
 
@@ -55,6 +58,14 @@ KEEL_INLINE bool keel_session_expects_ack(const struct keel_session *session)
 static inline uint32_t keel_session_activity(const struct keel_session *session)
 {
 	return (uint32_t)session->sent << 16 | session->received;
+}
+
+/* In both directions, since the activity had this value. */
+static inline uint32_t keel_session_packets_since(const struct keel_session *session,
+						  uint32_t activity)
+{
+	return (uint16_t)(session->sent - (activity >> 16)) +
+	       (uint16_t)(session->received - activity);
 }
 
 /* Has the scheduler post what the session has waiting. */
@@ -197,6 +208,9 @@ KEEL_INLINE void keel_session_commit(enum keel_datapath datapath, struct keel_wo
 		    : &interface->stats.verbs_packets);
 	interface->stats.dc_packets += keel_lane_is_connectionless(datapath, &peer->lane);
 	packet = keel_session_enqueue(session, body, type, length, wants_ack);
+	if (keel_lane_is_connectionless(datapath, &peer->lane) &&
+	    keel_unlikely(!worker->parking.collection.due))
+		keel_session_plan_collection(worker);
 	if (keel_lane_is_connectionless(datapath, &peer->lane) &&
 	    keel_unlikely(session->replay || !keel_lane_has_room(datapath, &peer->lane))) {
 		keel_session_hold_back(peer, packet);

@@ -166,10 +166,12 @@ struct keel_usage {
 	uint32_t activity_at_start, activity_at_scan;
 	bool evicted;	      /* since it was last connected */
 	uint8_t unused_lanes; /* how many in a row were evicted before any use */
-	uint8_t refusals;     /* moves to a queue pair that were tried since it last had one */
+	uint8_t refusals;     /* moves to a queue pair that were asked for since it last had one */
 	enum keel_move move;  /* that this side has begun */
-	uint32_t psn_at_scan;
-	uint32_t packets_read; /* what its RDMA reads amount to, since `activity_at_start` */
+	uint8_t requests;     /* for its place, that this side has sent */
+	uint16_t sent_at_collection;
+	uint32_t psn_at_request; /* the last of the peer's */
+	uint32_t packets_read;	 /* what its RDMA reads amount to, since `activity_at_start` */
 };
 
 /* What the core raises for the protocols. */
@@ -254,6 +256,7 @@ struct keel_parking {
 	struct keel_map records;
 	struct keel_timer timer;
 	uint64_t delay;
+	struct keel_timer collection; /* of the acks of lanes that have gone quiet */
 };
 
 /* What first contacts have shown about the fabric, so that the next ones try what works first. */

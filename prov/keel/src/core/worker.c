@@ -182,6 +182,7 @@ void keel_worker_close(struct keel_worker *worker)
 	keel_timer_cancel(keel_worker_service(worker), &worker->held_back);
 	keel_timer_cancel(keel_worker_service(worker), &worker->announcement.timer);
 	keel_timer_cancel(keel_worker_service(worker), &worker->parking.timer);
+	keel_timer_cancel(keel_worker_service(worker), &worker->parking.collection);
 	keel_table_destroy(worker);
 	keel_pool_destroy(&worker->inline_packets);
 	keel_pool_destroy(&worker->stripes);

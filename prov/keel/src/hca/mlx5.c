@@ -18,6 +18,9 @@
 #define RING_REQUESTS 32
 #define DC_RING_REQUESTS 12 /* 64 blocks, or one page */
 
+/* In a DC address vector. UCX fills the field, and libmlx5 leaves it 0. */
+#define REVERSE_SL_SHIFT 24
+
 /* The initial op_own: an invalid opcode and owner bit 1, the adapter's on the first lap. */
 #define UNWRITTEN_CQE (MLX5_CQE_INVALID << 4 | MLX5_CQE_OWNER_MASK)
 
@@ -249,6 +252,9 @@ int keel_mlx5_write_vector(void *vector, struct ibv_ah *handle, uint64_t key, ui
 	path = *layout.av;
 	path.key.dc_key = htobe64(key);
 	path.dqp_dct |= htobe32(target | MLX5_EXTENDED_UD_AV);
+	/* On InfiniBand, which has no MAC, answers are to take the requests' service level. */
+	if (!memcmp(path.rmac, (const uint8_t[sizeof(path.rmac)]){0}, sizeof(path.rmac)))
+		path.dqp_dct |= htobe32((path.stat_rate_sl & 0xf) << REVERSE_SL_SHIFT);
 	memcpy(vector, &path, sizeof(path));
 	return 0;
 }

@@ -15,6 +15,7 @@
 #define NAP (100 * KEEL_MICROSECOND)
 /* How long to wait for a DREQ to arrive, once all packets before it have. */
 #define DREQ_TIMEOUT KEEL_SECOND
+#define DREQS_PER_PARKED_PEER 3 /* as datagrams may be lost */
 #define DREQ_TIME_PER_PARKED_PEER (20 * KEEL_MICROSECOND)
 #define LONG_WAIT (10 * KEEL_SECOND)
 
@@ -144,8 +145,10 @@ static void tell_parked_peers(struct keel_endpoint *endpoint)
 	uint64_t end = keel_now() + DREQ_TIMEOUT +
 		       worker->parking.records.count * DREQ_TIME_PER_PARKED_PEER;
 
-	for (size_t position = 0; !keel_parking_say_goodbye(worker, &position) && keel_now() < end;)
-		keel_endpoint_linger(endpoint, 0);
+	for (int round = 0; round < DREQS_PER_PARKED_PEER; round++)
+		for (size_t position = 0;
+		     !keel_parking_say_goodbye(worker, &position) && keel_now() < end;)
+			keel_endpoint_linger(endpoint, 0);
 }
 
 static bool uses_buffers(const struct keel_endpoint_peer *peer, bool sends)

@@ -68,6 +68,7 @@ enum keel_cm_step {
 	KEEL_STEP_BUSY,	    /* the sender lives, but a shortage keeps it from going on */
 	KEEL_STEP_WAKE,	    /* the target's service thread is to make progress for a while */
 	KEEL_STEP_ANNOUNCE, /* the sender's address has changed */
+	KEEL_STEP_MOVE,	    /* asks the target to replace the lane by one of the other kind */
 	KEEL_STEPS,
 };
 

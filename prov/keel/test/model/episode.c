@@ -315,7 +315,7 @@ static void outlast_idle_outage(void)
 
 static void open_nodes(void)
 {
-	bool shares_hosts = one_in(5), heavy = random_below(5) < 2, has_dc = one_in(2);
+	bool shares_hosts = one_in(5), heavy = random_below(5) < 2, has_dc = one_in(3);
 	struct keel_params params = {
 		.peer_timeout = PEER_TIMEOUT / KEEL_SECOND,
 		.send_window = 4 << random_below(4),
