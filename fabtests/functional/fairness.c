@@ -106,7 +106,7 @@ CASE(fairness, answers_pass_a_flood_of_injects, .keel_only = true, .seconds = 60
 
 /* Rank 0 sleeps while the RMA response takes all that it may, and the inject is tried only once. */
 CASE(fairness, injects_pass_a_long_answer, .keel_only = true, .seconds = 60,
-     .environment = {"FI_KEEL_SEND_WINDOW=16", MANUAL_PROGRESS})
+     .environment = {"FI_KEEL_SEND_WINDOW=16", MANUAL_PROGRESS, STEADY_LANES})
 {
 	const struct message read = {.length = 2 * MIB};
 	const struct message word = {.length = sizeof(uint64_t), .call = CALL_INJECT};

@@ -60,7 +60,7 @@ static void check_read_after_send(bool fences_the_read)
 	region_destroy(region);
 }
 
-CASE(rma, fence_after_a_send, .keel_only = true)
+CASE(rma, fence_after_a_send, .keel_only = true, .environment = {STEADY_LANES})
 {
 	check_read_after_send(true);
 	check_read_after_send(false);

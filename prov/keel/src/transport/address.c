@@ -172,6 +172,8 @@ struct keel_address keel_address_of_context(const struct keel_address *address,
 {
 	struct keel_address result = *address;
 
+	if (context == address->context)
+		return result;
 	result.id = keel_address_endpoint_id(address) + context;
 	result.context = context;
 	keel_address_seal(&result);
