@@ -17,6 +17,9 @@
 /* Pools keep what their busiest moment needed. */
 #define HEAP_ALLOWANCE (2 * MIB)
 
+/* With two adapters, the registrations of a long soak would fill that allowance too. */
+#define SMALL_CACHE "FI_KEEL_CACHE_ENTRIES=256"
+
 /* To each peer: one for each adapter. */
 #define MOST_BULK_LANES 2
 
@@ -95,7 +98,8 @@ static void report_dc(struct endpoint *endpoint)
 					    "moves_to_dc"};
 
 	CHECK(total(endpoint, "dc_packets"));
-	/* A port that is down while it opens its target leaves its peers to RC until the next fault. */
+	/* A port that is down while it opens its target leaves its peers to RC until the next
+	 * fault. */
 	if (all_on_dc())
 		CHECK_THAT(total(endpoint, "dc_packets"), >, total(endpoint, "mlx5_packets") / 2);
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -130,10 +134,13 @@ static void run_chaos(int mr_mode, const char *more_kinds)
 	       (stripes &&
 		!(total(endpoint, "striped_transfers") && total(endpoint, "moved_transfers"))))
 		workload_round(workload);
-	/* The case runs out of time unless some fault has struck a recovery. */
-	if (!interrupted_recoveries() && !rank)
+	/*
+	 * The case runs out of time unless some fault has struck a recovery. But a DC lane has no
+	 * queue pair that a fault could strike during its handshake.
+	 */
+	if (!interrupted_recoveries() && !rank && !all_on_dc())
 		control(DENSE_SCHEDULE);
-	while (!(interrupted = interrupted_recoveries()))
+	while (!(interrupted = interrupted_recoveries()) && !all_on_dc())
 		workload_round(workload);
 	faults = shared_counter("scheduled_faults");
 	if (!rank)
@@ -195,7 +202,7 @@ CASE(chaos, small_queues, .ranks = 4, .seconds = 60,
 }
 
 CASE(chaos, two_adapters, .ranks = 4, .seconds = 60,
-     .environment = {QUICK_RETRIES, "FI_KEEL_STRIPE_SIZE=4k"})
+     .environment = {QUICK_RETRIES, "FI_KEEL_STRIPE_SIZE=4k", SMALL_CACHE})
 {
 	run_chaos_and_close(VIRTUAL_MODE, "");
 }
@@ -222,7 +229,7 @@ CASE(chaos, on_dc, .ranks = 4, .seconds = 60, .environment = {QUICK_RETRIES, "FI
 
 /* Each fault puts a peer back on DC, from where its traffic moves it to RC again. */
 CASE(chaos, two_adapters_between_rc_and_dc, .ranks = 4, .seconds = 60,
-     .environment = {QUICK_RETRIES, "FI_KEEL_RC_PEERS=0", "FI_KEEL_RC_THRESHOLD=16"})
+     .environment = {QUICK_RETRIES, "FI_KEEL_RC_PEERS=0", "FI_KEEL_RC_THRESHOLD=16", SMALL_CACHE})
 {
 	run_chaos_and_close(VIRTUAL_MODE, "late");
 }
