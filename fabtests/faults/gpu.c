@@ -84,6 +84,46 @@ CASE(gpu, failed_copies_fail_messages, ON_GPUS, .environment = {STAGED})
 	CHECK_EQUAL(counter(endpoint, "peers_lost"), 0);
 }
 
+/* A paused sender's message is fetched once there is room, which is before its receive is posted.
+ */
+CASE(gpu, a_failed_prefetch_fails_its_receive, ON_GPUS,
+     .environment = {STAGED, "FI_KEEL_UNEXPECTED_LIMIT=128k"})
+{
+	const struct message filler = {.length = 4000, .tag = 1};
+	struct endpoint *endpoint = start();
+	struct transfer *flood[200], *transfer = create(endpoint, filler.length);
+
+	use_gpu(false);
+	CONTROL_TOGETHER("gpu-refuse copies");
+	if (rank == SENDER) {
+		for (size_t i = 0; i < COUNT_OF(flood); i++)
+			flood[i] = post_send(endpoint, RECEIVER, &filler);
+		receive_marker(endpoint, RECEIVER);
+		post(transfer);
+		send_marker(endpoint, RECEIVER);
+		for (size_t i = 0; i < COUNT_OF(flood); i++)
+			finish_send(flood[i]);
+		await(&transfer->operation);
+	} else {
+		while (!counter(endpoint, "senders_held"))
+			spin();
+		send_marker(endpoint, SENDER);
+		receive_marker(endpoint, SENDER);
+		for (size_t i = 0; i < COUNT_OF(flood); i++)
+			receive_message(endpoint, SENDER, &filler);
+	}
+	CONTROL_TOGETHER("heal");
+	if (rank == RECEIVER) {
+		post(transfer);
+		await(&transfer->operation);
+	}
+	CHECK_EQUAL(transfer->operation.entry.err, FI_EIO);
+	transfer_destroy(transfer);
+	use_gpu(true);
+	move(endpoint, LONG);
+	CHECK_EQUAL(counter(endpoint, "peers_lost"), 0);
+}
+
 CASE(gpu, a_failed_ipc_copy_on_this_node, ON_GPUS)
 {
 	struct endpoint *endpoint = start();

@@ -66,6 +66,17 @@ void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 	}
 }
 
+void keel_delivery_fail(struct keel_endpoint *endpoint, struct keel_op *op,
+			const struct keel_message *message, int error)
+{
+	keel_delivery_describe(endpoint, op, message);
+	if (!(op->flags & FI_DISCARD)) {
+		op->error = error;
+		op->explanation = strdup("the sender could not copy its device memory");
+	}
+	keel_op_finish(endpoint, op);
+}
+
 /* Completes a receive that was carved out of a multi-receive buffer. */
 static void finish_part(struct keel_endpoint *endpoint, struct keel_op *op,
 			struct keel_endpoint_peer *peer KEEL_UNUSED)

@@ -26,6 +26,10 @@ void keel_delivery_describe(struct keel_endpoint *endpoint, struct keel_op *op,
 void keel_delivery_start(struct keel_endpoint *endpoint, struct keel_op *op,
 			 const struct keel_message *message);
 
+/* The same for a message whose data its sender has failed to give. It sends nothing. */
+void keel_delivery_fail(struct keel_endpoint *endpoint, struct keel_op *op,
+			const struct keel_message *message, int error);
+
 /* Makes a receive for the next part of a multi-receive buffer, and retires a full buffer. */
 struct keel_op *keel_delivery_carve(struct keel_endpoint *endpoint, struct keel_op *parent,
 				    size_t length);

@@ -29,13 +29,15 @@ static void move_to(struct keel_taglist *list, struct keel_stored_rts *rts)
 	keel_taglist_add(list, &rts->entry);
 }
 
-/* A prefetch fails only if its peer goes. A receive that matches the message then fails too. */
+/* A prefetch fails if its peer goes, or cannot copy from a GPU. The message's receive then fails
+ * too. */
 void keel_prefetch_finish(struct keel_endpoint *endpoint, struct keel_op *op,
 			  struct keel_endpoint_peer *peer KEEL_UNUSED)
 {
 	struct keel_stored_rts *rts = keel_unexpected_rts(op->receive.prefetched);
 
 	rts->prefetch = NULL;
+	rts->error = op->error;
 	rts->prefetched = !op->error && rts->payload;
 	free(op->explanation);
 	keel_pool_put(&endpoint->engine->ops, op);

@@ -179,6 +179,7 @@ struct keel_stored_rts {
 	struct keel_op *prefetch; /* while it fills `payload` */
 	struct keel_op *receive;  /* that matched the message during the prefetch */
 	void *payload;
+	int error; /* of the prefetch */
 	bool prefetched, claimed;
 };
 

@@ -93,6 +93,12 @@ void keel_unexpected_deliver(struct keel_op *op, struct keel_unexpected *stored)
 			rts->receive = op;
 			return;
 		}
+		/* The sender has had its FIN, so there is nothing left to fetch. */
+		if (rts->error && !keel_peer_is_gone(&message.peer->core)) {
+			keel_delivery_fail(endpoint, op, &message, rts->error);
+			keel_unexpected_free(endpoint, stored);
+			return;
+		}
 		if (rts->prefetched)
 			message = (struct keel_message){message.peer,
 							message.envelope,
