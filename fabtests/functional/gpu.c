@@ -428,6 +428,30 @@ CASE(gpu, a_reset_between_transfers, ON_GPUS)
 	}
 }
 
+/* The sender keeps its buffer, which the receiver had mapped where it now has buffers of its own.
+ */
+CASE(gpu, only_the_receiver_resets, ON_GPUS)
+{
+	struct endpoint *endpoint = start(SETUP());
+	void *buffers[4] = {0};
+
+	for (uint64_t round = 1; round <= 2; round++) {
+		for (size_t i = 0; i < (round == 1 ? 1 : COUNT_OF(buffers)); i++) {
+			if (!buffers[i] || rank == RECEIVER)
+				buffers[i] = gpu_allocate(4 * MIB);
+			pattern_fill(buffers[i], 4 * MIB, rank == SENDER ? round : 1000, 0);
+		}
+		register_and_exchange(endpoint, buffers[0], 4 * MIB);
+		pattern_check(buffers[0], 4 * MIB, round, 0);
+		CHECK_EQUAL(bytes_by_way(endpoint, options.way), round * 4 * MIB);
+		if (rank == RECEIVER)
+			gpu_reset();
+		barrier();
+	}
+	CHECK_EQUAL(counter(endpoint, "ipc_opens"),
+		    options.way == WAY_IPC && rank == RECEIVER ? 2 : 0);
+}
+
 /* Under keel-sim --gpus, or on a machine with a GPU, there is a driver that could be loaded. */
 CASE(gpu, no_driver_is_loaded_without_fi_hmem, .keel_only = true)
 {
@@ -444,8 +468,7 @@ CASE(gpu, no_driver_is_loaded_without_fi_hmem, .keel_only = true)
 	exchange(endpoint, &(uint64_t){0}, sizeof(uint64_t), (void *)3);
 }
 
-CASE(gpu, not_offered_without_one, .ranks = 1, .keel_only = true,
-     .environment = {"CUDA_VISIBLE_DEVICES="})
+static void check_not_offered(void)
 {
 	struct fi_info *hints, *info;
 
@@ -453,4 +476,17 @@ CASE(gpu, not_offered_without_one, .ranks = 1, .keel_only = true,
 	hints = hints_for_buffers(SETUP(.caps = FI_HMEM));
 	CHECK_RETURNS(get_info(API_VERSION, hints, &info), -FI_ENODATA);
 	fi_freeinfo(hints);
+}
+
+CASE(gpu, not_offered_without_one, .ranks = 1, .keel_only = true,
+     .environment = {"CUDA_VISIBLE_DEVICES="})
+{
+	check_not_offered();
+}
+
+CASE(gpu, the_variable_fi_hmem_keeps_the_driver_out, .ranks = 1, .keel_only = true,
+     .environment = {"FI_HMEM=system"})
+{
+	check_not_offered();
+	CHECK(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
 }

@@ -211,3 +211,16 @@ CUresult cuStreamSynchronize(CUstream stream)
 	stream_wait(stream_end(stream));
 	return CUDA_SUCCESS;
 }
+
+/* The stand-in captures no graphs, so it only keeps the mode. */
+CUresult cuThreadExchangeStreamCaptureMode(unsigned int *mode)
+{
+	static _Thread_local unsigned int threads_mode;
+	unsigned int previous = threads_mode;
+	ENTER();
+
+	REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, CUDA_ERROR_INVALID_VALUE);
+	threads_mode = *mode;
+	*mode = previous;
+	return CUDA_SUCCESS;
+}

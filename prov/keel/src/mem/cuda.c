@@ -21,7 +21,7 @@
 		name = (value) \
 	};
 typedef unsigned int CUresult, CUdevice_attribute, CUpointer_attribute, CUmemRangeHandleType,
-	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope;
+	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUstreamCaptureMode;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
@@ -60,6 +60,7 @@ CONSTANT(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)
 CONSTANT(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)
 CONSTANT(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)
 CONSTANT(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)
+CONSTANT(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 CONSTANT(CU_STREAM_NON_BLOCKING, 1)
 
 /* Each by the symbol that cuda.h makes of its plain name. The drivers of CUDA 12 have them all. */
@@ -95,7 +96,8 @@ CONSTANT(CU_STREAM_NON_BLOCKING, 1)
 	X(cuPointerSetAttribute, const void *, CUpointer_attribute, CUdeviceptr)             \
 	X(cuStreamCreate, CUstream *, unsigned int)                                          \
 	X(cuStreamDestroy_v2, CUstream)                                                      \
-	X(cuStreamSynchronize, CUstream)
+	X(cuStreamSynchronize, CUstream)                                                     \
+	X(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)
 
 #define SPARE_EVENTS 32
 
@@ -177,7 +179,10 @@ static void describe(struct keel_gpu *gpu, CUdevice device)
 
 static const char *discover(struct keel_gpu *gpus, size_t room, size_t *count)
 {
-	const char *fault = load();
+	const char *wanted = getenv("FI_HMEM"); /* libfabric's list of interfaces */
+	const char *fault = wanted && *wanted && !strcasestr(wanted, "cuda")
+				    ? "the variable FI_HMEM does not list cuda"
+				    : load();
 	int found = 0;
 
 	if (!fault)
@@ -238,42 +243,54 @@ static struct keel_allocation query(const void *address)
 	return found;
 }
 
+/* In any mode but the relaxed one, a call could invalidate a graph that a thread is capturing. */
+static CUresult enter_context(CUcontext context, CUstreamCaptureMode *callers_mode)
+{
+	CUresult result = driver.cuCtxPushCurrent_v2(context);
+
+	if (!result) {
+		*callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+		driver.cuThreadExchangeStreamCaptureMode(callers_mode);
+	}
+	return result;
+}
+
+static const char *leave(CUstreamCaptureMode callers_mode, CUresult result)
+{
+	CUcontext context;
+
+	driver.cuThreadExchangeStreamCaptureMode(&callers_mode);
+	driver.cuCtxPopCurrent_v2(&context);
+	return name_of(result);
+}
+
 /* Mappings of the virtual-memory API refuse this, and belong to no context. */
 static void adopt(const struct keel_allocation *allocation)
 {
 	KEEL_UNCANCELLABLE;
 	const unsigned int on = 1;
-	CUcontext context = allocation->context;
+	CUstreamCaptureMode mode;
 
-	if (!context || driver.cuCtxPushCurrent_v2(context))
-		return;
-	driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-				     allocation->range.start);
-	driver.cuCtxPopCurrent_v2(&context);
+	if (allocation->context && !enter_context(allocation->context, &mode))
+		leave(mode, driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+							 allocation->range.start));
 }
 
-static CUresult enter_owner(const struct keel_allocation *allocation)
+static CUresult enter_owner(const struct keel_allocation *allocation, CUstreamCaptureMode *mode)
 {
 	CUcontext context = allocation->context;
 	CUresult result =
 		context ? 0 : driver.cuDevicePrimaryCtxRetain(&context, allocation->ordinal);
 
-	if (!result && (result = driver.cuCtxPushCurrent_v2(context)) && !allocation->context)
+	if (!result && (result = enter_context(context, mode)) && !allocation->context)
 		driver.cuDevicePrimaryCtxRelease_v2(allocation->ordinal);
 	return result;
 }
 
-static const char *leave(CUresult result)
+static const char *leave_owner(const struct keel_allocation *allocation, CUstreamCaptureMode mode,
+			       CUresult result)
 {
-	CUcontext context;
-
-	driver.cuCtxPopCurrent_v2(&context);
-	return name_of(result);
-}
-
-static const char *leave_owner(const struct keel_allocation *allocation, CUresult result)
-{
-	const char *fault = leave(result);
+	const char *fault = leave(mode, result);
 
 	if (!allocation->context)
 		driver.cuDevicePrimaryCtxRelease_v2(allocation->ordinal);
@@ -284,27 +301,31 @@ static const char *export_dmabuf(const struct keel_allocation *allocation, struc
 				 int *fd)
 {
 	KEEL_UNCANCELLABLE;
-	CUresult result = enter_owner(allocation);
+	CUstreamCaptureMode mode;
+	CUresult result = enter_owner(allocation, &mode);
 
 	return result ? name_of(result)
-		      : leave_owner(allocation, driver.cuMemGetHandleForAddressRange(
-							fd, pages.start, keel_range_length(pages),
-							CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
+		      : leave_owner(allocation, mode,
+				    driver.cuMemGetHandleForAddressRange(
+					    fd, pages.start, keel_range_length(pages),
+					    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
 }
 
 static const char *export_ipc(const struct keel_allocation *allocation,
 			      uint8_t handle[KEEL_IPC_HANDLE_SIZE])
 {
 	KEEL_UNCANCELLABLE;
-	CUresult result = enter_owner(allocation);
+	CUstreamCaptureMode mode;
+	CUresult result = enter_owner(allocation, &mode);
 
 	return result ? name_of(result)
-		      : leave_owner(allocation, driver.cuIpcGetMemHandle((CUipcMemHandle *)handle,
-									 allocation->range.start));
+		      : leave_owner(allocation, mode,
+				    driver.cuIpcGetMemHandle((CUipcMemHandle *)handle,
+							     allocation->range.start));
 }
 
 /* cudaDeviceReset() destroys all streams and events, and gives the context a new id. */
-static CUresult enter(struct keel_gpu_queues *queues)
+static CUresult enter(struct keel_gpu_queues *queues, CUstreamCaptureMode *mode)
 {
 	unsigned long long id;
 	CUresult result = driver.cuCtxGetId(queues->context, &id);
@@ -314,16 +335,17 @@ static CUresult enter(struct keel_gpu_queues *queues)
 	if (id != queues->context_id)
 		*queues = (struct keel_gpu_queues){
 			.device = queues->device, .context = queues->context, .context_id = id};
-	return driver.cuCtxPushCurrent_v2(queues->context);
+	return enter_context(queues->context, mode);
 }
 
 /* Returns the name of what the call has returned, with the queues' context current. */
-#define RETURN_IN_CONTEXT(queues, call)                            \
-	do {                                                       \
-		KEEL_UNCANCELLABLE;                                \
-		CUresult entered_ = enter(queues);                 \
-                                                                   \
-		return entered_ ? name_of(entered_) : leave(call); \
+#define RETURN_IN_CONTEXT(queues, call)                                   \
+	do {                                                              \
+		KEEL_UNCANCELLABLE;                                       \
+		CUstreamCaptureMode mode_;                                \
+		CUresult entered_ = enter(queues, &mode_);                \
+                                                                          \
+		return entered_ ? name_of(entered_) : leave(mode_, call); \
 	} while (0)
 
 static const char *open_queues(const struct keel_gpu *gpu, struct keel_gpu_queues **result)
@@ -345,14 +367,15 @@ static const char *open_queues(const struct keel_gpu *gpu, struct keel_gpu_queue
 static void close_queues(struct keel_gpu_queues *queues)
 {
 	KEEL_UNCANCELLABLE;
+	CUstreamCaptureMode mode;
 
-	if (!enter(queues)) {
+	if (!enter(queues, &mode)) {
 		while (queues->spare_count)
 			driver.cuEventDestroy_v2(queues->spare_events[--queues->spare_count]);
 		for (size_t i = 0; i < KEEL_STREAMS; i++)
 			if (queues->streams[i])
 				driver.cuStreamDestroy_v2(queues->streams[i]);
-		leave(0);
+		leave(mode, 0);
 	}
 	driver.cuDevicePrimaryCtxRelease_v2(queues->device);
 	free(queues);
@@ -439,9 +462,18 @@ static const char *pin(struct keel_gpu_queues *queues, void *pages, size_t size)
 static void unpin(struct keel_gpu_queues *queues, void *pages)
 {
 	KEEL_UNCANCELLABLE;
+	CUstreamCaptureMode mode;
 
-	if (!enter(queues))
-		leave(driver.cuMemHostUnregister(pages));
+	if (!enter(queues, &mode))
+		leave(mode, driver.cuMemHostUnregister(pages));
+}
+
+static uint64_t generation(const struct keel_gpu_queues *queues)
+{
+	KEEL_UNCANCELLABLE;
+	unsigned long long id;
+
+	return driver.cuCtxGetId(queues->context, &id) ? UINT64_MAX : id;
 }
 
 static const char *open_ipc(struct keel_gpu_queues *queues,
@@ -457,9 +489,10 @@ static const char *open_ipc(struct keel_gpu_queues *queues,
 static void close_ipc(struct keel_gpu_queues *queues, void *start)
 {
 	KEEL_UNCANCELLABLE;
+	CUstreamCaptureMode mode;
 
-	if (!enter(queues))
-		leave(driver.cuIpcCloseMemHandle((uintptr_t)start));
+	if (!enter(queues, &mode))
+		leave(mode, driver.cuIpcCloseMemHandle((uintptr_t)start));
 }
 
 const struct keel_gpu_vendor keel_cuda = {
@@ -479,6 +512,7 @@ const struct keel_gpu_vendor keel_cuda = {
 	.flush_writes = flush_writes,
 	.pin = pin,
 	.unpin = unpin,
+	.generation = generation,
 	.open_ipc = open_ipc,
 	.close_ipc = close_ipc,
 };

@@ -78,6 +78,8 @@ struct keel_gpu_vendor {
 	/* Pinned host memory serves all of the vendor's GPUs. */
 	const char *(*pin)(struct keel_gpu_queues *queues, void *pages, size_t size);
 	void (*unpin)(struct keel_gpu_queues *queues, void *pages);
+	/* Changes when the application resets the GPU, which ends all IPC mappings on it. */
+	uint64_t (*generation)(const struct keel_gpu_queues *queues);
 	const char *(*open_ipc)(struct keel_gpu_queues *queues,
 				const uint8_t handle[KEEL_IPC_HANDLE_SIZE], void **start);
 	void (*close_ipc)(struct keel_gpu_queues *queues, void *start);

@@ -13,6 +13,7 @@ struct keel_gpu_peer {
 	size_t pieces;		     /* of ours, under way */
 	bool is_starting, owes_wake;
 	struct keel_map exports, mappings; /* see proto/ipc.h */
+	uint64_t unmaps;		   /* of mappings, at its request */
 };
 
 /* NULL if memory is short. */

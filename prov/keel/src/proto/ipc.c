@@ -8,12 +8,13 @@
 #define SWEEP_INTERVAL (250 * KEEL_MILLISECOND)
 /* A loop that frees its buffer each time must not wait for that, so a new export checks a few. */
 #define MOST_CHECKED_AT_ONCE 64
+#define EVERYWHERE ((struct keel_range){0, UINTPTR_MAX})
 
 /* Either is also kept if the driver has refused it, so that it is not asked again. */
 struct export
 {
 	const struct keel_gpu *gpu;
-	uintptr_t start;
+	struct keel_range range;
 	uint64_t id;
 	bool is_refused;
 	uint8_t handle[KEEL_IPC_HANDLE_SIZE];
@@ -23,17 +24,20 @@ struct export
 struct mapping {
 	uint8_t *start; /* NULL if it was refused */
 	uint64_t size;
+	uint64_t generation; /* of our GPU, or if it was refused the peer's `unmaps` by then */
 	uint8_t gpu;
 };
 
-static void withdraw_freed(struct keel_endpoint *endpoint, struct keel_gpu_peer *state)
+static void withdraw_freed(struct keel_endpoint *endpoint, struct keel_gpu_peer *state,
+			   struct keel_range where)
 {
 	struct export *freed = NULL, *export, *next;
 	bool has_told = false;
 
 	for (size_t i = 0; i <= state->exports.mask; i++) {
 		export = state->exports.slots[i].value;
-		if (export && !keel_gpu_still_has(export->gpu, export->start, export->id))
+		if (export && export->range.start < where.end && where.start < export->range.end &&
+		    !keel_gpu_still_has(export->gpu, export->range.start, export->id))
 			LL_PREPEND2(freed, export, next_freed);
 	}
 	LL_FOREACH_SAFE2(freed, export, next, next_freed) {
@@ -62,7 +66,7 @@ static void sweep(struct keel_timer *timer)
 	DL_FOREACH(endpoint->gpu.peers, state) {
 		if (!keel_peer_is_open(&state->peer->core))
 			continue;
-		withdraw_freed(endpoint, state);
+		withdraw_freed(endpoint, state, EVERYWHERE);
 		if (state->owes_wake)
 			keel_peer_request_progress(&state->peer->core);
 		state->owes_wake = false;
@@ -81,18 +85,19 @@ static struct export *add_export(struct keel_endpoint *endpoint, struct keel_gpu
 	struct export *export = malloc(sizeof(*export));
 	const char *fault;
 
-	if (state->exports.count <= MOST_CHECKED_AT_ONCE)
-		withdraw_freed(endpoint, state);
+	/* The peer's driver may refuse an allocation while a freed one in its place is mapped. */
+	withdraw_freed(endpoint, state,
+		       state->exports.count <= MOST_CHECKED_AT_ONCE ? EVERYWHERE
+								    : allocation->range);
 	if (!export || !keel_map_put(&state->exports, allocation->id, export)) {
 		free(export);
 		return NULL;
 	}
-	*export =
-		(struct export){.gpu = gpu, .start = allocation->range.start, .id = allocation->id};
+	*export = (struct export){.gpu = gpu, .range = allocation->range, .id = allocation->id};
 	fault = gpu->vendor->export_ipc(allocation, export->handle);
 	if (fault)
 		KEEL_INFO("the allocation at %p has no IPC handle, and is staged: %s\n",
-			  (void *)export->start, fault);
+			  (void *)export->range.start, fault);
 	export->is_refused = fault;
 	endpoint->gpu.sweep.expired = sweep;
 	if (!endpoint->gpu.sweep.due)
@@ -138,16 +143,27 @@ static uint64_t key_of(uint64_t id, unsigned int gpu)
 	return id * (KEEL_MAX_GPUS + 1) + gpu;
 }
 
+static uint64_t generation_of(struct keel_endpoint *endpoint, unsigned int gpu)
+{
+	return keel_gpu_at(gpu)->vendor->generation(endpoint->engine->copier.queues[gpu]);
+}
+
+/* After a reset of the GPU, the address may be another buffer's. */
+static bool is_mapped(struct keel_endpoint *endpoint, const struct mapping *mapping)
+{
+	return mapping->start && mapping->generation == generation_of(endpoint, mapping->gpu);
+}
+
 static void unmap(struct keel_endpoint *endpoint, struct mapping *mapping)
 {
 	const struct keel_gpu_vendor *vendor = keel_gpu_at(mapping->gpu)->vendor;
 	struct keel_gpu_queues *queues = endpoint->engine->copier.queues[mapping->gpu];
 
-	if (mapping->start) {
+	if (is_mapped(endpoint, mapping)) {
 		vendor->drain(queues, KEEL_STREAM_ACROSS);
 		vendor->close_ipc(queues, mapping->start);
-		keel_endpoint_stats(endpoint)->ipc_closes++;
 	}
+	keel_endpoint_stats(endpoint)->ipc_closes += !!mapping->start;
 	free(mapping);
 }
 
@@ -169,7 +185,8 @@ static struct mapping *add_mapping(struct keel_endpoint *endpoint, struct keel_g
 		fault = keel_gpu_at(gpu)->vendor->open_ipc(queues, buffer->handle, &start);
 	if (fault)
 		KEEL_INFO("a peer's device memory cannot be mapped, and is staged: %s\n", fault);
-	*mapping = (struct mapping){fault ? NULL : start, buffer->size, gpu};
+	*mapping = (struct mapping){fault ? NULL : start, buffer->size,
+				    fault ? state->unmaps : generation_of(endpoint, gpu), gpu};
 	keel_endpoint_stats(endpoint)->ipc_opens += !fault;
 	return mapping;
 }
@@ -202,6 +219,13 @@ void *keel_ipc_map(struct keel_endpoint *endpoint, struct keel_op *op,
 	if (!state)
 		return NULL;
 	mapping = keel_map_get(&state->mappings, key_of(buffer->id, gpu));
+	/* What was refused gets another try after an UNMAP, which may have made room for it. */
+	if (mapping && (mapping->start ? !is_mapped(endpoint, mapping)
+				       : mapping->generation != state->unmaps)) {
+		keel_map_remove(&state->mappings, key_of(buffer->id, gpu));
+		unmap(endpoint, mapping);
+		mapping = NULL;
+	}
 	if (!mapping)
 		mapping = add_mapping(endpoint, state, gpu, buffer);
 	return mapping && mapping->start && holds(mapping->size, buffer, op->end)
@@ -220,6 +244,7 @@ enum keel_handling keel_ipc_unmap_arrived(struct keel_endpoint *endpoint,
 
 		if (mapping) {
 			keel_map_remove(&state->mappings, key_of(id, gpu));
+			state->unmaps += !!mapping->start;
 			unmap(endpoint, mapping);
 		}
 	}
