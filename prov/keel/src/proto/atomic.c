@@ -5,6 +5,7 @@
 
 #include "proto/arithmetic.h"
 #include "proto/region.h"
+#include "proto/resolve.h"
 
 /* How many values the packet carries for each element. */
 static size_t values_per_element(unsigned int operation)

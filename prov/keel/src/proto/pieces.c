@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/rendezvous.h"
+#include "proto/resolve.h"
 #include "proto/rma.h"
 
 /* The wire is idle while the first piece and the last are copied, so those are short. */

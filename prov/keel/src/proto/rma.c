@@ -5,6 +5,7 @@
 #include "proto/channel.h"
 #include "proto/ipc.h"
 #include "proto/pieces.h"
+#include "proto/resolve.h"
 #include "proto/short.h"
 
 bool keel_rma_total(const struct keel_target *targets, size_t count, size_t *total)
@@ -347,23 +348,6 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total)
 	return access->target_count <= KEEL_IOV_LIMIT &&
 	       packet->length >= keel_rma_header_size(access->target_count) &&
 	       keel_rma_total((const void *)(access + 1), access->target_count, total);
-}
-
-void keel_rma_resolve(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
-{
-	op->rma.region_generation = engine->regions->generation;
-	op->status = keel_region_resolve(engine->regions, op->rma.targets,
-					 op->rma.access.target_count, rights, &op->buffers);
-	/* A refused access is reported to the initiator only. */
-	if (op->status)
-		keel_op_silence(op);
-}
-
-void keel_rma_resolve_again(struct keel_engine *engine, struct keel_op *op, uint64_t rights)
-{
-	if (op->kind == KEEL_OP_REMOTE_RMA && !op->status &&
-	    op->rma.region_generation != engine->regions->generation)
-		keel_rma_resolve(engine, op, rights);
 }
 
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,

@@ -49,11 +49,6 @@ bool keel_rma_check(const struct keel_packet *packet, size_t *total);
 struct keel_op *keel_rma_serve(struct keel_endpoint *endpoint, const struct keel_packet *packet,
 			       size_t total, uint64_t entry_flags, uint64_t rights);
 
-/* Sets a served request's buffers or its status, from the regions as they are now. */
-void keel_rma_resolve(struct keel_engine *engine, struct keel_op *op, uint64_t rights);
-/* The application may close a region while a long access to it is under way. */
-void keel_rma_resolve_again(struct keel_engine *engine, struct keel_op *op, uint64_t rights);
-
 /* Responds with DATA if the request fetches and has not failed, and with FIN otherwise. */
 void keel_rma_respond(struct keel_endpoint *endpoint, struct keel_op *op, bool fetches);
 
