@@ -226,7 +226,8 @@ CASE(adapters, unequal_speeds_are_surveyed_once_until_a_port_changes)
 
 /* Seven eighths of 128 queue pairs, among six ranks. Further endpoints stand for the peers. */
 CASE(adapters, few_queue_pairs_are_shared, .no_traffic = true,
-     .environment = {"OMPI_COMM_WORLD_LOCAL_SIZE=6", "FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=4", "FI_KEEL_DC=never"})
+     .environment = {"OMPI_COMM_WORLD_LOCAL_SIZE=6", "FI_KEEL_SHM=0", "FI_KEEL_SRQ_SIZE=4",
+		     "FI_KEEL_DC=never"})
 {
 	struct endpoint *hub = endpoint_open(SETUP());
 

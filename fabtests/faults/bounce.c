@@ -168,7 +168,8 @@ static void on_lost_inject(struct operation *operation, const struct fi_cq_err_e
 	CHECK_EQUAL(entry->err, FI_ETIMEDOUT);
 }
 
-/* Their adapter has every message, which is enough on RC. So nothing but the buffers waits for them. */
+/* Their adapter has every message, which is enough on RC. So nothing but the buffers waits for
+ * them. */
 CASE(bounce, nor_can_peers_that_are_gone, .ranks = RANKS, .no_traffic = true,
      .environment = {"FI_KEEL_SRQ_SIZE=64", SHORT_TIMEOUT, QUICK_RETRIES, "FI_KEEL_DC=never"})
 {

@@ -173,8 +173,7 @@ KEEL_INLINE void keel_mlx5_publish(struct keel_queues *queues, struct keel_qp *q
 	bool signalled = keel_qp_charge(queues, qp, blocks, signal);
 	__be32 record = htobe32(qp->head);
 
-	first[0] =
-		(keel_segment){control, flags | (signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0)};
+	first[0] = (keel_segment){control, flags | (signalled ? htobe32(KEEL_MLX5_SIGNALLED) : 0)};
 	keel_mlx5_copy_block(keel_mlx5_block(qp, position), first);
 	/* The WQE and its data before the record, which lets the adapter fetch them. */
 	keel_publish_barrier();

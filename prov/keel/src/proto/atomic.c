@@ -138,7 +138,7 @@ static KEEL_NOINLINE void apply_on_gpu(struct keel_endpoint *endpoint, struct ke
 				       const uint8_t *values)
 {
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	void *elements = malloc(op->end);
+	void *elements = calloc(1, op->end);
 	struct keel_buffers copy;
 
 	if (!elements) {
