@@ -83,7 +83,7 @@ CASE(dc, a_buffer_that_was_given_back_is_not_received, .no_traffic = true,
 	/* The receiver must have nothing under way that would show it the outage. */
 	spin_for(SHORT_TIMEOUT_SECONDS / 2.0);
 	CONTROL_TOGETHER("path-down node0 node1");
-	if (!rank) {
+	if (transfer) {
 		await(&transfer->operation);
 		CHECK_EQUAL(transfer->operation.entry.err, FI_ETIMEDOUT);
 	}

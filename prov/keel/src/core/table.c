@@ -219,8 +219,10 @@ void keel_table_destroy(struct keel_worker *worker)
 {
 	struct keel_map *records = &worker->parking.records;
 
-	while (worker->peers)
-		keel_peer_free(worker->peers);
+	for (struct keel_peer *peer = worker->peers, *next; peer; peer = next) {
+		next = peer->next;
+		keel_peer_free(peer);
+	}
 	for (size_t i = 0; i <= records->mask; i++)
 		free(records->slots[i].value);
 	keel_map_destroy(records);

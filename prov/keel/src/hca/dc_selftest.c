@@ -39,7 +39,7 @@ static const char *await(struct trial *trial, uint32_t length)
 {
 	struct keel_queues *queues = &trial->queues;
 	uint64_t deadline = keel_now() + TIMEOUT;
-	struct keel_wc wc;
+	struct keel_wc wc = {0};
 
 	while (length || trial->initiator.tail != trial->initiator.head) {
 		bool is_overdue = keel_now() > deadline;
@@ -100,8 +100,8 @@ static const char *exercise(struct trial *trial)
 	return fault;
 }
 
-/* Returns 0 or a negative errno. */
-static int set_up(struct trial *trial, const struct keel_port *port)
+/* Returns a negative errno if the trial cannot be set up, and otherwise 0. */
+static int run(struct trial *trial, const struct keel_port *port, const char **fault)
 {
 	struct ibv_ah_attr path = keel_port_ah_attr(port, &port->port_address);
 	struct ibv_ah *handle;
@@ -119,7 +119,11 @@ static int set_up(struct trial *trial, const struct keel_port *port)
 	result =
 		keel_dc_set_address(&trial->address, handle, KEY, trial->target->qp_num, IMMEDIATE);
 	ibv_destroy_ah(handle);
-	return result ? result : keel_dc_create_initiator(&trial->queues, &trial->initiator, port);
+	if (!result)
+		result = keel_dc_create_initiator(&trial->queues, &trial->initiator, port);
+	if (!result)
+		*fault = exercise(trial);
+	return result;
 }
 
 static void tear_down(struct trial *trial)
@@ -147,9 +151,7 @@ static int attempt(struct trial *trial, const struct keel_port *port, const char
 	result = keel_queues_create(&trial->queues, port->adapter, &shape, KEEL_DRIVER_MLX5);
 	if (result)
 		return result;
-	result = set_up(trial, port);
-	if (!result)
-		*fault = exercise(trial);
+	result = run(trial, port, fault);
 	tear_down(trial);
 	if ((!result && !*fault) || keel_refusal_may_pass(-result) || result == -EIO)
 		return result;

@@ -16,7 +16,7 @@
 
 /* libmlx5 sizes the ring for this many requests of the largest kind: 128 blocks. */
 #define RING_REQUESTS 32
-#define DC_RING_REQUESTS 12 /* 64 blocks, or one page */
+#define DC_RING_REQUESTS 24 /* with fewer blocks, a burst of 32 messages would have to wait */
 
 /* In a DC address vector. UCX fills the field, and libmlx5 leaves it 0. */
 #define REVERSE_SL_SHIFT 24

@@ -46,8 +46,8 @@ struct qp {
 	struct request requests[SEND_QUEUE];
 
 	/* Of a connectionless lane. */
-	uint32_t sender_id;
 	uint64_t parked_id;
+	uint32_t sender_id;
 	bool found_closed, probe_due;
 	struct keel_timer wait; /* for an initiator */
 };

@@ -33,7 +33,7 @@ static uint32_t start_of(unsigned int chunk)
 
 static size_t size_of(unsigned int chunk)
 {
-	return (start_of(chunk + 1) - start_of(chunk)) * sizeof(struct keel_dc_guard);
+	return (chunk ? start_of(chunk) : FIRST_GUARDS) * sizeof(struct keel_dc_guard);
 }
 
 /* Peers may read these pages, so they hold nothing else. */
