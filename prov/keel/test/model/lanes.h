@@ -40,15 +40,15 @@ struct qp {
 	/* Requests count from 0. Each of these is at most the one before. */
 	uint32_t posted, delivered, completed, reaped;
 	uint32_t first_failed;
-	bool flushing;
 	uint64_t last_answer;
 	struct keel_timer turn;
 	struct request requests[SEND_QUEUE];
+	bool flushing;
 
 	/* Of a connectionless lane. */
-	uint64_t parked_id;
-	uint32_t sender_id;
 	bool found_closed, probe_due;
+	uint32_t sender_id;
+	uint64_t parked_id;
 	struct keel_timer wait; /* for an initiator */
 };
 
