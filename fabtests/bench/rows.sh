@@ -32,8 +32,9 @@ run_counted() {
 	[[ $1 != *-adapters ]] || adapters=(--topology "$bench_dir/adapters.topo")
 	[[ $1 != *-hmem ]] || adapters+=(--gpus 1)
 	rm -f "$1".*
-	run_limited "$time_limit" "$keel_sim" "${adapters[@]}" --send-delay "$delay" -- \
-		"${libraries[@]}" "${settings[@]}" \
+	# keel-sim adds its CUDA driver to the search path, so that path is set outside it.
+	run_limited "$time_limit" "${libraries[@]}" "$keel_sim" "${adapters[@]}" --send-delay "$delay" \
+		-- env "${settings[@]}" \
 		GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=$((1 << 30)) \
 		valgrind --quiet --tool=callgrind --fair-sched=yes --callgrind-out-file="$1.part" \
 		--collect-atstart=no "--toggle-collect=${counted:-measured_*}" \
