@@ -5,8 +5,7 @@
 #include "core/ration.h"
 #include "core/session.h"
 
-/* A peer counts as idle only over so long a time, or phases of a job would keep moving its peers.
- */
+/* A peer is idle only over so long a time, or a job's phases would keep moving its peers. */
 #define SCAN_INTERVAL (250 * KEEL_MILLISECOND)
 #define MOST_MOVES_PER_SCAN 8
 #define MAX_REFUSALS 16
