@@ -22,7 +22,12 @@ runs() {
 	*-roce) cluster=(--device "${1%-roce}" --hosts 2 --link-layer roce) ;;
 	*) cluster=(--device "$1" --hosts 2) ;;
 	esac
-	[[ $3 != fi_pingpong ]] || port_options=(-B -P)
+	if [[ $3 == fi_pingpong ]]; then
+		port_options=(-B -P)
+		# rxm drops the completions that it has not polled when it sees its peer disconnect, and
+		# then hangs. With 2 s between its looks at the connections, a run ends before the next.
+		export FI_OFI_RXM_CM_PROGRESS_INTERVAL=2000000
+	fi
 	gives 0 "$2" "$keel_sim" "${cluster[@]}" -- "${wrapper[@]}" \
 		"$BATS_TEST_DIRNAME/pair" "${port_options[@]}" "${@:3}"
 	[[ $output != *'invalid data'* && $output != *keel-sim:* ]]

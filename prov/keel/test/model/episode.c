@@ -269,6 +269,13 @@ void episode_state_entered(struct node *node, struct node *peer)
 	event_start(&ambush.due, KEEL_MICROSECOND);
 }
 
+/* The sender sees that packet complete, so a close at this moment is the most likely to lose it. */
+void episode_packet_came_late(const struct node *sender)
+{
+	if ((storming || ending) && one_in(4))
+		schedule_close(sender, 0);
+}
+
 static void continue_storm(struct keel_timer *event)
 {
 	struct node *node = random_node(), *peer = random_node();

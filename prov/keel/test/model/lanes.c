@@ -81,6 +81,8 @@ static enum outcome receive(const struct route *route, const struct request *req
 	cqe = add_cqe_at(route->to, route->remote_number, KEEL_COMPLETION_RECEIVED,
 			 request->length);
 	cqe->sender_id = route->sender_id;
+	if (route->sender_id && !connectionless_receiver(route->sender_id))
+		episode_packet_came_late(node_at(route->from));
 	memcpy(cqe->data, request->data, request->length);
 	if (corrupts[from][to])
 		cqe->data[offsetof(struct keel_header, type)] = KEEL_FIRST_SESSION_TYPE - 1;

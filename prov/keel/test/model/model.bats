@@ -6,10 +6,10 @@
 
 bats_require_minimum_version 1.5.0
 
-@test "100,000 faults lose nothing" {
-	run -0 "$KEEL_MODEL" --faults 100000
+@test "120,000 faults lose nothing" {
+	run -0 "$KEEL_MODEL" --faults 120000
 	[[ $output =~ ^([0-9]+)\ faults ]]
-	((BASH_REMATCH[1] >= 100000))
+	((BASH_REMATCH[1] >= 120000))
 	[[ $output =~ ([0-9]+)\ transfers\ were\ striped,\ and\ ([0-9]+)\ moved ]]
 	((BASH_REMATCH[1] >= 1000 && BASH_REMATCH[2] >= 100))
 	[[ $output =~ ([0-9]+)\ came\ late.\ ([0-9]+)\ moves\ to\ RC,\ ([0-9]+)\ to\ DC,\ ([0-9]+)\ peers ]]

@@ -125,6 +125,7 @@ void run_episode(uint64_t seed);
 bool may_be_lost(const struct node *one, const struct node *other);
 bool has_lost_an_adapter(const struct node *node);
 void episode_state_entered(struct node *node, struct node *peer);
+void episode_packet_came_late(const struct node *sender);
 
 /* coverage.c: watches the CM's steps. The digest differs if any step or its time does. */
 extern uint64_t step_digest;
