@@ -25,7 +25,7 @@
 	} while (0)
 
 /* Holds the lock until the function returns. */
-#define LOCK() __attribute__((cleanup(driver_unlock))) int locked = driver_lock()
+#define LOCK() __attribute__((cleanup(driver_unlock), unused)) int locked = driver_lock()
 #define ENTER() \
 	LOCK(); \
 	REQUIRE(board, CUDA_ERROR_NOT_INITIALIZED)

@@ -374,7 +374,7 @@ static int lane_open(struct keel_lane *lane)
 		CHECK(++qp < qps + MOST_QPS, "queue pairs are leaking");
 	*qp = (struct qp){.lane = lane,
 			  .route = {port_number(running, lane->ports.local),
-				    lane->ports.contact.port_address.lid - 1, qp - qps, 0, 0},
+				    lane->ports.contact.port_address.lid - 1, qp - qps, 0, 0, 0},
 			  .next_psn = first_psn(),
 			  .turn.expired = take_turn};
 	lane->state = qp;
