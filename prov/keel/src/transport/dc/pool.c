@@ -292,6 +292,7 @@ static void shrink(struct keel_dc_port *port, uint32_t stalled)
 static uint32_t shortfall(struct keel_dc_port *port, uint32_t stalled)
 {
 	const struct keel_hca *hca = &port->rail->interface->resources->hca;
+	const struct keel_dc_senders *senders = port->rail->senders;
 	uint32_t most = MAX(MIN(keel_hca_qp_share(hca) / 2, MOST_INITIATORS), USUAL_INITIATORS);
 	uint32_t count = port->initiator_count, wanted = 0;
 
@@ -305,6 +306,8 @@ static uint32_t shortfall(struct keel_dc_port *port, uint32_t stalled)
 		wanted = MAX(wanted, MIN(count + step, USUAL_INITIATORS + stalled));
 		port->waits = wanted > count ? port->waits - step : 0;
 	}
+	/* A lane borrows only one, however often it has waited. */
+	most = MIN(most, senders->count - senders->free_count);
 	return MAX(MIN(wanted, most), count) - count;
 }
 
