@@ -71,27 +71,20 @@ static int start_initiator(struct keel_qp *qp, const struct keel_port *port)
 {
 	struct ibv_qp_attr attributes = attributes_for(port);
 	bool patient = keel_port_address_is_infiniband(&port->port_address);
+	uint32_t first_psn;
 	int error;
 
-	if (getrandom(&attributes.sq_psn, sizeof(attributes.sq_psn), 0) < 0)
+	if (getrandom(&first_psn, sizeof(first_psn), 0) < 0)
 		return errno;
-	attributes.sq_psn &= KEEL_PSN_MASK;
-	attributes.max_rd_atomic = keel_adapter_read_depth(port->adapter);
-	attributes.timeout = keel_ack_timeout(port->params, patient);
-	attributes.retry_cnt = keel_retry_count(port->params, patient);
-	attributes.rnr_retry = KEEL_RNR_RETRY_FOR_EVER;
 	error = keel_qp_modify(qp->verbs, &attributes,
 			       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
 	attributes.qp_state = IBV_QPS_RTR;
 	if (!error)
 		error = keel_qp_modify(qp->verbs, &attributes,
 				       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU);
-	attributes.qp_state = IBV_QPS_RTS;
 	if (!error)
-		error = keel_qp_modify(qp->verbs, &attributes,
-				       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-					       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-					       IBV_QP_RNR_RETRY);
+		error = keel_qp_start_sending(qp->verbs, port, first_psn & KEEL_PSN_MASK,
+					      keel_adapter_read_depth(port->adapter), patient);
 	return error;
 }
 

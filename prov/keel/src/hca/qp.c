@@ -69,6 +69,23 @@ int keel_qp_create(struct keel_queues *queues, struct keel_qp *qp, const struct 
 	return 0;
 }
 
+int keel_qp_start_sending(struct ibv_qp *qp, const struct keel_port *port, uint32_t first_psn,
+			  uint8_t read_depth, bool patient)
+{
+	struct ibv_qp_attr attributes = {
+		.qp_state = IBV_QPS_RTS,
+		.sq_psn = first_psn,
+		.max_rd_atomic = read_depth,
+		.timeout = keel_ack_timeout(port->params, patient),
+		.retry_cnt = keel_retry_count(port->params, patient),
+		.rnr_retry = KEEL_RNR_RETRY_FOR_EVER,
+	};
+
+	return keel_qp_modify(qp, &attributes,
+			      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+				      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+}
+
 int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		    const struct keel_qp_remote *remote)
 {
@@ -80,23 +97,15 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 		.rq_psn = remote->first_psn,
 		.max_dest_rd_atomic = remote->read_depth,
 		.min_rnr_timer = port->params->rnr_timer,
-		.sq_psn = qp->first_psn,
-		.max_rd_atomic = remote->read_depth,
-		.timeout = keel_ack_timeout(port->params, remote->patient),
-		.retry_cnt = keel_retry_count(port->params, remote->patient),
-		.rnr_retry = KEEL_RNR_RETRY_FOR_EVER,
 	};
 	int error = keel_qp_modify(qp->verbs, &attributes,
 				   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 					   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
 					   IBV_QP_MIN_RNR_TIMER);
 
-	attributes.qp_state = IBV_QPS_RTS;
 	if (!error)
-		error = keel_qp_modify(qp->verbs, &attributes,
-				       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-					       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-					       IBV_QP_RNR_RETRY);
+		error = keel_qp_start_sending(qp->verbs, port, qp->first_psn, remote->read_depth,
+					      remote->patient);
 	qp->mtu_shift = __builtin_ctz(keel_mtu_bytes(remote->mtu));
 	return -error;
 }

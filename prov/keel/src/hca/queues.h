@@ -212,6 +212,10 @@ int keel_qp_connect(struct keel_qp *qp, const struct keel_port *port,
 /* Tries again while the firmware is busy. Returns 0 or an errno. */
 int keel_qp_modify(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
 
+/* Takes an RC queue pair or a DC initiator from RTR to RTS. Returns 0 or an errno. */
+int keel_qp_start_sending(struct ibv_qp *qp, const struct keel_port *port, uint32_t first_psn,
+			  uint8_t read_depth, bool patient);
+
 /* Moves the queue pair to the error state, which flushes it. Returns 0 or a negative errno. */
 int keel_qp_stop(struct keel_qp *qp);
 /* The PSN that a stopped queue pair would have accepted next, or a negative errno. */
